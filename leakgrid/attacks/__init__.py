@@ -1,0 +1,1 @@
+"""Attacks: each turns an oracle and a challenge into evidence, and never grades it."""

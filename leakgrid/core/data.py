@@ -1,0 +1,64 @@
+"""Rows of data, and the three disjoint splits of a data set."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+IGNORED = -100
+"""The label of padding, which no loss or accuracy counts."""
+
+DataKind = Literal["images", "table", "text"]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Inputs and labels; one row is one protected record.
+
+    Images are (rows, channels, height, width) in [-1, 1], and tables (rows, features), with one label a row.
+    Text is (rows, tokens), and its labels, of the same shape, are the next tokens.
+    """
+
+    inputs: Tensor
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Tensor | slice) -> "Rows":
+        return Rows(self.inputs[index], self.labels[index])
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows(torch.cat([self.inputs, other.inputs]), torch.cat([self.labels, other.labels]))
+
+    def to(self, device: torch.device) -> "Rows":
+        return Rows(self.inputs.to(device), self.labels.to(device))
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """`private` trains the target, `evaluation` measures it, and anyone may see `public`."""
+
+    kind: DataKind
+    private: Rows
+    evaluation: Rows
+    public: Rows
+    classes: tuple[str, ...]
+    """The name of each class, or for text the spelling of each token."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+        return tuple(self.private.inputs.shape[1:])
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256(repr((self.kind, self.classes)).encode())
+        for rows in (self.private, self.evaluation, self.public):
+            for tensor in (rows.inputs, rows.labels):
+                digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
+                digest.update(tensor.contiguous().numpy())
+        return digest.hexdigest()

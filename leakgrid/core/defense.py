@@ -1,0 +1,90 @@
+"""A defense either trains the model or filters its outputs."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.component import Component
+from leakgrid.core.data import Data, DataKind, Rows
+from leakgrid.core.record import Guarantee
+from leakgrid.core.seeds import seeded
+from leakgrid.core.training import AfterEpoch, Recipe
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model to train."""
+
+    build: Callable[[], nn.Module]
+    recipe: Recipe
+    kind: DataKind
+    rows: Rows
+    """The private rows, as the game planned them."""
+    public: Rows
+    """Inputs that anyone may see. Their labels may grade a defense's diagnostics, but never train it."""
+    classes: int
+    seed: int
+    device: torch.device
+    after_epoch: AfterEpoch | None = None
+    prepared: Artifact | None = None
+    """The result of the defense's `preparation`."""
+
+    def network(self) -> nn.Module:
+        """The initial network, the same under every defense."""
+        with seeded(self.seed, "initial weights"):
+            return self.build().to(self.device)
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: nn.Module
+    guarantee: Guarantee | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Further result columns."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Small JSON for the report."""
+    warning: str | None = None
+    """Set when the model is unfit for use. The boards show it, and do not rank the defense."""
+
+
+class Preparation(Component):
+    """Work that many settings of a defense share, such as teachers' votes: a cached stage of its own."""
+
+    @abstractmethod
+    def run(self, job: Job) -> Artifact: ...
+
+
+class TrainingDefense(Component):
+    def objection(self, data: Data) -> str | None:
+        """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""
+        return None
+
+    def check(self, data: Data, rows: int, recipe: Recipe) -> None:
+        """Raise `InputError` if the settings cannot work when that many rows are trained on."""
+
+    def preparation(self) -> Preparation | None:
+        return None
+
+    @abstractmethod
+    def train(self, job: Job) -> Trained: ...
+
+    def train_references(self, job: Job, subsets: Sequence[Tensor], seeds: Sequence[int]) -> list[nn.Module]:
+        """One model per subset of the job's rows, trained just as the target is."""
+        networks = []
+        for subset, seed in zip(subsets, seeds, strict=True):
+            single = replace(job, rows=job.rows[subset], seed=seed)
+            if preparation := self.preparation():
+                single = replace(single, prepared=preparation.run(single))
+            networks.append(self.train(single).network)
+        return networks
+
+
+class OutputDefense(Component):
+    @abstractmethod
+    def apply(self, scores: Tensor) -> Tensor:
+        """Filter class probabilities, shaped (rows, classes)."""

@@ -1,0 +1,62 @@
+"""The contract between the inversion game and its attacks."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from leakgrid.core.attack import Attack
+from leakgrid.core.oracle import Oracle
+
+
+@dataclass(frozen=True)
+class InversionChallenge:
+    """Draw one image per class."""
+
+    shape: tuple[int, ...]
+    """Channels, height and width."""
+    classes: int
+    device: torch.device
+    outside_images: Tensor | None = None
+    """The images of the data set that the attack declared in `outside_data`, in the target's shape."""
+
+
+@dataclass(frozen=True)
+class Inverted:
+    snapshots: dict[int, Tensor]
+    """The attack's answer, (classes, *shape), by the number of queries spent on it. The last is final."""
+    raw: Tensor | None = None
+    """The final answer before post-processing."""
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    curves: dict[str, Tensor] = field(default_factory=dict)
+    """Each shaped (points, 2): queries spent, and the value."""
+
+
+class InversionAttack(Attack):
+    """The game seeds torch's global generators before it calls `invert`."""
+
+    game: ClassVar[str] = "inversion"
+    headline: ClassVar[tuple[str, ...]] = ("queries",)
+
+    queries: int = Field(gt=0, le=10**10, description="Rows sent to the model, all classes together.")
+
+    @property
+    def outside_data(self) -> str | None:
+        """The name of a public data set that the attacker holds."""
+        return None
+
+    def minimum_queries(self, classes: int) -> int:
+        return classes
+
+    def precision(self, device: torch.device) -> str:
+        return "float32"
+
+    def cpu_seconds(self, shape: tuple[int, ...], classes: int) -> float:
+        """A rough running time on a CPU, where that can be long."""
+        return 0.0
+
+    @abstractmethod
+    def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted: ...

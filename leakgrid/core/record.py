@@ -1,0 +1,60 @@
+"""The outcome of one cell and seed."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+CONTROL = "untrained"
+"""The defense that never looks at the data. What an attack scores on it is what no leakage scores."""
+UNDEFENDED = "none"
+
+
+class Guarantee(BaseModel):
+    """The (epsilon, delta) that training spent."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    epsilon: float
+    delta: float
+    accountant: str
+    caveat: str | None = None
+    """A few words that every board shows beside the epsilon, such as "data-dependent, not sanitised"."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    target: str
+    defense: str
+    attack: str
+    seed: int
+    game: str
+    status: Literal["ok", "not_applicable", "failed"]
+    reason: str | None = None
+    """Why the cell failed or does not apply."""
+    warning: str | None = None
+    """Why a finished cell must not be ranked."""
+    access: str = "scores"
+    knowledge: str = "none"
+    guarantee: Guarantee | None = None
+    queries: int | None = None
+    seconds: float | None = None
+    evidence: str | None = None
+    """The attack's tensors, relative to the results folder."""
+    answers: str | None = None
+    """The game's tensors, such as the true class means."""
+    metrics: dict[str, float | str] = {}
+    """Result columns: utility, then the defense's, the attack's and the game's figures."""
+    details: dict[str, Any] = {}
+    """Small JSON for the report, under "training", "attack" and "score"."""
+    settings: dict[str, Any] = {}
+    """Every setting, under "target", "data", "training", "outputs" and "attack"."""
+    provenance: dict[str, str] = {}
+
+    @property
+    def cell(self) -> tuple[str, str, str]:
+        return self.target, self.defense, self.attack
+
+    @property
+    def is_control(self) -> bool:
+        return self.defense == CONTROL

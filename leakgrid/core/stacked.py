@@ -1,0 +1,47 @@
+"""Train many networks of one architecture as a single batch, each on its own rows."""
+
+import copy
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, stack_module_state, vmap
+
+from leakgrid.core.data import IGNORED, Rows
+from leakgrid.core.seeds import generator, seeded
+from leakgrid.core.training import Recipe, device_of, row_losses
+
+
+def fit_stacked(
+    networks: Sequence[nn.Module], rows: Rows, subsets: Sequence[Tensor], recipe: Recipe, seeds: Sequence[int]
+) -> None:
+    """Train each network in place on the rows that its subset indexes, as `fit` would with its seed."""
+    device = device_of(networks[0])
+    rows = rows.to(device)
+    parameters, buffers = stack_module_state(list(networks))
+    template = copy.deepcopy(networks[0]).train()
+    forward = vmap(lambda p, b, inputs: functional_call(template, (p, b), inputs), randomness="different")
+    optimizer = recipe.optimizer_for(parameters.values())
+    steps = recipe.epochs * math.ceil(max(map(len, subsets)) / recipe.batch_size)
+    scheduler = recipe.scheduler_for(optimizer, steps)
+    orders = [generator(seed, "order") for seed in seeds]
+
+    with seeded(seeds[0], "dropout"):
+        for _ in range(recipe.epochs):
+            shuffled = [s[torch.randperm(len(s), generator=g)] for s, g in zip(subsets, orders, strict=True)]
+            padded = nn.utils.rnn.pad_sequence(shuffled, batch_first=True, padding_value=-1).to(device)
+            for index in padded.split(recipe.batch_size, dim=1):
+                real = index >= 0
+                batch = rows[index]
+                labels = batch.labels.where(real, IGNORED)
+                logits = forward(parameters, buffers, batch.inputs)
+                losses = row_losses(logits.flatten(0, 1), labels.flatten()).view_as(labels)
+                optimizer.zero_grad()
+                (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()
+                optimizer.step()
+                scheduler.step()
+
+    for place, network in enumerate(networks):
+        network.load_state_dict({k: v[place] for k, v in (parameters | buffers).items()}, strict=False)
+        network.eval()

@@ -1,0 +1,1 @@
+"""Ways to train a model privately, or to filter what it answers."""

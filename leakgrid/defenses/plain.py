@@ -1,0 +1,47 @@
+"""Training with no defense, and the control that does not train at all."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from leakgrid.core.defense import Job, Trained, TrainingDefense
+from leakgrid.core.record import CONTROL, UNDEFENDED
+from leakgrid.core.stacked import fit_stacked
+from leakgrid.core.training import fit
+
+
+class Plain(TrainingDefense):
+    """Train by the target's own recipe."""
+
+    name: ClassVar[str] = UNDEFENDED
+
+    def adjust(self, job: Job) -> Job:
+        """For subclasses that change the recipe or the network before training."""
+        return job
+
+    def finish(self, network: nn.Module) -> nn.Module:
+        """For subclasses that change the weights after training."""
+        return network
+
+    def train(self, job: Job) -> Trained:
+        job = self.adjust(job)
+        network = job.network()
+        fit(network, job.rows, job.recipe, job.seed, job.after_epoch)
+        return Trained(self.finish(network))
+
+    def train_references(self, job: Job, subsets: Sequence[Tensor], seeds: Sequence[int]) -> list[nn.Module]:
+        job = self.adjust(job)
+        networks = [replace(job, seed=seed).network() for seed in seeds]
+        fit_stacked(networks, job.rows, subsets, job.recipe, seeds)
+        return [self.finish(network) for network in networks]
+
+
+class Untrained(TrainingDefense):
+    """The control: never looks at the data, so whatever an attack scores here is not leakage."""
+
+    name: ClassVar[str] = CONTROL
+
+    def train(self, job: Job) -> Trained:
+        return Trained(job.network().eval())

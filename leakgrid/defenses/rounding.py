@@ -1,0 +1,18 @@
+from typing import ClassVar
+
+from pydantic import Field
+from torch import Tensor
+
+from leakgrid.core.defense import OutputDefense
+
+
+class Rounding(OutputDefense):
+    """Round each confidence score (Fredrikson et al., 2015). Gives no formal guarantee."""
+
+    name: ClassVar[str] = "rounding"
+    headline: ClassVar[tuple[str, ...]] = ("decimals",)
+
+    decimals: int = Field(2, ge=0, le=15, description="Decimal places kept.")
+
+    def apply(self, scores: Tensor) -> Tensor:
+        return scores.round(decimals=self.decimals)

@@ -1,0 +1,1 @@
+"""Tables, leaderboards and pictures, made from records."""
