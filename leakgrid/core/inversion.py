@@ -11,6 +11,9 @@ from torch import Tensor
 from leakgrid.core.attack import Attack
 from leakgrid.core.oracle import Oracle
 
+LIKENESS_GOAL = 0.5
+"""Query cost is the number of queries after which likeness first reaches this."""
+
 
 @dataclass(frozen=True)
 class InversionChallenge:
@@ -21,7 +24,7 @@ class InversionChallenge:
     classes: int
     device: torch.device
     outside_images: Tensor | None = None
-    """The images of the data set that the attack declared in `outside_data`, in the target's shape."""
+    """The images of the data set that the attack declared in `outside_data`, in their own size."""
 
 
 @dataclass(frozen=True)

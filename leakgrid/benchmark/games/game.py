@@ -1,6 +1,7 @@
 """What the runner asks of a game."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -11,6 +12,7 @@ from leakgrid.benchmark.stage import Context, Stage
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind, Rows
+from leakgrid.core.target import DataSource
 
 
 class Plan(Component):
@@ -36,6 +38,7 @@ class Game(ABC):
     A plan's methods are given `cell.seed_for("plan")`.
     """
 
+    name: ClassVar[str]
     version: ClassVar[int] = 1
     """Raise it whenever the challenge or the scoring changes."""
     reads: ClassVar[tuple[DataKind, ...]]
@@ -66,6 +69,10 @@ class Game(ABC):
 
     def attack_needs(self, data: Data) -> dict[str, Stage]:
         """Stages that `attack` finds in its context, beside "model"."""
+        return {}
+
+    def outside_needs(self, data: Data, load: Callable[[DataSource], Data]) -> dict[str, Stage]:
+        """More such stages, made from another data set than the target's."""
         return {}
 
     def score_needs(self, data: Data) -> dict[str, Stage]:

@@ -1,0 +1,113 @@
+"""Run a grid: the library's side of `leakgrid run`."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from leakgrid.benchmark.grid import Grid, GridSource, read_grid
+from leakgrid.benchmark.planning import DataShelf, PlannedCell, plan_cells
+from leakgrid.benchmark.recording import record_of
+from leakgrid.benchmark.runner import InProcess, missing_stages, resolve_device, run_stages
+from leakgrid.benchmark.store import Store
+from leakgrid.core.errors import InputError
+from leakgrid.reports.publish import publish
+from leakgrid.reports.results import Results
+
+DEFAULT_OUT = "leakgrid-out"
+SLOW_SECONDS = 3600
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    grid: GridSource = "quickstart",
+    *,
+    out: str | Path = DEFAULT_OUT,
+    data_dir: str | Path | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    dry_run: bool = False,
+) -> pd.DataFrame:
+    """Run a suite, a grid file or a grid given as a dictionary, and give the rows of `results.csv`.
+
+    Stages already in `out` are not redone. A cell that fails gets the status "failed" and the others go on;
+    bad input raises `InputError` before any training. A dry run gives the plan instead, and writes nothing.
+    """
+    audit = GridRun(read_grid(grid), Path(out), data_dir, device, workers, scheduler)
+    return audit.preview() if dry_run else audit.execute().frame()
+
+
+def republish(folder: Path) -> Results:
+    """Write a results folder's tables and reports again, from its records."""
+    Results.read(folder)  # Before the lock, which would make a store in a folder that holds no results.
+    with Store(folder).locked():
+        results = Results.read(folder)
+        publish(results)
+    return results
+
+
+@dataclass(frozen=True)
+class GridRun:
+    grid: Grid
+    out: Path
+    data_dir: str | Path | None = None
+    device: str = "auto"
+    workers: int | None = None
+    scheduler: str | None = None
+
+    def preview(self) -> pd.DataFrame:
+        """One row per cell and seed: its query budget, and how much of it is stored already."""
+        store = Store(self.out)
+        rows = []
+        for planned in self._plan(self._shelf(), store):
+            stored = [stage.key in store for stage in planned.all_stages()]
+            progress = "cached" if all(stored) else f"to run: {stored.count(False)} of {len(stored)} stages"
+            cell = planned.cell
+            state = f"not applicable: {planned.objection}" if planned.objection else progress
+            rows.append((cell.target.label, cell.defense_label, cell.attack.label, cell.seed, planned.budget, state))
+        return pd.DataFrame(rows, columns=["target", "defense", "attack", "seed", "queries", "state"])
+
+    def execute(self) -> Results:
+        store, shelf = Store(self.out), self._shelf()
+        planned = self._plan(shelf, store)
+        with store.locked():
+            with self._executor() as executor:
+                failures = run_stages(planned, store, shelf, executor, self.device)
+            records = [record_of(cell, store, failures) for cell in planned]
+            results = Results(self.out, self.grid.name, records)
+            publish(results)
+        return results
+
+    def _shelf(self) -> DataShelf:
+        import pooch
+
+        if self.data_dir is not None and Path(self.data_dir).is_file():
+            raise InputError(f"the data folder {self.data_dir} is a file")
+        return DataShelf(Path(self.data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid")))
+
+    def _plan(self, shelf: DataShelf, store: Store) -> list[PlannedCell]:
+        if self.workers is not None and (self.workers < 1 or self.scheduler):
+            raise InputError("workers must be at least 1, and cannot be given with a scheduler")
+        # On a cluster it is the workers that need the GPU.
+        device = resolve_device("auto" if self.scheduler and self.device == "cuda" else self.device)
+        planned = plan_cells(self.grid.cells, shelf, device)
+        attacks = [cell for stage, cell in missing_stages(planned, store).values() if stage.kind == "attack"]
+        seconds = sum(cell.cpu_seconds for cell in attacks)
+        if device.type == "cpu" and seconds > SLOW_SECONDS:
+            log.warning(
+                "These attacks will take about %.1f hours on two CPU cores. "
+                "A GPU, fewer queries or gamin-shared would be far quicker.",
+                seconds / 3600,
+            )
+        return planned
+
+    def _executor(self) -> InProcess:
+        if self.workers is None and self.scheduler is None:
+            return InProcess()
+        from leakgrid.benchmark.cluster import Cluster
+
+        return Cluster(self.workers, self.scheduler, self.device)

@@ -1,0 +1,135 @@
+"""Every component by name: the built-in ones, and those that other packages add through entry points."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from leakgrid.benchmark.games.game import Game
+from leakgrid.core.attack import Attack
+from leakgrid.core.defense import OutputDefense, TrainingDefense
+from leakgrid.core.errors import InputError, suggest
+from leakgrid.core.target import DataSource, Target
+
+
+def bare(name: str) -> str:
+    """A name without its case and punctuation, so that "DP-SGD" and "dp_sgd" both mean dp-sgd."""
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Classes are imported only when asked for, so a grid pays only for what it uses."""
+
+    noun: str
+    package: str
+    bases: tuple[type, ...]
+    built_in: dict[str, str]
+    group: str
+
+    @cached_property
+    def entries(self) -> dict[str, EntryPoint]:
+        found = {n: EntryPoint(n, f"{self.package}.{path}", self.group) for n, path in self.built_in.items()}
+        for entry in entry_points(group=self.group):
+            if any(bare(entry.name) == bare(name) for name in found):
+                raise InputError(f"the plug-in {entry.value} takes the name of the {self.noun} {entry.name!r}")
+            found[entry.name] = entry
+        return found
+
+    def __getitem__(self, name: str) -> Any:
+        entry = next((entry for known, entry in self.entries.items() if bare(known) == bare(name)), None)
+        if entry is None:
+            raise InputError(f"there is no {self.noun} {name!r}; {suggest(name, self.entries)}")
+        try:
+            found = entry.load()
+        except Exception as error:
+            raise InputError(f"the {self.noun} {name!r} ({entry.value}) cannot be loaded: {error!r}") from error
+        if not (isinstance(found, type) and issubclass(found, self.bases)):
+            bases = " or ".join(base.__name__ for base in self.bases)
+            raise InputError(f"the {self.noun} {name!r} ({entry.value}) is not a subclass of {bases}")
+        if getattr(found, "name", None) != entry.name:
+            raise InputError(f"the {self.noun} {entry.value} must set its `name` to {entry.name!r}")
+        return found
+
+
+MODELS = Catalog(
+    "model",
+    "leakgrid.targets",
+    (Target,),
+    {
+        "soft": "classifiers:Soft",
+        "mlp1": "classifiers:Mlp1",
+        "mlp2": "classifiers:Mlp2",
+        "cnn1": "classifiers:Cnn1",
+        "cnn2": "classifiers:Cnn2",
+        "char-lstm": "text.characters:CharLstm",
+        "char-gru": "text.characters:CharGru",
+        "char-cnn": "text.characters:CharCnn",
+        "huggingface": "text.huggingface:HuggingFace",
+    },
+    group="leakgrid.targets",
+)
+DATA = Catalog(
+    "data set",
+    "leakgrid.targets",
+    (DataSource,),
+    {
+        "mnist-sample": "mnist:MnistSample",
+        "mnist": "mnist:Mnist",
+        "fashion-mnist": "mnist:FashionMnist",
+        "omniglot": "omniglot:Omniglot",
+        "att-faces": "faces:AttFaces",
+        "pilot-parliaments": "faces:PilotParliaments",
+        "opticks": "text.data:Opticks",
+        "ptb": "text.data:PennTreebank",
+        "text": "text.data:TextFile",
+    },
+    group="leakgrid.data",
+)
+DEFENSES = Catalog(
+    "defense",
+    "leakgrid.defenses",
+    (TrainingDefense, OutputDefense),
+    {
+        "none": "plain:Plain",
+        "untrained": "plain:Untrained",
+        "dp-sgd": "dp_sgd:DpSgd",
+        "pate": "pate:Pate",
+        "weight-decay": "weight_decay:WeightDecay",
+        "dropout": "dropout:Dropout",
+        "quantization": "quantization:Quantization",
+        "rounding": "rounding:Rounding",
+        "labels-only": "labels_only:LabelsOnly",
+    },
+    group="leakgrid.defenses",
+)
+ATTACKS = Catalog(
+    "attack",
+    "leakgrid.attacks",
+    (Attack,),
+    {
+        "gamin": "gamin.paper:Gamin",
+        "gamin-shared": "gamin.shared:GaminShared",
+        "probe": "probe:Probe",
+        "mi-face": "mi_face:MiFace",
+        "exposure": "exposure:Exposure",
+        "loss": "membership.loss:Loss",
+        "rmia": "membership.rmia:Rmia",
+        "lira": "membership.lira:Lira",
+        "one-run": "membership.one_run:OneRun",
+    },
+    group="leakgrid.attacks",
+)
+GAMES = Catalog(
+    "game",
+    "leakgrid.benchmark.games",
+    (Game,),
+    {
+        "inversion": "inversion:InversionGame",
+        "exposure": "exposure:ExposureGame",
+        "membership": "membership:MembershipGame",
+        "one-run": "one_run:OneRunGame",
+    },
+    group="leakgrid.games",
+)

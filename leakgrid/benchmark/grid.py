@@ -1,0 +1,144 @@
+"""Read a grid file or a shipped suite into cells. Every fault is listed before any work starts."""
+
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS, bare
+from leakgrid.benchmark.cell import Cell
+from leakgrid.benchmark.sweep import MAX_CELLS, as_table, components, known_keys, listed, missing, take
+from leakgrid.core.defense import OutputDefense, TrainingDefense
+from leakgrid.core.errors import InputError, suggest
+from leakgrid.core.record import UNDEFENDED
+from leakgrid.core.target import DataSource, Target
+
+SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
+AXES = ["seeds", "targets", "defenses", "attacks"]
+MAX_GRID_BYTES = 2**20
+
+GridSource = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    description: str
+    cells: list[Cell]
+
+
+def read_grid(source: GridSource) -> Grid:
+    """A suite's name, a TOML file's path, or the same content as a dictionary."""
+    if isinstance(source, Mapping):
+        return _Reader("grid", Path()).grid(source)
+    path = _locate(source)
+    try:
+        if path.stat().st_size > MAX_GRID_BYTES:
+            raise InputError(f"{path.name} is too large for a grid: the limit is {MAX_GRID_BYTES:,} bytes")
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8") from error
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path.name} cannot be read as TOML: {error}") from error
+    return _Reader(path.name, path.parent).grid(content)
+
+
+def _locate(source: str | Path) -> Path:
+    if Path(source).is_file():
+        return Path(source)
+    for name, path in SUITES.items():
+        if bare(name) == bare(str(source)):
+            return path
+    raise InputError(f"{str(source)!r} is neither a grid file nor a suite; {suggest(str(source), SUITES)}")
+
+
+class _Reader:
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.folder = name, folder
+        self.faults: list[str] = []
+
+    def grid(self, content: Mapping[str, Any]) -> Grid:
+        if not content:
+            raise InputError(f"{self.name} is empty: a grid needs [[targets]] and [[attacks]]")
+        try:
+            top = known_keys(content, [*AXES, "parts", "description"])
+            # A part is a grid of its own, which takes from the top the axes that it does not give.
+            parts = [top | known_keys(as_table(part), AXES) for part in listed(top.get("parts", {}))]
+            cells = [cell for part in parts for cell in self._cells(part)]
+        except InputError as error:
+            self.faults.append(str(error))
+        if self.faults:
+            raise InputError("\n".join(f"{self.name}: {fault}" for fault in dict.fromkeys(self.faults)))
+        if not 0 < len(cells) <= MAX_CELLS:
+            raise InputError(f"{self.name} has {len(cells):,} cells; a grid holds 1 to {MAX_CELLS:,}")
+        return Grid(Path(self.name).stem, str(top.get("description", "")), _distinct(cells))
+
+    def _cells(self, part: Mapping[str, Any]) -> list[Cell]:
+        axes = [
+            self._axis("targets", part.get("targets", []), self._targets),
+            self._axis("defenses", part.get("defenses", UNDEFENDED), self._defenses),
+            self._axis("attacks", part.get("attacks", []), lambda e: components(ATTACKS, as_table(e), self.folder)),
+            self._axis("seeds", part.get("seeds", 0), _seed),
+        ]
+        if (count := len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3])) > MAX_CELLS:
+            raise InputError(f"{count:,} cells pass the limit of {MAX_CELLS:,}")
+        return [Cell(target, *defense, attack, seed) for target, defense, attack, seed in product(*axes)]
+
+    def _axis(self, axis: str, entries: Any, read: Callable[[Any], list[Any]]) -> list[Any]:
+        if entries == []:
+            self.faults.append(f"{axis}: at least one is needed")
+        found = []
+        for number, entry in enumerate(listed(entries), 1):
+            try:
+                found += read(entry)
+            except InputError as error:
+                self.faults.append(f"{axis}, entry {number}: {error}")
+        return found
+
+    def _targets(self, entry: Any) -> list[Target]:
+        table = as_table(entry, "model")
+        sources = [source for data in take(table, "data") for source in self._sources(data)]
+        if not sources:
+            raise InputError(f"{missing('data', table)}; {suggest('', DATA.entries)}")
+        targets = components(MODELS, table | {"data": sources}, self.folder, name_key="model")
+        for target in targets:
+            if target.data.kind not in target.reads:
+                raise InputError(f"data: {target.name} cannot read {target.data.kind} ({target.data.label})")
+        return targets
+
+    def _sources(self, entry: Any) -> list[DataSource]:
+        if isinstance(entry, str) and (suffix := Path(entry).suffix.lower()):
+            readers = [name for name in DATA.built_in if suffix in DATA[name].suffixes]
+            entry = {"name": readers[0], "path": entry} if readers else entry
+        try:
+            return components(DATA, as_table(entry), self.folder)
+        except InputError as error:
+            raise InputError(f"data: {error}") from error
+
+    def _defenses(self, entry: Any) -> list[tuple[TrainingDefense, tuple[OutputDefense, ...]]]:
+        table = as_table(entry)
+        following = [components(DEFENSES, as_table(step), self.folder) for step in take(table, "then")]
+        for defense in (defense for step in following for defense in step):
+            if not isinstance(defense, OutputDefense):
+                raise InputError(f"then: {defense.name} trains the model, so it must come first")
+        return [
+            (DEFENSES[UNDEFENDED](), (first, *rest)) if isinstance(first, OutputDefense) else (first, tuple(rest))
+            for first, *rest in product(components(DEFENSES, table, self.folder), *following)
+        ]
+
+
+def _seed(entry: Any) -> list[int]:
+    if type(entry) is not int or entry < 0:
+        raise InputError(f"a seed is a whole number from 0 up, not {entry!r}")
+    return [entry]
+
+
+def _distinct(cells: list[Cell]) -> list[Cell]:
+    """Drop repeats, which would count twice in every interval."""
+    by_label: dict[str, Cell] = {}
+    for cell in cells:
+        if by_label.setdefault(cell.label, cell) != cell:
+            raise InputError(f"two different cells would both be shown as {cell.label}; rename one's file")
+    return list(by_label.values())

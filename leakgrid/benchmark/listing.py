@@ -1,0 +1,33 @@
+"""What `leakgrid list` shows."""
+
+import inspect
+import tomllib
+from typing import Any
+
+from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS, Catalog
+from leakgrid.benchmark.grid import SUITES
+from leakgrid.reports.blocks import Row, Table
+
+
+def listing() -> list[Table]:
+    titles = {"Models": MODELS, "Data sets": DATA, "Defenses": DEFENSES, "Attacks": ATTACKS}
+    suites = [Row([name, tomllib.loads(path.read_text("utf-8"))["description"]]) for name, path in SUITES.items()]
+    return [
+        *(_table(title, catalog) for title, catalog in titles.items()),
+        Table("Suites", "", ["Name", "What it runs"], suites),
+    ]
+
+
+def _table(title: str, catalog: Catalog) -> Table:
+    rows = []
+    for name in catalog.entries:
+        component = catalog[name]
+        rows.append(Row([name, "", (inspect.getdoc(component) or "").partition("\n")[0]]))
+        for key, field in component.model_fields.items():
+            setting = key if field.is_required() else f"{key} = {_default(field.default)}"
+            rows.append(Row(["", setting, field.description or ""], "control"))
+    return Table(title, "", ["Name", "Setting", "Meaning"], rows)
+
+
+def _default(value: Any) -> str:
+    return "unset" if value is None else repr(list(value) if isinstance(value, tuple) else value)

@@ -1,0 +1,85 @@
+"""Finished stages on disk, one folder each. A folder appears whole, by rename, or not at all."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from filelock import FileLock, Timeout
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.component import content_digest
+from leakgrid.core.errors import InputError
+from leakgrid.core.files import write_durably
+
+FORMAT = 1
+TENSORS, INFO, PARTIAL = "tensors.safetensors", "info.json", ".partial"
+
+log = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, out: Path) -> None:
+        self.out, self._folder = out, out / "store"
+        self._whole: set[str] = set()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer of the results folder. The system frees the lock of a killed process."""
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError, PermissionError) as error:
+            raise InputError(f"{self.out} cannot be used as the results folder: {error.strerror}") from error
+        lock = FileLock(self._folder / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.warning("Another run is using %s; waiting for it to finish.", self.out)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            shutil.rmtree(self._folder / PARTIAL, ignore_errors=True)
+            lock.release()
+
+    def __contains__(self, key: str) -> bool:
+        """A stage that was damaged on disk counts as missing, and so is redone."""
+        if key not in self._whole:
+            try:
+                header = self._header(key)
+                if header["format"] != FORMAT:
+                    raise InputError(f"{self.out} was written by a newer leakgrid (format {header['format']})")
+                if header["sha256"] == content_digest(self._folder / key / TENSORS):
+                    self._whole.add(key)
+            except (OSError, UnicodeError, json.JSONDecodeError, KeyError, TypeError):
+                return False
+        return key in self._whole
+
+    def info(self, key: str) -> dict[str, Any]:
+        return self._header(key)["info"]
+
+    def load(self, key: str) -> Artifact:
+        return Artifact(safetensors.torch.load((self._folder / key / TENSORS).read_bytes()), self.info(key))
+
+    def tensors_path(self, key: str) -> str:
+        """Relative to the results folder."""
+        return (self._folder / key / TENSORS).relative_to(self.out).as_posix()
+
+    def save(self, key: str, artifact: Artifact) -> None:
+        tensors = safetensors.torch.save(artifact.tensors)
+        header = {"format": FORMAT, "sha256": hashlib.sha256(tensors).hexdigest(), "info": artifact.info}
+        partial = self._folder / PARTIAL
+        partial.mkdir(exist_ok=True)
+        write_durably(partial / TENSORS, tensors)
+        write_durably(partial / INFO, json.dumps(header, allow_nan=False).encode())
+        shutil.rmtree(self._folder / key, ignore_errors=True)
+        partial.rename(self._folder / key)
+        self._whole.add(key)
+
+    def _header(self, key: str) -> dict[str, Any]:
+        return json.loads((self._folder / key / INFO).read_bytes())

@@ -1,0 +1,93 @@
+"""From one table of a grid file to the components that it describes."""
+
+from collections.abc import Mapping
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from leakgrid.benchmark.catalog import Catalog, bare
+from leakgrid.core.errors import InputError, suggest
+
+MAX_CELLS = 20_000
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def known_keys(table: Mapping[str, Any], valid: list[str]) -> dict[str, Any]:
+    """The table with each key in its valid spelling."""
+    spellings = {bare(key): key for key in valid}
+    unknown = [f"unknown key {key!r}; {suggest(key, valid)}" for key in table if bare(key) not in spellings]
+    if unknown:
+        raise InputError("; ".join(unknown))
+    respelt = {spellings[bare(key)]: value for key, value in table.items()}
+    if len(respelt) < len(table):
+        raise InputError(f"a key is given twice, in two spellings, among {', '.join(table)}")
+    return respelt
+
+
+def take(table: dict[str, Any], key: str) -> list[Any]:
+    """Remove a key that is not a setting, however it is spelt, and give its values."""
+    found = next((given for given in table if bare(given) == key), None)
+    return [] if found is None else listed(table.pop(found))
+
+
+def as_table(entry: Any, name_key: str = "name") -> dict[str, Any]:
+    """A bare name stands for a table with that name alone."""
+    if not isinstance(entry, str | Mapping):
+        raise InputError(f"expected a name or a table of settings, not {entry!r}")
+    return {name_key: entry} if isinstance(entry, str) else dict(entry)
+
+
+def components(catalog: Catalog, table: dict[str, Any], folder: Path, name_key: str = "name") -> list[Any]:
+    """One component per name and per combination of the swept settings."""
+    names = take(table, name_key)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{missing(name_key, table)}; {suggest('', catalog.entries)}")
+    return [component for name in names for component in _sweep(catalog[name], table, folder)]
+
+
+def missing(key: str, table: Mapping[str, Any]) -> str:
+    others = f" (the keys given are {', '.join(table)})" if table else ""
+    return f"{key!r} must be given, as text{others}"
+
+
+def _sweep(component: type[BaseModel], table: Mapping[str, Any], folder: Path) -> list[BaseModel]:
+    choices = {
+        key: _choices(key, value, component.model_fields[key].annotation)
+        for key, value in known_keys(table, list(component.model_fields)).items()
+    }
+    if prod(map(len, choices.values())) > MAX_CELLS:
+        raise InputError(f"the sweep passes the limit of {MAX_CELLS:,} cells")
+    try:
+        return [
+            component.model_validate(dict(zip(choices, values, strict=True)), context={"folder": folder})
+            for values in product(*choices.values())
+        ]
+    except ValidationError as error:
+        raise InputError("; ".join(map(_describe, error.errors()))) from error
+
+
+def _choices(key: str, value: Any, annotation: Any) -> list[Any]:
+    """A list sweeps a single-valued setting; a list of lists sweeps a many-valued one."""
+    if value == []:
+        raise InputError(f"{key}: the list is empty")
+    types = (annotation, *get_args(annotation))
+    if any(get_origin(kind) is tuple for kind in types):
+        return value if all(isinstance(item, list) for item in listed(value)) else [listed(value)]
+    if bool not in types and any(isinstance(item, bool) for item in listed(value)):
+        raise InputError(f"{key}: true or false is not a value that it takes")
+    words = {bare(str(word)): word for kind in types if get_origin(kind) is Literal for word in get_args(kind)}
+    return [words.get(bare(item), item) if isinstance(item, str) else item for item in listed(value)]
+
+
+def _describe(fault: Any) -> str:
+    message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if not fault["loc"]:
+        return message
+    given = "" if fault["type"] in ("missing", "value_error") else f", not {fault['input']!r}"
+    return f"{fault['loc'][0]}: {message}{given}"

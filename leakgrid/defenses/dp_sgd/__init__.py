@@ -1,0 +1,5 @@
+"""Differentially private training (Abadi et al., 2016), with Opacus's clipping and accountant."""
+
+from leakgrid.defenses.dp_sgd.defense import DpSgd
+
+__all__ = ["DpSgd"]

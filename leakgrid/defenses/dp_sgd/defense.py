@@ -1,0 +1,99 @@
+import math
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from pydantic import Field, model_validator
+
+from leakgrid.core.data import Data
+from leakgrid.core.defense import Job, Trained, TrainingDefense
+from leakgrid.core.noise import SEEDED_CAVEAT, Noise, NoiseKind
+from leakgrid.core.record import Guarantee
+from leakgrid.core.seeds import derive, seeded
+from leakgrid.core.training import Recipe
+from leakgrid.defenses.dp_sgd.accounting import ACCOUNTANT, epsilon_spent, noise_for
+from leakgrid.defenses.dp_sgd.clipping import ClippedGradients
+
+DEFAULT_EPSILON = 2.9
+LEARNING_RATE_GAIN = 5
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    """The one description of the training that both the sampler and the accountant read."""
+
+    rate: float
+    epochs: int
+    steps_per_epoch: int
+    noise_multiplier: float
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+
+class DpSgd(TrainingDefense):
+    """Clip each row's gradient and add Gaussian noise (Abadi et al., 2016). Protects single rows."""
+
+    name: ClassVar[str] = "dp-sgd"
+
+    epsilon: float | None = Field(
+        None, gt=0, le=1e6, description=f"The most to spend; {DEFAULT_EPSILON} unless the noise is given."
+    )
+    noise_multiplier: float | None = Field(None, ge=1e-3, description="Instead of epsilon: noise over clip.")
+    delta: float = Field(1e-5, gt=0, lt=1, description="The guarantee's delta.")
+    clip: float = Field(1.0, gt=0, description="The greatest L2 norm of one row's gradient.")
+    batch_size: int = Field(512, ge=1, description="Rows per step on average; batches are Poisson samples.")
+    epochs: int | None = Field(None, ge=1, le=10_000, description="Unset: the target's.")
+    learning_rate: float | None = Field(
+        None, gt=0, description=f"Unset: {LEARNING_RATE_GAIN} times the target's, as the steps are fewer."
+    )
+    noise: NoiseKind = Field("seeded", description="Only unpredictable noise protects a released model.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _epsilon_or_noise(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        given = [key for key in ("epsilon", "noise_multiplier") if settings.get(key) is not None]
+        if len(given) == 2:
+            raise ValueError("give epsilon or noise_multiplier, not both")
+        return settings if given else settings | {"epsilon": DEFAULT_EPSILON}
+
+    def mechanism(self, rows: int, recipe: Recipe) -> Mechanism:
+        rate, epochs = min(1.0, self.batch_size / rows), self.epochs or recipe.epochs
+        steps_per_epoch = math.ceil(rows / self.batch_size)
+        noise = self.noise_multiplier or noise_for(self.epsilon, rate, epochs * steps_per_epoch, self.delta)
+        return Mechanism(rate, epochs, steps_per_epoch, noise)
+
+    def check(self, data: Data, rows: int, recipe: Recipe) -> None:
+        self.mechanism(rows, recipe)
+
+    def train(self, job: Job) -> Trained:
+        mechanism = self.mechanism(len(job.rows), job.recipe)
+        network, rows = job.network(), job.rows.to(job.device)
+        learning_rate = self.learning_rate or LEARNING_RATE_GAIN * job.recipe.learning_rate
+        gradients = ClippedGradients(network, self.clip)
+        optimizer = replace(job.recipe, learning_rate=learning_rate).optimizer_for(gradients.parameters)
+        scheduler = job.recipe.scheduler_for(optimizer, mechanism.steps)
+        noise = Noise(self.noise, derive(job.seed, "dp-sgd"), job.device)
+        deviation, expected_rows = mechanism.noise_multiplier * self.clip, mechanism.rate * len(rows)
+
+        for epoch in range(mechanism.epochs):
+            network.train()
+            with seeded(job.seed, "dropout", epoch):
+                for _ in range(mechanism.steps_per_epoch):
+                    batch = rows[(noise.uniform(len(rows)) < mechanism.rate).nonzero()[:, 0]]
+                    for parameter, total in zip(gradients.parameters, gradients(batch), strict=True):
+                        noised = noise.gaussian(*total.shape).mul_(deviation).add_(total)
+                        parameter.grad = noised.div_(expected_rows)
+                    optimizer.step()
+                    scheduler.step()
+            if job.after_epoch:
+                job.after_epoch(network.eval(), epoch + 1)
+        gradients.release()
+
+        guarantee = Guarantee(
+            epsilon=epsilon_spent(mechanism.noise_multiplier, mechanism.rate, mechanism.steps, self.delta),
+            delta=self.delta,
+            accountant=ACCOUNTANT,
+            caveat=SEEDED_CAVEAT if self.noise == "seeded" else None,
+        )
+        return Trained(network.eval(), guarantee, details={"mechanism": vars(mechanism)})

@@ -1,0 +1,126 @@
+"""Cells summarised over their seeds, and ranked."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from leakgrid.core.record import CONTROL, Record
+from leakgrid.reports.blocks import Row, Table
+from leakgrid.reports.measures import ACCURACY, Measure
+from leakgrid.stats.intervals import Interval, mean_interval
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+NO_CONTROL = f"The control is missing: add the defense {CONTROL} to see what no leakage scores."
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One cell, over all its seeds."""
+
+    target: str
+    defense: str
+    attack: str
+    records: Sequence[Record]
+
+    @property
+    def finished(self) -> list[Record]:
+        return [record for record in self.records if record.status == "ok"]
+
+    @property
+    def is_control(self) -> bool:
+        return self.defense == CONTROL
+
+    @property
+    def problem(self) -> str | None:
+        """Why the entry must not be ranked, if so."""
+        if failed := len(self.records) - len(self.finished):
+            return f"failed on {failed} of {len(self.records)} seeds"
+        return next((record.warning for record in self.records if record.warning), None)
+
+    @property
+    def attacker(self) -> str:
+        """The attack, with the access and the knowledge that it had."""
+        first = self.records[0]
+        knowledge = "" if first.knowledge == "none" else f"; {first.knowledge}"
+        return f"{self.attack} [{first.access}{knowledge}]"
+
+    @property
+    def epsilon(self) -> str:
+        """The greatest epsilon spent, with its caveat."""
+        guarantees = [record.guarantee for record in self.finished if record.guarantee]
+        if not guarantees:
+            return "none"
+        greatest = max(guarantees, key=lambda guarantee: guarantee.epsilon)
+        return f"{greatest.epsilon:.2f}" + (f" ({greatest.caveat})" if greatest.caveat else "")
+
+    def by_seed(self, column: str) -> dict[int, float]:
+        return {r.seed: float(r.metrics[column]) for r in self.finished if column in r.metrics}
+
+    def interval(self, column: str) -> Interval | None:
+        values = self.by_seed(column)
+        return mean_interval(list(values.values())) if values else None
+
+    def mean(self, column: str) -> float | None:
+        interval = self.interval(column)
+        return interval.value if interval else None
+
+    def show(self, measure: Measure) -> str:
+        return measure.show(self.interval(measure.column)) if self.finished else "failed"
+
+
+def entries_of(records: Iterable[Record]) -> list[Entry]:
+    return [Entry(*cell, group) for cell, group in grouped(records, lambda record: record.cell).items()]
+
+
+def paired_difference(first: Entry, second: Entry, column: str) -> Interval | None:
+    """First minus second, over the seeds that both finished."""
+    ours, theirs = first.by_seed(column), second.by_seed(column)
+    differences = [ours[seed] - theirs[seed] for seed in ours if seed in theirs]
+    return mean_interval(differences) if differences else None
+
+
+def board(
+    title: str,
+    note: str,
+    entries: Sequence[Entry],
+    rank_by: Callable[[Entry], float | None],
+    columns: dict[str, Callable[[Entry], str]],
+) -> Table:
+    """Within each target, lowest first. Controls, failures and entries with no figure get no rank."""
+    rows = []
+    for group in grouped(entries, lambda entry: entry.target).values():
+        figures = [(rank_by(entry), entry) for entry in group]
+        ranked = [(f, e) for f, e in figures if f is not None and not e.problem and not e.is_control]
+        places = {id(e): str(1 + sum(other < f for other, _ in ranked)) for f, e in ranked}
+        for entry in sorted(group, key=lambda e: (e.is_control, int(places.get(id(e), len(group) + 1)))):
+            place = "control" if entry.is_control else places.get(id(entry), entry.problem or "unranked")
+            cells = [place, entry.target, entry.defense, entry.epsilon, entry.attacker]
+            cells += [show(entry) for show in columns.values()]
+            rows.append(Row(cells, "unsure" if entry.problem else "control" if entry.is_control else "plain"))
+    if not any(entry.is_control for entry in entries):
+        note = f"{note} {NO_CONTROL}"
+    return Table(title, note, ["Rank", "Target", "Defense", "ε", "Attack", *columns], rows)
+
+
+def columns_of(*measures: Measure) -> dict[str, Callable[[Entry], str]]:
+    return {m.title: lambda entry, m=m: entry.show(m) for m in measures}  # type: ignore[misc]
+
+
+def leakage_board(title: str, note: str, entries: Sequence[Entry], *measures: Measure) -> Table:
+    """The leakiest first, by the first measure, with accuracy beside it."""
+
+    def leakiest_first(entry: Entry) -> float | None:
+        mean = entry.mean(measures[0].column)
+        return None if mean is None else -mean
+
+    return board(title, note, entries, leakiest_first, columns_of(*measures, ACCURACY))

@@ -1,0 +1,151 @@
+"""Boards and pictures of model inversion."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leakgrid.core.images import stretch
+from leakgrid.core.inversion import LIKENESS_GOAL
+from leakgrid.reports.blocks import Picture, Section, Table
+from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, leakage_board
+from leakgrid.reports.measures import LIKENESS, Measure
+from leakgrid.reports.plots import log_axis, panels, shared_legend
+from leakgrid.reports.results import Results
+
+RECOGNISED = Measure("recognised", "Recognised", 0, percent=True)
+FIDELITY = Measure("fidelity", "Fidelity")
+M_GLOBAL = Measure("m_global", "M-global", 3)
+COST = Measure("queries_to_likeness", f"Queries to likeness {LIKENESS_GOAL}", 0)
+CLASSES_ACROSS, MOST_CLASSES_DRAWN, MOST_ROWS_DRAWN, MOST_TARGETS_DRAWN = 20, 40, 30, 12
+
+
+def section(results: Results) -> Section:
+    entries = entries_of(results.of_game("inversion"))
+    if not entries:
+        return Section("Model inversion", "")
+    by_target = list(grouped((e for e in entries if e.finished), lambda e: e.target).values())[:MOST_TARGETS_DRAWN]
+    galleries = [_gallery(results, group[:MOST_ROWS_DRAWN]) for group in by_target]
+    return Section(
+        "Model inversion: what classes look like",
+        "The attacker queries the model and draws one picture per class. This is leakage about a class, not about "
+        "one record, so differential privacy does not promise to stop it.",
+        [
+            leakage_board(
+                "Leakage",
+                "Leakiest first. Recognised is the share of pictures that an independent classifier reads as the "
+                "right class; it is more lenient than the eye.",
+                entries,
+                LIKENESS,
+                RECOGNISED,
+            ),
+            *(gallery for gallery in galleries if gallery),
+            _query_cost(entries),
+            *([_likeness_curves(by_target)] if by_target else []),
+            *_diagnostics([entry for entry in entries if entry.by_seed(FIDELITY.column)]),
+        ],
+    )
+
+
+def _query_cost(entries: Sequence[Entry]) -> Table:
+    def cost(entry: Entry) -> float | None:
+        return entry.mean(COST.column) if len(entry.by_seed(COST.column)) == len(entry.records) else None
+
+    def show(entry: Entry) -> str:
+        reached, seeds = len(entry.by_seed(COST.column)), len(entry.finished)
+        if reached == seeds:
+            return entry.show(COST)
+        return f"not reached on {seeds - reached} of {seeds} seeds" if reached else "not reached"
+
+    def spent(entry: Entry) -> str:
+        return f"{max((record.queries or 0 for record in entry.records), default=0):,}"
+
+    note = "Cheapest first, measured at the attack's checkpoints. An attack that falls short on any seed has no rank."
+    return board("Query cost", note, entries, cost, {COST.title: show, "Queries spent": spent})
+
+
+def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
+    if not entries:
+        return []
+    caution = "It describes the attacker's training, and predicts leakage poorly."
+    return [
+        board(
+            "Fidelity (diagnostic)",
+            f"How closely the attacker's surrogate imitates the target on noise, highest first. {caution}",
+            entries,
+            lambda entry: -(entry.mean(FIDELITY.column) or 0.0),
+            columns_of(FIDELITY, Measure("fidelity_mae", "1 - MAE"), Measure("agreement", "Agreement", 0, True)),
+        ),
+        board(
+            "M-global (diagnostic)",
+            f"GAMIN's convergence score at its best checkpoint, lowest first. {caution}",
+            entries,
+            lambda entry: entry.mean(M_GLOBAL.column),
+            columns_of(
+                M_GLOBAL,
+                Measure("queries_to_best", "Queries to best", 0),
+                Measure("combined_accuracy", "Combined accuracy", 0, percent=True),
+            ),
+        ),
+    ]
+
+
+def _likeness_curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
+    entries = [entry for group in by_target for entry in group]
+    defenses, attacks = (list(dict.fromkeys(getattr(e, side) for e in entries)) for side in ("defense", "attack"))
+    figure, all_axes = panels(len(by_target))
+    for axes, group in zip(all_axes, by_target, strict=True):
+        for entry in group:
+            points = [point for r in entry.finished for point in r.details["score"]["likeness_curve"]]
+            by_queries = sorted(grouped(points, lambda point: point[0]).items())
+            axes.plot(
+                *np.array([np.mean(found, axis=0) for _, found in by_queries]).T,
+                color=f"C{defenses.index(entry.defense) % 10}",
+                linestyle=["-", "--", ":", "-."][attacks.index(entry.attack) % 4],
+                marker="osD^v"[attacks.index(entry.attack) % 5],
+                markersize=2.5,
+                label=f"{entry.defense}, {entry.attack}",
+            )
+        axes.axhline(LIKENESS_GOAL, color="0.6", linewidth=0.8)
+        axes.set(title=group[0].target, xlabel="Queries", ylabel="Likeness", ylim=(-0.2, 1))
+        log_axis(axes, "x")
+    shared_legend(figure)
+    return Picture.of("Likeness against queries", "Means over seeds.", figure)
+
+
+def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
+    firsts = [entry.finished[0] for entry in entries]
+    try:
+        rows = [results.tensors(firsts[0].answers)["class_means"]]
+        rows += [results.tensors(record.evidence)["reconstructions"] for record in firsts]
+    except KeyError:
+        return None
+    labels = ["true class means"]
+    labels += [f"{r.defense}, {r.attack}\nlikeness {r.metrics['likeness']:z.2f}" for r in firsts]
+    names = firsts[0].details["score"]["classes"][:MOST_CLASSES_DRAWN]
+    across = min(len(names), CLASSES_ACROSS)
+    starts = range(0, len(names), across)
+
+    from matplotlib.figure import Figure
+
+    height, width = rows[0].shape[-2:]
+    inches = 0.55
+    figure = Figure((inches * across, inches * height / width * (len(rows) + 0.6) * len(starts)))
+    for start, axes in zip(starts, figure.subplots(len(starts), squeeze=False)[:, 0], strict=True):
+        shown = names[start : start + across]
+        mosaic = _mosaic(torch.stack([row[start : start + len(shown)] for row in rows]))
+        axes.imshow(mosaic, cmap="gray", vmin=0, vmax=1)
+        axes.set_xticks((np.arange(len(shown)) + 0.5) * (width + 2), [name[:9] for name in shown], fontsize=7)
+        axes.set_yticks((np.arange(len(rows)) + 0.5) * (height + 2), labels, fontsize=7.5)
+        axes.tick_params(labeltop=True, labelbottom=False, length=0)
+        axes.grid(False)
+    note = f"Seed {firsts[0].seed}. Each picture is stretched to full contrast."
+    return Picture.of(f"Reconstructions from {entries[0].target}", note, figure)
+
+
+def _mosaic(images: Tensor) -> np.ndarray:
+    """(rows, columns, channels, height, width) as one picture in [0, 1]."""
+    framed = torch.nn.functional.pad((stretch(images) + 1) / 2, (1, 1, 1, 1), value=1.0)
+    picture = framed.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2).clamp(0, 1)
+    return (picture if picture.shape[2] == 3 else picture.mean(2)).numpy()

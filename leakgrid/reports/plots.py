@@ -1,0 +1,51 @@
+"""What the report's figures share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_PANELS_ACROSS = 3
+
+
+@contextmanager
+def report_style() -> Iterator[None]:
+    """Every section is drawn inside this. Users' text must not be read as mathematics."""
+    import matplotlib
+    import seaborn
+    from cycler import cycler
+
+    colours = cycler(color=seaborn.color_palette("colorblind"))
+    settings = {"text.parse_math": False, "font.size": 9, "axes.prop_cycle": colours, "grid.color": "0.92"}
+    with matplotlib.rc_context(seaborn.axes_style("whitegrid") | settings):
+        yield
+
+
+def panels(count: int, width: float = 3.6, height: float = 3.0) -> "tuple[Figure, list[Axes]]":
+    from matplotlib.figure import Figure
+
+    across = min(count, MOST_PANELS_ACROSS)
+    down = -(-count // across)
+    figure = Figure((width * across, height * down), layout="constrained")
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def log_axis(axes: "Axes", which: str) -> None:
+    """A logarithmic "x" or "y" axis with plain numbers, since mathematical text is switched off."""
+    from matplotlib.ticker import NullFormatter, StrMethodFormatter
+
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def shared_legend(figure: "Figure") -> None:
+    """One legend beside the panels, with each label once."""
+    handles = {}
+    for axes in figure.axes:
+        handles |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -1,0 +1,79 @@
+"""A run's records: the one source of every table and picture, stored as `records.json`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+from leakgrid.core.errors import InputError
+from leakgrid.core.files import write_atomically
+from leakgrid.core.record import Record
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FORMAT = 1
+LEADING = ["target", "defense", "attack", "seed", "status", "accuracy", "epsilon", "queries", "seconds", "evidence"]
+METRICS = [
+    *("recognised", "likeness", "fidelity", "agreement", "combined_accuracy", "m_global", "queries_to_best"),
+    *("queries_to_likeness", "exposure", "auc", "tpr_at_1pct", "tpr_at_01pct", "epsilon_lower"),
+]
+TRAILING = ["delta", "accountant", "epsilon_caveat", "game", "access", "knowledge", "reason"]
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+    title: str
+    records: list[Record]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Results":
+        path = folder / "records.json"
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] != FORMAT:
+                raise InputError(f"{path} was written by a newer leakgrid (format {stored['format']})")
+            return cls(folder, stored["title"], [Record.model_validate(record) for record in stored["records"]])
+        except OSError as error:
+            raise InputError(f"{folder} holds no results: {path.name} cannot be opened") from error
+        except (UnicodeError, json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
+            raise InputError(f"{path} is damaged; run the same grid again to rebuild it") from error
+
+    def write(self) -> None:
+        records = [record.model_dump(mode="json") for record in self.records]
+        stored = {"format": FORMAT, "title": self.title, "records": records}
+        write_atomically(self.folder / "records.json", json.dumps(stored, allow_nan=False))
+        write_atomically(self.folder / "results.csv", self.frame().map(_inert).to_csv(index=False))
+
+    def of_game(self, game: str) -> list[Record]:
+        """The game's finished and failed cells. A failure stays on the boards, so that it is seen."""
+        return [r for r in self.records if r.game == game and r.status != "not_applicable"]
+
+    def tensors(self, path: str | None) -> "dict[str, Tensor]":
+        """A record's `evidence` or `answers`. Empty when the folder was copied without its store."""
+        from safetensors.torch import load_file
+
+        return load_file(self.folder / path) if path and (self.folder / path).is_file() else {}
+
+    def frame(self) -> pd.DataFrame:
+        others = sorted({key for record in self.records for key in record.metrics} - {*LEADING, *METRICS})
+        frame = pd.DataFrame(map(_row, self.records), columns=[*LEADING, *METRICS, *others, *TRAILING])
+        return frame.astype({"epsilon": float, "queries": float, "seconds": float, "delta": float})
+
+
+def _row(record: Record) -> dict[str, Any]:
+    row = dict(record) | record.metrics | {"reason": record.reason or record.warning}
+    if guarantee := record.guarantee:
+        row |= guarantee.model_dump() | {"epsilon_caveat": guarantee.caveat}
+    return row
+
+
+def _inert(value: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula, and whole numbers from gaining a ".0"."""
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"
+    return f"{value:.0f}" if isinstance(value, float) and value.is_integer() else value

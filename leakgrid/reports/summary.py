@@ -1,0 +1,91 @@
+"""The report's first screen: which defense helped, and at what cost."""
+
+import math
+from collections.abc import Sequence
+
+from leakgrid.core.record import UNDEFENDED
+from leakgrid.reports.blocks import Picture, Row, Section, Table
+from leakgrid.reports.boards import grouped
+from leakgrid.reports.measures import ACCURACY, QUESTIONS, Question
+from leakgrid.reports.plots import panels, shared_legend
+from leakgrid.reports.results import Results
+from leakgrid.reports.verdicts import Standing, standings
+
+MOST_TARGETS_DRAWN = 12
+
+
+def section(results: Results) -> Section:
+    tables = [_table(question, found) for question, found in _standings(results)]
+    return Section(
+        "Which defense helped, and at what cost?",
+        "Each defense is judged by the attack that got the most out of it, against the same model undefended and "
+        "against an untrained control that never saw the data. An attack shows only what leaks at the least: "
+        "a low figure is not proof of safety.",
+        [*_unfinished(results, "failed"), *tables],
+    )
+
+
+def trade_offs(results: Results) -> Section:
+    pictures = [_trade_off(question, found) for question, found in _standings(results)]
+    return Section("Utility against leakage", "", [picture for picture in pictures if picture])
+
+
+def skipped(results: Results) -> Section:
+    return Section("Not tested", "", _unfinished(results, "not_applicable"))
+
+
+def _standings(results: Results) -> list[tuple[Question, list[Standing]]]:
+    return [
+        (question, standings(records, question.measure.column))
+        for game, question in QUESTIONS.items()
+        if (records := results.of_game(game))
+    ]
+
+
+def _table(question: Question, found: Sequence[Standing]) -> Table:
+    header = ["Target", "Defense", "Verdict", question.measure.title, "Accuracy", "Cost", "ε", "Strongest attack"]
+    rows = []
+    for standing in found:
+        worst, paid = standing.worst, standing.accuracy_paid
+        cost = f"{100 * paid.value:z.1f} points" if paid and worst.defense != UNDEFENDED else ""
+        figures = worst.show(question.measure), worst.show(ACCURACY), "" if worst.is_control else cost
+        cells = [worst.target, worst.defense, standing.verdict, *figures, worst.epsilon, worst.attacker]
+        rows.append(Row(cells, standing.tone))
+    return Table(question.title, f"{question.scale} Cost is the accuracy given up.", header, rows)
+
+
+def _unfinished(results: Results, status: str) -> list[Table]:
+    rows = [
+        Row([*cell, ", ".join(str(record.seed) for record in records), reason or ""], "unsure")
+        for (cell, reason), records in grouped(results.records, lambda r: (r.cell, r.reason)).items()
+        if records[0].status == status
+    ]
+    title = "Cells that failed" if status == "failed" else "Pairings that do not apply"
+    note = "These say nothing about leakage."
+    return [Table(title, note, ["Target", "Defense", "Attack", "Seeds", "Why"], rows)] if rows else []
+
+
+def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
+    entries = [standing.worst for standing in found if standing.worst.finished and not standing.worst.problem]
+    by_target = list(grouped(entries, lambda entry: entry.target).items())[:MOST_TARGETS_DRAWN]
+    if not by_target:
+        return None
+    defenses = list(dict.fromkeys(entry.defense for entry in entries))
+    figure, all_axes = panels(len(by_target))
+    for axes, (target, group) in zip(all_axes, by_target, strict=True):
+        for entry in group:
+            accuracy, leakage = entry.interval("accuracy"), entry.interval(question.measure.column)
+            if accuracy is None or leakage is None:
+                continue
+            if entry.is_control:
+                axes.axhline(leakage.value, color="0.4", linestyle="--", label=f"{entry.defense} (control)")
+                continue
+            place = defenses.index(entry.defense)
+            error = leakage.high - leakage.value if math.isfinite(leakage.high) else None
+            style = {"fmt": "osD^v"[place % 5], "color": f"C{place % 9}", "label": entry.defense}
+            axes.errorbar(100 * accuracy.value, leakage.value, error, capsize=2, **style)  # type: ignore[arg-type]
+        axes.set(title=target, xlabel="Accuracy (%)", ylabel=question.measure.title)
+        axes.ticklabel_format(useOffset=False)
+    shared_legend(figure)
+    note = "Each defense's worst case over the attacks. Lower and further right is better."
+    return Picture.of(f"Accuracy against {question.measure.title}", note, figure)

@@ -1,0 +1,42 @@
+"""Each record's figures, curves and pictures, for TensorBoard."""
+
+import shutil
+
+from leakgrid.core.images import stretch
+from leakgrid.core.record import Record
+from leakgrid.reports.render import slug
+from leakgrid.reports.results import Results
+
+MOST_IMAGES = 40
+
+
+def write_tensorboard(results: Results) -> None:
+    # A folder of our own, so that clearing it cannot touch a user's logs.
+    folder = results.folder / "tensorboard" / "leakgrid"
+    shutil.rmtree(folder, ignore_errors=True)
+    for number, record in enumerate(results.records):
+        if record.status == "ok":
+            name = f"{number}-{slug(' '.join(record.cell))}-seed{record.seed}"
+            _write(results, record, str(folder / name))
+
+
+def _write(results: Results, record: Record, folder: str) -> None:
+    from torch.utils.tensorboard import SummaryWriter
+
+    evidence = results.tensors(record.evidence)
+    with SummaryWriter(folder, max_queue=10_000) as writer:
+        for name, value in record.metrics.items():
+            if isinstance(value, float):
+                writer.add_scalar(f"result/{name}", value)
+        for figures in record.details.get("training", {}).get("history", []):
+            for name, value in figures.items():
+                if isinstance(value, float):
+                    writer.add_scalar(f"by_epoch/{name}", value, figures["epoch"])
+        curves = {name.removeprefix("curve/"): t.tolist() for name, t in evidence.items() if name.startswith("curve/")}
+        curves["likeness"] = record.details.get("score", {}).get("likeness_curve", [])
+        for name, curve in curves.items():
+            for queries, value in curve:
+                writer.add_scalar(f"by_queries/{name}", value, int(queries))
+        for name, images in (evidence | results.tensors(record.answers)).items():
+            if name in ("reconstructions", "raw", "class_means") and images.shape[1] in (1, 3):
+                writer.add_images(name, (stretch(images[:MOST_IMAGES]) + 1) / 2)

@@ -1,0 +1,31 @@
+"""Confidence intervals, all at 95%."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def mean_interval(values: ArrayLike) -> Interval:
+    """The mean, with Student's t interval. One value bounds nothing, so its interval is infinite."""
+    sample = np.asarray(values, np.float64)
+    mean, count = float(sample.mean()), len(sample)
+    if count == 1:
+        return Interval(mean, -np.inf, np.inf)
+    half = float(special.stdtrit(count - 1, 0.975) * sample.std(ddof=1) / np.sqrt(count))
+    return Interval(mean, mean - half, mean + half)
+
+
+def rate_interval(hits: int, trials: int, confidence: float = 0.95) -> Interval:
+    """A proportion, with the exact (Clopper-Pearson) interval."""
+    tail = (1 - confidence) / 2
+    low = special.betaincinv(hits, trials - hits + 1, tail) if hits else 0.0
+    high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0
+    return Interval(hits / trials, float(low), float(high))

@@ -1,0 +1,79 @@
+"""The five target networks of the GAMIN paper (Aïvodji et al., 2019, table 5), for any input size."""
+
+from math import prod
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from leakgrid.core.data import Data, DataKind
+from leakgrid.core.errors import InputError
+from leakgrid.core.target import Target
+
+
+class Classifier(Target):
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+    convolutions: ClassVar[tuple[int, ...]] = ()
+    hidden: ClassVar[tuple[int, ...]] = ()
+
+    def check(self, data: Data) -> None:
+        smallest = 2 ** (len(self.convolutions) + 1) - 1
+        if self.convolutions and min(data.shape[1:]) < smallest:
+            raise InputError(f"{self.name} needs images of at least {smallest} pixels a side")
+
+    def build(self, data: Data) -> nn.Module:
+        layers: list[nn.Module] = []
+        shape = data.shape
+        for channels in self.convolutions:
+            # Pooling before the ReLU gives the same function with a quarter of the work.
+            layers += [nn.Conv2d(shape[0], channels, 2), nn.MaxPool2d(2), nn.ReLU()]
+            shape = (channels, *((side - 1) // 2 for side in shape[1:]))
+        layers.append(nn.Flatten())
+        features = prod(shape)
+        for width in self.hidden:
+            layers += [nn.Linear(features, width), nn.ReLU()]
+            features = width
+        network = nn.Sequential(*layers, nn.Linear(features, len(data.classes)))
+        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class Soft(Classifier):
+    """Softmax regression."""
+
+    name: ClassVar[str] = "soft"
+
+
+class Mlp1(Classifier):
+    """One hidden layer of 100 units."""
+
+    name: ClassVar[str] = "mlp1"
+    hidden: ClassVar[tuple[int, ...]] = (100,)
+
+
+class Mlp2(Classifier):
+    """Two hidden layers of 200 units."""
+
+    name: ClassVar[str] = "mlp2"
+    hidden: ClassVar[tuple[int, ...]] = (200, 200)
+
+    epochs: int = Field(20, ge=1, le=10_000, description="Passes over the private rows.")
+
+
+class Cnn1(Classifier):
+    """One 2x2 convolution with pooling, then 200 units."""
+
+    name: ClassVar[str] = "cnn1"
+    reads: ClassVar[tuple[DataKind, ...]] = ("images",)
+    convolutions: ClassVar[tuple[int, ...]] = (32,)
+    hidden: ClassVar[tuple[int, ...]] = (200,)
+
+    epochs: int = Field(6, ge=1, le=10_000, description="Passes over the private rows.")
+    learning_rate: float = Field(2e-3, gt=0, description="The optimizer's initial rate.")
+
+
+class Cnn2(Cnn1):
+    """Two 2x2 convolutions with pooling, then 200 units."""
+
+    name: ClassVar[str] = "cnn2"
+    convolutions: ClassVar[tuple[int, ...]] = (32, 64)
