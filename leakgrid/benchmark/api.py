@@ -68,7 +68,9 @@ class GridRun:
             progress = "cached" if all(stored) else f"to run: {stored.count(False)} of {len(stored)} stages"
             cell = planned.cell
             state = f"not applicable: {planned.objection}" if planned.objection else progress
-            rows.append((cell.target.label, cell.defense_label, cell.attack.label, cell.seed, planned.budget, state))
+            rows.append(
+                (cell.target.label, cell.defense_label, cell.attack.label, cell.seed, planned.budget, state)
+            )
         return pd.DataFrame(rows, columns=["target", "defense", "attack", "seed", "queries", "state"])
 
     def execute(self) -> Results:
@@ -87,7 +89,9 @@ class GridRun:
 
         if self.data_dir is not None and Path(self.data_dir).is_file():
             raise InputError(f"the data folder {self.data_dir} is a file")
-        return DataShelf(Path(self.data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid")))
+        return DataShelf(
+            Path(self.data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid"))
+        )
 
     def _plan(self, shelf: DataShelf, store: Store) -> list[PlannedCell]:
         if self.workers is not None and (self.workers < 1 or self.scheduler):

@@ -33,7 +33,9 @@ class Catalog:
         found = {n: EntryPoint(n, f"{self.package}.{path}", self.group) for n, path in self.built_in.items()}
         for entry in entry_points(group=self.group):
             if any(bare(entry.name) == bare(name) for name in found):
-                raise InputError(f"the plug-in {entry.value} takes the name of the {self.noun} {entry.name!r}")
+                raise InputError(
+                    f"the plug-in {entry.value} takes the name of the {self.noun} {entry.name!r}"
+                )
             found[entry.name] = entry
         return found
 
@@ -44,7 +46,9 @@ class Catalog:
         try:
             found = entry.load()
         except Exception as error:
-            raise InputError(f"the {self.noun} {name!r} ({entry.value}) cannot be loaded: {error!r}") from error
+            raise InputError(
+                f"the {self.noun} {name!r} ({entry.value}) cannot be loaded: {error!r}"
+            ) from error
         if not (isinstance(found, type) and issubclass(found, self.bases)):
             bases = " or ".join(base.__name__ for base in self.bases)
             raise InputError(f"the {self.noun} {name!r} ({entry.value}) is not a subclass of {bases}")

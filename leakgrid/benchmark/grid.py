@@ -79,7 +79,9 @@ class _Reader:
         axes = [
             self._axis("targets", part.get("targets", []), self._targets),
             self._axis("defenses", part.get("defenses", UNDEFENDED), self._defenses),
-            self._axis("attacks", part.get("attacks", []), lambda e: components(ATTACKS, as_table(e), self.folder)),
+            self._axis(
+                "attacks", part.get("attacks", []), lambda e: components(ATTACKS, as_table(e), self.folder)
+            ),
             self._axis("seeds", part.get("seeds", 0), _seed),
         ]
         if (count := len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3])) > MAX_CELLS:
@@ -124,7 +126,9 @@ class _Reader:
             if not isinstance(defense, OutputDefense):
                 raise InputError(f"then: {defense.name} trains the model, so it must come first")
         return [
-            (DEFENSES[UNDEFENDED](), (first, *rest)) if isinstance(first, OutputDefense) else (first, tuple(rest))
+            (DEFENSES[UNDEFENDED](), (first, *rest))
+            if isinstance(first, OutputDefense)
+            else (first, tuple(rest))
             for first, *rest in product(components(DEFENSES, table, self.folder), *following)
         ]
 

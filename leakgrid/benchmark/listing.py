@@ -11,7 +11,9 @@ from leakgrid.reports.blocks import Row, Table
 
 def listing() -> list[Table]:
     titles = {"Models": MODELS, "Data sets": DATA, "Defenses": DEFENSES, "Attacks": ATTACKS}
-    suites = [Row([name, tomllib.loads(path.read_text("utf-8"))["description"]]) for name, path in SUITES.items()]
+    suites = [
+        Row([name, tomllib.loads(path.read_text("utf-8"))["description"]]) for name, path in SUITES.items()
+    ]
     return [
         *(_table(title, catalog) for title, catalog in titles.items()),
         Table("Suites", "", ["Name", "What it runs"], suites),

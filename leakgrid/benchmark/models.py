@@ -28,7 +28,9 @@ def model_stage(cell: Cell, plan: Plan, data: Data) -> Stage:
     if preparation := cell.training.preparation():
         work = partial(_prepare, cell, plan, preparation)
         inputs["prepared"] = Stage("prepare", identity | {"preparation": preparation.identity()}, work)
-    return Stage("train", identity | {"defense": cell.training.identity()}, partial(_train, cell, plan), inputs)
+    return Stage(
+        "train", identity | {"defense": cell.training.identity()}, partial(_train, cell, plan), inputs
+    )
 
 
 def utility_stage(cell: Cell, model: Stage) -> Stage:

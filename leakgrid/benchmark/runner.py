@@ -46,7 +46,9 @@ def resolve_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def perform(work: Callable[[Context], Artifact], data: Data, inputs: Mapping[str, Artifact], on: str) -> Artifact:
+def perform(
+    work: Callable[[Context], Artifact], data: Data, inputs: Mapping[str, Artifact], on: str
+) -> Artifact:
     """One stage, in whichever process runs it."""
     device, start = resolve_device(on), time.perf_counter()
     if device.type == "cuda":
@@ -54,7 +56,9 @@ def perform(work: Callable[[Context], Artifact], data: Data, inputs: Mapping[str
     try:
         made = work(Context(data, inputs, device))
     except torch.OutOfMemoryError:
-        raise MemoryError("the GPU ran out of memory; free some, use smaller batches, or --device cpu") from None
+        raise MemoryError(
+            "the GPU ran out of memory; free some, use smaller batches, or --device cpu"
+        ) from None
     try:
         json.dumps(made.info, allow_nan=False)
     except ValueError:
@@ -64,7 +68,9 @@ def perform(work: Callable[[Context], Artifact], data: Data, inputs: Mapping[str
         "torch": str(torch.__version__),
         "device": torch.cuda.get_device_name() if device.type == "cuda" else f"{platform.machine()} CPU",
     }
-    tensors = {key: t.detach().cpu().clone(memory_format=torch.contiguous_format) for key, t in made.tensors.items()}
+    tensors = {
+        key: t.detach().cpu().clone(memory_format=torch.contiguous_format) for key, t in made.tensors.items()
+    }
     return Artifact(tensors, made.info | {"seconds": time.perf_counter() - start, "provenance": provenance})
 
 
@@ -97,7 +103,9 @@ def run_stages(
                     return True
                 progress.set_postfix_str(f"{stage.kind}: {owner.cell.label}"[:70])
                 inputs = {role: store.load(needed.key) for role, needed in stage.inputs.items()}
-                running[executor.submit(perform, stage.work, shelf[owner.cell.target], inputs, device)] = stage
+                running[executor.submit(perform, stage.work, shelf[owner.cell.target], inputs, device)] = (
+                    stage
+                )
                 return True
         return False
 

@@ -53,7 +53,9 @@ class Store:
             try:
                 header = self._header(key)
                 if header["format"] != FORMAT:
-                    raise InputError(f"{self.out} was written by a newer leakgrid (format {header['format']})")
+                    raise InputError(
+                        f"{self.out} was written by a newer leakgrid (format {header['format']})"
+                    )
                 if header["sha256"] == content_digest(self._folder / key / TENSORS):
                     self._whole.add(key)
             except (OSError, UnicodeError, json.JSONDecodeError, KeyError, TypeError):

@@ -81,7 +81,9 @@ def _choices(key: str, value: Any, annotation: Any) -> list[Any]:
         return value if all(isinstance(item, list) for item in listed(value)) else [listed(value)]
     if bool not in types and any(isinstance(item, bool) for item in listed(value)):
         raise InputError(f"{key}: true or false is not a value that it takes")
-    words = {bare(str(word)): word for kind in types if get_origin(kind) is Literal for word in get_args(kind)}
+    words = {
+        bare(str(word)): word for kind in types if get_origin(kind) is Literal for word in get_args(kind)
+    }
     return [words.get(bare(item), item) if isinstance(item, str) else item for item in listed(value)]
 
 

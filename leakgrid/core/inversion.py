@@ -38,11 +38,17 @@ class Inverted:
     """Each shaped (points, 2): queries spent, and the value."""
 
 
+def checkpoints(last: int, earliest: int) -> list[int]:
+    """When to take snapshots: at the last step, and at each half of it, down to the earliest."""
+    return [last >> halvings for halvings in range(12, 0, -1) if last >> halvings >= earliest] + [last]
+
+
 class InversionAttack(Attack):
     """The game seeds torch's global generators before it calls `invert`."""
 
     game: ClassVar[str] = "inversion"
     headline: ClassVar[tuple[str, ...]] = ("queries",)
+    smallest_side: ClassVar[int] = 1
 
     queries: int = Field(gt=0, le=10**10, description="Rows sent to the model, all classes together.")
 

@@ -25,7 +25,9 @@ def section(results: Results) -> Section:
     entries = entries_of(results.of_game("inversion"))
     if not entries:
         return Section("Model inversion", "")
-    by_target = list(grouped((e for e in entries if e.finished), lambda e: e.target).values())[:MOST_TARGETS_DRAWN]
+    by_target = list(grouped((e for e in entries if e.finished), lambda e: e.target).values())[
+        :MOST_TARGETS_DRAWN
+    ]
     galleries = [_gallery(results, group[:MOST_ROWS_DRAWN]) for group in by_target]
     return Section(
         "Model inversion: what classes look like",
@@ -75,7 +77,9 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
             f"How closely the attacker's surrogate imitates the target on noise, highest first. {caution}",
             entries,
             lambda entry: -(entry.mean(FIDELITY.column) or 0.0),
-            columns_of(FIDELITY, Measure("fidelity_mae", "1 - MAE"), Measure("agreement", "Agreement", 0, True)),
+            columns_of(
+                FIDELITY, Measure("fidelity_mae", "1 - MAE"), Measure("agreement", "Agreement", 0, True)
+            ),
         ),
         board(
             "M-global (diagnostic)",
@@ -93,7 +97,9 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
 
 def _likeness_curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
     entries = [entry for group in by_target for entry in group]
-    defenses, attacks = (list(dict.fromkeys(getattr(e, side) for e in entries)) for side in ("defense", "attack"))
+    defenses, attacks = (
+        list(dict.fromkeys(getattr(e, side) for e in entries)) for side in ("defense", "attack")
+    )
     figure, all_axes = panels(len(by_target))
     for axes, group in zip(all_axes, by_target, strict=True):
         for entry in group:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from leakgrid.core.files import write_atomically
-from leakgrid.reports import inversion, render, summary
+from leakgrid.reports import exposure, inversion, pate, render, summary
 from leakgrid.reports.blocks import Picture, Section
 from leakgrid.reports.plots import report_style
 from leakgrid.reports.results import Results
@@ -13,6 +13,8 @@ SECTIONS = [
     summary.section,
     summary.trade_offs,
     inversion.section,
+    exposure.section,
+    pate.section,
     summary.skipped,
 ]
 """Each takes the results and gives a section. One that is None, or has no blocks, is left out."""

@@ -32,7 +32,11 @@ def markdown(title: str, footnote: str, sections: Sequence[Section]) -> str:
             yield from (f"## {_text(section.title)}", _text(section.introduction))
             for block in section.blocks:
                 yield from (f"### {_text(block.title)}", _text(block.note))
-                yield _table(block) if isinstance(block, Table) else f"![{_text(block.title)}]({picture_path(block)})"
+                yield (
+                    _table(block)
+                    if isinstance(block, Table)
+                    else f"![{_text(block.title)}]({picture_path(block)})"
+                )
         yield _text(footnote)
 
     return "\n\n".join(filter(None, paragraphs())) + "\n"
@@ -47,7 +51,9 @@ def print_tables(tables: Sequence[Table]) -> None:
     if not console.is_terminal:
         console.width = 220  # A log has no right edge to wrap at.
     for table in tables:
-        shown = rich.table.Table(title=table.title, title_justify="left", box=rich.box.SIMPLE_HEAD, pad_edge=False)
+        shown = rich.table.Table(
+            title=table.title, title_justify="left", box=rich.box.SIMPLE_HEAD, pad_edge=False
+        )
         for heading in table.header:
             shown.add_column(heading, overflow="fold")
         for row in table.rows:
@@ -56,7 +62,11 @@ def print_tables(tables: Sequence[Table]) -> None:
 
 
 def _table(table: Table) -> str:
-    lines = [map(_text, table.header), ["---"] * len(table.header), *(map(_text, r.cells) for r in table.rows)]
+    lines = [
+        map(_text, table.header),
+        ["---"] * len(table.header),
+        *(map(_text, r.cells) for r in table.rows),
+    ]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

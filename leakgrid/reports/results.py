@@ -16,7 +16,18 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT = 1
-LEADING = ["target", "defense", "attack", "seed", "status", "accuracy", "epsilon", "queries", "seconds", "evidence"]
+LEADING = [
+    "target",
+    "defense",
+    "attack",
+    "seed",
+    "status",
+    "accuracy",
+    "epsilon",
+    "queries",
+    "seconds",
+    "evidence",
+]
 METRICS = [
     *("recognised", "likeness", "fidelity", "agreement", "combined_accuracy", "m_global", "queries_to_best"),
     *("queries_to_likeness", "exposure", "auc", "tpr_at_1pct", "tpr_at_01pct", "epsilon_lower"),
@@ -37,7 +48,9 @@ class Results:
             stored = json.loads(path.read_bytes())
             if stored["format"] != FORMAT:
                 raise InputError(f"{path} was written by a newer leakgrid (format {stored['format']})")
-            return cls(folder, stored["title"], [Record.model_validate(record) for record in stored["records"]])
+            return cls(
+                folder, stored["title"], [Record.model_validate(record) for record in stored["records"]]
+            )
         except OSError as error:
             raise InputError(f"{folder} holds no results: {path.name} cannot be opened") from error
         except (UnicodeError, json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:

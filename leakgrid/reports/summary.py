@@ -43,7 +43,16 @@ def _standings(results: Results) -> list[tuple[Question, list[Standing]]]:
 
 
 def _table(question: Question, found: Sequence[Standing]) -> Table:
-    header = ["Target", "Defense", "Verdict", question.measure.title, "Accuracy", "Cost", "ε", "Strongest attack"]
+    header = [
+        "Target",
+        "Defense",
+        "Verdict",
+        question.measure.title,
+        "Accuracy",
+        "Cost",
+        "ε",
+        "Strongest attack",
+    ]
     rows = []
     for standing in found:
         worst, paid = standing.worst, standing.accuracy_paid

@@ -32,7 +32,11 @@ def _write(results: Results, record: Record, folder: str) -> None:
             for name, value in figures.items():
                 if isinstance(value, float):
                     writer.add_scalar(f"by_epoch/{name}", value, figures["epoch"])
-        curves = {name.removeprefix("curve/"): t.tolist() for name, t in evidence.items() if name.startswith("curve/")}
+        curves = {
+            name.removeprefix("curve/"): t.tolist()
+            for name, t in evidence.items()
+            if name.startswith("curve/")
+        }
         curves["likeness"] = record.details.get("score", {}).get("likeness_curve", [])
         for name, curve in curves.items():
             for queries, value in curve:

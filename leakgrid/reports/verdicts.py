@@ -36,7 +36,9 @@ def standings(records: Sequence[Record], column: str) -> list[Standing]:
         of_target = []
         for attacked in by_defense.values():
             worst = worst_case(attacked, column)
-            paid = paired_difference(worst_case(undefended, column), worst, "accuracy") if undefended else None
+            paid = (
+                paired_difference(worst_case(undefended, column), worst, "accuracy") if undefended else None
+            )
             of_target.append(Standing(worst, paid, *_verdict(attacked, undefended, control, column)))
         found += sorted(of_target, key=lambda standing: _order(standing.worst, column))
     return found
@@ -56,7 +58,9 @@ def _verdict(
         return f"No verdict: {problem}", "unsure"
     # A defense gets no credit for attacks that were run only against the others.
     attacks = {entry.attack for entry in attacked}
-    undefended, control = ([e for e in es if e.attack in attacks and e.finished] for es in (undefended, control))
+    undefended, control = (
+        [e for e in es if e.attack in attacks and e.finished] for es in (undefended, control)
+    )
     if not control:
         return "No verdict: the control is missing", "unsure"
     floor = worst_case(control, column)
@@ -76,7 +80,9 @@ def _verdict(
     if change.low > 0:
         return "Made it worse", "bad"
     if change.high >= 0:
-        return ("No clear help; still leaks", "bad") if leaks else ("Inconclusive: more seeds needed", "unsure")
+        return (
+            ("No clear help; still leaks", "bad") if leaks else ("Inconclusive: more seeds needed", "unsure")
+        )
     removed = min(1.0, -change.value / at_stake.value)
     if removed < SMALL_GAIN:
         return f"Helped little ({removed:.0%} less); still leaks", "bad"

@@ -9,7 +9,9 @@ def class_likeness(reconstructions: ArrayLike, class_means: ArrayLike) -> np.nda
 
     Without that subtraction any central blob would resemble every digit. A constant image scores 0.
     """
-    drawn, true = (np.asarray(x, np.float64).reshape(len(np.asarray(x)), -1) for x in (reconstructions, class_means))
+    drawn, true = (
+        np.asarray(x, np.float64).reshape(len(np.asarray(x)), -1) for x in (reconstructions, class_means)
+    )
     products = (_direction(drawn) * _direction(true)).sum(1)
     return np.where(np.ptp(drawn, axis=1) == 0, 0.0, products)
 

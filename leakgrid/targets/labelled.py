@@ -36,7 +36,9 @@ class LabelledSource(DataSource):
 
     private_rows: int | None = Field(None, ge=2, description="Train on only the first so many rows.")
     public_rows: int | None = Field(
-        None, ge=1, description="The first so many test rows are public. Unset: every other row of each class."
+        None,
+        ge=1,
+        description="The first so many test rows are public. Unset: every other row of each class.",
     )
     mislabelled: float = Field(0.0, ge=0, lt=1, description="Fraction of private rows given a wrong label.")
     imbalance: float = Field(

@@ -16,7 +16,12 @@ from leakgrid.targets.download import DAMAGED, fetch
 from leakgrid.targets.labelled import SHIPPED, LabelledSource, image_rows
 
 DIGITS = tuple("0123456789")
-FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
+FILES = (
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+)
 
 log = logging.getLogger(__name__)
 

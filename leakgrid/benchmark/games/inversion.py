@@ -39,10 +39,18 @@ class InversionGame(Game):
     def check(self, data: Data) -> None:
         classes = len(data.classes)
         if self.attacker.queries < (least := self.attacker.minimum_queries(classes)):
-            raise InputError(f"{self.attacker.name}: queries must be at least {least:,} for {classes} classes")
+            raise InputError(
+                f"{self.attacker.name}: queries must be at least {least:,} for {classes} classes"
+            )
+        if min(data.shape[1:]) < self.attacker.smallest_side:
+            raise InputError(
+                f"{self.attacker.name} needs images of {self.attacker.smallest_side} pixels a side"
+            )
         counts = data.evaluation.labels.bincount(minlength=classes)
         if counts.min() == 0:
-            raise InputError(f"the class {data.classes[int(counts.argmin())]!r} has no evaluation row to score on")
+            raise InputError(
+                f"the class {data.classes[int(counts.argmin())]!r} has no evaluation row to score on"
+            )
 
     def budget(self, data: Data) -> int:
         return self.attacker.queries
@@ -67,7 +75,9 @@ class InversionGame(Game):
         kind = WhiteBoxOracle if self.attacker.access == "white-box" else Oracle
         oracle = kind(serve(self.cell, context), self.attacker.queries)
         images = outside.tensors["images"].to(context.device) if outside else None
-        found = self.attacker.invert(oracle, InversionChallenge(data.shape, len(data.classes), context.device, images))
+        found = self.attacker.invert(
+            oracle, InversionChallenge(data.shape, len(data.classes), context.device, images)
+        )
         oracle.verify()
 
         spent = sorted(found.snapshots)

@@ -47,7 +47,9 @@ def _network(channels: int, classes: int) -> nn.Module:
 def _train(context: Context) -> Artifact:
     # Always on the CPU, so that every device is graded by the same judge.
     evaluation, classes = context.data.evaluation, len(context.data.classes)
-    rows = Rows(resize(evaluation.inputs, SIDE, SIDE), evaluation.labels)[evaluation.labels.argsort(stable=True)]
+    rows = Rows(resize(evaluation.inputs, SIDE, SIDE), evaluation.labels)[
+        evaluation.labels.argsort(stable=True)
+    ]
     with seeded(0, "judge"):
         network = _network(context.data.shape[0], classes)
         recipe = Recipe(1, BATCH, 3e-3, schedule="cosine")

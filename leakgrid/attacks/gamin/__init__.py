@@ -1,0 +1,1 @@
+"""GAMIN (Aïvodji et al., 2019): train a surrogate of the target, and a generator against the surrogate."""

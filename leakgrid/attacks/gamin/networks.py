@@ -1,0 +1,150 @@
+"""GAMIN's networks, stacked: tensors are (stack, batch, ...), and each member has its own weights.
+
+A network's weights are one (stack, count) matrix, so an optimizer step, a cast or a checkpoint is one kernel.
+"""
+
+from abc import ABC, abstractmethod
+from math import prod
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+NOISE = 10
+DROPOUT = 0.5
+KERNEL = 3
+ALIGNMENT = 8
+"""Tensor cores want each matrix to start at a multiple of this."""
+
+Layer = tuple[Tensor, Tensor]
+"""A weight (stack, inputs, outputs) and a bias (stack, 1, outputs)."""
+
+
+class StackedNetwork(ABC):
+    def __init__(
+        self, sizes: list[tuple[int, int]], stack: int, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.dtype = dtype
+        self._shapes = [shape for inputs, outputs in sizes for shape in ((inputs, outputs), (1, outputs))]
+        self._lengths = [n for shape in self._shapes for n in (prod(shape), -prod(shape) % ALIGNMENT)]
+        self.weights = torch.zeros(stack, sum(self._lengths), device=device)
+        for weight, bias in self.layers(self.weights):
+            for tensor in (weight, bias):
+                tensor.uniform_(-(weight.shape[1] ** -0.5), weight.shape[1] ** -0.5)
+        self.weights.requires_grad_()
+
+    def layers(self, weights: Tensor) -> list[Layer]:
+        pieces = weights.split(self._lengths, 1)[::2]
+        tensors = [piece.unflatten(1, shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+        return list(zip(tensors[::2], tensors[1::2], strict=True))
+
+    def __call__(self, inputs: Tensor, weights: Tensor | None = None, training: bool = False) -> Tensor:
+        """With its own weights, or with others such as a checkpoint's."""
+        layers = self.layers((self.weights if weights is None else weights).to(self.dtype))
+        return self.forward(inputs, layers, training).float()
+
+    @abstractmethod
+    def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor: ...
+
+
+def dense(inputs: Tensor, layer: Layer) -> Tensor:
+    return torch.baddbmm(layer[1], inputs, layer[0])
+
+
+def convolve_and_pool(images: Tensor, layer: Layer) -> Tensor:
+    """A 3x3 convolution, ReLU and 2x2 max pooling of (stack, batch, height, width, channels).
+
+    The bias and the ReLU commute with the pooling, so they come after it, on a quarter of the values.
+    """
+    (weight, bias), (stack, batch, height, width, channels) = layer, images.shape
+    if channels <= 3:  # Grouped convolutions are slow with so few channels.
+        rows, columns = height - KERNEL + 1, width - KERNEL + 1
+        shifts = [images[:, :, y : y + rows, x : x + columns] for y in range(KERNEL) for x in range(KERNEL)]
+        maps = torch.cat(shifts, -1).flatten(1, 3) @ weight
+        pooled = functional.max_pool2d(maps.view(stack * batch, rows, columns, -1).permute(0, 3, 1, 2), 2)
+        pooled = pooled.permute(0, 2, 3, 1).unflatten(0, (stack, batch))
+    else:
+        grouped = images.permute(1, 2, 3, 0, 4).flatten(3).permute(0, 3, 1, 2)
+        kernels = weight.mT.reshape(-1, KERNEL, KERNEL, channels).permute(0, 3, 1, 2)
+        pooled = functional.max_pool2d(functional.conv2d(grouped, kernels, groups=stack), 2)
+        pooled = pooled.unflatten(1, (stack, -1)).permute(1, 0, 3, 4, 2)
+    return (pooled + bias[:, None, None]).relu()
+
+
+def pooled_side(side: int, times: int) -> int:
+    return side if times == 0 else pooled_side((side - KERNEL + 1) // 2, times - 1)
+
+
+def seen_side(side: int, times: int) -> int:
+    """How much of a side reaches the output: pooling drops odd edges, which then need not be computed."""
+    return (pooled_side(side, times) + KERNEL - 1) * 2**times - (KERNEL - 1)
+
+
+class PaperSurrogate(StackedNetwork):
+    """Table 4 of the paper: images to logits."""
+
+    SMALLEST_SIDE = 10
+
+    def __init__(
+        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
+    ) -> None:
+        features = 64 * prod(pooled_side(side, 2) for side in shape[1:])
+        sizes = [(KERNEL**2 * shape[0], 32), (KERNEL**2 * 32, 64), (features, 128), (128, 32), (32, classes)]
+        super().__init__(sizes, stack, on, dtype)
+
+    def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
+        height, width = (seen_side(side, 2) for side in inputs.shape[-2:])
+        hidden = inputs[..., :height, :width].to(self.dtype).movedim(2, -1)
+        hidden = convolve_and_pool(convolve_and_pool(hidden, layers[0]), layers[1]).flatten(2)
+        for layer in layers[2:4]:
+            hidden = functional.dropout(dense(hidden, layer).relu(), DROPOUT, training)
+        return dense(hidden, layers[4])
+
+
+class PaperGenerator(StackedNetwork):
+    """Table 6 of the paper: noise to images. Each member draws one class, so labels give only the shape."""
+
+    CANVAS = seen_side(28, 3)
+
+    def __init__(
+        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
+    ) -> None:
+        convolutions = [(KERNEL**2, 128), (KERNEL**2 * 128, 128), (KERNEL**2 * 128, 64)]
+        super().__init__([(NOISE, self.CANVAS**2), *convolutions, (64, prod(shape))], stack, on, dtype)
+        self.shape = shape
+
+    def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
+        noise = torch.randn(*inputs.shape, NOISE, device=inputs.device, dtype=self.dtype)
+        hidden = dense(noise, layers[0]).unflatten(2, (self.CANVAS, self.CANVAS, 1))
+        for layer in layers[1:3]:
+            hidden = functional.dropout(convolve_and_pool(hidden, layer), DROPOUT, training)
+        hidden = convolve_and_pool(hidden, layers[3]).flatten(2)
+        return dense(hidden, layers[4]).float().tanh().unflatten(2, self.shape)
+
+
+class DenseSurrogate(StackedNetwork):
+    """One hidden layer: images to logits."""
+
+    def __init__(
+        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
+    ) -> None:
+        super().__init__([(prod(shape), 256), (256, classes)], stack, on, dtype)
+
+    def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
+        return dense(dense(inputs.flatten(2).to(self.dtype), layers[0]).relu(), layers[1])
+
+
+class ConditionalGenerator(StackedNetwork):
+    """One hidden layer: noise and the wanted class to an image."""
+
+    def __init__(
+        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
+    ) -> None:
+        super().__init__([(NOISE + classes, 256), (256, prod(shape))], stack, on, dtype)
+        # Scaled so that the class weighs as much as the noise does.
+        self.shape, self._codes = shape, NOISE**0.5 * torch.eye(classes, device=on, dtype=dtype)
+
+    def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
+        noise = torch.randn(*inputs.shape, NOISE, device=inputs.device, dtype=self.dtype)
+        hidden = dense(torch.cat([noise, self._codes[inputs]], -1), layers[0]).relu()
+        return dense(hidden, layers[1]).float().tanh().unflatten(2, self.shape)

@@ -1,0 +1,42 @@
+from collections.abc import Callable
+from math import prod
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from leakgrid.attacks.gamin.attack import GaminAttack
+from leakgrid.attacks.gamin.networks import PaperGenerator, PaperSurrogate, StackedNetwork
+from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP
+from leakgrid.core.devices import stack_size
+from leakgrid.core.inversion import InversionChallenge
+
+GENERATOR_BYTES, SURROGATE_BYTES_PER_PIXEL = 6e7, 7e4
+GENERATOR_CPU_SECONDS, SURROGATE_CPU_SECONDS_PER_PIXEL = 0.1, 1e-4
+"""Of one class's step."""
+
+
+class Gamin(GaminAttack):
+    """GAMIN (Aïvodji et al., 2019): the paper's surrogate and generator, one pair per class. Wants a GPU."""
+
+    name: ClassVar[str] = "gamin"
+    surrogate: ClassVar[Callable[..., StackedNetwork]] = PaperSurrogate
+    generator: ClassVar[Callable[..., StackedNetwork]] = PaperGenerator
+    smallest_side: ClassVar[int] = PaperSurrogate.SMALLEST_SIDE
+
+    queries: int = Field(
+        12_800_000, gt=0, le=10**10, description="Rows sent to the model, all classes together."
+    )
+
+    def minimum_queries(self, classes: int) -> int:
+        return classes * (QUERIES_PER_STEP + BATCH)
+
+    def cpu_seconds(self, shape: tuple[int, ...], classes: int) -> float:
+        step = GENERATOR_CPU_SECONDS + SURROGATE_CPU_SECONDS_PER_PIXEL * prod(shape[1:])
+        return step * self.queries / QUERIES_PER_STEP
+
+    def stacks(self, challenge: InversionChallenge) -> list[Tensor]:
+        member = GENERATOR_BYTES + SURROGATE_BYTES_PER_PIXEL * prod(challenge.shape[1:])
+        size = 1 if self.execution == "plain" else stack_size(member, challenge.device)
+        return list(torch.arange(challenge.classes, device=challenge.device)[:, None].split(size))

@@ -1,0 +1,26 @@
+"""From a generator's samples to one picture per class (section 3.3 of the paper), channel by channel."""
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.images import blur
+
+COMMON_SHARE = 0.9
+
+
+def postprocess(samples: Tensor, frequency_threshold: float, sigma: float, edges: float) -> Tensor:
+    """(samples, channels, height, width) to one image. A stage whose setting is 0 is skipped."""
+    if frequency_threshold:
+        samples = _common_frequencies(samples, frequency_threshold)
+    samples = blur(samples, sigma)
+    if edges:
+        samples = samples + edges * (samples - blur(samples, 1.0))
+    return samples.median(0).values.clamp(-1, 1)
+
+
+def _common_frequencies(samples: Tensor, threshold: float) -> Tensor:
+    """Keep a frequency that is present in nine samples of ten: above the threshold times the median one."""
+    spectra = torch.fft.fft2(samples)
+    strengths = spectra.abs()
+    present = strengths >= threshold * strengths.flatten(-2).median(-1).values[..., None, None]
+    return torch.fft.ifft2(spectra * (present.float().mean(0) >= COMMON_SHARE)).real

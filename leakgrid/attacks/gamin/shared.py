@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from leakgrid.attacks.gamin.attack import GaminAttack
+from leakgrid.attacks.gamin.networks import ConditionalGenerator, DenseSurrogate, StackedNetwork
+from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP
+from leakgrid.core.inversion import InversionChallenge
+
+
+class GaminShared(GaminAttack):
+    """GAMIN with one small surrogate and one conditional generator for all classes. Seconds on a CPU."""
+
+    name: ClassVar[str] = "gamin-shared"
+    surrogate: ClassVar[Callable[..., StackedNetwork]] = DenseSurrogate
+    generator: ClassVar[Callable[..., StackedNetwork]] = ConditionalGenerator
+
+    queries: int = Field(
+        128_000, gt=0, le=10**10, description="Rows sent to the model, all classes together."
+    )
+
+    def minimum_queries(self, classes: int) -> int:
+        return QUERIES_PER_STEP + BATCH
+
+    def stacks(self, challenge: InversionChallenge) -> list[Tensor]:
+        return [torch.arange(challenge.classes, device=challenge.device)[None]]

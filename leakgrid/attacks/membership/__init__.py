@@ -1,0 +1,1 @@
+"""Membership inference: was this row in the training set?"""

@@ -1,0 +1,61 @@
+"""Using a GPU well: replaying a step as a CUDA graph, and sizing stacks to the memory."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+
+from leakgrid.core.oracle import Meter
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+WARM_UP_STEPS = 3
+CPU_STACK_BYTES = 2**29
+"""Fixed, so that results on a CPU do not depend on what else is running."""
+
+
+class GraphedStep:
+    """Calls `step`, and on a GPU replays it as a CUDA graph after the first few calls.
+
+    The step must keep its state in place, in tensors, and never wait for the host. Queries that it
+    sends are charged to the meter at every replay.
+    """
+
+    def __init__(self, step: Callable[[], None], enabled: bool, meter: Meter | None = None) -> None:
+        self._step, self._enabled, self._meter = step, enabled, meter or Meter(0)
+        self._calls = 0
+
+    def __call__(self) -> None:
+        self._calls += 1
+        if not self._enabled or self._calls <= WARM_UP_STEPS:
+            return self._step()
+        if self._calls == WARM_UP_STEPS + 1:
+            self._graph = torch.cuda.CUDAGraph()
+            with self._meter.recording() as self._charge, torch.cuda.graph(self._graph):
+                self._step()
+        self._charge()
+        self._graph.replay()
+
+
+def stack_size(bytes_each: float, device: torch.device) -> int:
+    """How many members of that size to stack at once."""
+    room: float = CPU_STACK_BYTES
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        room = (torch.cuda.mem_get_info()[0] + cached) / 2
+    return max(1, int(room // bytes_each))
+
+
+def in_stacks(items: Sequence[Item], size: int, work: Callable[[Sequence[Item]], list[Made]]) -> list[Made]:
+    """Do the work a stack at a time, halving the stack whenever the GPU's memory runs out."""
+    done: list[Made] = []
+    while len(done) < len(items):
+        stack = items[len(done) : len(done) + size]
+        try:
+            done += work(stack)
+        except torch.OutOfMemoryError:
+            if len(stack) == 1:
+                raise
+            size = len(stack) // 2
+    return done

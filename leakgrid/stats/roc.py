@@ -1,0 +1,72 @@
+"""How well scores tell members from non-members. Higher scores mean member, and tied scores stay together."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from leakgrid.stats.intervals import Interval, rate_interval
+
+
+class Roc:
+    """The ROC curve, as counts: at each threshold, how many rows of either kind score that or more."""
+
+    def __init__(self, scores: ArrayLike, members: ArrayLike) -> None:
+        values, inside = np.asarray(scores, np.float64), np.asarray(members, bool)
+        if values.ndim != 1 or values.shape != inside.shape:
+            raise ValueError("there must be one score per row")
+        if not np.isfinite(values).all():
+            raise ValueError(f"the score of row {np.flatnonzero(~np.isfinite(values))[0]} is not finite")
+        if inside.all() or not inside.any():
+            raise ValueError("both members and non-members are needed")
+        levels, level = np.unique(-values, return_inverse=True)
+        self.true_positives, self.false_positives = (
+            np.concatenate([[0], np.bincount(level[side], minlength=len(levels)).cumsum()])
+            for side in (inside, ~inside)
+        )
+        self.members, self.non_members = int(self.true_positives[-1]), int(self.false_positives[-1])
+
+    def auc(self) -> Interval:
+        """The area under the curve, with an interval that stays honest on few rows and at the extremes.
+
+        It is the wider of DeLong's interval, which collapses when the rows separate perfectly, and Newcombe's
+        score interval, which assumes a shape for the scores.
+        """
+        tpr, fpr = self.true_positives / self.members, self.false_positives / self.non_members
+        beaten, beating = 1 - (fpr[1:] + fpr[:-1]) / 2, (tpr[1:] + tpr[:-1]) / 2
+        area = float(np.diff(tpr) @ beaten)
+        variance = np.diff(tpr) @ (beaten - area) ** 2 / max(self.members - 1, 1)
+        variance += np.diff(fpr) @ (beating - area) ** 2 / max(self.non_members - 1, 1)
+        z = special.ndtri(0.975)
+
+        trial = np.linspace(0, 1, 100_001)
+        size = (self.members + self.non_members) / 2
+        shape = 1 + (size - 1) * ((1 - trial) / (2 - trial) + trial / (1 + trial))
+        spread = np.sqrt(
+            np.maximum(trial * (1 - trial) * shape / (self.members * self.non_members), variance)
+        )
+        plausible = np.append(trial[np.abs(trial - area) <= z * spread], area)
+        return Interval(area, float(plausible.min()), float(plausible.max()))
+
+    def tpr_at(self, fpr: float) -> Interval:
+        """The true-positive rate at no more than that false-positive rate.
+
+        The threshold is itself estimated, so each end of the interval first moves it as far as chance allows.
+        With too few non-members to place it, the upper end is 1.
+        """
+        from scipy.stats import binom
+
+        confidence = 0.975  # Half of the 5% goes to the threshold, and half to the members' rate.
+        fewest, most = binom.interval(confidence, self.non_members, fpr)
+        found = self._true_positives_within(np.floor(fpr * self.non_members + 1e-9))
+        low = rate_interval(self._true_positives_within(fewest - 1), self.members, confidence).low
+        high = rate_interval(self._true_positives_within(most), self.members, confidence).high
+        return Interval(found / self.members, low, high if fpr * self.non_members >= 1 else 1.0)
+
+    def log_curve(self, points: int = 40) -> list[tuple[float, float]]:
+        """(false-positive rate, true-positive rate), spaced evenly on a logarithmic axis."""
+        allowed = np.unique(np.geomspace(1, self.non_members, points).round())
+        return [(float(n / self.non_members), self._true_positives_within(n) / self.members) for n in allowed]
+
+    def _true_positives_within(self, false_positives: float) -> int:
+        place = np.searchsorted(self.false_positives, false_positives, side="right") - 1
+        return int(self.true_positives[max(place, 0)])

@@ -1,0 +1,53 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from leakgrid import cli as command_line
+from leakgrid.targets.mnist import MnistSample
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The full data sets, one folder each. Tests that need them skip without them."""
+    folder = Path(os.environ.get("LEAKGRID_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set LEAKGRID_TEST_DATA to a folder that holds the full data sets")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return MnistSample().load(Path())
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process, and gives its exit status and all that it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["leakgrid", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            command_line.main()
+        printed = capsys.readouterr()
+        return stop.value.code, printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def tiny_grid():
+    """The smallest grid that trains, attacks and reports."""
+    return {
+        "targets": [{"model": "soft", "data": {"name": "mnist-sample", "private_rows": 500}, "epochs": 2}],
+        "attacks": [{"name": "loss"}],
+    }
