@@ -10,7 +10,13 @@ from functools import lru_cache
 from leakgrid.core.errors import InputError
 
 ACCOUNTANT = "Renyi (Opacus)"
-ORDERS = [1 + tenth / 10 for tenth in (*range(1, 20), *range(20, 110, 5))] + [*range(12, 64), 96, 128, 256, 512]
+ORDERS = [1 + tenth / 10 for tenth in (*range(1, 20), *range(20, 110, 5))] + [
+    *range(12, 64),
+    96,
+    128,
+    256,
+    512,
+]
 
 
 @lru_cache
@@ -41,5 +47,6 @@ def noise_for(epsilon: float, rate: float, steps: int, delta: float) -> float:
             )
     except ValueError as error:
         raise InputError(
-            f"dp-sgd: epsilon {epsilon:g} at delta {delta:g} is below what the {ACCOUNTANT} accountant can certify"
+            f"dp-sgd: epsilon {epsilon:g} at delta {delta:g} is below what the {ACCOUNTANT} accountant "
+            "can certify"
         ) from error

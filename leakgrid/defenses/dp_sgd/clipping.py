@@ -6,7 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from leakgrid.core.data import Rows
+from leakgrid.core.language import LanguageModel
 from leakgrid.core.training import row_losses
+from leakgrid.defenses.dp_sgd.recurrent import unroll
+
+_TOKENS_AT_ONCE = 8192
 
 
 class ClippedGradients:
@@ -18,6 +22,7 @@ class ClippedGradients:
         # Opacus unfolds activations, and fused optimizers read gradients, as if they were contiguous.
         network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self.parameters = [p for p in network.parameters() if p.requires_grad]
+        self._restore = unroll(network)
         self._hooked = GradSampleModuleFastGradientClipping(
             network.train(), max_grad_norm=clip, loss_reduction="sum", use_ghost_clipping=True
         )
@@ -29,9 +34,20 @@ class ClippedGradients:
     def __call__(self, batch: Rows) -> list[Tensor]:
         if len(batch) == 0:
             return [torch.zeros_like(parameter) for parameter in self.parameters]
+        # Measuring a text row takes memory in the square of its length.
+        size = max(1, _TOKENS_AT_ONCE // batch.labels.shape[1]) if batch.labels.ndim > 1 else len(batch)
+        totals = self._clipped_sum(batch[:size])
+        for first in range(size, len(batch), size):
+            for total, more in zip(totals, self._clipped_sum(batch[first : first + size]), strict=True):
+                total += more
+        return totals
+
+    def _clipped_sum(self, batch: Rows) -> list[Tensor]:
         self._hooked.enable_hooks()
         losses = row_losses(self._hooked(batch.inputs), batch.labels)
-        with warnings.catch_warnings(action="ignore"):  # Torch remarks on hooks whose inputs need no gradient.
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # Torch remarks on hooks whose inputs need no gradient.
             torch.autograd.grad(losses.sum(), self._smallest, retain_graph=True)
             factors = self._hooked.get_clipping_coef()
             self._hooked.disable_hooks()
@@ -39,3 +55,33 @@ class ClippedGradients:
 
     def release(self) -> None:
         self._hooked.remove_hooks()
+        self._restore()
+
+
+class RowByRow:
+    """The same sum by one backward pass a row, which is slow but right for any network."""
+
+    def __init__(self, network: nn.Module, clip: float) -> None:
+        self._network, self._clip = network, clip
+        self.parameters = [p for p in network.parameters() if p.requires_grad]
+
+    def __call__(self, batch: Rows) -> list[Tensor]:
+        totals = [torch.zeros_like(parameter) for parameter in self.parameters]
+        for place in range(len(batch)):
+            row = batch[place : place + 1]
+            loss = row_losses(self._network(row.inputs), row.labels).sum()
+            gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+            norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+            factor = self._clip / norm.clamp(min=self._clip)
+            for total, gradient in zip(totals, gradients, strict=True):
+                total.addcmul_(gradient, factor)
+        return totals
+
+    def release(self) -> None:
+        """There are no hooks to remove."""
+
+
+def clipped_gradients(network: nn.Module, clip: float) -> ClippedGradients | RowByRow:
+    # Pretrained language models tie weights and broadcast positions, and ghost clipping allows neither.
+    pretrained = isinstance(network, LanguageModel) and not network.vocabulary.by_character
+    return (RowByRow if pretrained else ClippedGradients)(network, clip)

@@ -11,7 +11,7 @@ from leakgrid.core.record import Guarantee
 from leakgrid.core.seeds import derive, seeded
 from leakgrid.core.training import Recipe
 from leakgrid.defenses.dp_sgd.accounting import ACCOUNTANT, epsilon_spent, noise_for
-from leakgrid.defenses.dp_sgd.clipping import ClippedGradients
+from leakgrid.defenses.dp_sgd.clipping import clipped_gradients
 
 DEFAULT_EPSILON = 2.9
 LEARNING_RATE_GAIN = 5
@@ -70,7 +70,7 @@ class DpSgd(TrainingDefense):
         mechanism = self.mechanism(len(job.rows), job.recipe)
         network, rows = job.network(), job.rows.to(job.device)
         learning_rate = self.learning_rate or LEARNING_RATE_GAIN * job.recipe.learning_rate
-        gradients = ClippedGradients(network, self.clip)
+        gradients = clipped_gradients(network, self.clip)
         optimizer = replace(job.recipe, learning_rate=learning_rate).optimizer_for(gradients.parameters)
         scheduler = job.recipe.scheduler_for(optimizer, mechanism.steps)
         noise = Noise(self.noise, derive(job.seed, "dp-sgd"), job.device)

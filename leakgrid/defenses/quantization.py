@@ -1,0 +1,24 @@
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from leakgrid.defenses.plain import Plain
+
+
+class Quantization(Plain):
+    """After training, round each weight tensor to evenly spaced levels. Gives no formal guarantee."""
+
+    name: ClassVar[str] = "quantization"
+    headline: ClassVar[tuple[str, ...]] = ("bits",)
+
+    bits: int = Field(8, ge=1, le=16, description="A tensor keeps at most 2^bits values.")
+
+    def finish(self, network: nn.Module) -> nn.Module:
+        with torch.no_grad():
+            for weight in network.parameters():
+                lowest, highest = weight.aminmax()
+                if step := (highest - lowest) / (2**self.bits - 1):
+                    weight.copy_(((weight - lowest) / step).round() * step + lowest)
+        return network

@@ -1,0 +1,21 @@
+from dataclasses import replace
+from typing import ClassVar
+
+from pydantic import Field
+
+from leakgrid.core.defense import Job
+from leakgrid.defenses.plain import Plain
+
+
+class WeightDecay(Plain):
+    """Shrink the weights at every step. Gives no formal guarantee."""
+
+    name: ClassVar[str] = "weight-decay"
+    headline: ClassVar[tuple[str, ...]] = ("strength",)
+
+    strength: float = Field(
+        0.01, gt=0, description="Decoupled from the gradient under Adam; an L2 penalty under SGD and RMSProp."
+    )
+
+    def adjust(self, job: Job) -> Job:
+        return replace(job, recipe=replace(job.recipe, weight_decay=self.strength))

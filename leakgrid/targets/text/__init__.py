@@ -1,0 +1,1 @@
+"""Texts, and the language models that are trained on them."""

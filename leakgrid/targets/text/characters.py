@@ -1,0 +1,79 @@
+"""Language models that read one character at a time."""
+
+import string
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from pydantic import Field
+from torch import nn
+
+from leakgrid.core.data import Data
+from leakgrid.core.language import Vocabulary
+from leakgrid.core.training import Schedule
+from leakgrid.targets.text.data import text_of
+from leakgrid.targets.text.networks import CharacterNetwork, ConvolutionLayer, GruLayer, Layer, LstmLayer
+from leakgrid.targets.text.target import TextTarget
+
+_START, _UNKNOWN = "", "\N{REPLACEMENT CHARACTER}"
+_ALWAYS_READ = string.digits + string.ascii_letters + string.punctuation + " \t\n"
+
+
+class Alphabet(Vocabulary):
+    by_character = True
+
+    def __init__(self, pieces: Sequence[str]) -> None:
+        self.pieces = pieces
+        self._tokens = {piece: token for token, piece in enumerate(pieces)}
+        self.start = self._tokens[_START]
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        unknown = self._tokens[_UNKNOWN]
+        return [[self._tokens.get(character, unknown) for character in text] for text in texts]
+
+
+class CharacterModel(TextTarget):
+    layer: ClassVar[type[Layer]]
+
+    width: int = Field(128, ge=1, le=2048, description="Units in each layer.")
+    depth: int = Field(1, ge=1, le=6, description="Layers.")
+    epochs: int = Field(16, ge=1, le=10_000, description="Passes over the private text.")
+    batch_size: int = Field(32, ge=1, description="Records per step.")
+    learning_rate: float = Field(0.007, gt=0, description="The optimizer's initial rate.")
+    schedule: Schedule = Field("constant", description="How the learning rate falls.")
+
+    def reading(self) -> Any:
+        return {"characters": self.window}
+
+    def prepare(self, data: Data) -> Data:
+        # An alphabet taken from the private text would give its rare characters away, whatever the defense.
+        characters = {_START, _UNKNOWN, *_ALWAYS_READ, *text_of(data.public)}
+        return self.tokenised(data, Alphabet(sorted(characters)))
+
+    def vocabulary(self, data: Data) -> Vocabulary:
+        return Alphabet(data.classes)
+
+    def build(self, data: Data) -> nn.Module:
+        return CharacterNetwork(self.vocabulary(data), self.layer, self.width, self.depth)
+
+
+class CharLstm(CharacterModel):
+    """A character-level LSTM."""
+
+    name: ClassVar[str] = "char-lstm"
+    layer: ClassVar[type[Layer]] = LstmLayer
+
+
+class CharGru(CharacterModel):
+    """A character-level GRU."""
+
+    name: ClassVar[str] = "char-gru"
+    layer: ClassVar[type[Layer]] = GruLayer
+
+
+class CharCnn(CharacterModel):
+    """Causal, dilated convolutions over characters. It sees the last 2^(depth + 1) - 1 of them."""
+
+    name: ClassVar[str] = "char-cnn"
+    layer: ClassVar[type[Layer]] = ConvolutionLayer
+
+    depth: int = Field(3, ge=1, le=6, description="Layers.")
