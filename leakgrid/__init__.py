@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Resolved on first use: importing torch takes seconds, and `leakgrid --help` should not.
 _HOMES = {
     "run": "leakgrid.benchmark.api",
+    "audit": "leakgrid.benchmark.auditing.api",
     "InputError": "leakgrid.core.errors",
 }
 __all__ = [*_HOMES, "stats"]

@@ -75,7 +75,14 @@ class Entry:
         return interval.value if interval else None
 
     def show(self, measure: Measure) -> str:
-        return measure.show(self.interval(measure.column)) if self.finished else "failed"
+        if not self.finished:
+            return "failed"
+        bound = "≥ " if self.is_lower_bound(measure.column) else ""
+        return bound + measure.show(self.interval(measure.column))
+
+    def is_lower_bound(self, column: str) -> bool:
+        """The estimate saturated on some seed, so the true figure may be higher."""
+        return any(self.by_seed(f"{column}_is_lower_bound").values())
 
 
 def entries_of(records: Iterable[Record]) -> list[Entry]:

@@ -71,7 +71,7 @@ def _verdict(
         return f"No verdict from one seed: {excess.value:+z.2f} against the control", "unsure"
     leaks = excess.low > 0
     baseline = worst_case(undefended, column) if undefended and worst.defense != UNDEFENDED else None
-    if baseline is None:
+    if baseline is None or worst.is_lower_bound(column):
         return ("Leaks", "bad") if leaks else ("Inconclusive: not told apart from the control", "unsure")
 
     at_stake, change = paired_difference(baseline, floor, column), paired_difference(worst, baseline, column)
@@ -85,6 +85,6 @@ def _verdict(
         )
     removed = min(1.0, -change.value / at_stake.value)
     if removed < SMALL_GAIN:
-        return f"Helped little ({removed:.0%} less); still leaks", "bad"
+        return f"Helped little ({removed:.1%} less); still leaks", "bad"
     rest = "still leaks" if leaks else "these attacks cannot tell it from the control"
     return f"Helped ({removed:.0%} less); {rest}", "good"

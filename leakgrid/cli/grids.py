@@ -1,33 +1,13 @@
-"""The command line: parse, call the library, print. Heavy imports wait, so that --help is instant."""
+"""The commands that run and show grids."""
 
-import logging
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from leakgrid.core.errors import InputError
-
-if TYPE_CHECKING:
-    from leakgrid.reports.results import Results
-
-FAILED, BAD_INPUT = 1, 2
-
-app = typer.Typer(
-    help="Audit models for privacy leaks. Exit status: 0 fine, 1 failed, 2 bad input, 3 inconclusive.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-Out = Annotated[Path, typer.Option(help="The results folder.", metavar="DIR")]
-DataDir = Annotated[Path | None, typer.Option(help="Holds one folder per data set.", metavar="DIR")]
-Device = Annotated[str, typer.Option(help="auto takes a GPU when there is one.", metavar="auto|cpu|cuda")]
+from leakgrid.cli.common import FAILED, DataDir, Device, Out, summarise
 
 
-@app.command()
 def run(
     grid: Annotated[str, typer.Argument(help="A suite's name or a grid file.")] = "quickstart",
     out: Out = Path("leakgrid-out"),
@@ -52,12 +32,11 @@ def run(
         typer.echo(f"{len(plan):,} cells, {cached:,} cached; at most {plan.queries.sum():,} queries in all.")
         return
     results = grid_run.execute()
-    _summarise(results)
+    summarise(results)
     if any(record.status == "failed" for record in results.records):
         raise typer.Exit(FAILED)
 
 
-@app.command("list")
 def list_components() -> None:
     """Show the models, data sets, defenses, attacks and suites, with their settings."""
     from leakgrid.benchmark.listing import listing
@@ -66,34 +45,8 @@ def list_components() -> None:
     print_tables(listing())
 
 
-@app.command()
 def report(folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")]) -> None:
     """Write a results folder's tables, leaderboard and report again."""
     from leakgrid.benchmark.api import republish
 
-    _summarise(republish(folder))
-
-
-def _summarise(results: "Results") -> None:
-    from leakgrid.reports import summary
-    from leakgrid.reports.blocks import Table
-    from leakgrid.reports.render import print_tables
-
-    blocks = [*summary.section(results).blocks, *summary.skipped(results).blocks]
-    print_tables([block for block in blocks if isinstance(block, Table)])
-    typer.echo(f"Report: {results.folder / 'report.html'}")
-
-
-def main() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("warning: %(message)s"))
-    logger = logging.getLogger("leakgrid")
-    logger.handlers, logger.propagate = [handler], False
-    try:
-        app(prog_name="leakgrid")
-    except InputError as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(BAD_INPUT)
-    except OSError as error:
-        typer.echo(f"error: {error}. Finished work is kept; the same command resumes it.", err=True)
-        sys.exit(FAILED)
+    summarise(republish(folder))

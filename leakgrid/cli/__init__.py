@@ -1,0 +1,37 @@
+"""The command line: parse, call the library, print. Heavy imports wait, so that --help is instant."""
+
+import logging
+import sys
+
+import typer
+
+from leakgrid.cli import audit, grids
+from leakgrid.cli.common import BAD_INPUT, FAILED
+from leakgrid.core.errors import InputError
+
+app = typer.Typer(
+    help="Audit models for privacy leaks. Exit status: 0 fine, 1 failed, 2 bad input, 3 inconclusive.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(grids.run)
+app.command("list")(grids.list_components)
+app.command()(grids.report)
+app.command()(audit.audit)
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    logger = logging.getLogger("leakgrid")
+    logger.handlers, logger.propagate = [handler], False
+    try:
+        app(prog_name="leakgrid")
+    except InputError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        typer.echo(f"error: {error}. Finished work is kept; the same command resumes it.", err=True)
+        sys.exit(FAILED)
