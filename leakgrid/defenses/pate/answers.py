@@ -1,0 +1,53 @@
+"""The noisy answers. They draw their noise from the very `Aggregator` that prices them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakgrid.core.noise import Noise
+from leakgrid.stats.pate import Aggregator, GNMax
+from leakgrid.stats.renyi import Floats, epsilon_at
+
+
+@dataclass(frozen=True)
+class Answers:
+    """One entry per question asked. Only `answered` and `labels` may reach the student."""
+
+    votes: Floats
+    answered: NDArray[np.bool_]
+    labels: NDArray[np.intp]
+    """Of the answered questions only."""
+
+    def first(self, count: int) -> "Answers":
+        answered = self.answered[:count]
+        return Answers(self.votes[:count], answered, self.labels[: answered.sum()])
+
+
+def ask(aggregator: Aggregator, votes: Floats, noise: Noise) -> Answers:
+    argmax, check = aggregator.argmax, aggregator.check
+    if isinstance(argmax, GNMax):
+        noisy = votes + argmax.sigma * noise.gaussian(*votes.shape).double().numpy()
+    else:
+        noisy = votes + argmax.scale * noise.laplace(*votes.shape).double().numpy()
+    answered = np.ones(len(votes), bool)
+    if check:
+        tops = votes.max(axis=1) + check.sigma * noise.gaussian(len(votes)).double().numpy()
+        answered = tops >= check.threshold
+    return Answers(votes, answered, noisy.argmax(axis=1)[answered])
+
+
+def within_budget(
+    aggregator: Aggregator, answers: Answers, epsilon: float, delta: float, *, use_votes: bool
+) -> Answers:
+    """Stop before the first question that would pass the budget if it were answered."""
+
+    def costs(weights: NDArray[np.bool_]) -> Floats:
+        return (
+            aggregator.costs(answers.votes, weights) if use_votes else aggregator.independent_costs(weights)
+        )
+
+    realised = costs(answers.answered)
+    at_worst = realised.cumsum(axis=0) - realised + costs(np.ones_like(answers.answered))
+    too_dear = epsilon_at(at_worst, delta).min(axis=1) > epsilon
+    return answers.first(int(too_dear.argmax())) if too_dear.any() else answers
