@@ -2,15 +2,18 @@
 
 import logging
 import os
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
+from leakgrid.benchmark.executor import Executor
 from leakgrid.benchmark.grid import Grid, GridSource, read_grid
-from leakgrid.benchmark.planning import DataShelf, PlannedCell, plan_cells
+from leakgrid.benchmark.planning import PlannedCell, plan_cells
 from leakgrid.benchmark.recording import record_of
-from leakgrid.benchmark.runner import InProcess, missing_stages, resolve_device, run_stages
+from leakgrid.benchmark.runner import missing_stages, run_stages
+from leakgrid.benchmark.shelf import DataShelf
 from leakgrid.benchmark.store import Store
 from leakgrid.core.errors import InputError
 from leakgrid.reports.publish import publish
@@ -62,8 +65,10 @@ class GridRun:
     def preview(self) -> pd.DataFrame:
         """One row per cell and seed: its query budget, and how much of it is stored already."""
         store = Store(self.out)
+        with closing(self._executor()) as executor:
+            cells = self._plan(store, executor)
         rows = []
-        for planned in self._plan(self._shelf(), store):
+        for planned in cells:
             stored = [stage.key in store for stage in planned.all_stages()]
             progress = "cached" if all(stored) else f"to run: {stored.count(False)} of {len(stored)} stages"
             cell = planned.cell
@@ -74,14 +79,14 @@ class GridRun:
         return pd.DataFrame(rows, columns=["target", "defense", "attack", "seed", "queries", "state"])
 
     def execute(self) -> Results:
-        store, shelf = Store(self.out), self._shelf()
-        planned = self._plan(shelf, store)
-        with store.locked():
-            with self._executor() as executor:
-                failures = run_stages(planned, store, shelf, executor, self.device)
-            records = [record_of(cell, store, failures) for cell in planned]
-            results = Results(self.out, self.grid.name, records)
-            publish(results)
+        store = Store(self.out)
+        with closing(self._executor()) as executor:
+            planned = self._plan(store, executor)
+            with store.locked():
+                failures = run_stages(planned, store, executor)
+                records = [record_of(cell, store, failures) for cell in planned]
+                results = Results(self.out, self.grid.name, records)
+                publish(results)
         return results
 
     def _shelf(self) -> DataShelf:
@@ -93,12 +98,9 @@ class GridRun:
             Path(self.data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid"))
         )
 
-    def _plan(self, shelf: DataShelf, store: Store) -> list[PlannedCell]:
-        if self.workers is not None and (self.workers < 1 or self.scheduler):
-            raise InputError("workers must be at least 1, and cannot be given with a scheduler")
-        # On a cluster it is the workers that need the GPU.
-        device = resolve_device("auto" if self.scheduler and self.device == "cuda" else self.device)
-        planned = plan_cells(self.grid.cells, shelf, device)
+    def _plan(self, store: Store, executor: Executor) -> list[PlannedCell]:
+        device = executor.device
+        planned = plan_cells(self.grid.cells, self._shelf(), device)
         attacks = [cell for stage, cell in missing_stages(planned, store).values() if stage.kind == "attack"]
         seconds = sum(cell.cpu_seconds for cell in attacks)
         if device.type == "cpu" and seconds > SLOW_SECONDS:
@@ -109,9 +111,9 @@ class GridRun:
             )
         return planned
 
-    def _executor(self) -> InProcess:
+    def _executor(self) -> Executor:
         if self.workers is None and self.scheduler is None:
-            return InProcess()
+            return Executor(self.device)
         from leakgrid.benchmark.cluster import Cluster
 
         return Cluster(self.workers, self.scheduler, self.device)

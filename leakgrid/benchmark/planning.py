@@ -1,10 +1,8 @@
 """From cells to the stages that they need. All input is checked here, before any training."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
 
 import torch
 
@@ -12,35 +10,17 @@ from leakgrid.benchmark.catalog import GAMES
 from leakgrid.benchmark.cell import Cell
 from leakgrid.benchmark.games.game import Game
 from leakgrid.benchmark.models import model_stage, utility_stage
+from leakgrid.benchmark.shelf import DataShelf, Shelved
 from leakgrid.benchmark.stage import Context, Stage
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.data import Data
 from leakgrid.core.errors import InputError
 from leakgrid.core.seeds import seeded
-from leakgrid.core.target import DataSource, Target
-
-
-class DataShelf:
-    """Loads data on demand and keeps only the latest, so that memory does not grow with the grid."""
-
-    def __init__(self, data_dir: Path) -> None:
-        self.data_dir = data_dir
-        self._loaded = lru_cache(maxsize=2)(lambda source: source.load(data_dir))
-        self._latest: tuple[tuple[DataSource, str], Data] | None = None
-
-    def source(self, source: DataSource) -> Data:
-        return self._loaded(source)
-
-    def __getitem__(self, target: Target) -> Data:
-        key = target.data, json.dumps(target.reading())
-        if self._latest is None or self._latest[0] != key:
-            self._latest = key, target.prepare(self.source(target.data))
-        return self._latest[1]
 
 
 @dataclass(frozen=True)
 class PlannedCell:
     cell: Cell
+    data: Shelved
     stages: dict[str, Stage] = field(default_factory=dict)
     """By role: model, utility, evidence and score. Empty when there is an objection."""
     objection: str | None = None
@@ -61,9 +41,9 @@ class PlannedCell:
 def plan_cells(cells: Sequence[Cell], shelf: DataShelf, device: torch.device) -> list[PlannedCell]:
     planned, faults = [], {}
     for cell in cells:
-        data = shelf[cell.target]
+        shelf[cell.target]  # Data that cannot be read is one fault, not one for each cell.
         try:
-            planned.append(_plan(cell, data, shelf, device))
+            planned.append(_plan(cell, shelf, device))
         except InputError as error:
             faults[f"{cell.target.label}: {error}"] = None
     if faults:
@@ -71,13 +51,14 @@ def plan_cells(cells: Sequence[Cell], shelf: DataShelf, device: torch.device) ->
     return planned
 
 
-def _plan(cell: Cell, data: Data, shelf: DataShelf, device: torch.device) -> PlannedCell:
+def _plan(cell: Cell, shelf: DataShelf, device: torch.device) -> PlannedCell:
+    data, shelved = shelf[cell.target], shelf.shelved(cell.target)
     game: Game = GAMES[cell.attack.game](cell)
     if data.kind not in game.reads:
         objection = f"{cell.attack.name} attacks models of {' or '.join(game.reads)}, not of {data.kind}"
-        return PlannedCell(cell, objection=objection)
+        return PlannedCell(cell, shelved, objection=objection)
     if reason := game.objection(data) or cell.training.objection(data):
-        return PlannedCell(cell, objection=reason)
+        return PlannedCell(cell, shelved, objection=reason)
     cell.target.check(data)
     game.check(data)
     plan = game.plan()
@@ -95,7 +76,7 @@ def _plan(cell: Cell, data: Data, shelf: DataShelf, device: torch.device) -> Pla
     evidence = Stage("attack", identity, partial(_attack, game), {"model": model, **needs})
     score = Stage("score", {}, game.score, {"model": model, "evidence": evidence, **game.score_needs(data)})
     stages = {"model": model, "utility": utility_stage(cell, model), "evidence": evidence, "score": score}
-    return PlannedCell(cell, stages, budget=game.budget(data), cpu_seconds=game.cpu_seconds(data))
+    return PlannedCell(cell, shelved, stages, budget=game.budget(data), cpu_seconds=game.cpu_seconds(data))
 
 
 def _attack(game: Game, context: Context) -> Artifact:

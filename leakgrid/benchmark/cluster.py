@@ -1,0 +1,159 @@
+"""Run stages on Dask workers: local ones that we start, or those of a cluster that we join.
+
+Data goes to the scheduler, and a worker fetches it when it first needs it. So no disk is shared, and a
+worker that dies, or joins late, takes nothing with it and misses nothing.
+"""
+
+import logging
+import pickle
+import threading
+import uuid
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from functools import cached_property, lru_cache
+
+import torch
+
+import leakgrid
+from leakgrid.benchmark.executor import Executor, Work, perform
+from leakgrid.benchmark.shelf import Shelved
+from leakgrid.benchmark.stage import Context
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.data import Data
+from leakgrid.core.errors import InputError
+
+try:
+    import cloudpickle
+    import dask
+    import distributed
+except ImportError as error:
+    raise InputError("workers need Dask: install leakgrid with its extra `cluster`") from error
+
+SETTINGS = {
+    "distributed.admin.large-graph-warning-threshold": "100GB",  # Weights travel with their stage.
+    "distributed.comm.timeouts.connect": "10s",
+    "distributed.deploy.lost-worker-timeout": "1h",  # Or a worker that is slow to restart is lost for good.
+    "distributed.nanny.pre-spawn-environ": {},  # Dask's allocator setting slows torch down.
+    "distributed.worker.profile.enabled": False,
+}
+
+log = logging.getLogger(__name__)
+
+
+class Cluster(Executor):
+    """Starts or connects on first use, so that a run with nothing left to do starts nothing."""
+
+    def __init__(self, workers: int | None, scheduler: str | None, device: str) -> None:
+        super().__init__(device)
+        if (workers is None) == (scheduler is None):
+            raise InputError("give workers or a scheduler, not both")
+        if workers is not None and workers < 1:
+            raise InputError(f"workers must be at least 1, not {workers}")
+        self._workers, self._scheduler = workers, scheduler
+        self._threads = max(1, torch.get_num_threads() // workers) if workers else None
+        self._run = uuid.uuid4().hex
+        self._users: dict[str, list[Future]] = {}
+        """The stages under way on each data set that the scheduler holds."""
+        self._opened = ExitStack()
+
+    def capacity(self) -> int:
+        return self._workers or max(1, len(self._connected().nthreads()))
+
+    def submit(self, work: Work, data: Shelved, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
+        client, name = self._connected(), f"leakgrid-{self._run}-{data.digest}"
+        self._users = {held: [f for f in users if not f.done()] for held, users in self._users.items()}
+        if name not in self._users:
+            self._withdraw([held for held, users in self._users.items() if not users])
+            client.publish_dataset(pickle.dumps(data.load()), name=name)
+            self._users[name] = []
+        # As bytes, which Dask passes on without searching them for tasks.
+        stage = cloudpickle.dumps((work, inputs))
+        future = client.get_executor(pure=False).submit(_work, stage, name, self.device.type, self._threads)
+        self._users[name].append(future)
+        return future
+
+    def close(self) -> None:
+        with self._opened, suppress(OSError):
+            if self._users and self._client.status == "running":
+                self._withdraw(list(self._users))
+
+    def _withdraw(self, names: list[str]) -> None:
+        for name in names:
+            self._client.unpublish_dataset(name)
+            del self._users[name]
+
+    def _has_gpu(self) -> bool:
+        if self._scheduler is None:
+            return super()._has_gpu()
+        lacking = [worker for worker, has in self._client.run(_sees_gpu).items() if not has]
+        if lacking and self._asked == "cuda":
+            raise InputError(f"the device cuda was asked for, but the worker {lacking[0]} has no GPU")
+        return not lacking
+
+    def _connected(self) -> "distributed.Client":
+        if self._client.status != "running":
+            raise ConnectionError("the connection to the scheduler was lost")
+        return self._client
+
+    @cached_property
+    def _client(self) -> "distributed.Client":
+        self._opened.enter_context(dask.config.set(SETTINGS))
+        return self._join() if self._scheduler is not None else self._start()
+
+    def _start(self) -> "distributed.Client":
+        cluster = distributed.LocalCluster(
+            n_workers=self._workers,
+            threads_per_worker=1,
+            memory_limit=0,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        )
+        self._opened.enter_context(cluster)
+        return self._opened.enter_context(distributed.Client(cluster, set_as_default=False))
+
+    def _join(self) -> "distributed.Client":
+        try:
+            client = self._opened.enter_context(distributed.Client(self._scheduler, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise InputError(f"no Dask scheduler answers at {self._scheduler!r}: {error}") from error
+        if not client.nthreads():
+            log.warning("The scheduler has no workers yet; waiting for one.")
+            client.wait_for_workers(1)
+        # By import name, so that it runs on a worker that lacks leakgrid too.
+        versions = client.run(lambda: __import__("leakgrid").__version__, on_error="return")
+        for worker, version in versions.items():
+            if version != leakgrid.__version__:
+                raise InputError(f"the worker {worker} needs leakgrid {leakgrid.__version__}, not: {version}")
+        return client
+
+
+# What follows runs on the workers.
+
+_ONE_AT_A_TIME = threading.Lock()
+"""torch's random generators are global, so two stages in one process would change each other's results."""
+
+
+def _sees_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+@lru_cache(maxsize=2)
+def _fetch(name: str) -> Data:
+    return pickle.loads(distributed.get_client().get_dataset(name))
+
+
+def _work(stage: bytes, data: str, device: str, threads: int | None) -> Artifact:
+    with _ONE_AT_A_TIME:
+        if threads:
+            torch.set_num_threads(threads)
+        # Local workers are numbered. Others see the GPUs that they were started with.
+        if device == "cuda" and isinstance(number := distributed.get_worker().name, int):
+            torch.cuda.set_device(number % torch.cuda.device_count())
+        work, inputs = pickle.loads(stage)
+        try:
+            return perform(work, Context(_fetch(data), inputs, torch.device(device)))
+        finally:
+            torch.cuda.empty_cache()  # Other workers may share this GPU.

@@ -1,0 +1,77 @@
+"""Where a stage's work is done: in this process, unless a subclass sends it elsewhere."""
+
+import json
+import platform
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import cached_property
+
+import torch
+
+import leakgrid
+from leakgrid.benchmark.shelf import Shelved
+from leakgrid.benchmark.stage import Context
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.errors import InputError
+
+Work = Callable[[Context], Artifact]
+
+
+class Executor:
+    def __init__(self, device: str) -> None:
+        self._asked = device.lower()
+        if self._asked not in ("auto", "cpu", "cuda"):
+            raise InputError(f"device must be auto, cpu or cuda, not {device!r}")
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Settled before planning, because numeric precision is part of a stage's key."""
+        return torch.device("cuda" if self._asked != "cpu" and self._has_gpu() else "cpu")
+
+    def capacity(self) -> int:
+        """How many stages to have under way at a time."""
+        return 1
+
+    def submit(self, work: Work, data: Shelved, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
+        """Does the work at once, so that Ctrl-C reaches it."""
+        future: Future[Artifact] = Future()
+        try:
+            future.set_result(perform(work, Context(data.load(), inputs, self.device)))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def close(self) -> None:
+        """Stop whatever was started."""
+
+    def _has_gpu(self) -> bool:
+        if self._asked == "cuda" and not torch.cuda.is_available():
+            raise InputError("the device cuda was asked for, but PyTorch finds no GPU here")
+        return torch.cuda.is_available()
+
+
+def perform(work: Work, context: Context) -> Artifact:
+    """One stage, in whichever process runs it."""
+    on_gpu, start = context.device.type == "cuda", time.perf_counter()
+    if on_gpu:
+        torch.cuda.init()
+    try:
+        made = work(context)
+    except torch.OutOfMemoryError:
+        raise MemoryError(
+            "the GPU ran out of memory; free some, use smaller batches, fewer workers, or --device cpu"
+        ) from None
+    try:
+        json.dumps(made.info, allow_nan=False)
+    except ValueError:
+        raise FloatingPointError("a figure came out as NaN or infinity") from None
+    provenance = {
+        "leakgrid": leakgrid.__version__,
+        "torch": str(torch.__version__),
+        "device": torch.cuda.get_device_name() if on_gpu else f"{platform.machine()} CPU",
+    }
+    tensors = {
+        key: t.detach().cpu().clone(memory_format=torch.contiguous_format) for key, t in made.tensors.items()
+    }
+    return Artifact(tensors, made.info | {"seconds": time.perf_counter() - start, "provenance": provenance})
