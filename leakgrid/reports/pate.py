@@ -28,7 +28,7 @@ DIAGNOSTICS = [
     ANSWERED,
     Measure("label_accuracy", "Label accuracy", 1, percent=True),
     Measure("epsilon_expected", "Expected ε"),
-    Measure("epsilon_independent", "ε for any votes"),
+    Measure("epsilon_independent", "Data-independent ε"),
 ]
 COLOURS = {"confident-gnmax": "C0", "gnmax": "C1", "lnmax": "C2"}
 
@@ -144,9 +144,10 @@ def _answers(students: Sequence[Entry]) -> Table:
         rows.append(Row(cells, "unsure" if entry.problem else "plain"))
     return Table(
         "Questions and answers",
-        "Consensus is the share of teachers in the largest camp, averaged over the public rows. ε is the greatest "
-        "over the seeds, for the answers really given; expected ε weighs each by its chance of passing the "
-        "check, and is data-dependent and not sanitised.",
+        "Consensus is the share of teachers in the largest camp, averaged over the public rows. ε is the "
+        "greatest over the seeds, for the answers really given. Expected ε weighs each by its chance of "
+        "passing the check, and is data-dependent and not sanitised. Data-independent ε charges every "
+        "question asked in full.",
         ["Target", "Defense", ACCURACY.title, "ε", *(measure.title for measure in DIAGNOSTICS)],
         rows,
     )
@@ -221,8 +222,7 @@ def _published(students: Sequence[Entry]) -> Table | None:
     comparable = [e for e in students if PUBLISHED_SPLIT.items() <= e.records[0].settings["data"].items()]
     rows = []
     for paper in PUBLISHED:
-        method = paper.aggregator, paper.asked
-        ours = [e for e in comparable if (_aggregator(e), e.mean("questions")) == method and not e.problem]
+        ours = [entry for entry in comparable if _follows(entry, paper)]
         if ours:
             title = f"{paper.source}: {paper.aggregator}, {paper.asked:,} questions"
             figures = f"{paper.answered:,}", f"{paper.epsilon} (data-dependent, not sanitised)"
@@ -245,6 +245,12 @@ def _published(students: Sequence[Entry]) -> Table | None:
     return Table("Beside the published figures", note, header, rows) if rows else None
 
 
+def _follows(entry: Entry, paper: Published) -> bool:
+    """The paper's aggregator, held to its number of questions or to its epsilon."""
+    same_limit = entry.mean("questions") == paper.asked or _training(entry)["epsilon"] == paper.epsilon
+    return _aggregator(entry) == paper.aggregator and same_limit and not entry.problem
+
+
 def _claims(students: Sequence[Entry]) -> Table | None:
     rows = []
     for claim in CLAIMS:
@@ -253,9 +259,8 @@ def _claims(students: Sequence[Entry]) -> Table | None:
                 if claim.favours(_training(first), _training(second)):
                     rows.append(_test(claim, first, second))
     note = (
-        "Each row compares two cells that differ in nothing else, seed by seed; aggregators are given the same ε "
-        "to spend, and every data-dependent ε is not sanitised. A claim is decided only if the 95% interval of the "
-        "gain excludes zero."
+        "Each row compares two cells that differ in nothing else, seed by seed. Aggregators are given the "
+        "same ε to spend. A claim is decided only if the 95% interval of the gain excludes zero."
     )
     header = ["Claim", "Target", "Should win", "Should lose", "Gain in accuracy", "Verdict"]
     return Table("The claims of Scalable PATE", note, header, rows) if rows else None
@@ -268,7 +273,7 @@ def _held_fixed(entry: Entry, claim: Claim) -> tuple[str, str]:
 def _test(claim: Claim, first: Entry, second: Entry) -> Row:
     def describe(entry: Entry) -> str:
         name, accuracy = _training(entry)[claim.varied[0]], _mean(entry, ACCURACY)
-        return f"{name}: {accuracy} from {_mean(entry, ANSWERED)} labels at ε {max(_epsilons(entry)):,.2f}"
+        return f"{name}: {accuracy} from {_mean(entry, ANSWERED)} labels at ε {entry.epsilon}"
 
     gain = paired_difference(first, second, "accuracy")
     verdict: tuple[str, Tone] = "Inconclusive", "unsure"

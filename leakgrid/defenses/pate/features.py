@@ -13,7 +13,7 @@ from leakgrid.defenses.pate.gradients import describe_images
 NEIGHBOURS = 10
 DENSE_POOL = 100
 """Public rows per class from which a row's neighbours mostly share its class."""
-RIDGE = 0.2
+RIDGE = 0.1
 INTERCEPT = 0.3
 ROWS_AT_ONCE = 256
 

@@ -4,6 +4,7 @@ Every student fits perturbed copies of its labelled rows. The semi-supervised on
 unlabelled rows: Miyato et al. (2015) for `vat`, and Salimans et al. (2016) for `gan`.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
@@ -13,12 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leakgrid.core.data import Rows
+from leakgrid.core.devices import GraphedStep
 from leakgrid.core.seeds import seeded
-from leakgrid.core.training import Recipe
 
 Student = Literal["spreading", "consistency", "vat", "gan", "supervised"]
 
 BATCH_SIZE = 64
+WEIGHT_DECAY = 0.05
+SMOOTHING = 0.0
 CONFIDENT = 0.95
 LEAN = 4
 JITTER = 0.5
@@ -32,23 +35,32 @@ def fit_student(
     network: nn.Module, student: Student, labelled: Rows, pool: Tensor, steps: int, rate: float, seed: int
 ) -> None:
     """Train the network in place, and leave it in evaluation mode."""
-    recipe = Recipe(1, BATCH_SIZE, rate, schedule="cosine", weight_decay=0.05)
-    optimizer = recipe.optimizer_for(network.parameters())
-    scheduler = recipe.scheduler_for(optimizer, steps)
     perturb = partial(_warp, WARP.to(pool.device)) if pool.ndim == 4 else partial(_swap_columns, pool)
+    # Whatever changes between steps is a tensor, so that a GPU can replay the step as a graph.
+    unlabelled_weight, current_rate = pool.new_zeros(()), pool.new_tensor(rate)
+    optimizer = torch.optim.AdamW(
+        network.parameters(), current_rate, weight_decay=WEIGHT_DECAY, fused=True, capturable=pool.is_cuda
+    )
+
+    def step() -> None:
+        batch = labelled[_draw(labelled.inputs)]
+        logits = network(perturb(batch.inputs))
+        loss = functional.cross_entropy(logits, batch.labels, label_smoothing=SMOOTHING)
+        if unlabelled_loss:
+            loss = loss + unlabelled_weight * unlabelled_loss(pool[_draw(pool)])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
     network.train()
     with seeded(seed, "student"):
         unlabelled_loss = _unlabelled_loss(student, network, labelled, pool, perturb)
-        for step in range(steps):
-            batch = labelled[_draw(labelled.inputs)]
-            loss = functional.cross_entropy(network(perturb(batch.inputs)), batch.labels)
-            if unlabelled_loss:
-                # The weight rises from zero, or the student would entrench its first guesses.
-                loss = loss + min(1, 3 * step / steps) * unlabelled_loss(pool[_draw(pool)])
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            scheduler.step()
+        graphed = GraphedStep(step, enabled=pool.is_cuda)
+        for done in range(steps):
+            current_rate.fill_(rate * (1 + math.cos(math.pi * done / steps)) / 2)
+            # The weight rises from zero, or the student would entrench its first guesses.
+            unlabelled_weight.fill_(min(1, 3 * done / steps))
+            graphed()
     network.eval()
 
 
@@ -118,7 +130,9 @@ class _Adversary:
             *(nn.Linear(500, 500), nn.BatchNorm1d(500), nn.Softplus()),
             *(nn.Linear(500, pool[0].numel()), nn.Sigmoid(), nn.Unflatten(1, pool.shape[1:])),
         ).to(pool.device)
-        self._optimizer = torch.optim.Adam(self._generator.parameters(), 3e-3, (0.5, 0.999), fused=True)
+        self._optimizer = torch.optim.Adam(
+            self._generator.parameters(), 3e-3, (0.5, 0.999), fused=True, capturable=pool.is_cuda
+        )
 
     def discriminator_loss(self, real: Tensor) -> Tensor:
         """Take one step of the generator, and return the student's loss on telling real from fake."""

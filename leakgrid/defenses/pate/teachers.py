@@ -10,6 +10,7 @@ from torch import Tensor
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
 from leakgrid.core.defense import Job, Preparation
+from leakgrid.core.devices import stack_size
 from leakgrid.core.seeds import derive, generator
 from leakgrid.core.stacked import fit_stacked
 from leakgrid.defenses.pate.features import Atlas, fit_ridge, raw_features
@@ -18,8 +19,8 @@ Teacher = Literal["features", "raw", "network"]
 
 MAX_POOL = 20_000
 """Public rows beyond these are not used: finding neighbours takes time in the square of their number."""
-RIDGES_AT_ONCE = 50
-PARAMETERS_AT_ONCE = 20_000_000
+BYTES_PER_PARAMETER = 50
+"""What a network in training takes, with its gradients, optimizer and activations."""
 BATCH_SIZE = 32
 ROWS_AT_ONCE = 256
 
@@ -57,14 +58,16 @@ class Teachers(Preparation):
         embed = Atlas(pool, job.classes) if self.kind == "features" else raw_features(pool, job.classes)
         private = job.rows.to(job.device)
         features, queries = embed(private.inputs), embed(pool)
-        for stack in self._stacks(job, RIDGES_AT_ONCE):
+        width = features.shape[1]
+        floats_each = (width + job.classes) * (2 * len(private) / self.count + 3 * width + ROWS_AT_ONCE)
+        for stack in self._stacks(job, stack_size(4 * floats_each, job.device)):
             scores = fit_ridge(features[stack], private.labels[stack], job.classes)
             yield torch.cat([_choose(scores(part)) for part in queries.split(ROWS_AT_ONCE)], dim=1)
 
     def _networks(self, job: Job, pool: Tensor) -> Iterator[Tensor]:
         recipe = replace(job.recipe, epochs=self.epochs, batch_size=BATCH_SIZE)
         size = sum(parameter.numel() for parameter in job.network().parameters())
-        for stack in self._stacks(job, max(PARAMETERS_AT_ONCE // size, 1)):
+        for stack in self._stacks(job, stack_size(BYTES_PER_PARAMETER * size, job.device)):
             seeds = [derive(job.seed, "teacher", first) for first in stack[:, 0].tolist()]
             networks = [replace(job, seed=seed).network() for seed in seeds]
             fit_stacked(networks, job.rows, list(stack), recipe, seeds)
