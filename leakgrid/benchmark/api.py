@@ -16,7 +16,8 @@ from leakgrid.benchmark.runner import missing_stages, run_stages
 from leakgrid.benchmark.shelf import DataShelf
 from leakgrid.benchmark.store import Store
 from leakgrid.core.errors import InputError
-from leakgrid.reports.publish import publish
+from leakgrid.reports.ceilings import Verdict
+from leakgrid.reports.gate import Gate, publish_judged
 from leakgrid.reports.results import Results
 
 DEFAULT_OUT = "leakgrid-out"
@@ -33,24 +34,31 @@ def run(
     device: str = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
+    accept_loss_only: bool = False,
     dry_run: bool = False,
 ) -> pd.DataFrame:
     """Run a suite, a grid file or a grid given as a dictionary, and give the rows of `results.csv`.
 
     Stages already in `out` are not redone. A cell that fails gets the status "failed" and the others go on;
     bad input raises `InputError` before any training. A dry run gives the plan instead, and writes nothing.
+    If the grid has ceilings, `attrs["verdict"]` of the result is "pass", "fail" or "inconclusive".
     """
-    audit = GridRun(read_grid(grid), Path(out), data_dir, device, workers, scheduler)
-    return audit.preview() if dry_run else audit.execute().frame()
+    grid_run = GridRun(read_grid(grid), Path(out), data_dir, device, workers, scheduler, accept_loss_only)
+    if dry_run:
+        return grid_run.preview()
+    results, verdict = grid_run.execute()
+    frame = results.frame()
+    if verdict.findings:
+        frame.attrs["verdict"] = verdict.outcome
+    return frame
 
 
-def republish(folder: Path) -> Results:
+def republish(folder: Path) -> tuple[Results, Verdict]:
     """Write a results folder's tables and reports again, from its records."""
     Results.read(folder)  # Before the lock, which would make a store in a folder that holds no results.
     with Store(folder).locked():
         results = Results.read(folder)
-        publish(results)
-    return results
+        return results, publish_judged(results, Gate.read(folder))
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,7 @@ class GridRun:
     device: str = "auto"
     workers: int | None = None
     scheduler: str | None = None
+    accept_loss_only: bool = False
 
     def preview(self) -> pd.DataFrame:
         """One row per cell and seed: its query budget, and how much of it is stored already."""
@@ -78,7 +87,7 @@ class GridRun:
             )
         return pd.DataFrame(rows, columns=["target", "defense", "attack", "seed", "queries", "state"])
 
-    def execute(self) -> Results:
+    def execute(self) -> tuple[Results, Verdict]:
         store = Store(self.out)
         with closing(self._executor()) as executor:
             planned = self._plan(store, executor)
@@ -86,8 +95,8 @@ class GridRun:
                 failures = run_stages(planned, store, executor)
                 records = [record_of(cell, store, failures) for cell in planned]
                 results = Results(self.out, self.grid.name, records)
-                publish(results)
-        return results
+                gate = Gate(ceilings=self.grid.ceilings, accept_loss_only=self.accept_loss_only)
+                return results, publish_judged(results, gate)
 
     def _shelf(self) -> DataShelf:
         import pooch

@@ -1,8 +1,8 @@
 """Read a grid file or a shipped suite into cells. Every fault is listed before any work starts."""
 
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from leakgrid.core.defense import OutputDefense, TrainingDefense
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.target import DataSource, Target
+from leakgrid.reports.ceilings import parse_ceilings
 
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
 AXES = ["seeds", "targets", "defenses", "attacks"]
@@ -27,6 +28,11 @@ class Grid:
     name: str
     description: str
     cells: list[Cell]
+    ceilings: dict[str, float]
+
+    def with_ceilings(self, given: Iterable[str]) -> "Grid":
+        """Those given on the command line take the place of the file's, metric by metric."""
+        return replace(self, ceilings=self.ceilings | parse_ceilings(given))
 
 
 def read_grid(source: GridSource) -> Grid:
@@ -63,17 +69,18 @@ class _Reader:
         if not content:
             raise InputError(f"{self.name} is empty: a grid needs [[targets]] and [[attacks]]")
         try:
-            top = known_keys(content, [*AXES, "parts", "description"])
+            top = known_keys(content, [*AXES, "parts", "max", "description"])
             # A part is a grid of its own, which takes from the top the axes that it does not give.
             parts = [top | known_keys(as_table(part), AXES) for part in listed(top.get("parts", {}))]
             cells = [cell for part in parts for cell in self._cells(part)]
+            ceilings = _ceilings(top.get("max", {}))
         except InputError as error:
             self.faults.append(str(error))
         if self.faults:
             raise InputError("\n".join(f"{self.name}: {fault}" for fault in dict.fromkeys(self.faults)))
         if not 0 < len(cells) <= MAX_CELLS:
             raise InputError(f"{self.name} has {len(cells):,} cells; a grid holds 1 to {MAX_CELLS:,}")
-        return Grid(Path(self.name).stem, str(top.get("description", "")), _distinct(cells))
+        return Grid(Path(self.name).stem, str(top.get("description", "")), _distinct(cells), ceilings)
 
     def _cells(self, part: Mapping[str, Any]) -> list[Cell]:
         axes = [
@@ -86,7 +93,10 @@ class _Reader:
         ]
         if (count := len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3])) > MAX_CELLS:
             raise InputError(f"{count:,} cells pass the limit of {MAX_CELLS:,}")
-        return [Cell(target, *defense, attack, seed) for target, defense, attack, seed in product(*axes)]
+        return [
+            Cell(target, training, outputs, attack, seed)
+            for target, (training, outputs), attack, seed in product(*axes)
+        ]
 
     def _axis(self, axis: str, entries: Any, read: Callable[[Any], list[Any]]) -> list[Any]:
         if entries == []:
@@ -137,6 +147,15 @@ def _seed(entry: Any) -> list[int]:
     if type(entry) is not int or entry < 0:
         raise InputError(f"a seed is a whole number from 0 up, not {entry!r}")
     return [entry]
+
+
+def _ceilings(table: Any) -> dict[str, float]:
+    try:
+        if not isinstance(table, Mapping):
+            raise InputError(f"expected a table such as {{ auc = 0.6 }}, not {table!r}")
+        return parse_ceilings(table)
+    except InputError as error:
+        raise InputError(f"max: {error}") from error
 
 
 def _distinct(cells: list[Cell]) -> list[Cell]:

@@ -39,7 +39,8 @@ class PlannedCell:
 
 
 def plan_cells(cells: Sequence[Cell], shelf: DataShelf, device: torch.device) -> list[PlannedCell]:
-    planned, faults = [], {}
+    planned = []
+    faults: dict[str, None] = {}
     for cell in cells:
         shelf[cell.target]  # Data that cannot be read is one fault, not one for each cell.
         try:

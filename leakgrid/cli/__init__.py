@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from leakgrid.cli import audit, grids
+from leakgrid.cli import audit, gate, grids
 from leakgrid.cli.common import BAD_INPUT, FAILED
 from leakgrid.core.errors import InputError
 
@@ -19,6 +19,8 @@ app = typer.Typer(
 app.command()(grids.run)
 app.command("list")(grids.list_components)
 app.command()(grids.report)
+app.command()(gate.compare)
+app.command()(gate.check)
 app.command()(audit.audit)
 
 

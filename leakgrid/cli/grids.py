@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from leakgrid.cli.common import FAILED, DataDir, Device, Out, summarise
+from leakgrid.cli.common import (
+    FAILED,
+    STATUS,
+    AcceptLossOnly,
+    DataDir,
+    Device,
+    Max,
+    Out,
+    Scheduler,
+    Workers,
+    summarise,
+)
 
 
 def run(
@@ -13,8 +24,10 @@ def run(
     out: Out = Path("leakgrid-out"),
     data_dir: DataDir = None,
     device: Device = "auto",
-    workers: Annotated[int | None, typer.Option(help="Start this many local workers.", metavar="N")] = None,
-    scheduler: Annotated[str | None, typer.Option(help="Join a Dask cluster.", metavar="ADDRESS")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    ceilings: Max = None,
+    accept_loss_only: AcceptLossOnly = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the grid and show the plan.")] = False,
 ) -> None:
     """Train, defend and attack every cell of a grid. Running it again resumes."""
@@ -23,7 +36,8 @@ def run(
     from leakgrid.reports.blocks import Row, Table
     from leakgrid.reports.render import print_tables
 
-    grid_run = GridRun(read_grid(grid), out, data_dir, device, workers, scheduler)
+    read = read_grid(grid).with_ceilings(ceilings or [])
+    grid_run = GridRun(read, out, data_dir, device, workers, scheduler, accept_loss_only)
     if dry_run:
         plan = grid_run.preview()
         rows = [Row([str(value) for value in row]) for row in plan.itertuples(index=False)]
@@ -31,10 +45,10 @@ def run(
         cached = (plan.state == "cached").sum()
         typer.echo(f"{len(plan):,} cells, {cached:,} cached; at most {plan.queries.sum():,} queries in all.")
         return
-    results = grid_run.execute()
-    summarise(results)
-    if any(record.status == "failed" for record in results.records):
-        raise typer.Exit(FAILED)
+    results, verdict = grid_run.execute()
+    summarise(results, verdict)
+    failed = any(record.status == "failed" for record in results.records)
+    raise typer.Exit(FAILED if failed else STATUS[verdict.outcome])
 
 
 def list_components() -> None:
@@ -49,4 +63,4 @@ def report(folder: Annotated[Path, typer.Argument(help="A results folder.", meta
     """Write a results folder's tables, leaderboard and report again."""
     from leakgrid.benchmark.api import republish
 
-    summarise(republish(folder))
+    summarise(*republish(folder))
