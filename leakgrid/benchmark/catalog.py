@@ -71,6 +71,7 @@ MODELS = Catalog(
         "char-gru": "text.characters:CharGru",
         "char-cnn": "text.characters:CharCnn",
         "huggingface": "text.huggingface:HuggingFace",
+        "factory": "own.factory:Factory",
     },
     group="leakgrid.targets",
 )
@@ -88,6 +89,9 @@ DATA = Catalog(
         "opticks": "text.data:Opticks",
         "ptb": "text.data:PennTreebank",
         "text": "text.data:TextFile",
+        "table": "own.sources:Table",
+        "arrays": "own.sources:Arrays",
+        "images": "own.sources:ImageFolder",
     },
     group="leakgrid.data",
 )

@@ -1,0 +1,1 @@
+"""Audit a model that was trained elsewhere."""

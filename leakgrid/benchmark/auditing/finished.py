@@ -1,0 +1,79 @@
+"""What a grid can do with a model that comes with its weights, and so cannot be trained again."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from leakgrid.benchmark.catalog import GAMES
+from leakgrid.benchmark.cell import Cell
+from leakgrid.benchmark.games.game import Game
+from leakgrid.benchmark.games.inversion import InversionGame
+from leakgrid.benchmark.games.membership import MembershipGame, RandomHalf
+from leakgrid.benchmark.stage import Context
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.data import Data, Rows
+from leakgrid.core.record import CONTROL, UNDEFENDED
+from leakgrid.targets.own.factory import Factory
+
+AFTER_TRAINING = (UNDEFENDED, CONTROL, "quantization")
+RETRAIN = "remove `weights` to train the network by a recipe"
+
+
+def game_of(cell: Cell) -> Game:
+    """The game's own `cell` is the one to train: the control of a finished model lacks its weights."""
+    if not (isinstance(cell.target, Factory) and cell.target.weights):
+        return GAMES[cell.attack.game](cell)
+    if cell.training.name == CONTROL:
+        cell = replace(cell, target=cell.target.model_copy(update={"weights": None}))
+    return _Inversion(cell) if cell.attack.game == InversionGame.name else _Membership(cell)
+
+
+def _trains(cell: Cell) -> str | None:
+    return (
+        None if cell.training.name in AFTER_TRAINING else f"{cell.training.name} trains the model; {RETRAIN}"
+    )
+
+
+class _Inversion(InversionGame):
+    def objection(self, data: Data) -> str | None:
+        return _trains(self.cell) or super().objection(data)
+
+
+class _AsTrained(RandomHalf):
+    name: ClassVar[str] = "as it was trained"
+
+    def members(self, data: Data, seed: int) -> Tensor:
+        return torch.arange(len(data.private)) < len(data.private) - len(data.evaluation)
+
+    def rows(self, data: Data, seed: int) -> Rows:
+        return data.private
+
+
+class _Membership(MembershipGame):
+    """All private rows are members, so the evaluation rows stand in as the non-members."""
+
+    def objection(self, data: Data) -> str | None:
+        if self.cell.attack.game != self.name or self.attacker.reference_count:
+            return f"{self.cell.attack.name} needs models trained on rows of its choice; {RETRAIN}"
+        if getattr(self.cell.target.data, "test", True) is None:
+            return "rows held out of `path` may have trained these weights; give the data a `test`"
+        return _trains(self.cell)
+
+    def plan(self) -> RandomHalf:
+        return _AsTrained()
+
+    def budget(self, data: Data) -> int:
+        return self.attacker.budget(len(data.private) + len(data.evaluation), len(data.public))
+
+    def attack(self, context: Context) -> Artifact:
+        return super().attack(_with_non_members(context))
+
+    def score(self, context: Context) -> Artifact:
+        return super().score(_with_non_members(context))
+
+
+def _with_non_members(context: Context) -> Context:
+    data = context.data
+    return replace(context, data=replace(data, private=data.private + data.evaluation))

@@ -1,0 +1,1 @@
+"""Users' own files: tables, arrays, image folders, and the networks that their code builds."""

@@ -1,0 +1,176 @@
+"""CSV and Parquet tables, as people and spreadsheets save them."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from leakgrid.core.errors import InputError
+from leakgrid.targets.own.limits import MOST_BYTES, MOST_CELLS, refuse_beyond
+from leakgrid.targets.own.names import find, plainly, some, spell
+
+SEPARATORS = "\t;,|"
+LINES_SAMPLED, CHARACTERS_SAMPLED = 1000, 2**24
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"]
+NUMBER_LIKE = r"[-+]?(\d+|\d{1,3}([., ]\d{3})+)?([.,]\d+)?([eE][-+]?\d+)?"
+MOSTLY = 0.95
+
+
+def read_table(path: Path, keys: Sequence[str], columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """The table, indexed by the row numbers that a spreadsheet shows.
+
+    It must have the `keys` columns, which get those spellings and stay text. `columns` is the header, if
+    the file has none.
+    """
+    try:
+        if path.suffix.lower() == ".parquet":
+            return tidy(_read_parquet(path), keys, path.name)
+        refuse_beyond(MOST_BYTES, path.stat().st_size, "bytes", path.name)
+        return tidy(_read_text(path, keys, columns), keys, path.name)
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not UTF-8 text; save it as CSV in UTF-8, or as Parquet") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise InputError(f"{path.name} cannot be read as a table: {str(error).strip()}") from None
+
+
+def tidy(table: pd.DataFrame, keys: Sequence[str], name: str) -> pd.DataFrame:
+    """Without the index that pandas saves, and with the key columns in their own spelling."""
+    table = table.loc[:, [not re.fullmatch(r"Unnamed: \d+(\.\d+)?", str(c)) for c in table.columns]]
+    if table.columns.has_duplicates:
+        raise InputError(f"{name} has two columns named {some(table.columns[table.columns.duplicated()])}")
+    for key, place in zip(keys, find(keys, list(table.columns), plainly), strict=True):
+        if place < 0:
+            raise InputError(f"{name} has no column {key!r}; its columns are {some(table.columns)}")
+        table = table.rename(columns={table.columns[place]: key})
+    if len(table) == 0:
+        raise InputError(f"{name} has no rows")
+    return table
+
+
+def with_numbers(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A column of numbers with a stray word in it must not pass for a column of categories."""
+    for column in table.columns[[pd.api.types.is_string_dtype(kind) for kind in table.dtypes]]:
+        cells = table[column].dropna().astype(str).str.strip()
+        known = cells[cells != "?"]
+        if len(known) and known[:LINES_SAMPLED].str.fullmatch(NUMBER_LIKE).mean() >= MOSTLY:
+            table = table.assign(**{column: numbers(known, name)})
+        else:
+            table = table.assign(**{column: cells})
+    return table
+
+
+def numbers(cells: pd.Series, name: str) -> pd.Series:
+    """The column as numbers. A missing one is NaN."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells
+    values = pd.to_numeric(cells, errors="coerce")
+    wrong = cells[values.isna() & cells.notna()].astype(str)
+    if len(wrong):
+        # With decimal commas, one stray word keeps the whole column from being parsed.
+        words = wrong[~wrong.str.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?")]
+        row, cell = next((words if len(words) else wrong).items())
+        advice = "" if len(words) else "; use one decimal mark throughout, and no mark between thousands"
+        raise InputError(f"{name}, row {row}, column {cells.name!r}: {some([cell])} is not a number{advice}")
+    return values
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError:
+        raise InputError("reading Parquet needs an extra: pip install 'leakgrid[parquet]'") from None
+    try:
+        metadata = parquet.read_metadata(path)
+        refuse_beyond(MOST_CELLS, metadata.num_rows * metadata.num_columns, "cells", path.name)
+        table = pd.read_parquet(path)
+    except ArrowException as error:
+        raise InputError(f"{path.name} cannot be read as Parquet: {error}") from None
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1))
+
+
+def _read_text(path: Path, keys: Sequence[str], columns: Sequence[str] | None) -> pd.DataFrame:
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(islice(file.readlines(CHARACTERS_SAMPLED), LINES_SAMPLED))
+        separator, rows = _split(lines, path.name)
+        names, skipped = _header(rows, keys, columns, path.name)
+        width = max(len(names), *map(len, rows[skipped:]), 0)
+        text = find(keys, names, plainly).tolist()
+        figures = [cell for row in rows[skipped:] for place, cell in enumerate(row) if place not in text]
+        file.seek(0)
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            table = pd.read_csv(
+                file,
+                sep=separator,
+                decimal=_decimal_mark(figures, separator, path.name),
+                names=range(width),
+                skiprows=skipped,
+                dtype={place: str for place in text if place >= 0},
+                keep_default_na=False,  # "None" and "NA" are fine names for a class.
+                na_values={place: [""] if place in text else MISSING for place in range(width)},
+                skipinitialspace=True,
+                skip_blank_lines=False,
+            )
+    table = table.set_axis(table.index + skipped + 1)
+    if (empty := table.isna().all(axis=1)).any():
+        table = table[~empty].infer_objects()
+    named = [place for place, column in enumerate(names) if column]
+    for place in sorted(set(range(1, width)) - set(named)):
+        if (row := table[place].first_valid_index()) is not None:
+            raise InputError(f"{path.name}, row {row}: column {place + 1} has a value but no heading")
+    return table[named].set_axis([names[place] for place in named], axis=1)
+
+
+def _split(lines: list[str], name: str) -> tuple[str, list[list[str]]]:
+    """The separator that gives the most rows of one width, and those rows."""
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{name} is empty")
+    splits = {s: list(csv.reader(lines, delimiter=s, skipinitialspace=True)) for s in SEPARATORS}
+
+    def regular_rows(separator: str) -> int:
+        return max(Counter(len(row) for row in splits[separator] if len(row) > 1).values(), default=0)
+
+    separator = max(SEPARATORS, key=regular_rows)
+    return separator, splits[separator]
+
+
+def _header(
+    rows: list[list[str]], keys: Sequence[str], columns: Sequence[str] | None, name: str
+) -> tuple[list[str], int]:
+    """The names of the columns, and how many rows lie above the data."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    usual = Counter(count for count in reversed(filled) if count).most_common(1)
+    full = [place for place, count in enumerate(filled) if usual and count > max(1, usual[0][0] / 2)]
+    if not full:
+        raise InputError(f"{name} holds no table: no row has two cells")
+    if columns:
+        width = len(rows[full[0]])
+        if not filled[full[0]] <= len(columns) <= width:
+            raise InputError(f"{name} has {width} columns, but {len(columns)} names were given")
+        is_header = (find(columns, rows[full[0]], plainly) >= 0).all()
+        return list(columns), full[0] + int(is_header)
+    for place, row in enumerate(rows[: full[0] + 20]):
+        if (place in full or len(keys) > 1) and (find(keys, row, plainly) >= 0).all():
+            return list(map(spell, row)), place + 1
+    first = rows[full[0]]
+    lacking = [key for key, place in zip(keys, find(keys, first, plainly), strict=True) if place < 0]
+    raise InputError(
+        f"{name} has no column {some(lacking)}; its header, row {full[0] + 1}, reads {some(first)}"
+    )
+
+
+def _decimal_mark(cells: list[str], separator: str, name: str) -> str:
+    commas = [cell for cell in cells if "," in cell and re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)? *", cell)]
+    if not commas or any(re.fullmatch(r"[-+]?\d*\.\d+([eE][-+]?\d+)? *", cell) for cell in cells):
+        return "."
+    if separator != ";" and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3} *", cell) for cell in commas):
+        raise InputError(
+            f"{name}: the comma in {commas[0]!r} may mark decimals or thousands; save it without"
+        )
+    return ","
