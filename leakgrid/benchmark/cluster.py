@@ -7,7 +7,6 @@ worker that dies, or joins late, takes nothing with it and misses nothing.
 import logging
 import pickle
 import threading
-import uuid
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -52,7 +51,6 @@ class Cluster(Executor):
             raise InputError(f"workers must be at least 1, not {workers}")
         self._workers, self._scheduler = workers, scheduler
         self._threads = max(1, torch.get_num_threads() // workers) if workers else None
-        self._run = uuid.uuid4().hex
         self._users: dict[str, list[Future]] = {}
         """The stages under way on each data set that the scheduler holds."""
         self._opened = ExitStack()
@@ -61,7 +59,8 @@ class Cluster(Executor):
         return self._workers or max(1, len(self._connected().nthreads()))
 
     def submit(self, work: Work, data: Shelved, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
-        client, name = self._connected(), f"leakgrid-{self._run}-{data.digest}"
+        client = self._connected()
+        name = f"leakgrid {client.id} {data.digest}"
         self._users = {held: [f for f in users if not f.done()] for held, users in self._users.items()}
         if name not in self._users:
             self._withdraw([held for held, users in self._users.items() if not users])
@@ -127,7 +126,17 @@ class Cluster(Executor):
         for worker, version in versions.items():
             if version != leakgrid.__version__:
                 raise InputError(f"the worker {worker} needs leakgrid {leakgrid.__version__}, not: {version}")
+        _withdraw_orphans(client)
         return client
+
+
+def _withdraw_orphans(client: "distributed.Client") -> None:
+    """Free the data that killed drivers left on the scheduler."""
+    names = [name for name in client.list_datasets() if str(name).startswith("leakgrid ")]
+    drivers = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.clients))
+    for name in names:
+        if name.split()[1] not in drivers:
+            client.unpublish_dataset(name)
 
 
 # What follows runs on the workers.

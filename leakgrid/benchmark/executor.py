@@ -62,6 +62,8 @@ def perform(work: Work, context: Context) -> Artifact:
         raise MemoryError(
             "the GPU ran out of memory; free some, use smaller batches, fewer workers, or --device cpu"
         ) from None
+    except SystemExit as stop:  # A user's code that exits must not end the run with its own status.
+        raise RuntimeError(f"the code raised {stop!r}") from None
     try:
         json.dumps(made.info, allow_nan=False)
     except ValueError:

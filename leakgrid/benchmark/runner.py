@@ -57,8 +57,9 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
         if future.cancelled():
             raise ConnectionError("the connection to the scheduler was lost")
         if error := future.exception():
-            log.debug("%s failed", stage.key, exc_info=error)
             failures[stage.key] = f"{stage.kind} stage: {type(error).__name__}: {error}"
+            log.warning("%s: %s", missing[stage.key][1].cell.label, failures[stage.key])
+            log.debug("%s failed", stage.key, exc_info=error)
         else:
             store.save(stage.key, future.result())
         finish(stage)

@@ -1,5 +1,6 @@
 """PATE's section: what the teachers said, what it cost, and how that compares with the papers."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -169,8 +170,8 @@ def _curves(models: Sequence[Entry]) -> Picture | None:
                 axes.axhline(
                     100 * (model.mean("accuracy") or 0), color="0.4", linestyle="--", label="undefended"
                 )
-        log_axis(axes, "x")
-        axes.set(title=group[0].target.replace("(", "\n(", 1), xlabel="ε", ylabel="Accuracy (%)")
+        _epsilon_axis(axes, [epsilon for model in private for epsilon in _epsilons(model)])
+        axes.set(title=_title(group[0].target), xlabel="ε", ylabel="Accuracy (%)")
     shared_legend(figure)
     note = (
         "Higher and further left is better. Hollow marks have an ε that is data-dependent and not sanitised."
@@ -178,8 +179,21 @@ def _curves(models: Sequence[Entry]) -> Picture | None:
     return Picture.of("Accuracy against ε", note, figure)
 
 
+def _epsilon_axis(axes: "Axes", epsilons: Sequence[float]) -> None:
+    """Ticks at 1, 2 and 5, and wide enough to hold one however close the points lie."""
+    from matplotlib.ticker import LogLocator
+
+    log_axis(axes, "x")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.set_xlim(min(epsilons) / 1.6, max(epsilons) * 1.6)
+
+
+def _title(target: str) -> str:
+    return textwrap.fill(target, 40)
+
+
 def _aggregator(model: Entry) -> str:
-    return _training(model).get("aggregator", _training(model)["name"])
+    return str(_training(model).get("aggregator", _training(model)["name"]))
 
 
 def _method(model: Entry) -> str:
@@ -212,7 +226,7 @@ def _consensus(students: Sequence[Entry]) -> Picture:
         ).items():
             shares = np.mean([record.details["training"]["consensus"] for record in entry.finished], axis=0)
             axes.stairs(100 * shares, np.linspace(0, 100, len(shares) + 1), label=f"{label} teachers", lw=1.5)
-        axes.set(title=target.replace("(", "\n(", 1), xlabel="Teachers in the largest camp (%)")
+        axes.set(title=_title(target), xlabel="Teachers in the largest camp (%)")
         axes.set(ylabel="Public rows (%)")
         axes.legend(frameon=False)
     return Picture.of("Teachers' consensus", "The more teachers agree, the less an answer costs.", figure)

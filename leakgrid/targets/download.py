@@ -41,7 +41,8 @@ def fetch(
                     return copy.replace(path)
             faults.append(f"{url}: wrong checksum")
         except DAMAGED as error:
-            faults.append(f"{url}: {type(error).__name__}")
+            answer = getattr(getattr(error, "response", None), "status_code", None)
+            faults.append(f"{url}: {f'HTTP {answer}' if answer else type(error).__name__}")
     raise InputError(
         f"{path.name} could not be downloaded ({'; '.join(faults)}). "
         f"Put it in {path.parent} by hand, or name another folder with --data-dir."

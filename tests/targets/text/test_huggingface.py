@@ -1,0 +1,105 @@
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import leakgrid
+from leakgrid.attacks.exposure import Exposure
+from leakgrid.benchmark.games.exposure.tree import exact_ranks, log_perplexities
+from leakgrid.core.errors import InputError
+from leakgrid.core.language import TextOracle
+from leakgrid.core.secret_format import SecretFormat
+from leakgrid.targets.text.data import Opticks, text_of
+from leakgrid.targets.text.huggingface import HuggingFace
+from tests.language_models import brute_force
+
+transformers = pytest.importorskip("transformers")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A tiny GPT-2 whose tokenizer joins digits in several ways."""
+    text = text_of(Opticks(characters=20_000).load(Path()).private)
+    numbers = " ".join(str(number) for number in range(100, 1000, 7)) * 20
+    tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator([text, numbers], 500, show_progress=False)
+    tokenizer.save_pretrained(tmp_path / "tiny")
+    size = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 32, "vocab_size": len(tokenizer)}
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(**size, bos_token_id=0, eos_token_id=0)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path / "tiny")
+    return tmp_path / "tiny"
+
+
+def grid(checkpoint, attack=None, **target):
+    return {
+        "targets": {"model": "huggingface", "checkpoint": str(checkpoint), "data": {"name": "opticks", "characters": 2000}}
+        | target,
+        "attacks": {"name": "exposure", "format": "My PIN is {digits:3}", "insertions": 16, "canaries": 1} | (attack or {}),
+    }
+
+
+def test_candidates_are_scored_as_whole_texts_are_tokenised(folder):
+    target = HuggingFace(checkpoint=folder, data=Opticks(characters=2000))
+    network = target.build(target.prepare(target.data.load(Path()))).eval()
+    form = SecretFormat.parse("PIN {digits:2}1.")
+    costs = brute_force(network, form)
+    assert len({len(tokens) for tokens in network.vocabulary.encode(list(costs))}) > 1
+    oracle = TextOracle(network)
+    assert log_perplexities(oracle, list(costs)) == pytest.approx(list(costs.values()), abs=1e-4)
+    assert exact_ranks(oracle, form, sorted(costs, key=costs.get)[::10]) == list(range(1, 101, 10))
+    for guesses in Exposure(format="PIN {digits:2}1.").run(TextOracle(network, 4000)).values():
+        assert sorted(guess.text for guess in guesses) == sorted(costs)
+
+
+def test_a_model_from_a_folder_leaks_unless_it_is_trained_privately(folder, tmp_path):
+    defenses = ["none", {"name": "dp-sgd", "epsilon": 1, "epochs": 1}]
+    results = leakgrid.run(grid(folder, learning_rate=0.01, epochs=6) | {"defenses": defenses}, out=tmp_path / "out")
+    plain, private = results.itertuples()
+    assert (plain.exposure, plain.extracted) == (pytest.approx(math.log2(1000)), 1)
+    assert private.epsilon <= 1
+    assert private.exposure < 7
+
+
+def pickled(folder):
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+
+
+def incomplete(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["transformer.wpe.weight"]
+    save_file(weights, folder / "model.safetensors")
+
+
+def without_tokenizer(folder):
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"), [(pickled, "cannot load"), (incomplete, "lacks 1 weights"), (without_tokenizer, "tokenizer")]
+)
+def test_unusable_folders_are_refused(folder, tmp_path, spoil, message):
+    spoil(folder)
+    with pytest.raises(InputError, match=message):
+        leakgrid.run(grid(folder), out=tmp_path / "out", dry_run=True)
+
+
+def test_a_window_that_the_model_cannot_read_is_refused(folder, tmp_path):
+    with pytest.raises(InputError, match="at most 32 tokens"):
+        leakgrid.run(grid(folder, window=64), out=tmp_path / "out", dry_run=True)
+
+
+def test_fine_tuning_distilgpt2_exposes_a_canary(tmp_path):
+    name = "distilbert/distilgpt2"
+    try:
+        transformers.AutoConfig.from_pretrained(name)
+    except OSError:
+        pytest.skip(f"{name} cannot be downloaded")
+    settings = grid(name, {"queries": 60, "guesses": 1}, epochs=1, window=8, data={"name": "opticks", "characters": 1000})
+    (tuned,) = leakgrid.run(settings, out=tmp_path).itertuples()
+    assert (tuned.exposure_method, tuned.exposure) == ("exact", pytest.approx(math.log2(1000)))
+    assert tuned.extracted == 1
+    assert tuned.exposure_control < 4
