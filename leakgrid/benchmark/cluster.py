@@ -5,12 +5,14 @@ worker that dies, or joins late, takes nothing with it and misses nothing.
 """
 
 import logging
+import os
 import pickle
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import cached_property, lru_cache
+from unittest.mock import patch
 
 import torch
 
@@ -24,7 +26,7 @@ from leakgrid.core.errors import InputError
 
 try:
     import cloudpickle
-    import dask
+    import dask.system
     import distributed
 except ImportError as error:
     raise InputError("workers need Dask: install leakgrid with its extra `cluster`") from error
@@ -36,6 +38,7 @@ SETTINGS = {
     "distributed.nanny.pre-spawn-environ": {},  # Dask's allocator setting slows torch down.
     "distributed.worker.profile.enabled": False,
 }
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +53,6 @@ class Cluster(Executor):
         if workers is not None and workers < 1:
             raise InputError(f"workers must be at least 1, not {workers}")
         self._workers, self._scheduler = workers, scheduler
-        self._threads = max(1, torch.get_num_threads() // workers) if workers else None
         self._users: dict[str, list[Future]] = {}
         """The stages under way on each data set that the scheduler holds."""
         self._opened = ExitStack()
@@ -68,7 +70,7 @@ class Cluster(Executor):
             self._users[name] = []
         # As bytes, which Dask passes on without searching them for tasks.
         stage = cloudpickle.dumps((work, inputs))
-        future = client.get_executor(pure=False).submit(_work, stage, name, self.device.type, self._threads)
+        future = client.get_executor(pure=False).submit(_work, stage, name, self.device.type)
         self._users[name].append(future)
         return future
 
@@ -98,11 +100,14 @@ class Cluster(Executor):
     @cached_property
     def _client(self) -> "distributed.Client":
         self._opened.enter_context(dask.config.set(SETTINGS))
-        return self._join() if self._scheduler is not None else self._start()
+        return self._start(self._workers) if self._workers else self._join()
 
-    def _start(self) -> "distributed.Client":
+    def _start(self, workers: int) -> "distributed.Client":
+        # torch and NumPy read these as they load, and would each take every core in every worker.
+        threads = max(1, min(torch.get_num_threads(), dask.system.CPU_COUNT) // workers)
+        self._opened.enter_context(patch.dict(os.environ, dict.fromkeys(THREAD_VARIABLES, str(threads))))
         cluster = distributed.LocalCluster(
-            n_workers=self._workers,
+            n_workers=workers,
             threads_per_worker=1,
             memory_limit=0,
             host="127.0.0.1",
@@ -154,10 +159,8 @@ def _fetch(name: str) -> Data:
     return pickle.loads(distributed.get_client().get_dataset(name))
 
 
-def _work(stage: bytes, data: str, device: str, threads: int | None) -> Artifact:
+def _work(stage: bytes, data: str, device: str) -> Artifact:
     with _ONE_AT_A_TIME:
-        if threads:
-            torch.set_num_threads(threads)
         # Local workers are numbered. Others see the GPUs that they were started with.
         if device == "cuda" and isinstance(number := distributed.get_worker().name, int):
             torch.cuda.set_device(number % torch.cuda.device_count())

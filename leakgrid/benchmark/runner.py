@@ -1,6 +1,7 @@
 """Run the stages that the store lacks, each as soon as its inputs exist. Only the driver writes."""
 
 import logging
+import sys
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from graphlib import TopologicalSorter
@@ -15,6 +16,8 @@ from leakgrid.benchmark.store import Store
 
 POLL_SECONDS = 2
 """How soon a worker that joins is given work."""
+LOG_SECONDS = 10
+"""Between two lines of progress, where they go to a log."""
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +46,14 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
     ready: list[tuple[int, str]] = []  # In the grid's order, so that one data set is finished with first.
     running: dict[Future, Stage] = {}
     failures: dict[str, str] = {}
+    watched = sys.stderr.isatty()
+    pause = 0.1 if watched else LOG_SECONDS
 
     def start(stage: Stage, owner: PlannedCell) -> None:
         if cause := next((failures[s.key] for s in stage.inputs.values() if s.key in failures), None):
             failures[stage.key] = cause
             return finish(stage)
-        progress.set_postfix_str(f"{stage.kind}: {owner.cell.label}"[:70])
+        progress.set_postfix_str(f"{stage.kind}: {owner.cell.label}"[:70], refresh=watched)
         inputs = {role: store.load(needed.key) for role, needed in stage.inputs.items()}
         running[executor.submit(stage.work, owner.data, inputs)] = stage
 
@@ -68,7 +73,9 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
         graph.done(stage.key)
         progress.update()
 
-    with tqdm(total=len(missing), unit="stage", disable=not missing, leave=False) as progress:
+    with tqdm(
+        total=len(missing), unit="stage", disable=not missing, leave=False, mininterval=pause, miniters=1
+    ) as progress:
         while graph.is_active():
             for key in graph.get_ready():
                 heappush(ready, (places[key], key))

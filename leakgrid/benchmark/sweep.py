@@ -58,7 +58,9 @@ def missing(key: str, table: Mapping[str, Any]) -> str:
 
 def _sweep(component: type[BaseModel], table: Mapping[str, Any], folder: Path) -> list[BaseModel]:
     if undefined := sorted(component.__abstractmethods__):
-        raise InputError(f"{component.__module__}:{component.__name__} does not define {', '.join(undefined)}")
+        raise InputError(
+            f"{component.__module__}:{component.__name__} does not define {', '.join(undefined)}"
+        )
     choices = {
         key: _choices(key, value, component.model_fields[key].annotation)
         for key, value in known_keys(table, list(component.model_fields)).items()

@@ -41,7 +41,11 @@ def stop(process):
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     threads = str(torch.get_num_threads())
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    environment = os.environ | {
+        "PYTHONPATH": str(ROOT),
+        "OMP_NUM_THREADS": threads,
+        "MKL_NUM_THREADS": threads,
+    }
     with ExitStack() as running:
 
         def dask(*arguments):
@@ -96,7 +100,9 @@ def test_every_kind_of_stage_gives_what_one_process_gives(cluster, tmp_path):
         {"targets": targets[1], "attacks": "loss", "defenses": {"name": "dp-sgd", "noise_multiplier": 1}},
     ]
     leakgrid.run({"parts": parts}, out=tmp_path / "one", device="cpu")
-    results = leakgrid.run({"parts": parts}, out=tmp_path / "many", device="cpu", scheduler=cluster.scheduler.address)
+    results = leakgrid.run(
+        {"parts": parts}, out=tmp_path / "many", device="cpu", scheduler=cluster.scheduler.address
+    )
     assert set(results.status) == {"ok"}
     assert outcome(tmp_path / "many") == outcome(tmp_path / "one")
 

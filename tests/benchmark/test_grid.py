@@ -57,7 +57,11 @@ def test_other_spellings_give_the_same_cells(text, tmp_path):
 
 def test_a_part_takes_from_the_top_the_axes_that_it_lacks():
     cells = read_grid(small_grid(seeds=[3], parts=[{"defenses": "rounding"}, {"seeds": [4, 5]}])).cells
-    assert [(c.defense_label, c.seed) for c in cells] == [("rounding(decimals=2)", 3), ("none", 4), ("none", 5)]
+    assert [(c.defense_label, c.seed) for c in cells] == [
+        ("rounding(decimals=2)", 3),
+        ("none", 4),
+        ("none", 5),
+    ]
 
 
 @pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])

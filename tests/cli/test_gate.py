@@ -57,7 +57,9 @@ def test_a_weakened_attack_fails_though_its_version_is_the_same(check, tmp_path,
     monkeypatch.setattr(Loss, "score", blurred)
     status, printed = check("--junit", tmp_path / "junit.xml")
     assert (status, "the attack became weaker" in printed) == (1, True)
-    assert ElementTree.parse(tmp_path / "junit.xml").find(".//testcase[@name='loss: auc']/failure") is not None
+    assert (
+        ElementTree.parse(tmp_path / "junit.xml").find(".//testcase[@name='loss: auc']/failure") is not None
+    )
 
 
 def test_a_leakier_model_fails_when_that_is_asked(check, monkeypatch):

@@ -35,7 +35,10 @@ def test_pairing_by_seed_sees_what_the_spread_of_seeds_hides():
         (cell("dropout", LOWER, first_seed=3), "No verdict: they have no seed in common"),
         (cell("dropout", LOWER, attack="loss"), "No verdict: they faced different attacks"),
         (cell("dropout", LOWER, status="failed"), "No verdict: failed on 3 of 3 seeds"),
-        (cell("dropout", LOWER) + cell("dropout", PLAIN, attack="loss", status="failed"), "No verdict: failed"),
+        (
+            cell("dropout", LOWER) + cell("dropout", PLAIN, attack="loss", status="failed"),
+            "No verdict: failed",
+        ),
     ],
 )
 def test_it_says_when_it_cannot_tell(defended, verdict):
