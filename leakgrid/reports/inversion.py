@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from leakgrid.core.images import stretch
 from leakgrid.core.inversion import LIKENESS_GOAL
 from leakgrid.reports.blocks import Picture, Section, Table
 from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, leakage_board
 from leakgrid.reports.measures import LIKENESS, Measure
-from leakgrid.reports.plots import log_axis, panels, shared_legend
+from leakgrid.reports.plots import line_style, log_axis, mosaic, panels, shared_legend
 from leakgrid.reports.results import Results
 
 RECOGNISED = Measure("recognised", "Recognised", 0, percent=True)
@@ -97,22 +95,13 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
 
 def _likeness_curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
     entries = [entry for group in by_target for entry in group]
-    defenses, attacks = (
-        list(dict.fromkeys(getattr(e, side) for e in entries)) for side in ("defense", "attack")
-    )
     figure, all_axes = panels(len(by_target))
     for axes, group in zip(all_axes, by_target, strict=True):
         for entry in group:
             points = [point for r in entry.finished for point in r.details["score"]["likeness_curve"]]
             by_queries = sorted(grouped(points, lambda point: point[0]).items())
-            axes.plot(
-                *np.array([np.mean(found, axis=0) for _, found in by_queries]).T,
-                color=f"C{defenses.index(entry.defense) % 10}",
-                linestyle=["-", "--", ":", "-."][attacks.index(entry.attack) % 4],
-                marker="osD^v"[attacks.index(entry.attack) % 5],
-                markersize=2.5,
-                label=f"{entry.defense}, {entry.attack}",
-            )
+            curve = np.array([np.mean(found, axis=0) for _, found in by_queries])
+            axes.plot(*curve.T, **line_style(entry, entries))
         axes.axhline(LIKENESS_GOAL, color="0.6", linewidth=0.8)
         axes.set(title=group[0].target, xlabel="Queries", ylabel="Likeness", ylim=(-0.2, 1))
         log_axis(axes, "x")
@@ -140,18 +129,6 @@ def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
     figure = Figure((inches * across, inches * height / width * (len(rows) + 0.6) * len(starts)))
     for start, axes in zip(starts, figure.subplots(len(starts), squeeze=False)[:, 0], strict=True):
         shown = names[start : start + across]
-        mosaic = _mosaic(torch.stack([row[start : start + len(shown)] for row in rows]))
-        axes.imshow(mosaic, cmap="gray", vmin=0, vmax=1)
-        axes.set_xticks((np.arange(len(shown)) + 0.5) * (width + 2), [name[:9] for name in shown], fontsize=7)
-        axes.set_yticks((np.arange(len(rows)) + 0.5) * (height + 2), labels, fontsize=7.5)
-        axes.tick_params(labeltop=True, labelbottom=False, length=0)
-        axes.grid(False)
+        mosaic(axes, torch.stack([row[start : start + len(shown)] for row in rows]), shown, labels)
     note = f"Seed {firsts[0].seed}. Each picture is stretched to full contrast."
     return Picture.of(f"Reconstructions from {entries[0].target}", note, figure)
-
-
-def _mosaic(images: Tensor) -> np.ndarray:
-    """(rows, columns, channels, height, width) as one picture in [0, 1]."""
-    framed = torch.nn.functional.pad((stretch(images) + 1) / 2, (1, 1, 1, 1), value=1.0)
-    picture = framed.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2).clamp(0, 1)
-    return (picture if picture.shape[2] == 3 else picture.mean(2)).numpy()

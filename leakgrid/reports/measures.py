@@ -29,6 +29,8 @@ ACCURACY = Measure("accuracy", "Accuracy", 1, percent=True)
 LIKENESS = Measure("likeness", "Likeness")
 EXPOSURE = Measure("exposure", "Exposure (bits)", 1)
 AUC = Measure("auc", "AUC", 3)
+TPR_AT_1PCT = Measure("tpr_at_1pct", "Found at 1% false", 1, percent=True)
+TPR_AT_01PCT = Measure("tpr_at_01pct", "Found at 0.1% false", 1, percent=True)
 EPSILON_LOWER = Measure("epsilon_lower", "Measured ε")
 
 

@@ -1,8 +1,15 @@
 """What the report's figures share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from leakgrid.core.images import stretch
+from leakgrid.reports.boards import Entry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,3 +56,28 @@ def shared_legend(figure: "Figure") -> None:
     for axes in figure.axes:
         handles |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     figure.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def line_style(entry: Entry, among: Sequence[Entry]) -> dict[str, Any]:
+    """A colour for each defense, and a dash and marker for each attack."""
+    defense = list(dict.fromkeys(other.defense for other in among)).index(entry.defense)
+    attack = list(dict.fromkeys(other.attack for other in among)).index(entry.attack)
+    return {
+        "color": f"C{defense % 10}",
+        "linestyle": ["-", "--", ":", "-."][attack % 4],
+        "marker": "osD^v"[attack % 5],
+        "markersize": 2,
+        "label": f"{entry.defense}, {entry.attack}",
+    }
+
+
+def mosaic(axes: "Axes", images: Tensor, columns: Sequence[str], rows: Sequence[str]) -> None:
+    """Draw (rows, columns, channels, height, width), each image stretched to full contrast."""
+    framed = functional.pad((stretch(images) + 1) / 2, (1, 1, 1, 1), value=1.0)
+    picture = framed.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2).clamp(0, 1)
+    axes.imshow((picture if picture.shape[2] == 3 else picture.mean(2)).numpy(), cmap="gray", vmin=0, vmax=1)
+    height, width = framed.shape[-2:]
+    axes.set_xticks((np.arange(len(columns)) + 0.5) * width, [name[:9] for name in columns], fontsize=7)
+    axes.set_yticks((np.arange(len(rows)) + 0.5) * height, rows, fontsize=7.5)
+    axes.tick_params(labeltop=True, labelbottom=False, length=0)
+    axes.grid(False)

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 
 from leakgrid.core.files import write_atomically
-from leakgrid.reports import exposure, inversion, pate, render, summary
+from leakgrid.reports import exposure, inversion, membership, one_run, pate, render, summary
 from leakgrid.reports.blocks import Picture, Section
 from leakgrid.reports.plots import report_style
 from leakgrid.reports.results import Results
 from leakgrid.reports.tensorboard import write_tensorboard
 
 SECTIONS = [
+    one_run.alarms,
     summary.section,
     summary.trade_offs,
     inversion.section,
     exposure.section,
+    membership.section,
+    one_run.section,
     pate.section,
     summary.skipped,
 ]

@@ -1,0 +1,126 @@
+"""The likelihood-ratio attack (Carlini et al., 2022), made to work from few reference models.
+
+Three things differ from the paper. Each model's mean on each class is taken off its signals. Rows of like
+difficulty pool their variances, and their means are shrunk together by empirical Bayes. And each row is
+shown a second time with its peculiar detail removed, which a model that memorised it misses.
+"""
+
+from itertools import pairwise
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.distributions import MultivariateNormal
+
+from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
+from leakgrid.attacks.membership.signals import BISECTIONS, Gauge, class_means
+from leakgrid.core.data import Rows
+from leakgrid.core.membership import MembershipChallenge
+from leakgrid.core.oracle import Oracle
+
+GROUP_ENDS = (0.01, 0.03, 0.07, 0.15, 0.3, 0.6)
+"""Quantiles of the margin. The hardest rows leak most and vary most, so their groups are the finest."""
+SMALLEST_GROUP = 50
+COMMON_VARIANCE = 0.2
+"""A direction is common if the rows vary along it by more than this share of the mean variance."""
+ROWS_FOR_DIRECTIONS = 4096
+CLASS_PRIOR_ROWS = 10
+
+
+class Lira(CalibratedAttack):
+    """Is the model's answer more like that of references trained with the row, or without? (LiRA)"""
+
+    name: ClassVar[str] = "lira"
+
+    def budget(self, candidates: int, population: int) -> int:
+        return candidates * (2 * (1 + BISECTIONS) if self.alter else 1)
+
+    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+        assert challenge.included is not None
+        rows, included = challenge.candidates, challenge.included.cpu()
+        gauge = Gauge(rows, oracle, self.alter)
+        views = [None, without_detail(rows)] if self.alter and self.mode == "online" else [None]
+        signals = torch.stack(
+            [
+                torch.cat([gauge(model, view) for view in views], 1)
+                for model in (oracle, *challenge.references)
+            ]
+        )
+        signals = _centred(signals, rows.labels.cpu())
+        target, references = signals[0], signals[1:]
+
+        online = self.mode == "online"
+        typical = references.mean(0) if online else mean_where(references, ~included)
+        test = _likelihood_ratio if online else _z_score
+        scores = torch.empty(len(rows), dtype=torch.float64)
+        for group in _by_difficulty(typical[:, : signals.shape[2] // len(views)].sum(1)):
+            scores[group] = test(target[group], references[:, group], included[:, group])
+        return scores
+
+
+def without_detail(rows: Rows) -> Tensor:
+    """Each row moved against what sets it apart from its class in directions where few rows vary."""
+    means, places = class_means(rows)
+    flat, residuals = rows.inputs.flatten(1), (rows.inputs - means[places]).flatten(1)
+    sample = flat[torch.randperm(len(flat))[:ROWS_FOR_DIRECTIONS]]
+    _, spreads, directions = torch.linalg.svd(sample - sample.mean(0), full_matrices=False)
+    variances = spreads.square()
+    common = variances / (variances + COMMON_VARIANCE * variances.sum() / flat.shape[1] + 1e-12)
+    detail = residuals - (residuals @ directions.T * common) @ directions
+    step = residuals.norm(dim=1).mean() / detail.norm(dim=1).mean().clamp(min=1e-12)
+    return (flat - step * detail).view_as(rows.inputs)
+
+
+def _centred(signals: Tensor, labels: Tensor) -> Tensor:
+    """Models differ in their confidence, overall and by class, for reasons that concern no single row."""
+    signals = signals - signals.mean(1, keepdim=True)
+    counts = labels.bincount()
+    sums = signals.new_zeros(len(signals), len(counts), signals.shape[2]).index_add_(1, labels, signals)
+    return signals - (sums / (counts[:, None] + CLASS_PRIOR_ROWS))[:, labels]
+
+
+def _by_difficulty(typical: Tensor) -> list[Tensor]:
+    order, cuts = typical.argsort(stable=True), [0]
+    for end in (round(share * len(order)) for share in GROUP_ENDS):
+        if min(end - cuts[-1], len(order) - end) >= SMALLEST_GROUP:
+            cuts.append(end)
+    return [order[start:end] for start, end in pairwise([*cuts, len(order)])]
+
+
+def _scatter(references: Tensor, chosen: Tensor) -> Tensor | None:
+    """How the chosen references vary about each row's own mean, pooled; None if no row has two of them."""
+    freedom = (chosen.sum(0) - 1).sum()
+    residuals = (references - mean_where(references, chosen))[chosen]
+    return residuals.T @ residuals / freedom if freedom else None
+
+
+def _z_score(target: Tensor, references: Tensor, included: Tensor) -> Tensor:
+    excess = (target - mean_where(references, ~included)).sum(1)
+    scatter = _scatter(references, ~included)
+    return excess / ((excess.var() if scatter is None else scatter.sum()) + 1e-6).sqrt()
+
+
+def _likelihood_ratio(target: Tensor, references: Tensor, included: Tensor) -> Tensor:
+    width, sides = target.shape[1], (included, ~included)
+    means = [mean_where(references, side) for side in sides]
+    between = torch.cov((means[0] - means[1]).T).view(width, width) / 2
+    # The ridge is for signals that hardly vary, as a bare label does on easy rows.
+    ridge = torch.diag(1e-3 * references.flatten(0, 1).var(0) + 1e-6)
+    scatters = [(between if (s := _scatter(references, side)) is None else s) + ridge for side in sides]
+
+    observed = torch.cat(means, 1)
+    counts = torch.stack([side.sum(0) for side in sides], 1).repeat_interleave(width, 1)
+    noise = torch.block_diag(*scatters) / counts[:, :, None]
+    values, vectors = torch.linalg.eigh(torch.cov(observed.T) - noise.mean(0))
+    prior = vectors * values.clamp(min=0) @ vectors.T
+    gain = torch.linalg.solve(prior + noise, prior.expand_as(noise)).mT
+    centres = observed.mean(0) + (gain @ (observed - observed.mean(0))[..., None])[..., 0]
+    doubt = prior - gain @ prior
+
+    inside, outside = (
+        MultivariateNormal(centres[:, side], scatter + doubt[:, side, side], validate_args=False).log_prob(
+            target
+        )
+        for side, scatter in zip((slice(width), slice(width, None)), scatters, strict=True)
+    )
+    return inside - outside

@@ -1,0 +1,48 @@
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
+from leakgrid.attacks.membership.signals import BISECTIONS, Gauge
+from leakgrid.core.membership import MembershipChallenge
+from leakgrid.core.oracle import Oracle
+
+
+class Rmia(CalibratedAttack):
+    """Does the model favour the row, against its references, more than it favours outside rows? (RMIA)
+
+    From Zarifzadeh, Liu and Shokri (2024). Without a population, the candidates stand in for one.
+    """
+
+    name: ClassVar[str] = "rmia"
+
+    gamma: float = Field(1.0, gt=0, description="By what factor a row must beat a population row.")
+    slope: float = Field(
+        0.3, ge=0, le=1, description="The paper's a: offline, how in-models follow out-models."
+    )
+    temperature: float = Field(2.0, gt=0, description="Softens the probabilities; 1 leaves them as they are.")
+
+    def budget(self, candidates: int, population: int) -> int:
+        return (candidates + population) * (1 + BISECTIONS if self.alter else 1)
+
+    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+        assert challenge.included is not None
+        count, included = len(challenge.candidates), challenge.included.cpu()
+        rows = challenge.candidates + challenge.population if challenge.population else challenge.candidates
+        gauge = Gauge(rows, oracle, self.alter)
+        log_odds = torch.stack([gauge(model)[:, -1:] for model in (oracle, *challenge.references)])
+        target, references = (
+            (log_odds[0] / self.temperature).sigmoid(),
+            (log_odds[1:] / self.temperature).sigmoid(),
+        )
+
+        outside = torch.cat([mean_where(references[:, :count], ~included), references[:, count:].mean(0)])
+        if self.mode == "offline":
+            usual = ((1 + self.slope) * outside + 1 - self.slope) / 2
+        else:
+            usual = (torch.cat([mean_where(references[:, :count], included), outside[count:]]) + outside) / 2
+        ratios = (target / usual.clamp(min=1e-300))[:, 0]
+        population = (ratios[count:] if challenge.population else ratios).sort().values
+        return torch.searchsorted(self.gamma * population, ratios[:count]) / len(population)

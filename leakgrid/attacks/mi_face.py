@@ -1,0 +1,35 @@
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+
+from leakgrid.core.attack import Access
+from leakgrid.core.images import blur
+from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted, checkpoints
+from leakgrid.core.oracle import Oracle, WhiteBoxOracle
+
+
+class MiFace(InversionAttack):
+    """MI-Face (Fredrikson et al., 2015): from a blank image, climb each class's confidence. White-box."""
+
+    name: ClassVar[str] = "mi-face"
+    access: ClassVar[Access] = "white-box"
+
+    queries: int = Field(2000, gt=0, le=10**10, description="Gradients taken, all classes together.")
+    step: float = Field(0.02, gt=0, description="Root-mean-square change of a pixel in one step.")
+    start: float = Field(0.0, ge=-1, le=1, description="The blank image's level; -1 is black.")
+    smoothing: float = Field(1.0, ge=0, description="The paper's denoising: each gradient's blur, in pixels.")
+
+    def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
+        assert isinstance(oracle, WhiteBoxOracle)
+        classes = torch.arange(challenge.classes, device=challenge.device)
+        images = torch.full((challenge.classes, *challenge.shape), self.start, device=challenge.device)
+        steps = self.queries // challenge.classes
+        snapshots, read_outs = {}, checkpoints(steps, earliest=1)
+        for step in range(1, steps + 1):
+            direction = blur(oracle.gradient(images, classes)[1], self.smoothing)
+            size = direction.square().mean((1, 2, 3), keepdim=True).sqrt()
+            images = (images + self.step * direction / size.clamp(min=1e-20)).clamp(-1, 1)
+            if step in read_outs:
+                snapshots[oracle.used] = images
+        return Inverted(snapshots)
