@@ -3,15 +3,11 @@
 from leakgrid.core.record import Record
 from leakgrid.reports import inversion
 from leakgrid.reports.blocks import Picture, Row, Section, Table
-from leakgrid.reports.measures import ACCURACY, AUC, LIKENESS, QUESTIONS, Measure
+from leakgrid.reports.measures import ACCURACY, AUC, LIKENESS, QUESTIONS, TPR_AT_01PCT, TPR_AT_1PCT, Measure
 from leakgrid.reports.results import Results
 
 AS_GIVEN = "as given"
 """The defense of an audited model: whatever it was built with."""
-RATES = [
-    Measure("tpr_at_1pct", "Members found at 1% false alarms", 1, percent=True),
-    Measure("tpr_at_01pct", "At 0.1%", 1, percent=True),
-]
 
 
 def is_audit(results: Results) -> bool:
@@ -20,17 +16,16 @@ def is_audit(results: Results) -> bool:
 
 def findings(results: Results) -> Section:
     first = results.records[0]
-    doubts = dict.fromkeys(
-        f"{r.attack} failed: {r.reason}" if r.status == "failed" else r.warning for r in results.records
-    )
+    failures = [f"{r.attack} failed: {r.reason}" for r in results.records if r.status == "failed"]
+    doubts = dict.fromkeys([*failures, *(w for r in results.records for w in r.details.get("warnings", []))])
     tables = [
         Table(
             "Warnings",
             "No ceiling passes while one of these stands.",
             ["Warning"],
-            [Row([doubt], "unsure") for doubt in doubts if doubt],
+            [Row([doubt], "unsure") for doubt in doubts],
         ),
-        _board(results, "membership", AUC, *RATES),
+        _board(results, "membership", AUC, TPR_AT_1PCT, TPR_AT_01PCT),
         _board(results, "inversion", LIKENESS),
         Table(
             "Attacks that could not run",

@@ -1,0 +1,68 @@
+"""Tell members from non-members by their rows alone. An attack that does no better has shown nothing."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from leakgrid.core.seeds import derive
+from leakgrid.stats.intervals import Interval
+from leakgrid.stats.roc import Roc
+from leakgrid.targets.own.arrays import channels_first
+from leakgrid.targets.own.candidates import are_images
+from leakgrid.targets.own.encoding import encode
+from leakgrid.targets.own.examples import Inputs
+
+FEWEST, MOST = 10, 4000
+"""Rows of each side."""
+SIDE, MOST_VALUES, MOST_FEATURES = 8, 256, 1500
+RIDGE = 0.3
+
+
+def model_free_auc(
+    inputs: Inputs | None, labels: np.ndarray, members: np.ndarray, seed: int
+) -> Interval | None:
+    """A ridge regression learns from half of each side, and is measured on the other half."""
+    draws = np.random.default_rng(derive(seed, "model-free"))
+    sides = [draws.permutation(np.flatnonzero(side))[:MOST] for side in (members, ~members)]
+    if min(map(len, sides)) < FEWEST:
+        return None
+    rows = np.concatenate(sides)
+    learning = np.concatenate([np.arange(len(side)) % 2 == 0 for side in sides])
+    table = pd.DataFrame(index=range(len(rows))) if inputs is None else _table(inputs, rows)
+    table = table.assign(label=labels[rows].astype(str))
+    features = np.hstack(encode(table, np.flatnonzero(learning))).astype(np.float64)
+    # Magnitudes show a difference in spread, which a linear model of the values cannot.
+    magnitudes = np.abs(features[:, (features < 0).any(0)])
+    features = np.hstack([features, magnitudes])
+    if features.shape[1] > MOST_FEATURES:
+        features = features[:, draws.permutation(features.shape[1])[:MOST_FEATURES]]
+    features = (features - features[learning].mean(0)) / (features[learning].std(0) + 0.1)
+
+    known, inside = features[learning], members[rows]
+    gram = known.T @ known + RIDGE * len(known) * np.eye(known.shape[1])
+    weights = np.linalg.solve(gram, known.T @ inside[learning])
+    return Roc((features[~learning] @ weights).round(9), inside[~learning]).auc()
+
+
+def _table(inputs: Inputs, rows: np.ndarray) -> pd.DataFrame:
+    if isinstance(inputs, pd.DataFrame):
+        table = inputs.iloc[rows].reset_index(drop=True)
+    elif inputs.dtype.kind not in "biuf":
+        table = pd.DataFrame(inputs[rows].reshape(len(rows), -1)).infer_objects()
+    else:
+        return pd.DataFrame(_summary(inputs[rows]))
+    lengths = table.select_dtypes(exclude=["number", "bool"]).map(lambda cell: len(str(cell)))
+    gaps = table.loc[:, table.isna().any()].isna()
+    return pd.concat([part for part in (table, lengths, gaps) if part.size], axis=1, ignore_index=True)
+
+
+def _summary(values: np.ndarray) -> np.ndarray:
+    """A few hundred values a row: coarse levels and textures of an image, or averages of a long row."""
+    if are_images(values):
+        images = torch.from_numpy(channels_first(values).astype(np.float32))
+        parts = [images.mean(1, keepdim=True), images.diff(dim=-1).abs().mean(1, keepdim=True)]
+        pooled = [functional.adaptive_avg_pool2d(part, SIDE).flatten(1) for part in parts]
+        return torch.cat([*pooled, images.mean((2, 3)), images.std((2, 3))], 1).numpy()
+    flat = torch.from_numpy(values.reshape(len(values), 1, -1).astype(np.float32))
+    return functional.adaptive_avg_pool1d(flat, min(flat.shape[2], MOST_VALUES))[:, 0].numpy()
