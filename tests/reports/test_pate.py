@@ -15,7 +15,7 @@ CAVEAT = "data-dependent, not sanitised"
 
 
 def cell(
-    accuracies, epsilon=1.5, data=None, attack="loss", outputs=(), warning=None, answered=50, **settings
+    accuracies, spent=1.5, data=None, attack="mi-face", outputs=(), warning=None, answered=50, **settings
 ):
     """One record per seed, as a run would write them."""
     defense, data = Pate(**settings), data or Mnist(public_rows=9000)
@@ -26,10 +26,10 @@ def cell(
             defense=" + ".join([defense.label, *outputs]),
             attack=attack,
             seed=seed,
-            game="membership",
+            game="membership" if attack == "loss" else "inversion",
             status="ok",
             warning=warning,
-            guarantee=Guarantee(epsilon=epsilon, delta=1e-5, accountant="pate-rdp", caveat=CAVEAT),
+            guarantee=Guarantee(epsilon=spent, delta=1e-5, accountant="pate-rdp", caveat=CAVEAT),
             metrics=metrics | {"accuracy": accuracy},
             details={"training": {"consensus": [0.25, 0.75], "classes": 10}},
             settings={
@@ -80,7 +80,7 @@ def test_the_pictures_are_drawn(tmp_path):
 
 
 def test_a_model_has_one_row_whatever_attacks_and_filters_follow(blocks):
-    records = cell([0.5], outputs=["rounding"]) + cell([0.9]) + cell([0.9], attack="rmia")
+    records = cell([0.5], outputs=["rounding"]) + cell([0.9]) + cell([0.9], attack="gamin")
     table = blocks(records)["Questions and answers"]
     assert column(table, "Student accuracy") == ["90.00%"]
     assert column(table, "ε") == [f"1.50 ({CAVEAT})"]
@@ -115,6 +115,18 @@ def test_a_seed_beats_the_paper_only_with_more_accuracy_at_no_more_epsilon(block
         "1 of 3",
         "0 of 3",
     ]
+
+
+def test_any_aggregator_held_to_a_papers_epsilon_is_set_beside_it(blocks):
+    records = cell([0.99], 1.97, aggregator="gnmax", epsilon=1.97) + cell([0.99], aggregator="gnmax")
+    assert column(blocks(records)["Beside the published figures"], "Seeds that win") == ["", "1 of 1"]
+
+
+def test_a_model_of_half_the_rows_is_never_mixed_with_one_of_all(blocks):
+    found = blocks(cell([0.9], attack="loss") + cell([0.99]))
+    assert column(found["Questions and answers"], "Student accuracy") == ["90.00%", "99.00%"]
+    assert column(found["Beside the published figures"], "Student accuracy") == ["98.5%", "99.00%"]
+    assert len(found["Accuracy against ε"].png.axes) == 2
 
 
 @pytest.mark.parametrize("data", [Mnist(), Mnist(public_rows=9000, private_rows=500)])

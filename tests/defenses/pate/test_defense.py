@@ -42,6 +42,14 @@ def test_a_student_of_real_teachers_is_accurate_at_a_small_epsilon(job_of, accur
     assert trained.warning is None
 
 
+@pytest.mark.gpu
+def test_the_defaults_give_an_accurate_private_student_on_mnist(data_dir, tmp_path):
+    grid = {"targets": [{"model": "cnn2", "data": "mnist"}], "defenses": ["pate"], "attacks": ["loss"]}
+    (row,) = leakgrid.run(grid, out=tmp_path, data_dir=data_dir, device="cuda").itertuples()
+    assert row.accuracy > 0.95
+    assert row.epsilon < 3
+
+
 def test_the_reported_totals_are_those_of_the_public_accountant(voted):
     trained = Pate(**QUICK).train(voted)
     votes, answered = [[200, 50] + [0] * 8] * 100, trained.metrics["answered"]
@@ -64,6 +72,12 @@ def test_abstentions_are_charged_and_a_run_without_answers_says_so(voted):
     assert checks > 2 * math.log(1e5) / 499  # twice what asking nothing would prove
     assert "no question was answered" in trained.warning
     assert same_weights(trained.network, voted.network())
+
+
+def test_a_budget_that_pays_for_no_question_says_so(voted):
+    trained = Pate(**QUICK, epsilon=0.03).train(voted)
+    assert "no question was answered (0 asked)" in trained.warning
+    assert trained.guarantee.epsilon <= 0.03
 
 
 def test_fewer_answers_than_classes_make_an_unfit_student(voted):

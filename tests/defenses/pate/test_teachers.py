@@ -61,3 +61,11 @@ def test_a_teacher_that_diverges_casts_no_vote(job_of):
     job = replace(job, recipe=replace(job.recipe, learning_rate=1e30))
     with pytest.raises(FloatingPointError, match="diverged"):
         ballots("network", job)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS)
+def test_teachers_on_a_gpu_elect_what_those_on_a_cpu_do(kind, job_of):
+    teachers = Teachers(count=7, kind=kind, epochs=15)
+    here, there = (teachers.run(job_of(device=device)).tensors["votes"] for device in ("cpu", "cuda"))
+    assert (here.argmax(1) == there.argmax(1)).double().mean() > 0.9

@@ -1,0 +1,57 @@
+"""PATE's section: what the teachers said, what it cost, and how that compares with the papers."""
+
+from collections.abc import Sequence
+
+from leakgrid.reports.blocks import Row, Section, Table
+from leakgrid.reports.measures import Measure
+from leakgrid.reports.pate.models import ACCURACY, ANSWERED, Model, trained_models
+from leakgrid.reports.pate.papers import beside_published, claims
+from leakgrid.reports.pate.pictures import accuracy_against_epsilon, consensus
+from leakgrid.reports.results import Results
+
+DIAGNOSTICS = [
+    Measure("teacher_accuracy", "Teacher accuracy", 1, percent=True),
+    Measure("consensus", "Consensus", 1, percent=True),
+    Measure("questions", "Asked", 0),
+    ANSWERED,
+    Measure("label_accuracy", "Label accuracy", 1, percent=True),
+    Measure("epsilon_expected", "Expected ε"),
+    Measure("epsilon_independent", "Data-independent ε"),
+]
+
+
+def section(results: Results) -> Section | None:
+    models = trained_models(results.records)
+    students = [model for model in models if model.is_student]
+    if not students:
+        return None
+    blocks = [
+        beside_published(students),
+        claims(students),
+        accuracy_against_epsilon(models),
+        consensus(students),
+        _answers(students),
+    ]
+    return Section(
+        "PATE: teachers, answers and students",
+        "Teachers vote on public inputs, and a student learns from their noisy answers. The figures about "
+        "teachers are computed from private rows, and no ε covers them.",
+        [block for block in blocks if block],
+    )
+
+
+def _answers(students: Sequence[Model]) -> Table:
+    rows = []
+    for model in students:
+        accuracy = f"Not ranked: {model.problem}" if model.problem else model.show(ACCURACY)
+        cells = [model.task, model.defense, accuracy, model.epsilon, *map(model.show_mean, DIAGNOSTICS)]
+        rows.append(Row(cells, "unsure" if model.problem else "plain"))
+    return Table(
+        "Questions and answers",
+        "Consensus is the share of teachers in the largest camp, averaged over the public rows. ε is the "
+        "greatest over the seeds, for the answers really given. Expected ε weighs each by its chance of "
+        "passing the check, and is data-dependent and not sanitised. Data-independent ε charges every "
+        "question asked in full.",
+        ["Target", "Defense", ACCURACY.title, "ε", *(measure.title for measure in DIAGNOSTICS)],
+        rows,
+    )
