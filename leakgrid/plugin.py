@@ -5,12 +5,14 @@ from leakgrid.core.defense import Job, OutputDefense, Trained, TrainingDefense
 from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted
 from leakgrid.core.membership import MembershipAttack, MembershipChallenge
 from leakgrid.core.oracle import Oracle
+from leakgrid.core.record import Guarantee
 from leakgrid.core.target import DataSource, Target
 from leakgrid.core.training import fit
 
 __all__ = [
     "Data",
     "DataSource",
+    "Guarantee",
     "InversionAttack",
     "InversionChallenge",
     "Inverted",

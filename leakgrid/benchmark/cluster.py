@@ -4,14 +4,17 @@ Data goes to the scheduler, and a worker fetches it when it first needs it. So n
 worker that dies, or joins late, takes nothing with it and misses nothing.
 """
 
+import gc
 import logging
 import os
 import pickle
+import sys
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import cached_property, lru_cache
+from importlib.machinery import ModuleSpec
 from unittest.mock import patch
 
 import torch
@@ -106,6 +109,9 @@ class Cluster(Executor):
         # torch and NumPy read these as they load, and would each take every core in every worker.
         threads = max(1, min(torch.get_num_threads(), dask.system.CPU_COUNT) // workers)
         self._opened.enter_context(patch.dict(os.environ, dict.fromkeys(THREAD_VARIABLES, str(threads))))
+        # Or each worker would run the caller's script again, and wait for ever on the results folder.
+        main = sys.modules["__main__"]
+        self._opened.enter_context(patch.object(main, "__spec__", ModuleSpec("__main__", None), create=True))
         cluster = distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -168,4 +174,6 @@ def _work(stage: bytes, data: str, device: str) -> Artifact:
         try:
             return perform(work, Context(_fetch(data), inputs, torch.device(device)))
         finally:
-            torch.cuda.empty_cache()  # Other workers may share this GPU.
+            if device == "cuda":  # Other workers may share this GPU.
+                gc.collect()
+                torch.cuda.empty_cache()

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from leakgrid.benchmark.catalog import GAMES
+from leakgrid.benchmark.auditing.finished import game_of
 from leakgrid.benchmark.cell import Cell
 from leakgrid.benchmark.games.game import Game
 from leakgrid.benchmark.models import model_stage, utility_stage
@@ -54,7 +54,7 @@ def plan_cells(cells: Sequence[Cell], shelf: DataShelf, device: torch.device) ->
 
 def _plan(cell: Cell, shelf: DataShelf, device: torch.device) -> PlannedCell:
     data, shelved = shelf[cell.target], shelf.shelved(cell.target)
-    game: Game = GAMES[cell.attack.game](cell)
+    game = game_of(cell)
     if data.kind not in game.reads:
         objection = f"{cell.attack.name} attacks models of {' or '.join(game.reads)}, not of {data.kind}"
         return PlannedCell(cell, shelved, objection=objection)
@@ -65,7 +65,7 @@ def _plan(cell: Cell, shelf: DataShelf, device: torch.device) -> PlannedCell:
     plan = game.plan()
     cell.training.check(data, plan.row_count(data), cell.target.recipe)
 
-    model = model_stage(cell, plan, data)
+    model = model_stage(game.cell, plan, data)
     identity = {
         "attack": cell.attack.identity(),
         "outputs": [output.identity() for output in cell.outputs],
@@ -76,7 +76,8 @@ def _plan(cell: Cell, shelf: DataShelf, device: torch.device) -> PlannedCell:
     needs = game.attack_needs(data) | game.outside_needs(data, shelf.source)
     evidence = Stage("attack", identity, partial(_attack, game), {"model": model, **needs})
     score = Stage("score", {}, game.score, {"model": model, "evidence": evidence, **game.score_needs(data)})
-    stages = {"model": model, "utility": utility_stage(cell, model), "evidence": evidence, "score": score}
+    utility = utility_stage(game.cell, model)
+    stages = {"model": model, "utility": utility, "evidence": evidence, "score": score}
     return PlannedCell(cell, shelved, stages, budget=game.budget(data), cpu_seconds=game.cpu_seconds(data))
 
 

@@ -19,6 +19,7 @@ from leakgrid.core.files import write_durably
 
 FORMAT = 1
 TENSORS, INFO, PARTIAL = "tensors.safetensors", "info.json", ".partial"
+LEFT_BY_A_KILL = ".*.[0-9]*.partial"
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,8 @@ class Store:
             yield
         finally:
             shutil.rmtree(self._folder / PARTIAL, ignore_errors=True)
+            for left in (*self.out.glob(LEFT_BY_A_KILL), *self.out.glob(f"pictures/{LEFT_BY_A_KILL}")):
+                left.unlink(missing_ok=True)
             lock.release()
 
     def __contains__(self, key: str) -> bool:

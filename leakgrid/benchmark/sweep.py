@@ -57,7 +57,8 @@ def missing(key: str, table: Mapping[str, Any]) -> str:
 
 
 def _sweep(component: type[BaseModel], table: Mapping[str, Any], folder: Path) -> list[BaseModel]:
-    if undefined := sorted(component.__abstractmethods__):
+    unset = {name for name in component.__class_vars__ if not hasattr(component, name)}
+    if undefined := sorted(component.__abstractmethods__ | unset):
         raise InputError(
             f"{component.__module__}:{component.__name__} does not define {', '.join(undefined)}"
         )

@@ -39,11 +39,12 @@ Junit = Annotated[
 
 
 def summarise(results: "Results", verdict: "Verdict | None" = None) -> None:
-    from leakgrid.reports import summary
+    from leakgrid.reports import audit, summary
     from leakgrid.reports.blocks import Table
     from leakgrid.reports.render import print_tables
 
-    blocks = [*summary.section(results).blocks, *summary.skipped(results).blocks]
+    sections = audit.SUMMARY if audit.is_audit(results) else [summary.section, summary.skipped]
+    blocks = [block for section in sections for block in section(results).blocks]
     blocks += verdict.section().blocks if verdict else []
     print_tables([block for block in blocks if isinstance(block, Table)])
     if verdict and verdict.findings:

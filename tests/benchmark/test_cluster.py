@@ -29,6 +29,8 @@ from tests.harness import (
 )
 
 GRID = small_grid(seeds=[0, 1, 2], defenses=["none", "rounding"])
+THREADS = str(torch.get_num_threads())
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": THREADS, "MKL_NUM_THREADS": THREADS}
 
 
 def stop(process):
@@ -40,18 +42,12 @@ def stop(process):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
-    threads = str(torch.get_num_threads())
-    environment = os.environ | {
-        "PYTHONPATH": str(ROOT),
-        "OMP_NUM_THREADS": threads,
-        "MKL_NUM_THREADS": threads,
-    }
     with ExitStack() as running:
 
         def dask(*arguments):
             command = [sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1", "--no-dashboard"]
             command += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", "scheduler.json"]
-            running.callback(stop, subprocess.Popen(command, cwd=folder, env=environment))
+            running.callback(stop, subprocess.Popen(command, cwd=folder, env=ENVIRONMENT))
 
         dask("scheduler", "--port", "0")
         # More threads than the docs advise: stages must still not share a process's random generators.
@@ -155,7 +151,12 @@ def test_a_killed_worker_costs_only_its_stage(cluster, alone, tmp_path):
 
 
 def test_the_only_local_worker_is_killed_and_comes_back(alone, tmp_path):
-    run_with(Watched(log=str(tmp_path / "log"), fatal=True), GRID, tmp_path, workers=1)
+    script = tmp_path / "script.py"  # As people write them: with no `if __name__ == "__main__"`.
+    script.write_text(
+        "from tests.harness import Path, Watched, run_with\n"
+        f"run_with(Watched(log='log', fatal=True), {GRID}, Path(), workers=1)"
+    )
+    subprocess.run([sys.executable, script], cwd=tmp_path, env=ENVIRONMENT, check=True, timeout=900)
     assert trainings(tmp_path / "log") == [1, 1, 2]
     assert outcome(tmp_path) == alone
     assert not any(psutil.pid_exists(int(pid)) for pid in (tmp_path / "log").read_text().split()[1::2])

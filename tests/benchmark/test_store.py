@@ -65,6 +65,7 @@ def test_after_kill_9_only_the_remaining_work_is_done(grid, undisturbed, tmp_pat
             break
         assert status == -signal.SIGKILL
     assert write > 5
+    assert not list(tmp_path.rglob("*.partial"))
     assert outcome(tmp_path) == undisturbed
 
 
