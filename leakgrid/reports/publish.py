@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from leakgrid.core.files import write_atomically
-from leakgrid.reports import exposure, inversion, membership, one_run, pate, render, summary
+from leakgrid.reports import audit, exposure, inversion, membership, one_run, pate, render, summary
 from leakgrid.reports.blocks import Picture, Section
 from leakgrid.reports.plots import report_style
 from leakgrid.reports.results import Results
@@ -18,6 +18,7 @@ SECTIONS = [
     membership.section,
     one_run.section,
     pate.section,
+    audit.swapped_layers,
     summary.skipped,
 ]
 """Each takes the results and gives a section. One that is None, or has no blocks, is left out."""
@@ -25,8 +26,9 @@ SECTIONS = [
 
 def publish(results: Results, first: Sequence[Section] = ()) -> None:
     results.write()
+    makers = audit.SECTIONS if audit.is_audit(results) else SECTIONS
     with report_style():
-        sections = [s for s in (*first, *(make(results) for make in SECTIONS)) if s and s.blocks]
+        sections = [s for s in (*first, *(make(results) for make in makers)) if s and s.blocks]
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Picture):
             write_atomically(results.folder / render.picture_path(block), block.png)

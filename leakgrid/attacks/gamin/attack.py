@@ -163,7 +163,7 @@ class GaminAttack(InversionAttack):
         duel, train = self.start(oracle, challenge, classes)
         tuning, read_outs = self.tuning(challenge.shape), checkpoints(steps, earliest=8)
         pictures, curves = {}, {}
-        for step in trange(1, steps + 1, desc=self.name, unit="step", delay=10, leave=False):
+        for step in trange(1, steps + 1, desc=self.name, unit="step", delay=10, leave=False, disable=None):
             train()
             if step % max(1, steps // CURVE_POINTS) == 0:
                 curves[step] = duel.latest.clone()
