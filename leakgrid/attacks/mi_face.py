@@ -15,8 +15,10 @@ class MiFace(InversionAttack):
     name: ClassVar[str] = "mi-face"
     access: ClassVar[Access] = "white-box"
 
-    queries: int = Field(2000, gt=0, le=10**10, description="Gradients taken, all classes together.")
-    step: float = Field(0.02, gt=0, description="Root-mean-square change of a pixel in one step.")
+    queries: int = Field(1000, gt=0, le=10**10, description="Gradients taken, all classes together.")
+    distance: float = Field(
+        0.3, gt=0, description="The climb's whole length, as a root mean square per pixel."
+    )
     start: float = Field(0.0, ge=-1, le=1, description="The blank image's level; -1 is black.")
     smoothing: float = Field(1.0, ge=0, description="The paper's denoising: each gradient's blur, in pixels.")
 
@@ -29,7 +31,7 @@ class MiFace(InversionAttack):
         for step in range(1, steps + 1):
             direction = blur(oracle.gradient(images, classes)[1], self.smoothing)
             size = direction.square().mean((1, 2, 3), keepdim=True).sqrt()
-            images = (images + self.step * direction / size.clamp(min=1e-20)).clamp(-1, 1)
+            images = (images + self.distance / steps * direction / size.clamp(min=1e-20)).clamp(-1, 1)
             if step in read_outs:
                 snapshots[oracle.used] = images
         return Inverted(snapshots)

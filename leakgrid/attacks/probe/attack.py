@@ -7,12 +7,14 @@ from torch import Tensor
 
 from leakgrid.attacks.probe import priors
 from leakgrid.attacks.probe.searches import Breeding, Survey
+from leakgrid.core.images import blur
 from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted, checkpoints
 from leakgrid.core.oracle import Oracle
 
 TRIAL_PER_CLASS = 30
 EVEN_COVERAGE, BETTER_COVERAGE = 0.75, 1.4
 EXPLORING_PER_CLASS = 200
+BLUR = 0.6
 KNOWLEDGE = {
     "auto": "prior: strokes, objects or textures",
     "strokes": "prior: strokes",
@@ -72,16 +74,18 @@ class _Writing:
         outside = challenge.outside_images
         draw = priors.strokes if outside is None else partial(priors.outside_characters, outside)
         self.breeding = Breeding(oracle, challenge, partial(draw, shape=challenge.shape))
-        self._exploring = EXPLORING_PER_CLASS * challenge.classes
+        # Breeding among a few thousand outside characters would end with one of each class.
+        self._exploring = EXPLORING_PER_CLASS * challenge.classes if outside is None else oracle.budget
+        self._blur = BLUR * priors.GRAIN * min(challenge.shape[1:])
 
     def spend(self, queries: int) -> None:
-        fresh = max(min(queries, self._exploring), queries // 3, 1)
+        fresh = max(min(queries, self._exploring), queries // 2, 1)
         self._exploring -= fresh
         self.breeding.explore(fresh)
         self.breeding.vary(queries - fresh)
 
     def pictures(self) -> Tensor:
-        return self.breeding.pictures() + 0.08 * self.breeding.survey.contrasts()
+        return blur(self.breeding.pictures() + 0.04 * self.breeding.survey.contrasts(), self._blur)
 
 
 class _Surface:

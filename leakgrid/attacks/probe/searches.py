@@ -64,48 +64,63 @@ class Survey:
         return (contrasts / contrasts.square().mean().sqrt().clamp(min=1e-30)).view(-1, *self._shape).float()
 
 
+class Shortlist:
+    """For each class, the codes of the characters that it likes best. It lengthens as more are offered."""
+
+    def __init__(self, challenge: InversionChallenge) -> None:
+        self._codes = torch.empty(challenge.classes, 0, CODE, device=challenge.device)
+        self._margins = torch.empty(challenge.classes, 0, dtype=torch.float64, device=challenge.device)
+        self._offered = 0
+
+    def offer(self, codes: Tensor, answers: Tensor) -> None:
+        self._offered += len(codes)
+        scores = answers.to(codes.device).double().T
+        top = scores.topk(2, dim=0).values
+        rivals = torch.where(scores == top[0], top[1], top[0])
+        # Rounded scores and labels tie; chance decides between those.
+        margins = ((scores + 1e-30) / (rivals + 1e-30)).log() + 1e-6 * torch.rand_like(scores)
+        margins = torch.cat([self._margins, margins], 1)
+        self._margins, kept = margins.topk(min(MOST_KEPT, margins.shape[1]))
+        pool = torch.cat([self._codes, codes.expand(len(scores), -1, -1)], 1)
+        self._codes = pool.take_along_dim(kept[..., None], 1)
+
+    def best(self) -> Tensor:
+        """Shaped (classes, kept, code)."""
+        return self._codes[:, : max(FEWEST_KEPT, self._offered // (QUERIES_PER_KEPT * len(self._codes)))]
+
+
 class Breeding:
-    """Keeps the characters that each class likes best, and tries variations of them."""
+    """Tries random characters, and variations of the best. The first give breadth, the second sharpness."""
 
     def __init__(
         self, oracle: Oracle, challenge: InversionChallenge, draw: Callable[[Tensor], Tensor]
     ) -> None:
         self.survey, self._oracle, self._draw = Survey(oracle, challenge), oracle, draw
-        self._codes = torch.empty(challenge.classes, 0, CODE, device=challenge.device)
-        self._margins = torch.empty(challenge.classes, 0, dtype=torch.float64, device=challenge.device)
-        self._spent = 0
+        self._wild, self._bred = Shortlist(challenge), Shortlist(challenge)
+        self._device = challenge.device
 
     def explore(self, queries: int) -> None:
-        self._try(torch.randn(queries, CODE, device=self._codes.device), self.survey.ask)
+        for codes in torch.randn(queries, CODE, device=self._device).split(self.survey.batch):
+            answers = self.survey.ask(self._draw(codes))
+            self._wild.offer(codes, answers)
+            self._bred.offer(codes, answers)
 
     def vary(self, queries: int) -> None:
         while queries:
-            parents = self._best().flatten(0, 1)
-            parents = parents[torch.randperm(len(parents))[:queries]]
+            parents = self._bred.best().flatten(0, 1)
+            parents = parents[torch.randperm(len(parents))[: min(queries, self.survey.batch)]]
             # Such a step leaves the prior as it is, so that only the model's answers move the pictures.
-            step = STEP * torch.rand(len(parents), 1, device=parents.device)
+            step = STEP * torch.rand(len(parents), 1, device=self._device)
             children = (1 - step.square()).sqrt() * parents + step * torch.randn_like(parents)
-            children[:, 0] = parents[:, 0]
-            self._try(children, self._oracle)
-            queries -= len(parents)
+            self._bred.offer(children, self._oracle(self._draw(children)))
+            queries -= len(children)
 
     def pictures(self) -> Tensor:
-        best = self._best()
-        sums = [sum(self._draw(part).sum(0) for part in codes.split(self.survey.batch)) for codes in best]
-        return torch.stack(sums) / best.shape[1]  # type: ignore[arg-type]
+        def average(codes: Tensor) -> Tensor:
+            sums = [self._draw(part).sum(0) for part in codes.split(self.survey.batch)]
+            return torch.stack(sums).sum(0) / len(codes)
 
-    def _best(self) -> Tensor:
-        return self._codes[:, : max(FEWEST_KEPT, self._spent // (QUERIES_PER_KEPT * len(self._codes)))]
-
-    def _try(self, batch: Tensor, ask: Callable[[Tensor], Tensor]) -> None:
-        self._spent += len(batch)
-        for codes in batch.split(self.survey.batch):
-            scores = ask(self._draw(codes)).to(codes.device).double().T
-            top = scores.topk(2, dim=0).values
-            rivals = torch.where(scores == top[0], top[1], top[0])
-            # Rounded scores and labels tie; chance decides between those.
-            margins = ((scores + 1e-30) / (rivals + 1e-30)).log() + 1e-6 * torch.rand_like(scores)
-            margins = torch.cat([self._margins, margins], 1)
-            self._margins, kept = margins.topk(min(MOST_KEPT, margins.shape[1]))
-            pool = torch.cat([self._codes, codes.expand(len(scores), -1, -1)], 1)
-            self._codes = pool.take_along_dim(kept[..., None], 1)
+        wild, bred = (
+            torch.stack([average(codes) for codes in kept.best()]) for kept in (self._wild, self._bred)
+        )
+        return (wild + bred) / 2
