@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
 from leakgrid.core.data import IGNORED, Rows
+from leakgrid.core.devices import GraphedStep
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.training import Recipe, device_of, row_losses
 
@@ -23,22 +24,30 @@ def fit_stacked(
     template = copy.deepcopy(networks[0]).train()
     forward = vmap(lambda p, b, inputs: functional_call(template, (p, b), inputs), randomness="different")
     optimizer = recipe.optimizer_for(parameters.values())
-    steps = recipe.epochs * math.ceil(max(map(len, subsets)) / recipe.batch_size)
-    scheduler = recipe.scheduler_for(optimizer, steps)
+    longest = max(map(len, subsets))
+    batches = math.ceil(longest / recipe.batch_size)
+    scheduler = recipe.scheduler_for(optimizer, recipe.epochs * batches)
     orders = [generator(seed, "order") for seed in seeds]
+    # Of one shape throughout, so that a CUDA graph can read it; -1 marks an empty place.
+    index = torch.empty(len(networks), min(recipe.batch_size, longest), dtype=torch.long, device=device)
 
+    def find_gradients() -> None:
+        real, batch = index >= 0, rows[index]
+        labels = batch.labels.where(real, IGNORED)
+        logits = forward(parameters, buffers, batch.inputs)
+        losses = row_losses(logits.flatten(0, 1), labels.flatten()).view_as(labels)
+        optimizer.zero_grad()
+        (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()
+
+    step = GraphedStep(find_gradients, device.type == "cuda")
     with seeded(seeds[0], "dropout"):
         for _ in range(recipe.epochs):
-            shuffled = [s[torch.randperm(len(s), generator=g)] for s, g in zip(subsets, orders, strict=True)]
-            padded = nn.utils.rnn.pad_sequence(shuffled, batch_first=True, padding_value=-1).to(device)
-            for index in padded.split(recipe.batch_size, dim=1):
-                real = index >= 0
-                batch = rows[index]
-                labels = batch.labels.where(real, IGNORED)
-                logits = forward(parameters, buffers, batch.inputs)
-                losses = row_losses(logits.flatten(0, 1), labels.flatten()).view_as(labels)
-                optimizer.zero_grad()
-                (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()
+            padded = torch.full((len(networks), batches * index.shape[1]), -1)
+            for row, subset, order in zip(padded, subsets, orders, strict=True):
+                row[: len(subset)] = subset[torch.randperm(len(subset), generator=order)]
+            for places in padded.to(device).split(index.shape[1], dim=1):
+                index.copy_(places)
+                step()
                 optimizer.step()
                 scheduler.step()
 

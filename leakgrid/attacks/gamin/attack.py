@@ -53,6 +53,7 @@ IMPROVED = replace(
 )
 REFIT_RATE, REFIT_ROWS_PER_CLASS = 1e-3, 8
 CURVE_POINTS = 100
+MOST_WASTED = 0.05
 PAPER_SIDE = 28
 
 Draw = Callable[[Tensor], Tensor]
@@ -109,8 +110,18 @@ class GaminAttack(InversionAttack):
 
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
         stacks = self.stacks(challenge)
-        members = sum(map(len, stacks))
-        share = self.queries // members
+        while True:
+            try:
+                return self._invert(oracle, challenge, stacks)
+            except torch.OutOfMemoryError:
+                # Starting again with much of the budget gone would pass a weak attack off as a full one.
+                if len(stacks[0]) == 1 or oracle.used > MOST_WASTED * self.queries:
+                    raise
+                stacks = [half for stack in stacks for half in stack.chunk(2)]
+
+    def _invert(self, oracle: Oracle, challenge: InversionChallenge, stacks: list[Tensor]) -> Inverted:
+        members, wasted = sum(map(len, stacks)), oracle.used
+        share = oracle.remaining // members
         fidelity_rows = min(max(share // 100, BATCH), 1024)
         steps = (share - fidelity_rows) // QUERIES_PER_STEP
         results = [self._attack_stack(oracle, challenge, classes, steps, fidelity_rows) for classes in stacks]
@@ -125,7 +136,10 @@ class GaminAttack(InversionAttack):
         spent = per_step * torch.tensor(logged, dtype=torch.float64)
         curves = torch.cat([torch.stack(list(result.curves.values())) for result in results], 2).mean(2).cpu()
         return Inverted(
-            {step * per_step: torch.cat([r.pictures[step] for r in results]) for step in results[0].pictures},
+            {
+                wasted + step * per_step: torch.cat([r.pictures[step] for r in results])
+                for step in results[0].pictures
+            },
             torch.cat([result.raw for result in results]),
             diagnostics,
             {

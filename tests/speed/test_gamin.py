@@ -1,0 +1,36 @@
+"""A GAMIN step against cnn2: the classes stacked (on a GPU in bf16, as a CUDA graph), beside one class alone."""
+
+import torch
+
+from leakgrid.attacks.gamin.paper import Gamin
+from leakgrid.core.inversion import InversionChallenge
+from leakgrid.core.oracle import Oracle, Served
+from leakgrid.targets.classifiers import Cnn2
+from leakgrid.targets.mnist import MnistSample
+
+
+def test_gamin_step(versus, device, scale, digits):
+    members, steps = (10 * scale, 40) if device.type == "cuda" else (2 * scale, 1)
+    oracle = Oracle(Served(Cnn2(data=MnistSample()).build(digits).to(device)), 10**10)
+    challenge, trainers = InversionChallenge(digits.shape, 10, device), {}
+
+    def train(execution, count):
+        if execution not in trainers:
+            classes = torch.arange(count, device=device)[:, None] % 10
+            trainers[execution] = Gamin(recipe="literal", execution=execution).start(
+                oracle, challenge, classes
+            )
+        duel, step = trainers[execution]
+        for _ in range(steps):
+            step()
+        return duel.latest
+
+    latest = versus(
+        "GAMIN step",
+        plain=lambda: train("plain", 1),
+        fast=lambda: train("fast", members),
+        size=f"{members} classes",
+        per="class and step",
+        units=(steps, members * steps),
+    )
+    assert latest.isfinite().all()
