@@ -1,13 +1,17 @@
 """The report on a user's own model: what the attacks found, and what was not tried."""
 
+from collections.abc import Sequence
+
 from leakgrid.core.record import Record
 from leakgrid.reports import inversion
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.measures import ACCURACY, AUC, LIKENESS, QUESTIONS, TPR_AT_01PCT, TPR_AT_1PCT, Measure
+from leakgrid.reports.plots import log_axis, panels, shared_legend
 from leakgrid.reports.results import Results
 
 AS_GIVEN = "as given"
 """The defense of an audited model: whatever it was built with."""
+MOST_CLASSES_SHOWN = 20
 
 
 def is_audit(results: Results) -> bool:
@@ -33,7 +37,7 @@ def findings(results: Results) -> Section:
             ["Attack", "What it needs"],
             [Row([r.attack, r.reason or ""]) for r in results.records if r.status == "not_applicable"],
         ),
-        Table("What was audited", "", ["", ""], [Row(fact) for fact in _facts(first)]),
+        Table("What was audited", "", ["Fact", "Value"], [Row(fact) for fact in _facts(first)]),
     ]
     introduction = "An attack shows only what leaks at the least: a low figure is not proof of safety."
     return Section(f"What does {first.target} leak?", introduction, [t for t in tables if t.rows])
@@ -46,6 +50,38 @@ def swapped_layers(results: Results) -> Section:
     return Section(
         "Your network", "", [Table("Layers swapped", note, ["Target", "Swaps"], rows)] if rows else []
     )
+
+
+def _rows_and_classes(results: Results) -> Section:
+    finished = [record for record in results.of_game("membership") if record.status == "ok"]
+    if not finished:
+        return Section("Who is exposed", "")
+    strongest = max(finished, key=lambda record: float(record.metrics[AUC.column]))
+    score, measures = strongest.details["score"], (AUC, TPR_AT_1PCT)
+    exposed = [Row([r["place"], r["class"], f"{r['non_members_above']:,}"]) for r in score["most_exposed"]]
+    by_class = [
+        Row([found["class"], f"{found['rows']:,}", *(_spanned(m, found[m.column]) for m in measures)])
+        for found in sorted(score["by_class"], key=lambda found: -found[AUC.column][0])[:MOST_CLASSES_SHOWN]
+    ]
+    tables = [
+        Table("Most exposed members", "", ["Where", "Class", "Non-members scored as high"], exposed),
+        Table("Leakiest classes", "", ["Class", "Rows", *(m.title for m in measures)], by_class),
+    ]
+    introduction = f"The tables are those of the attack with the highest AUC: {strongest.attack}."
+    return Section("Who is exposed", introduction, [_curves(finished), *tables])
+
+
+def _curves(records: Sequence[Record]) -> Picture:
+    figure, (axes,) = panels(1, 4.2, 3.8)
+    for record in records:
+        axes.plot(*zip(*record.details["score"]["roc"], strict=True), label=record.attack)
+    lowest = min(0.1, records[0].details["score"]["roc"][0][0])
+    axes.plot([lowest, 1], [lowest, 1], color="0.6", linewidth=0.8, label="chance")
+    for which in "xy":
+        log_axis(axes, which)
+    axes.set(xlabel="False-positive rate", ylabel="True-positive rate", xlim=(lowest, 1), ylim=(lowest, 1))
+    shared_legend(figure)
+    return Picture.of("ROC curves", "The left edge is where an attacker is sure.", figure)
 
 
 def _reconstructions(results: Results) -> Section:
@@ -71,8 +107,11 @@ def _board(results: Results, game: str, *measures: Measure) -> Table:
 
 
 def _show(record: Record, measure: Measure) -> str:
-    value, low, high = (float(record.metrics[measure.column + end]) for end in ("", "_low", "_high"))
-    return f"{measure.number(value)} ({measure.number(low)} to {measure.number(high)})"
+    return _spanned(measure, [float(record.metrics[measure.column + end]) for end in ("", "_low", "_high")])
+
+
+def _spanned(measure: Measure, interval: Sequence[float]) -> str:
+    return "{} ({} to {})".format(*map(measure.number, interval))
 
 
 def _facts(record: Record) -> list[tuple[str, str]]:
@@ -84,4 +123,4 @@ def _facts(record: Record) -> list[tuple[str, str]]:
 
 
 SUMMARY = [findings]
-SECTIONS = [findings, _reconstructions]
+SECTIONS = [findings, _rows_and_classes, _reconstructions]

@@ -18,6 +18,8 @@ _SEVERITY = list(_TONES)
 
 FEWEST_ROWS = 100
 """Of members, and of non-members. With fewer, no verdict is given either way."""
+UNCALIBRATED = ("loss", "stand-ins")
+"""Attacks with no reference model that was trained as the target was. They cannot clear it by themselves."""
 BACKWARDS_AUC = 0.48
 """An attack that is surely below this is right when turned round, so its low figures show nothing."""
 
@@ -149,10 +151,11 @@ def _worst(records: Sequence[Record], metric: str, ceiling: float, accept_loss_o
         return Finding(*model, "inconclusive", f"no attack that measures {metric} ran{why}")
     findings = [Finding(*model, *_weigh(e, metric, ceiling), e.attack, _interval(e, metric)) for e in entries]
     worst = max(findings, key=lambda f: (_SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
-    loss_only = all(entry.attack.partition("(")[0] == "loss" for entry in entries)
+    loss_only = all(entry.attack.partition("(")[0] in UNCALIBRATED for entry in entries)
     if worst.outcome == "pass" and loss_only and not accept_loss_only:
+        alone = "and stand-ins alone, which can miss" if len(entries) > 1 else "alone, which misses most of"
         reason = (
-            "below the ceiling, but by the loss attack alone, which misses most of what LiRA finds; "
+            f"below the ceiling, but by the loss attack {alone} what LiRA finds; "
             "run lira or rmia, or give --accept-loss-only"
         )
         return Finding(*model, "inconclusive", reason, worst.attack, worst.interval)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.benchmark.auditing import doubts, membership
-from leakgrid.benchmark.auditing.inversion import inversion_trials
+from leakgrid.benchmark.auditing import doubts
+from leakgrid.benchmark.auditing.inversion import Inversion
+from leakgrid.benchmark.auditing.membership import Membership
 from leakgrid.benchmark.auditing.model_free import model_free_auc
 from leakgrid.benchmark.auditing.options import Options
 from leakgrid.benchmark.auditing.questioning import question
@@ -100,10 +101,7 @@ def _attack_predictions(source: Any, options: Options) -> tuple[Scored, list[Tri
     scored = read_predictions(
         table, options.label or "label", options.outputs or "probabilities", options.classes
     )
-    return scored, [
-        membership.loss_trial(scored, options.seed),
-        *membership.without_references(membership.NEEDS_MODEL),
-    ]
+    return scored, Membership(scored, options.seed).on_predictions()
 
 
 def _attack_model(
@@ -120,13 +118,10 @@ def _attack_model(
             model, read_candidates(model, members, non_members, options), options
         )
         train = train or model.trainer(scored.classes)
-        trials = [membership.loss_trial(scored, seed)]
-        trials += membership.reference_trials(
-            witness, candidates, scored, train, options.references, seed, tensors
-        )
+        trials = Membership(scored, seed).on_model(witness, candidates, train, options.references, tensors)
         if are_images(candidates.inputs):
-            trials += inversion_trials(
-                witness, np.asarray(candidates.inputs), scored, options.inversion_queries, seed
+            trials += Inversion(witness, np.asarray(candidates.inputs), scored, seed).trials(
+                options.inversion_queries
             )
     sent = {"Rows sent to the model": f"{witness.meter.used:,}"}
     return replace(scored, facts=scored.facts | sent), candidates.inputs, trials

@@ -1,17 +1,18 @@
 """Membership attacks on a finished model."""
 
 import time
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from leakgrid.attacks.membership.lira import Lira
 from leakgrid.attacks.membership.loss import Loss
 from leakgrid.attacks.membership.rmia import Rmia
 from leakgrid.benchmark.auditing.questioning import Witness
 from leakgrid.benchmark.auditing.references import References, as_served, train_references
+from leakgrid.benchmark.auditing.stand_ins import COUNT, StandIns, can_stand_in, train_stand_ins
 from leakgrid.benchmark.auditing.trials import Trial, attempt
 from leakgrid.benchmark.games.membership import FEWEST_CANDIDATES, grade, run_attack
 from leakgrid.core.artifact import Artifact
@@ -20,107 +21,119 @@ from leakgrid.core.errors import InputError
 from leakgrid.core.membership import MembershipAttack, MembershipChallenge
 from leakgrid.core.oracle import Oracle, Predict
 from leakgrid.targets.own.candidates import Candidates, are_images
-from leakgrid.targets.own.models import Local, Train
+from leakgrid.targets.own.models import Train
 from leakgrid.targets.own.scored import Scored
 
 NEEDS_TRAINING = (
     "reference models, trained as this one was: give --train FILE.py:FUNCTION (train= in Python), "
     "or audit a scikit-learn estimator itself, whose clones serve"
 )
-NEEDS_MODEL = (
-    "the model, its data, and reference models that are trained as it was: see --members and --train"
-)
+NEEDS_ROWS = "the model and its rows: give --members and --non-members"
 
 
-def loss_trial(scored: Scored, seed: int) -> Trial:
-    return _on_known_answers(Loss(), scored, None, seed)
+@dataclass(frozen=True)
+class Membership:
+    scored: Scored
+    seed: int
 
+    def on_predictions(self) -> list[Trial]:
+        lacking = [
+            Trial(attack, lacks=f"{NEEDS_ROWS}, and --train for reference models")
+            for attack in (Lira(), Rmia())
+        ]
+        return [self._loss(), *lacking, Trial(StandIns(references=COUNT), lacks=NEEDS_ROWS)]
 
-def without_references(lacks: str) -> list[Trial]:
-    return [Trial(attack, lacks=lacks) for attack in (Lira(), Rmia())]
+    def on_model(
+        self, witness: Witness, candidates: Candidates, train: Train | None, count: int, tensors: bool
+    ) -> list[Trial]:
+        stand_ins, lacks = StandIns(references=COUNT, alter=False), None
+        if count == 0:
+            lacks = "reference models, and --references is 0"
+        elif len(self.scored) < FEWEST_CANDIDATES:
+            lacks = f"{FEWEST_CANDIDATES} rows to train reference models on; there are {len(self.scored)}"
+        if lacks or train is None:
+            trials = [Trial(attack, lacks=lacks or NEEDS_TRAINING) for attack in (Lira(), Rmia())]
+        else:
+            trials = self._calibrated(
+                witness,
+                candidates,
+                count,
+                lambda: train_references(train, candidates, self.scored, count, self.seed, tensors),
+            )
+        if lacks or not can_stand_in(candidates.inputs):
+            return [self._loss(), *trials, Trial(stand_ins, lacks=lacks or "a table or arrays of numbers")]
 
+        def play() -> tuple[Artifact, Artifact]:
+            return self._on_known_answers(
+                stand_ins, train_stand_ins(candidates.inputs, self.scored, self.seed)
+            )
 
-def reference_trials(
-    witness: Witness,
-    candidates: Candidates,
-    scored: Scored,
-    train: Train | None,
-    count: int,
-    seed: int,
-    tensors: bool,
-) -> list[Trial]:
-    if train is None:
-        return without_references(NEEDS_TRAINING)
-    if count == 0:
-        return without_references("reference models, and --references is 0")
-    if len(scored) < FEWEST_CANDIDATES:
-        return without_references(
-            f"{FEWEST_CANDIDATES} rows to train reference models on; there are {len(scored)}"
+        return [self._loss(), *trials, attempt(stand_ins, play, self.seed)]
+
+    def _loss(self) -> Trial:
+        return attempt(Loss(), lambda: self._on_known_answers(Loss(), None), self.seed)
+
+    def _calibrated(
+        self, witness: Witness, candidates: Candidates, count: int, make: Callable[[], References]
+    ) -> list[Trial]:
+        lira, rmia = Lira(references=count), Rmia(references=count, alter=False)
+        affordable = witness.model.free and lira.budget(len(self.scored), 0) <= witness.meter.remaining
+        if not (affordable and are_images(candidates.inputs)):
+            lira = Lira(references=count, alter=False)
+        start = time.perf_counter()
+        try:
+            references = make()
+        except InputError as error:
+            return [Trial(attack, failure=str(error)) for attack in (lira, rmia)]
+        seconds, doubt = time.perf_counter() - start, references.doubt(self.scored)
+
+        def play_lira() -> tuple[Artifact, Artifact]:
+            if lira.alter:
+                return self._on_images(lira, references, witness, np.asarray(candidates.inputs))
+            return self._on_known_answers(lira, references)
+
+        trials = [
+            attempt(lira, play_lira, self.seed),
+            attempt(rmia, lambda: self._on_known_answers(rmia, references), self.seed),
+        ]
+        return [replace(trial, seconds=trial.seconds + seconds, doubt=doubt) for trial in trials]
+
+    def _on_known_answers(
+        self, attack: MembershipAttack, references: References | None
+    ) -> tuple[Artifact, Artifact]:
+        """Each row was sent to the model once for all attacks, so here a row's input is just its number."""
+        rows = Rows(torch.arange(len(self.scored)), torch.tensor(self.scored.labels))
+        target, *others = (
+            torch.from_numpy(np.require(table, requirements="W")).__getitem__
+            for table in (self.scored.probabilities, *(references.probabilities if references else ()))
         )
-    lira, rmia = (kind(references=count, alter=False) for kind in (Lira, Rmia))
-    start = time.perf_counter()
-    try:
-        references = train_references(train, candidates, scored, count, seed, tensors)
-    except InputError as error:
-        return [Trial(attack, failure=str(error)) for attack in (lira, rmia)]
-    seconds, doubt = time.perf_counter() - start, references.doubt(scored)
-
-    altering = Lira(references=count)
-    affordable = altering.budget(len(scored), 0) <= witness.meter.remaining
-    if isinstance(witness.model, Local) and are_images(candidates.inputs) and affordable:
-        first = _on_altered_images(altering, witness, np.asarray(candidates.inputs), scored, references, seed)
-    else:
-        first = _on_known_answers(lira, scored, references, seed)
-    trials = first, _on_known_answers(rmia, scored, references, seed)
-    return [replace(trial, seconds=trial.seconds + seconds, doubt=doubt) for trial in trials]
-
-
-def _on_known_answers(
-    attack: MembershipAttack, scored: Scored, references: References | None, seed: int
-) -> Trial:
-    """Each row is sent to the model once for all attacks, so here a row's input is just its number."""
-    rows = Rows(torch.arange(len(scored)), torch.tensor(scored.labels))
-    target, *others = (
-        torch.from_numpy(np.require(table, requirements="W")).__getitem__
-        for table in (scored.probabilities, *(references.probabilities if references else ()))
-    )
-    challenge = MembershipChallenge(rows, None, others, references.included if references else None)
-
-    def play() -> tuple[Artifact, Artifact]:
+        challenge = MembershipChallenge(rows, None, others, references.included if references else None)
         evidence = run_attack(attack, Oracle(target, len(rows)), challenge)
-        return replace(evidence, info={"queries": scored.queries}), _graded(evidence, scored)
+        return self._graded(replace(evidence, info={"queries": self.scored.queries}))
 
-    return attempt(attack, play, seed)
+    def _on_images(
+        self, attack: MembershipAttack, references: References, witness: Witness, images: np.ndarray
+    ) -> tuple[Artifact, Artifact]:
+        def served(reference: Witness) -> Predict:
+            predict = reference.predictor(images)
+            return lambda rows: torch.from_numpy(as_served(predict(rows).numpy(), self.scored))
 
-
-def _on_altered_images(
-    attack: MembershipAttack,
-    witness: Witness,
-    images: np.ndarray,
-    scored: Scored,
-    references: References,
-    seed: int,
-) -> Trial:
-    def served(reference: Witness) -> Predict:
-        predict = reference.predictor(images)
-        return lambda rows: torch.from_numpy(as_served(predict(rows).numpy(), scored))
-
-    def play() -> tuple[Artifact, Artifact]:
-        rows = Rows(torch.tensor(images, dtype=torch.float32), torch.tensor(scored.labels))
+        rows = Rows(torch.tensor(images, dtype=torch.float32), torch.tensor(self.scored.labels))
         challenge = MembershipChallenge(
             rows, None, list(map(served, references.witnesses)), references.included
         )
-        evidence = run_attack(
-            attack, Oracle(witness.predictor(images), attack.budget(len(rows), 0)), challenge
+        return self._graded(
+            run_attack(attack, Oracle(witness.predictor(images), attack.budget(len(rows), 0)), challenge)
         )
-        return evidence, _graded(evidence, scored)
 
-    return attempt(attack, play, seed)
-
-
-def _graded(evidence: Artifact, scored: Scored) -> Artifact:
-    scores: Tensor = evidence.tensors["scores"]
-    graded = grade(scores, torch.tensor(scored.members), torch.tensor(scored.labels), scored.classes)
-    for exposed in graded.info["details"]["most_exposed"]:
-        exposed["place"] = scored.where(exposed["row"])
-    return graded
+    def _graded(self, evidence: Artifact) -> tuple[Artifact, Artifact]:
+        scored = self.scored
+        graded = grade(
+            evidence.tensors["scores"],
+            torch.tensor(scored.members),
+            torch.tensor(scored.labels),
+            scored.classes,
+        )
+        for exposed in graded.info["details"]["most_exposed"]:
+            exposed["place"] = scored.where(exposed["row"])
+        return evidence, graded

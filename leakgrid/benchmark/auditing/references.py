@@ -46,12 +46,8 @@ class References:
 def train_references(
     train: Train, candidates: Candidates, scored: Scored, count: int, seed: int, tensors: bool
 ) -> References:
-    # In complementary pairs, so that every row is in half of the models.
-    halves = [
-        random_half(len(candidates), derive(seed, "references", n // 2)) ^ bool(n % 2) for n in range(count)
-    ]
-    witnesses, tables = [], []
-    for number, half in enumerate(tqdm(halves, "Reference models", delay=2, leave=False, disable=None)):
+    included, witnesses, tables = halves(len(candidates), count, seed), [], []
+    for number, half in enumerate(tqdm(included, "Reference models", delay=2, leave=False, disable=None)):
         # Shuffled, because the members come first and a model may depend on the order.
         rows = np.random.default_rng(derive(seed, "order", number)).permutation(np.flatnonzero(half))
         part = candidates[rows]
@@ -69,7 +65,14 @@ def train_references(
                 "two reference models trained on different rows gave the same answers, "
                 "so the training ignores its rows, as that of a frozen or prefit estimator does"
             )
-    return References(witnesses, tables, torch.stack(halves))
+    return References(witnesses, tables, included)
+
+
+def halves(rows: int, count: int, seed: int) -> Tensor:
+    """In complementary pairs, so that every row is in half of the models."""
+    return torch.stack(
+        [random_half(rows, derive(seed, "references", n // 2)) ^ bool(n % 2) for n in range(count)]
+    )
 
 
 def as_served(probabilities: np.ndarray, scored: Scored) -> np.ndarray:

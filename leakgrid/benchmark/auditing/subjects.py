@@ -1,5 +1,6 @@
 """From the arguments of an audit to its model and its rows."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from leakgrid.benchmark.auditing.options import Options
 from leakgrid.core.errors import InputError
 from leakgrid.targets.own.candidates import Candidates, are_images
 from leakgrid.targets.own.endpoint import Endpoint
-from leakgrid.targets.own.examples import Reading, read_examples
+from leakgrid.targets.own.examples import Examples, Reading, read_examples, select
 from leakgrid.targets.own.models import Estimator, Model, Network, Train, in_memory
+from leakgrid.targets.own.names import find, plainly
 from leakgrid.targets.own.opening import function_at, is_code, is_url, open_file, refuse_bare_weights
 from leakgrid.targets.own.remote import remote
 
@@ -71,4 +73,13 @@ def read_candidates(model: Model, members: Any, non_members: Any, options: Optio
             f"{first.name} holds bytes, and the model takes floats: "
             "give its range with --pixels 0..1, -1..1, 0..255 or imagenet"
         )
-    return Candidates.of(first, second, pixels)
+    return Candidates.of(_as_read(first, model), _as_read(second, model), pixels)
+
+
+def _as_read(examples: Examples, model: Model) -> Examples:
+    """Without the columns that the model ignores: an identifier would tell the two sides apart."""
+    if not (model.columns and isinstance(examples.inputs, pd.DataFrame)):
+        return examples
+    select(examples.inputs, model.columns, examples.name)  # Names any that is missing.
+    places = np.sort(find(model.columns, list(examples.inputs), plainly))
+    return replace(examples, inputs=examples.inputs.iloc[:, places])

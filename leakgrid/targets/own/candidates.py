@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.targets.own.arrays import channels_first
 from leakgrid.targets.own.examples import Examples, Inputs, joined
+from leakgrid.targets.own.names import are_whole, classes_of, codes_of
 
 PIXELS = {
     "0..1": (0.0, 255.0),
@@ -34,8 +35,7 @@ class Candidates:
         inputs = joined(members, non_members)
         if pixels:
             inputs = _scaled(inputs, pixels, members.pictures)
-        same = members.labels.dtype.kind == non_members.labels.dtype.kind
-        labels = np.concatenate([members.labels, non_members.labels], dtype=None if same else object)
+        labels = _in_one_spelling(members.labels, non_members.labels)
         return cls(inputs, labels, (members, non_members), np.arange(len(labels)))
 
     def __len__(self) -> int:
@@ -72,6 +72,16 @@ def are_images(inputs: Inputs) -> bool:
         return False
     channels, *sides = channels_first(inputs).shape[1:]
     return channels in (1, 3) and min(sides) >= 8
+
+
+def _in_one_spelling(*sides: np.ndarray) -> np.ndarray:
+    """The members', with whole numbers as numbers: what the user's own training would be given."""
+    if all(side.dtype.kind in "biuf" for side in sides):
+        return np.concatenate(sides)
+    classes = classes_of(*sides)
+    numbered = are_whole(classes) and all(str(int(name)) == name for name in classes)
+    names = np.array([int(name) for name in classes]) if numbered else np.array(classes, object)
+    return names[np.concatenate([codes_of(side, classes) for side in sides])]
 
 
 def _scaled(inputs: Inputs, pixels: str, pictures: bool) -> np.ndarray:

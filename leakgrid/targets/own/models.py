@@ -24,18 +24,26 @@ Train = Callable[[Any, Any], Any]
 
 class Model(ABC):
     description: ClassVar[str]
+    free: ClassVar[bool] = False
+    """Asking surely costs nothing but time, so attacks may make up rows without being told to."""
     name: str
     kind: Kind | None = None
     """What it gives, where that is known."""
     batch_size: int | None = None
     slot: Slot | None = None
     """Its one input, where it declares that."""
+    columns: Sequence[str] | None = None
+    """Those of a table that it reads, where it names them."""
     output: str | None = None
     """Which of several named outputs holds the scores, where the user says so."""
 
     @abstractmethod
     def ask(self, inputs: Inputs, meter: Meter) -> Answers:
         """Charge the meter for every row before the model sees it."""
+
+    def declare(self, slots: Sequence[Slot]) -> None:
+        self.slot = slots[0] if len(slots) == 1 else None
+        self.columns = [slot.name for slot in slots] if len(slots) > 1 else None
 
     def trainer(self, classes: Sequence[str]) -> Train | None:
         """For a model that knows how it was trained."""
@@ -71,10 +79,13 @@ class Network(Local):
     """Asked in evaluation mode, on its own device, and left as it was found."""
 
     description = "a torch module"
+    free = True
 
     def __init__(self, network: nn.Module) -> None:
         self.network, self.name = network, type(network).__name__
         self._like = next((w for w in network.parameters() if w.is_floating_point()), torch.empty(0))
+        self.plain_scores: int | None = None
+        """How many scores a row gets, once it has answered with one tensor that could carry gradients."""
         self._takes_tokens = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in network.modules())
 
     def answer(self, inputs: Inputs) -> Answers:
@@ -86,6 +97,8 @@ class Network(Local):
         finally:
             for module, training in modes:
                 module.training = training
+        if isinstance(given, torch.Tensor) and given.ndim == 2 and self._like.numel() and not tokens:
+            self.plain_scores = given.shape[1]
         return as_answers(given, len(inputs), self.output)
 
 
@@ -93,6 +106,7 @@ class Estimator(Local):
     """Anything with scikit-learn's interface. Its clones are trained just as it was."""
 
     description = "a scikit-learn estimator"
+    free = True
     METHODS: ClassVar[Mapping[str, Kind]] = {
         "predict_proba": "probabilities",
         "decision_function": "logits",
@@ -105,6 +119,7 @@ class Estimator(Local):
         if not hasattr(estimator, "classes_"):
             raise InputError(f"{self.name} has no `classes_`: an audit needs a classifier that is fitted")
         self._classes = np.asarray(estimator.classes_)
+        self.columns = list(getattr(estimator, "feature_names_in_", ())) or None
         offered = [(m, k) for m, k in self.METHODS.items() if hasattr(estimator, m) and kind in (None, k)]
         if not offered:
             raise InputError(f"{self.name} has no method that gives {kind}")
@@ -127,16 +142,15 @@ class Estimator(Local):
             return Estimator(clone(self._estimator).fit(self._arranged(inputs), own_labels), self.kind)
 
     def _arranged(self, inputs: Inputs) -> Inputs:
-        names = getattr(self._estimator, "feature_names_in_", None)
         if isinstance(inputs, pd.DataFrame):
-            if names is not None:
-                return select(inputs, list(names), "the data")
+            if self.columns:
+                return select(inputs, self.columns, "the data")
             # An estimator that counts no features takes documents, as a text vectoriser does.
             documents = inputs.shape[1] == 1 and not hasattr(self._estimator, "n_features_in_")
             return inputs.iloc[:, 0].to_numpy() if documents else inputs.to_numpy()
         rows = np.asarray(inputs)
         rows = rows.reshape(len(rows), -1) if rows.ndim > 2 else rows
-        return rows if names is None else pd.DataFrame(rows, columns=names)
+        return pd.DataFrame(rows, columns=self.columns) if self.columns else rows
 
 
 def in_memory(model: Any, kind: Kind | None, takes_tensors: bool) -> Model:

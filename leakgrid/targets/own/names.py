@@ -13,7 +13,10 @@ import pandas as pd
 def spell(value: Any) -> str:
     """A label as text, so that 1, 1.0 and " 1" are one class."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", text).strip())
+    text = unicodedata.normalize("NFC", text).strip()
+    if re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE]\+0[0-9]", text):  # As numpy.savetxt writes every number.
+        text = str(float(text))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
 
 def loosely(label: str) -> str:

@@ -17,6 +17,7 @@ TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 class OnnxFile(Local):
     description = "an ONNX file"
+    free = True
 
     def __init__(self, path: Path) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -33,7 +34,7 @@ class OnnxFile(Local):
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise InputError(f"{path.name} cannot be read as an ONNX classifier: {error}") from None
         self.name = path.name
-        self.slot = self._slots[0] if len(self._slots) == 1 else None
+        self.declare(self._slots)
         self._fixed_rows = rows[0] if rows and isinstance(rows[0], int) and rows[0] > 0 else None
 
     def answer(self, inputs: Inputs) -> Answers:

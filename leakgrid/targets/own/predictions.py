@@ -107,7 +107,7 @@ def _score_columns(
         unseen = [column for column in others if are_whole([spell(column)])]
     else:
         unseen = [column for column in others if _could_be_scores(outputs[column], kind)]
-        if unseen and kind != "logits" and _complete(scores):
+        if unseen and kind != "logits" and len(claimed) > 1 and _complete(scores):
             unseen = []
     return outputs[[column for column in headings if column in claimed + unseen]].apply(numbers, name=name)
 

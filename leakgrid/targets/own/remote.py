@@ -106,7 +106,7 @@ class OpenInference(Remote):
             metadata, self._slots = {}, []
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(f"the metadata of {self.name} cannot be read: {error!r}") from None
-        self.slot = self._slots[0] if len(self._slots) == 1 else None
+        self.declare(self._slots)
         # MLServer gives labels unless it is asked for probabilities, and does not list that output.
         unlisted = not metadata.get("outputs") and kind in (None, "probabilities")
         self._wanted = [output] if output else ["predict_proba", None] if unlisted else [None]

@@ -17,7 +17,8 @@ from leakgrid.targets.own.names import find, plainly, some, spell
 SEPARATORS = "\t;,|"
 LINES_SAMPLED, CHARACTERS_SAMPLED = 1000, 2**24
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"]
-NUMBER_LIKE = r"[-+]?(\d+|\d{1,3}([., ]\d{3})+)?([.,]\d+)?([eE][-+]?\d+)?"
+THOUSANDS_MARKS = ".,' \u00a0\u202f"
+NUMBER_LIKE = rf"[-+]?(\d+|\d{{1,3}}([{THOUSANDS_MARKS}]\d{{3}})+)?([.,]\d+)?([eE][-+]?\d+)?"
 MOSTLY = 0.95
 
 
@@ -74,7 +75,7 @@ def numbers(cells: pd.Series, name: str) -> pd.Series:
     wrong = cells[values.isna() & cells.notna()].astype(str)
     if len(wrong):
         # With decimal commas, one stray word keeps the whole column from being parsed.
-        words = wrong[~wrong.str.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?")]
+        words = wrong[~wrong.str.fullmatch(NUMBER_LIKE)]
         row, cell = next((words if len(words) else wrong).items())
         advice = "" if len(words) else "; use one decimal mark throughout, and no mark between thousands"
         raise InputError(f"{name}, row {row}, column {cells.name!r}: {some([cell])} is not a number{advice}")

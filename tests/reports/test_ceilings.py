@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+
+from leakgrid import InputError
+from leakgrid.benchmark.games.membership import grade
+from leakgrid.core.record import Record
+from leakgrid.reports.ceilings import judge, parse_ceilings
+
+AUC_OF_60 = 0.3583
+"""Unit normal scores whose means are this far apart have an AUC of 0.6."""
+
+
+def record(each, gap, attack="lira", seed=0, **changes):
+    members = np.arange(2 * each) < each
+    scores = np.random.default_rng(seed).normal(size=2 * each) + gap * members
+    graded = grade(torch.tensor(scores), torch.tensor(members), torch.zeros(2 * each, dtype=int), ["a"]).info
+    fields = {"status": "ok", "metrics": graded["metrics"], "details": {"score": graded["details"]}} | changes
+    return Record(target="t", defense="none", attack=attack, seed=seed, game="membership", **fields)
+
+
+def finding(records, ceiling="auc=0.6", **flags):
+    return judge(records, parse_ceilings([ceiling]), **flags).findings[0]
+
+
+@pytest.mark.parametrize(
+    ("records", "outcome", "reason"),
+    [
+        ([record(1000, 1)], "fail", "above"),
+        ([record(1000, 0)], "pass", "below"),
+        ([record(100, 0.3)], "inconclusive", "straddles"),
+        ([record(5, 9)], "inconclusive", "at least 100 members"),
+        ([record(1000, 0, "loss")], "inconclusive", "loss attack alone"),
+        ([record(1000, 0, "loss"), record(1000, 0, "stand-ins")], "inconclusive", "stand-ins alone"),
+        ([record(1000, 1, "loss")], "fail", "above"),
+        ([record(1000, 0, "loss"), record(1000, 1)], "fail", "above"),
+        (
+            [record(1000, 0), record(9, 0, "rmia", status="failed", reason="no memory")],
+            "inconclusive",
+            "no memory",
+        ),
+        ([record(1000, 0, warning="a doubt")], "inconclusive", "a doubt"),
+        ([record(1000, -1)], "inconclusive", "swapped"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_only_evidence_passes(records, outcome, reason):
+    found = finding(records)
+    assert found.outcome == outcome
+    assert reason in found.reason
+
+
+def test_a_flag_accepts_the_loss_attack_and_an_unmeasured_metric_never_passes():
+    assert finding([record(1000, 0, "loss")], accept_loss_only=True).outcome == "pass"
+    assert finding([record(1000, 0)], "exposure=5").outcome == "inconclusive"
+    assert finding([record(500, 0)], "tpr_at_01pct=5%").outcome == "inconclusive"
+
+
+def test_a_model_at_the_ceiling_is_seldom_passed_or_failed():
+    outcomes = [finding([record(300, AUC_OF_60, seed=seed)]).outcome for seed in range(200)]
+    assert outcomes.count("pass") <= 10
+    assert outcomes.count("fail") <= 10
+
+
+def test_the_rows_asked_for_settle_it_if_the_figure_holds():
+    first = finding([record(150, 0.2)])
+    needed = int(first.reason.split("about ")[1].split()[0].replace(",", ""))
+    width = finding([record(needed, 0.2)]).interval
+    assert 0.8 < (width.high - width.value) / abs(0.6 - first.interval.value) < 1.05
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("auc", "METRIC=VALUE"),
+        ("acu=0.6", "nearest: auc"),
+        ("auc=60", "a fraction"),
+        ("auc=nan", "a fraction"),
+        ("auc=0,6", "a number such as 0.6"),
+    ],
+)
+def test_a_ceiling_that_makes_no_sense_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        parse_ceilings([text])
