@@ -9,7 +9,6 @@ from torch import nn
 
 from leakgrid.core.data import Data
 from leakgrid.core.language import Vocabulary
-from leakgrid.core.training import Schedule
 from leakgrid.targets.text.data import text_of
 from leakgrid.targets.text.networks import CharacterNetwork, ConvolutionLayer, GruLayer, Layer, LstmLayer
 from leakgrid.targets.text.target import TextTarget
@@ -36,10 +35,9 @@ class CharacterModel(TextTarget):
 
     width: int = Field(128, ge=1, le=2048, description="Units in each layer.")
     depth: int = Field(1, ge=1, le=6, description="Layers.")
-    epochs: int = Field(16, ge=1, le=10_000, description="Passes over the private text.")
+    epochs: int = Field(12, ge=1, le=10_000, description="Passes over the private text.")
     batch_size: int = Field(32, ge=1, description="Records per step.")
-    learning_rate: float = Field(0.007, gt=0, description="The optimizer's initial rate.")
-    schedule: Schedule = Field("constant", description="How the learning rate falls.")
+    learning_rate: float = Field(0.02, gt=0, description="The optimizer's initial rate.")
 
     def reading(self) -> Any:
         return {"characters": self.window}
@@ -77,3 +75,4 @@ class CharCnn(CharacterModel):
     layer: ClassVar[type[Layer]] = ConvolutionLayer
 
     depth: int = Field(3, ge=1, le=6, description="Layers.")
+    learning_rate: float = Field(0.007, gt=0, description="The optimizer's initial rate.")
