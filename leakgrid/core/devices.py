@@ -1,11 +1,12 @@
-"""Using a GPU well: replaying a step as a CUDA graph, and sizing stacks to the memory."""
+"""Using the hardware well: replaying a step as a CUDA graph, and sizing stacks to the memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
 
-from leakgrid.core.oracle import Meter
+from leakgrid.core.meter import Meter
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")
@@ -36,6 +37,16 @@ class GraphedStep:
                 self._step()
         self._charge()
         self._graph.replay()
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Late in training many gradients and moments are denormal numbers, which halve a CPU's speed."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def stack_size(bytes_each: float, device: torch.device) -> int:

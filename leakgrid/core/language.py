@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgrid.core.data import IGNORED, Rows
-from leakgrid.core.oracle import Meter
+from leakgrid.core.meter import Meter
 
 
 class Vocabulary(ABC):

@@ -1,13 +1,12 @@
 """The attack's only way to the model. Every row passes the meter."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from math import prod
 
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.errors import BudgetExceeded
+from leakgrid.core.meter import Meter
 from leakgrid.core.training import device_of
 
 Predict = Callable[[Tensor], Tensor]
@@ -34,32 +33,6 @@ def in_batches(predict: Predict, inputs: Tensor) -> Tensor:
     values = 2**24 if inputs.is_cuda else 2**18
     pieces = inputs.split(max(1, values // prod(inputs.shape[1:])))
     return predict(pieces[0]) if len(pieces) == 1 else torch.cat([predict(piece) for piece in pieces])
-
-
-class Meter:
-    """Counts queries against a hard budget."""
-
-    def __init__(self, budget: int) -> None:
-        self.budget, self.used = budget, 0
-
-    @property
-    def remaining(self) -> int:
-        return self.budget - self.used
-
-    def charge(self, queries: int) -> None:
-        """Call before the model sees the queries."""
-        if queries > self.remaining:
-            raise BudgetExceeded(f"{queries} more queries would pass the budget of {self.budget}")
-        self.used += queries
-
-    @contextmanager
-    def recording(self) -> Iterator[Callable[[], None]]:
-        """For a CUDA graph: queries in this block are recorded, not sent. Yields what each replay must call."""
-        start, recorded = self.used, 0
-        try:
-            yield lambda: self.charge(recorded)
-        finally:
-            recorded, self.used = self.used - start, start
 
 
 class Oracle(Meter):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
 from leakgrid.core.data import IGNORED, Rows
-from leakgrid.core.devices import GraphedStep
+from leakgrid.core.devices import GraphedStep, without_denormals
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.training import Recipe, device_of, row_losses
 
@@ -40,7 +40,7 @@ def fit_stacked(
         (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()
 
     step = GraphedStep(find_gradients, device.type == "cuda")
-    with seeded(seeds[0], "dropout"):
+    with seeded(seeds[0], "dropout"), without_denormals():
         for _ in range(recipe.epochs):
             padded = torch.full((len(networks), batches * index.shape[1]), -1)
             for row, subset, order in zip(padded, subsets, orders, strict=True):

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.optim.lr_scheduler import LambdaLR
 
 from leakgrid.core.data import IGNORED, Rows
+from leakgrid.core.devices import without_denormals
 from leakgrid.core.seeds import generator, seeded
 
 OptimizerName = Literal["adam", "sgd", "rmsprop"]
@@ -66,7 +67,7 @@ def fit(
     scheduler = recipe.scheduler_for(optimizer, recipe.epochs * math.ceil(len(rows) / recipe.batch_size))
     for epoch in range(recipe.epochs):
         network.train()
-        with seeded(seed, "dropout", epoch):
+        with seeded(seed, "dropout", epoch), without_denormals():
             for index in torch.randperm(len(rows), generator=order).to(device).split(recipe.batch_size):
                 batch = rows[index]
                 optimizer.zero_grad()

@@ -23,7 +23,7 @@ from leakgrid.attacks.gamin.training import (
     class_loss,
     descend,
 )
-from leakgrid.core.devices import GraphedStep
+from leakgrid.core.devices import GraphedStep, without_denormals
 from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted, checkpoints
 from leakgrid.core.oracle import Oracle
 
@@ -171,6 +171,7 @@ class GaminAttack(InversionAttack):
     def _accelerated(self, device: torch.device) -> bool:
         return self.execution == "fast" and device.type == "cuda" and torch.cuda.is_bf16_supported(False)
 
+    @without_denormals()
     def _attack_stack(
         self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor, steps: int, fidelity_rows: int
     ) -> StackResult:

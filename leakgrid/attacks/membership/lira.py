@@ -18,13 +18,15 @@ from leakgrid.core.data import Rows
 from leakgrid.core.membership import MembershipChallenge
 from leakgrid.core.oracle import Oracle
 
-GROUP_ENDS = (0.01, 0.03, 0.07, 0.15, 0.3, 0.6)
+GROUP_ENDS = (0.01, 0.02, 0.04, 0.06, 0.09, 0.13, 0.18, 0.25, 0.35, 0.5, 0.75)
 """Quantiles of the margin. The hardest rows leak most and vary most, so their groups are the finest."""
 SMALLEST_GROUP = 50
 COMMON_VARIANCE = 0.2
 """A direction is common if the rows vary along it by more than this share of the mean variance."""
 ROWS_FOR_DIRECTIONS = 4096
 CLASS_PRIOR_ROWS = 10
+LINEAR_MARGIN = 5
+"""Margins beyond this are compressed: their tails are heavier than a Gaussian's."""
 
 
 class Lira(CalibratedAttack):
@@ -46,14 +48,15 @@ class Lira(CalibratedAttack):
                 for model in (oracle, *challenge.references)
             ]
         )
-        signals = _centred(signals, rows.labels.cpu())
+        online = self.mode == "online"
+        unaltered = signals[1:, :, : signals.shape[2] // len(views)]
+        typical = (unaltered.mean(0) if online else mean_where(unaltered, ~included)).sum(1)
+        signals = _centred((signals / LINEAR_MARGIN).asinh(), rows.labels.cpu())
         target, references = signals[0], signals[1:]
 
-        online = self.mode == "online"
-        typical = references.mean(0) if online else mean_where(references, ~included)
         test = _likelihood_ratio if online else _z_score
         scores = torch.empty(len(rows), dtype=torch.float64)
-        for group in _by_difficulty(typical[:, : signals.shape[2] // len(views)].sum(1)):
+        for group in _by_difficulty(typical):
             scores[group] = test(target[group], references[:, group], included[:, group])
         return scores
 
@@ -68,7 +71,7 @@ def without_detail(rows: Rows) -> Tensor:
     common = variances / (variances + COMMON_VARIANCE * variances.sum() / flat.shape[1] + 1e-12)
     detail = residuals - (residuals @ directions.T * common) @ directions
     step = residuals.norm(dim=1).mean() / detail.norm(dim=1).mean().clamp(min=1e-12)
-    return (flat - step * detail).view_as(rows.inputs)
+    return (flat - step * detail).clamp(flat.min(), flat.max()).view_as(rows.inputs)
 
 
 def _centred(signals: Tensor, labels: Tensor) -> Tensor:

@@ -24,6 +24,11 @@ def random_half(rows: int, seed: int) -> Tensor:
     return torch.randperm(rows, generator=generator(seed, "half")) < rows // 2
 
 
+def halves(rows: int, count: int, seed: int) -> Tensor:
+    """That many masks, in complementary pairs, so that every row is in half of them."""
+    return torch.stack([random_half(rows, derive(seed, n // 2)) ^ bool(n % 2) for n in range(count)])
+
+
 def reference_stage(cell: Cell, data: Data, count: int) -> Stage:
     identity = training_identity(cell, data) | {"defense": cell.training.identity(), "version": VERSION}
     return Stage("references", identity | {"count": count}, partial(_train, cell, count))
@@ -41,10 +46,7 @@ def serve_references(cell: Cell, context: Context) -> tuple[list[Served], Tensor
 
 def _train(cell: Cell, count: int, context: Context) -> Artifact:
     seed, job = cell.seed_for("references"), job_for(cell, context.data.private, context)
-    # In complementary pairs, so that every row is in half of the models.
-    included = torch.stack(
-        [random_half(len(job.rows), derive(seed, n // 2)) ^ bool(n % 2) for n in range(count)]
-    )
+    included = halves(len(job.rows), count, seed)
 
     def train(places: Sequence[int]) -> list[dict[str, Tensor]]:
         subsets, seeds = (

@@ -1,0 +1,45 @@
+"""Small trained models, made once per process, and ways to attack them without a grid."""
+
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+
+from leakgrid.benchmark.games.inversion import class_means
+from leakgrid.core.defense import Job
+from leakgrid.core.inversion import InversionChallenge
+from leakgrid.core.oracle import Served, WhiteBoxOracle
+from leakgrid.core.seeds import seeded
+from leakgrid.defenses.plain import Plain
+from leakgrid.stats.likeness import class_likeness
+from leakgrid.targets.mnist import MnistSample
+
+CPU = torch.device("cpu")
+
+
+@cache
+def sample():
+    return MnistSample().load(Path())
+
+
+def job(model, data=None, rows=None, **recipe):
+    target, data = model(data=MnistSample(), **recipe), data or sample()
+    build, rows = partial(target.build, data), rows or data.private
+    return Job(build, target.recipe, data.kind, rows, data.public, len(data.classes), 0, CPU)
+
+
+@cache
+def network(model, data=None, **recipe):
+    return Plain().train(job(model, data, **recipe)).network
+
+
+def invert(attack, target, data=None, filters=(), outside=None):
+    """What the attack found, and the oracle that it spent."""
+    data, oracle = data or sample(), WhiteBoxOracle(Served(target, filters), attack.queries)
+    with seeded(0, "attack"):
+        return attack.invert(oracle, InversionChallenge(data.shape, len(data.classes), CPU, outside)), oracle
+
+
+def likeness(attack, target, data=None, filters=(), outside=None):
+    found, _ = invert(attack, target, data, filters, outside)
+    return class_likeness(found.snapshots[max(found.snapshots)], class_means(data or sample())).mean()
