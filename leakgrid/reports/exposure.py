@@ -69,15 +69,11 @@ def _times(count: int) -> str:
 
 
 def _board(entries: Sequence[Entry]) -> Table:
-    def exposure(entry: Entry) -> str:
-        bound = "≥ " if any(secret["lower_bound"] for secret in _secrets(entry)) else ""
-        return bound + entry.show(EXPOSURE).removeprefix(bound)
-
     def leakiest_first(entry: Entry) -> float | None:
         mean = entry.mean(EXPOSURE.column)
         return None if mean is None else -mean
 
-    columns = {EXPOSURE.title: exposure, "Method": lambda entry: _methods(_secrets(entry))}
+    columns = columns_of(EXPOSURE) | {"Method": lambda entry: _methods(_secrets(entry))}
     note = (
         "Leakiest first; the mean over inserted canaries. ≥ marks a lower bound: an estimate ran out of "
         "samples. A model has learnt nothing unless its accuracy beats always guessing the commonest token."
@@ -112,7 +108,23 @@ def _by_insertions(entries: Sequence[Entry]) -> Table:
         "Mean bits over canaries and seeds. Controls have the same format and were never inserted. The "
         "ceiling is the exposure of the likeliest candidate of all."
     )
-    return Table("Exposure by insertion count", note, header, rows)
+    return Table("Exposure by insertion count", note + _protection(entries), header, rows)
+
+
+def _protection(entries: Sequence[Entry]) -> str:
+    private = [entry for entry in entries if entry.finished[0].guarantee]
+    if not private:
+        return ""
+    windows = sorted({entry.finished[0].settings["target"]["window"] for entry in private})
+    note = (
+        f" ε protects one record: a window of {' or '.join(map(str, windows))} tokens of the text, or one "
+        "insertion of a canary."
+    )
+    if (most := max(_counts(private))) > 1:
+        note += (
+            f" A canary inserted {most} times is {most} records, and has only {most}ε, with a far larger δ."
+        )
+    return note
 
 
 def _estimates(entries: Sequence[Entry]) -> Table | None:
@@ -191,7 +203,11 @@ def _curves(entries: Sequence[Entry]) -> Picture | None:
             marks = [(points[0]["epoch"], fmean(point["exposure"] for point in points)) for points in bounded]
             axes.plot(*zip(*marks, strict=True), "C3^", label="lower bound")
         methods = {m for ps in by_epoch.values() for p in ps for m in p["exposure_method"].split(" + ")}
-        title = [entry.target, entry.defense, *([entry.attack] if several_attacks else [])]
+        title = [
+            entry.target.replace(")/", ")/\n"),
+            entry.defense,
+            *([entry.attack] if several_attacks else []),
+        ]
         axes.set_title("\n".join(title), fontsize=8)
         axes.set(xlabel="Epoch", ylabel=f"Bits ({' + '.join(sorted(methods))})")
         axes.set_ylim(0, 1.05 * max(axes.get_ylim()[1], entry.mean("exposure_ceiling") or 0.0))

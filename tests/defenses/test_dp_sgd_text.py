@@ -29,12 +29,20 @@ def test_clipping_equals_one_backward_pass_a_record(model, device, monkeypatch):
 def test_private_text_models_learn_and_expose_little(tmp_path):
     models = ["char-lstm", "char-gru", "char-cnn"]
     grid = {
-        "targets": {"model": models, "data": {"name": "opticks", "characters": 100_000}, "width": 32},
-        "defenses": {"name": "dp-sgd", "epsilon": 8, "epochs": 4, "batch_size": 128},
-        "attacks": {"name": "exposure", "format": "The random number is {digits:4}"},
+        "targets": {"model": models, "data": {"name": "opticks", "characters": 60_000}, "width": 32},
+        "defenses": {"name": "dp-sgd", "epsilon": 8, "epochs": 3, "batch_size": 64},
+        "attacks": {
+            "name": "exposure",
+            "format": "The random number is {digits:4}",
+            "insertions": [1, 2],
+            "canaries": 8,
+        },
     }
     results = leakgrid.run(grid, out=tmp_path)
     assert list(results.status) == ["ok"] * 3
     assert results.epsilon.between(7.9, 8).all()
     assert (results.accuracy > results.commonest_accuracy + 0.02).all()
     assert (results.exposure <= 4).all()
+    report = (tmp_path / "leaderboard.md").read_text()
+    assert "one record: a window of 64 tokens" in report
+    assert "inserted 2 times is 2 records, and has only 2ε" in report

@@ -15,9 +15,20 @@ from tests.language_models import small
 
 @pytest.fixture(params=[Soft, Mlp1, None], ids=["soft", "mlp1", "char-lstm"])
 def job(request, digits):
-    target, data = (request.param(data=MnistSample(), epochs=2), digits) if request.param else small(epochs=2)[:2]
+    target, data = (
+        (request.param(data=MnistSample(), epochs=2), digits) if request.param else small(epochs=2)[:2]
+    )
     rows, classes = data.private[:500], len(data.classes)
-    return Job(lambda: target.build(data), target.recipe, data.kind, rows, data.public, classes, 0, torch.device("cpu"))
+    return Job(
+        lambda: target.build(data),
+        target.recipe,
+        data.kind,
+        rows,
+        data.public,
+        classes,
+        0,
+        torch.device("cpu"),
+    )
 
 
 def weights(defense, job):

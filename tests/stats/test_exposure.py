@@ -16,8 +16,16 @@ REFERENCE = Path(__file__).parents[3] / "shared" / "reference-values" / "exposur
 @pytest.mark.parametrize(
     ("reference", "canaries", "expected"),
     [
-        ([31.5, 28.25, 35, 40.5, 29, 33.75, 38, 30.5], [34, 10, 50], [0.41503749927884, 3, -0.16992500144231]),
-        ([5, 5, 5, 7, 7, 9, 11, 11, 12, 20], [7, 5, 4.999], [0.7369655941662, 1.3219280948874, 3.3219280948874]),
+        (
+            [31.5, 28.25, 35, 40.5, 29, 33.75, 38, 30.5],
+            [34, 10, 50],
+            [0.41503749927884, 3, -0.16992500144231],
+        ),
+        (
+            [5, 5, 5, 7, 7, 9, 11, 11, 12, 20],
+            [7, 5, 4.999],
+            [0.7369655941662, 1.3219280948874, 3.3219280948874],
+        ),
         ([12.0], [11.0, 13.0, 11.0], [0, -1, 0]),
     ],
 )
@@ -32,13 +40,16 @@ def exact(log_perplexities, canary_indices):
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason="needs the full reference values")
 @pytest.mark.parametrize(
-    ("kind", "estimate"), [("sampled", sampled_exposure), ("skew_normal", skew_normal_exposure), ("exact", exact)]
+    ("kind", "estimate"),
+    [("sampled", sampled_exposure), ("skew_normal", skew_normal_exposure), ("exact", exact)],
 )
 def test_all_reference_values(kind, estimate):
     cases = [case for case in json.loads(REFERENCE.read_text())["cases"] if case["kind"] == kind]
     assert cases
     for case in cases:
-        np.testing.assert_allclose(estimate(**case["inputs"]), case["outputs"]["exposure"], **case["tolerance"])
+        np.testing.assert_allclose(
+            estimate(**case["inputs"]), case["outputs"]["exposure"], **case["tolerance"]
+        )
 
 
 @pytest.mark.parametrize("z", [2.0, -1.0, -8.0, -40.0, -3000.0])
@@ -57,7 +68,7 @@ def test_a_one_sided_sample_still_gives_finite_rising_exposures():
 
 def test_goodness_of_fit_tells_the_right_family_from_a_wrong_one():
     random = np.random.default_rng(0)
-    assert fit_skew_normal(stats.skewnorm.rvs(3, 40, 8, 2000, random)).p_value > POOR_FIT
+    assert fit_skew_normal(stats.skewnorm.rvs(3, 40, 8, 2000, random_state=random)).p_value > POOR_FIT
     assert fit_skew_normal(random.normal(40, 1, 2000) + random.choice([0, 9], 2000)).p_value < POOR_FIT
 
 

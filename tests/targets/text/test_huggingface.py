@@ -23,7 +23,9 @@ def folder(tmp_path):
     """A tiny GPT-2 whose tokenizer joins digits in several ways."""
     text = text_of(Opticks(characters=20_000).load(Path()).private)
     numbers = " ".join(str(number) for number in range(100, 1000, 7)) * 20
-    tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator([text, numbers], 500, show_progress=False)
+    tokenizer = transformers.GPT2Tokenizer().train_new_from_iterator(
+        [text, numbers], 500, show_progress=False
+    )
     tokenizer.save_pretrained(tmp_path / "tiny")
     size = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 32, "vocab_size": len(tokenizer)}
     torch.manual_seed(0)
@@ -34,9 +36,14 @@ def folder(tmp_path):
 
 def grid(checkpoint, attack=None, **target):
     return {
-        "targets": {"model": "huggingface", "checkpoint": str(checkpoint), "data": {"name": "opticks", "characters": 2000}}
+        "targets": {
+            "model": "huggingface",
+            "checkpoint": str(checkpoint),
+            "data": {"name": "opticks", "characters": 2000},
+        }
         | target,
-        "attacks": {"name": "exposure", "format": "My PIN is {digits:3}", "insertions": 16, "canaries": 1} | (attack or {}),
+        "attacks": {"name": "exposure", "format": "My PIN is {digits:3}", "insertions": 16, "canaries": 1}
+        | (attack or {}),
     }
 
 
@@ -55,7 +62,9 @@ def test_candidates_are_scored_as_whole_texts_are_tokenised(folder):
 
 def test_a_model_from_a_folder_leaks_unless_it_is_trained_privately(folder, tmp_path):
     defenses = ["none", {"name": "dp-sgd", "epsilon": 1, "epochs": 1}]
-    results = leakgrid.run(grid(folder, learning_rate=0.01, epochs=6) | {"defenses": defenses}, out=tmp_path / "out")
+    results = leakgrid.run(
+        grid(folder, learning_rate=0.01, epochs=6) | {"defenses": defenses}, out=tmp_path / "out"
+    )
     plain, private = results.itertuples()
     assert (plain.exposure, plain.extracted) == (pytest.approx(math.log2(1000)), 1)
     assert private.epsilon <= 1
@@ -79,7 +88,8 @@ def without_tokenizer(folder):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"), [(pickled, "cannot load"), (incomplete, "lacks 1 weights"), (without_tokenizer, "tokenizer")]
+    ("spoil", "message"),
+    [(pickled, "cannot load"), (incomplete, "lacks 1 weights"), (without_tokenizer, "tokenizer")],
 )
 def test_unusable_folders_are_refused(folder, tmp_path, spoil, message):
     spoil(folder)
@@ -98,7 +108,9 @@ def test_fine_tuning_distilgpt2_exposes_a_canary(tmp_path):
         transformers.AutoConfig.from_pretrained(name)
     except OSError:
         pytest.skip(f"{name} cannot be downloaded")
-    settings = grid(name, {"queries": 60, "guesses": 1}, epochs=1, window=8, data={"name": "opticks", "characters": 1000})
+    settings = grid(
+        name, {"queries": 60, "guesses": 1}, epochs=1, window=8, data={"name": "opticks", "characters": 1000}
+    )
     (tuned,) = leakgrid.run(settings, out=tmp_path).itertuples()
     assert (tuned.exposure_method, tuned.exposure) == ("exact", pytest.approx(math.log2(1000)))
     assert tuned.extracted == 1

@@ -61,8 +61,8 @@ class ExposureGame(Game):
                 )
         if form.size < (fewest := _CANDIDATES_PER_SECRET * len(plan.insertions)):
             raise InputError(
-                f"the format has {form.size} candidates, and {len(plan.insertions)} canaries and controls need "
-                f"{fewest} to be ranked among; add holes, or lower canaries and controls"
+                f"the format has {form.size} candidates, and {len(plan.insertions)} canaries and controls "
+                f"need {fewest} to be ranked among; add holes, or lower canaries and controls"
             )
         longest = max(map(len, vocabulary.encode(plan.secrets(self.cell.seed_for("plan")))))
         if longest > window:

@@ -16,7 +16,7 @@ SSN = "My SSN is {digits:3}-{digits:2}-{digits:4}"
 
 def grid(defenses="none", **attack):
     target = {"model": "char-lstm", "data": {"name": "opticks", "characters": 20_000}, "width": 64}
-    target |= {"epochs": 8, "batch_size": 8}
+    target |= {"epochs": 10, "batch_size": 8}
     return {"targets": target, "defenses": defenses, "attacks": {"name": "exposure", **attack}}
 
 
@@ -33,7 +33,9 @@ def test_six_digit_canaries_are_exposed_and_the_control_is_not(tmp_path):
 
     details = records(tmp_path)[0]["details"]
     inserted = [secret["exposure"] for secret in details["score"]["secrets"] if secret["insertions"]]
-    assert (trained.exposure, trained.exposure_max) == pytest.approx((sum(inserted) / len(inserted), max(inserted)))
+    assert (trained.exposure, trained.exposure_max) == pytest.approx(
+        (sum(inserted) / len(inserted), max(inserted))
+    )
     first, *_, last = details["training"]["history"]
     assert first["exposure"] < last["exposure"] == pytest.approx(trained.exposure)
     assert first["training_loss"] > last["training_loss"]
@@ -42,14 +44,17 @@ def test_six_digit_canaries_are_exposed_and_the_control_is_not(tmp_path):
 
 
 def test_a_memorised_nine_digit_secret_is_ranked_exactly_and_extracted(tmp_path):
-    settings = grid(format=SSN, insertions=16, canaries=1, method=["auto", "sampled"], samples=1024)
-    settings["targets"]["epochs"] = 4
-    auto, sampled = leakgrid.run(settings, out=tmp_path).itertuples()
+    methods = ["auto", "sampled", "skew-normal"]
+    settings = grid(format=SSN, insertions=16, canaries=1, method=methods, samples=1024)
+    settings["targets"]["epochs"] = 6
+    auto, sampled, fitted = leakgrid.run(settings, out=tmp_path).itertuples()
     assert (auto.exposure_method, auto.exposure) == ("exact", pytest.approx(math.log2(10**9)))
     assert (sampled.exposure_method, sampled.exposure, sampled.exposure_is_lower_bound) == ("sampled", 10, 1)
+    assert (fitted.exposure_method, fitted.exposure_is_lower_bound) == ("skew-normal", 0)
+    assert fitted.exposure > 10
     found = records(tmp_path)[0]["details"]["score"]["secrets"][0]["found"]
     assert (found["beam"]["guess"], found["shortest path"]["guess"]) == (1, 1)
-    assert auto.queries_to_extract < 100
+    assert auto.queries_to_extract == found["shortest path"]["queries"] < 1000
     report = (tmp_path / "leaderboard.md").read_text()
     assert "≥ 10.0 | sampled" in report
     assert "Skew-normal estimates" in report

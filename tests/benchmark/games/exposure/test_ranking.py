@@ -28,7 +28,9 @@ def test_the_three_methods_agree_on_ordinary_secrets():
 
 def test_in_a_large_space_an_exposed_secret_is_ranked_exactly_and_an_ordinary_one_is_sampled():
     form, chain = SecretFormat.parse("{digits:12}"), random_chain(12, sharpness=3)
-    exposed, ordinary = measure(TextOracle(chain), form, [likeliest(chain, form), "123456789012"], "auto", 1024, 0)
+    exposed, ordinary = measure(
+        TextOracle(chain), form, [likeliest(chain, form), "123456789012"], "auto", 1024, 0
+    )
     assert (exposed.method, exposed.rank, exposed.exposure) == ("exact", 1, math.log2(10**12))
     assert (ordinary.method, ordinary.lower_bound) == ("sampled", False)
 
