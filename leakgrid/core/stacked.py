@@ -11,13 +11,17 @@ from torch.func import functional_call, stack_module_state, vmap
 from leakgrid.core.data import IGNORED, Rows
 from leakgrid.core.devices import GraphedStep, without_denormals
 from leakgrid.core.seeds import generator, seeded
-from leakgrid.core.training import Recipe, device_of, row_losses
+from leakgrid.core.training import Recipe, device_of, fit, row_losses
 
 
 def fit_stacked(
     networks: Sequence[nn.Module], rows: Rows, subsets: Sequence[Tensor], recipe: Recipe, seeds: Sequence[int]
 ) -> None:
     """Train each network in place on the rows that its subset indexes, as `fit` would with its seed."""
+    if hasattr(networks[0], "trial_inputs"):  # A user's network, which vmap or a CUDA graph may not take.
+        for network, subset, seed in zip(networks, subsets, seeds, strict=True):
+            fit(network, rows[subset], recipe, seed)
+        return
     device = device_of(networks[0])
     rows = rows.to(device)
     parameters, buffers = stack_module_state(list(networks))

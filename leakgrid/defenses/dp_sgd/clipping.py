@@ -1,5 +1,6 @@
 """The sum of a batch's per-row gradients, each clipped, by Opacus's ghost clipping."""
 
+import copy
 import warnings
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from leakgrid.core.data import Rows
 from leakgrid.core.language import LanguageModel
-from leakgrid.core.training import row_losses
+from leakgrid.core.training import device_of, row_losses
 from leakgrid.defenses.dp_sgd.recurrent import unroll
 
 _TOKENS_AT_ONCE = 8192
@@ -84,4 +85,21 @@ class RowByRow:
 def clipped_gradients(network: nn.Module, clip: float) -> ClippedGradients | RowByRow:
     # Pretrained language models tie weights and broadcast positions, and ghost clipping allows neither.
     pretrained = isinstance(network, LanguageModel) and not network.vocabulary.by_character
-    return (RowByRow if pretrained else ClippedGradients)(network, clip)
+    return (RowByRow if pretrained or not _ghost_is_right(network) else ClippedGradients)(network, clip)
+
+
+def _ghost_is_right(network: nn.Module) -> bool:
+    """A user's network may reuse a layer or reorder its rows, and wrong norms would void the guarantee."""
+    if (inputs := getattr(network, "trial_inputs", None)) is None:
+        return True
+    trial, clip = copy.deepcopy(network).train(), 1e-4  # So low that every row is clipped.
+    for layer in trial.modules():
+        if "Dropout" in type(layer).__name__:
+            layer.p = 0.0  # type: ignore[assignment]
+    rows = Rows(inputs, torch.arange(len(inputs)) % 2).to(device_of(trial))
+    right = torch.cat([part.flatten() for part in RowByRow(trial, clip)(rows)])
+    try:
+        ghost = torch.cat([part.flatten() for part in ClippedGradients(trial, clip)(rows)])
+    except Exception:  # Opacus has no one error for a network that it cannot take.
+        return False
+    return bool((ghost - right).norm() <= 2e-3 * right.norm())
