@@ -7,6 +7,7 @@ import torch
 
 from leakgrid import cli as command_line
 from leakgrid.targets.mnist import MnistSample
+from tests.harness import without_plots
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,6 +29,12 @@ def data_dir():
 @pytest.fixture(scope="session")
 def digits():
     return MnistSample().load(Path())
+
+
+@pytest.fixture(scope="module")
+def tables_only():
+    with without_plots():
+        yield
 
 
 @pytest.fixture

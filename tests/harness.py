@@ -7,12 +7,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
+from unittest.mock import patch
 
 import pandas as pd
 
 from leakgrid.benchmark.api import GridRun
 from leakgrid.benchmark.grid import read_grid
 from leakgrid.defenses.plain import Plain
+from leakgrid.reports import publish, summary
 
 ROOT = Path(__file__).parent.parent
 SMALL = {"model": "soft", "data": {"name": "mnist-sample", "private_rows": 500}, "epochs": 2}
@@ -29,6 +31,11 @@ name = "loss"
 
 def small_grid(**axes):
     return {"targets": [SMALL], "attacks": ["loss"], **axes}
+
+
+def without_plots():
+    """Reports keep only their summary tables. The plots take nine tenths of a small run's time."""
+    return patch.object(publish, "SECTIONS", [summary.section, summary.skipped])
 
 
 def stored(out):
@@ -49,10 +56,15 @@ def outcome(out):
 def start(function, *arguments):
     """A process of its own, forked from one that has done the slow imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "torch._dynamo", "torch.utils.tensorboard", "seaborn"])
-    process = context.Process(target=function, args=arguments)
+    context.set_forkserver_preload([__name__, "torch._dynamo", "torch.utils.tensorboard"])
+    process = context.Process(target=_quickly, args=(function, *arguments))
     process.start()
     return process
+
+
+def _quickly(function, *arguments):
+    with without_plots():
+        function(*arguments)
 
 
 def status_of(process):
@@ -99,4 +111,5 @@ def run_with(defense, grid, out, **options):
     """Run the grid with a training defense that is in no catalog."""
     read = read_grid(grid)
     cells = [replace(cell, training=defense) for cell in read.cells]
-    return GridRun(replace(read, cells=cells), out, device="cpu", **options).execute()[0]
+    with without_plots():
+        GridRun(replace(read, cells=cells), out, device="cpu", **options).execute()

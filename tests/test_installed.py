@@ -8,7 +8,8 @@ import sys
 import pytest
 
 import leakgrid
-from leakgrid.benchmark.catalog import ATTACKS, DEFENSES, MODELS
+from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS
+from leakgrid.benchmark.games import judge
 from tests.harness import ROOT, SMALL, SMALL_TOML, small_grid
 
 
@@ -30,7 +31,7 @@ def site(example, tmp_path, monkeypatch):
 
     def forget():
         sys.modules.pop("leakgrid_example", None)
-        for catalog in (MODELS, DEFENSES, ATTACKS):
+        for catalog in (MODELS, DATA, DEFENSES, ATTACKS):
             vars(catalog).pop("entries", None)
 
     monkeypatch.syspath_prepend(shutil.copytree(example, tmp_path / "site"))
@@ -40,11 +41,14 @@ def site(example, tmp_path, monkeypatch):
 
 
 def test_leakgrid_runs_outside_its_checkout(tmp_path):
+    """From a git URL, for which pip builds and installs a wheel."""
     source = tmp_path / "source"
     shutil.copytree(ROOT / "leakgrid", source / "leakgrid", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", "NOTICE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", "NOTICE", ".gitignore"):
         shutil.copy(ROOT / name, source)
-    site = install(source, tmp_path / "site")
+    for command in ("init", "add .", "-c user.name=test -c user.email= commit --no-gpg-sign -m all"):
+        subprocess.run(["git", *command.split()], cwd=source, check=True, capture_output=True)
+    site = install(f"git+{source.as_uri()}", tmp_path / "site")
 
     def files(folder):
         return {path.relative_to(folder) for path in (folder / "leakgrid").rglob("*") if path.is_file()}
@@ -56,7 +60,7 @@ def test_leakgrid_runs_outside_its_checkout(tmp_path):
     assert (tmp_path / "leakgrid-out/report.html").is_file()
 
 
-def test_a_plug_in_adds_a_target_defenses_and_an_attack(site, tmp_path, cli):
+def test_a_plug_in_adds_a_target_defenses_and_an_attack(site, tmp_path, cli, tables_only):
     target = SMALL | {"model": "narrow", "width": 8, "epochs": 20}
     defenses = ["none", {"name": "early-stop", "then": {"name": "top-k", "k": 2}}]
     results = leakgrid.run(small_grid(targets=target, defenses=defenses, attacks="confidence"), out=tmp_path)
@@ -66,6 +70,15 @@ def test_a_plug_in_adds_a_target_defenses_and_an_attack(site, tmp_path, cli):
     assert "Show only the highest scores." in cli("list")[1]
 
 
+def test_a_plug_in_adds_data_and_an_inversion_attack(site, tmp_path, monkeypatch, tables_only):
+    monkeypatch.setattr(judge, "STEPS", 5)  # Likeness does not depend on the judge, which is slow to train.
+    target, attack = {"model": "narrow", "data": "bars"}, {"name": "averaging", "queries": 2000}
+    grid = {"targets": target, "defenses": ["none", "untrained"], "attacks": attack}
+    results = leakgrid.run(grid, out=tmp_path)
+    assert results.queries.tolist() == [2000, 2000]
+    assert results.likeness[0] > 0.5 > results.likeness[1]
+
+
 @pytest.mark.parametrize(
     ("file", "old", "new", "named"),
     [
@@ -73,13 +86,14 @@ def test_a_plug_in_adds_a_target_defenses_and_an_attack(site, tmp_path, cli):
         ("*.py", "Confidence(MembershipAttack)", "Confidence", "not a subclass"),
         ("*.py", '"confidence"', '"other"', "must set its `name`"),
         ("*.py", "def score(", "def scores(", "does not define score"),
+        ("*.py", "reads:", "kinds:", "does not define reads"),
         ("*/entry_points.txt", "confidence =", "loss =", "takes the name"),
     ],
 )
 def test_a_broken_plug_in_is_a_named_error(file, old, new, named, site, tmp_path, cli):
     (path,) = site.glob(file)
     path.write_text(path.read_text().replace(old, new))
-    (tmp_path / "grid.toml").write_text(SMALL_TOML.replace("loss", "confidence"))
+    (tmp_path / "grid.toml").write_text(SMALL_TOML.replace("loss", "confidence").replace("soft", "narrow"))
     status, printed = cli("run", tmp_path / "grid.toml", "--dry-run")
     assert status == 2
     assert "leakgrid_example" in printed

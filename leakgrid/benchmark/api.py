@@ -87,7 +87,7 @@ class GridRun:
             )
         return pd.DataFrame(rows, columns=["target", "defense", "attack", "seed", "queries", "state"])
 
-    def execute(self) -> tuple[Results, Verdict]:
+    def execute(self, *, publish: bool = True) -> tuple[Results, Verdict]:
         store = Store(self.out)
         with closing(self._executor()) as executor:
             planned = self._plan(store, executor)
@@ -96,7 +96,7 @@ class GridRun:
                 records = [record_of(cell, store, failures) for cell in planned]
                 results = Results(self.out, self.grid.name, records)
                 gate = Gate(ceilings=self.grid.ceilings, accept_loss_only=self.accept_loss_only)
-                return results, publish_judged(results, gate)
+                return results, publish_judged(results, gate) if publish else gate.judge(results)
 
     def _shelf(self) -> DataShelf:
         import pooch

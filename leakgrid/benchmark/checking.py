@@ -11,7 +11,7 @@ from leakgrid.reports.junit import Case, ceiling_cases
 from leakgrid.reports.regression import FailOn, regression_cases
 
 
-def check(run: GridRun, baseline: Path | None, fail_on: FailOn) -> list[Case]:
+def check(run: GridRun, baseline: Path | None, fail_on: FailOn, *, publish: bool) -> list[Case]:
     """Run the grid from nothing, and judge it against the baseline and against its ceilings."""
     if baseline is None and not run.grid.ceilings:
         raise InputError(
@@ -20,7 +20,7 @@ def check(run: GridRun, baseline: Path | None, fail_on: FailOn) -> list[Case]:
     if run.out.is_dir() and any(run.out.iterdir()):
         raise InputError(f"{run.out} must be new or empty, so that no stored stage can hide a change in code")
     before = read_baseline(baseline) if baseline else None
-    results, verdict = run.execute()
+    results, verdict = run.execute(publish=publish)
     cells = (
         _failures(results.records) if before is None else regression_cases(results.records, before, fail_on)
     )

@@ -125,6 +125,8 @@ class Cluster(Executor):
         return self._opened.enter_context(distributed.Client(cluster, set_as_default=False))
 
     def _join(self) -> "distributed.Client":
+        # A lost scheduler is reported once, by us, and not as Dask's tracebacks.
+        self._opened.enter_context(patch.object(logging.getLogger("distributed.client"), "disabled", True))
         try:
             client = self._opened.enter_context(distributed.Client(self._scheduler, set_as_default=False))
         except (OSError, ValueError) as error:

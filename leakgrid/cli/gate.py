@@ -41,7 +41,7 @@ def check(
     read = read_grid(grid).with_ceilings(ceilings or [])
     with TemporaryDirectory(prefix="leakgrid-") as scratch:
         run = GridRun(read, out or Path(scratch), data_dir, device, workers, scheduler, accept_loss_only)
-        cases = checking.check(run, baseline, fail_on)
+        cases = checking.check(run, baseline, fail_on, publish=out is not None)
     tones: dict[str, Tone] = {"fail": "bad", "inconclusive": "unsure", "pass": "good"}
     rows = [Row([case.outcome, case.group, case.name, case.message], tones[case.outcome]) for case in cases]
     print_tables([Table("Check", "", ["Verdict", "Model", "Check", "Found"], rows)])

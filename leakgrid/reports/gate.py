@@ -30,10 +30,13 @@ class Gate(BaseModel):
             ) from error
         return gate
 
+    def judge(self, results: Results) -> Verdict:
+        return judge(results.records, self.ceilings, accept_loss_only=self.accept_loss_only)
+
 
 def publish_judged(results: Results, gate: Gate) -> Verdict:
     """Write the results folder, with the verdict at the top of its report."""
-    verdict = judge(results.records, gate.ceilings, accept_loss_only=gate.accept_loss_only)
+    verdict = gate.judge(results)
     if gate.ceilings:
         write_atomically(results.folder / FILE, gate.model_dump_json())
     else:

@@ -30,6 +30,7 @@ SCALES = {
     "likeness": Scale(0.01, 0.2),
     "recognised": Scale(0.15, 0.5),
     "exposure": Scale(0.5, 5.0),
+    "extracted": Scale(0.15, 0.5),
     "auc": Scale(0.005, 0.1),
     "tpr_at_1pct": Scale(0.02, 0.2),
     "epsilon_lower": Scale(0.1, 1.0),

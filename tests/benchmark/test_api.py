@@ -12,6 +12,8 @@ from leakgrid.defenses.plain import Plain
 from leakgrid.targets import mnist
 from tests.harness import SMALL, SMALL_TOML, kinds, small_grid, stored
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 EVERYTHING = ["attack", "score", "train", "utility"]
 DP = {"name": "dp-sgd", "noise_multiplier": 1.0}
 

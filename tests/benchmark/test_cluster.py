@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,9 +12,10 @@ from contextlib import ExitStack
 import psutil
 import pytest
 import torch
-from distributed import Client
+from distributed import Client, LocalCluster
 
 import leakgrid
+from leakgrid.benchmark.games import judge
 from leakgrid.benchmark.store import Store
 from tests.harness import (
     ROOT,
@@ -27,6 +29,8 @@ from tests.harness import (
     stored,
     wait_until,
 )
+
+pytestmark = pytest.mark.usefixtures("tables_only")
 
 GRID = small_grid(seeds=[0, 1, 2], defenses=["none", "rounding"])
 THREADS = str(torch.get_num_threads())
@@ -87,15 +91,18 @@ def test_each_model_is_trained_once_and_data_travels_once(cluster, alone, tmp_pa
     assert not cluster.list_datasets()
 
 
-def test_every_kind_of_stage_gives_what_one_process_gives(cluster, tmp_path):
+def test_every_kind_of_stage_gives_what_one_process_gives(cluster, tmp_path, monkeypatch):
     data = [{"name": "mnist-sample", "private_rows": 300, "public_rows": rows} for rows in (4500, 4600)]
     targets = [{"model": "soft", "data": source, "epochs": 1} for source in data]
-    attacks = [{"name": "gamin-shared", "queries": 1280}, "rmia"]
+    attacks = [{"name": "gamin-shared", "queries": 1280}, {"name": "rmia", "references": 2}]
     parts = [
         {"targets": targets[0], "attacks": attacks},
         {"targets": targets[1], "attacks": "loss", "defenses": {"name": "dp-sgd", "noise_multiplier": 1}},
     ]
+    monkeypatch.setattr(judge, "STEPS", 5)  # The judge is slow to train, so both runs share a rough one.
     leakgrid.run({"parts": parts}, out=tmp_path / "one", device="cpu")
+    (shared,) = tmp_path.glob("one/store/judge-*")
+    shutil.copytree(shared, tmp_path / "many/store" / shared.name)
     results = leakgrid.run(
         {"parts": parts}, out=tmp_path / "many", device="cpu", scheduler=cluster.scheduler.address
     )
@@ -160,6 +167,31 @@ def test_the_only_local_worker_is_killed_and_comes_back(alone, tmp_path):
     assert trainings(tmp_path / "log") == [1, 1, 2]
     assert outcome(tmp_path) == alone
     assert not any(psutil.pid_exists(int(pid)) for pid in (tmp_path / "log").read_text().split()[1::2])
+
+
+def test_a_lost_scheduler_ends_the_run_and_keeps_its_work(tmp_path, cli, monkeypatch):
+    def save(store, key, artifact, plain=Store.save):
+        plain(store, key, artifact)
+        fleeting.close()
+
+    (tmp_path / "grid.toml").write_text(SMALL_TOML)
+    monkeypatch.setattr(Store, "save", save)
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **loopback) as fleeting:
+        options = "--out", tmp_path, "--scheduler", fleeting.scheduler_address
+        status, printed = cli("run", tmp_path / "grid.toml", *options)
+    assert (status, "the same command resumes" in printed) == (1, True)
+    assert len(stored(tmp_path)) == 1
+
+
+@pytest.mark.gpu
+def test_workers_share_a_gpu(tmp_path):
+    grid = GRID | {"attacks": ["loss", {"name": "gamin-shared", "queries": 6400}]}
+    one, many = (leakgrid.run(grid, out=tmp_path / str(n), device="cuda", workers=n) for n in (None, 3))
+    assert set(many.status) == {"ok"}
+    assert many.queries.equals(one.queries)
+    for column in ("accuracy", "auc", "likeness"):
+        assert many[column].mean() == pytest.approx(one[column].mean(), abs=0.05)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from leakgrid.benchmark.store import Store
 from leakgrid.core import training
 from tests.harness import SMALL_TOML, kinds, outcome, start, status_of, stored
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 
 @pytest.fixture(scope="module")
 def grid(tmp_path_factory):

@@ -12,6 +12,8 @@ from leakgrid.attacks.membership.loss import Loss
 from leakgrid.benchmark.baseline import read_baseline
 from leakgrid.targets.classifiers import Soft
 
+pytestmark = pytest.mark.usefixtures("tables_only")
+
 GRID = """seeds = [0, 1, 2]
 defenses = ["none", "untrained"]
 attacks = ["loss"]

@@ -2,10 +2,37 @@ from dataclasses import replace
 from math import prod
 from typing import ClassVar
 
+import torch
 from pydantic import Field
 from torch import nn
 
-from leakgrid.plugin import MembershipAttack, OutputDefense, Target, Trained, TrainingDefense, fit
+from leakgrid.plugin import (
+    Data,
+    DataSource,
+    InversionAttack,
+    Inverted,
+    MembershipAttack,
+    OutputDefense,
+    Rows,
+    Target,
+    Trained,
+    TrainingDefense,
+    fit,
+)
+
+
+class Bars(DataSource):
+    """Noisy pictures of a bright bar, whose height is the class."""
+
+    name: ClassVar[str] = "bars"
+    kind: ClassVar[str] = "images"
+
+    def load(self, data_dir):
+        labels = torch.arange(900) % 4
+        images = torch.rand(900, 1, 16, 16, generator=torch.Generator().manual_seed(0)) - 1
+        images += (torch.arange(16) // 4 == labels[:, None])[:, None, :, None]
+        rows = Rows(images, labels)
+        return Data(self.kind, rows[:500], rows[500:700], rows[700:], ("top", "upper", "lower", "bottom"))
 
 
 class Narrow(Target):
@@ -50,3 +77,15 @@ class Confidence(MembershipAttack):
 
     def score(self, oracle, challenge):
         return oracle(challenge.candidates.inputs).amax(1)
+
+
+class Averaging(InversionAttack):
+    """Weigh random images by the score that each class gives them."""
+
+    name: ClassVar[str] = "averaging"
+
+    def invert(self, oracle, challenge):
+        noise = 2 * torch.rand(self.queries, *challenge.shape, device=challenge.device) - 1
+        scores = oracle(noise)
+        images = torch.tensordot((scores - scores.mean(0)).T, noise, dims=1)
+        return Inverted({oracle.used: images / images.abs().max()})

@@ -1,6 +1,7 @@
 """Downloads, against a server on 127.0.0.1 that serves the real files, or fails to."""
 
 import gzip
+import hashlib
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,20 +11,28 @@ import pytest
 
 from leakgrid import InputError
 from leakgrid.targets.download import fetch
+from leakgrid.targets.labelled import SHIPPED
 from leakgrid.targets.mnist import FashionMnist, Mnist
 
-LABELS, CHECKSUM = "t10k-labels-idx1-ubyte.gz", Mnist.checksums[3]
+LABELS = "t10k-labels-idx1-ubyte.gz"
+BOOK = (SHIPPED / "opticks.txt").read_bytes()
+CHECKSUM = hashlib.sha256(BOOK).hexdigest()
 DEBIAN_DATA = Path("/usr/share/datasets")
 
 
 @pytest.fixture
-def server(data_dir, monkeypatch):
+def served():
+    return {"book.gz": gzip.compress(BOOK, 1)}
+
+
+@pytest.fixture
+def server(served, monkeypatch):
     class Mirror(BaseHTTPRequestHandler):
         def do_GET(self):
             _, fault, name = self.path.split("/")
             if fault == "forbidden":
                 return self.send_error(403)
-            whole = (data_dir / "mnist" / name).read_bytes()
+            whole = served[name]
             body = whole[: len(whole) // 2] if fault in ("dropped", "short") else whole
             body = {"other": gzip.compress(b"other"), "page": b"<html>Sign in</html>"}.get(fault, body)
             self.send_response(200)
@@ -42,20 +51,21 @@ def bad_mirrors(server):
     return [f"{server}/{fault}" for fault in ("forbidden", "dropped", "short", "other", "page")]
 
 
-def test_the_next_mirror_is_tried(server, data_dir, tmp_path):
-    path = fetch(tmp_path / LABELS, [*bad_mirrors(server), f"{server}/good"], CHECKSUM)
+def test_the_next_mirror_is_tried(server, tmp_path):
+    path = fetch(tmp_path / "book.gz", [*bad_mirrors(server), f"{server}/good"], CHECKSUM)
     assert list(tmp_path.iterdir()) == [path]
-    assert path.read_bytes() == (data_dir / "mnist" / LABELS).read_bytes()
+    assert gzip.decompress(path.read_bytes()) == BOOK
 
 
 def test_when_all_fail_the_folder_stays_clean_and_the_error_says_what_to_do(server, tmp_path):
     with pytest.raises(InputError, match=r"403.*wrong checksum.*by hand") as raised:
-        fetch(tmp_path / LABELS, bad_mirrors(server), CHECKSUM)
+        fetch(tmp_path / "book.gz", bad_mirrors(server), CHECKSUM)
     assert str(tmp_path) in str(raised.value)
     assert not list(tmp_path.iterdir())
 
 
-def test_mnist_is_downloaded_once_into_its_fixed_splits(server, tmp_path):
+def test_mnist_is_downloaded_once_into_its_fixed_splits(server, served, data_dir, tmp_path):
+    served.update({path.name: path.read_bytes() for path in data_dir.glob("mnist/*.gz")})
     data = Mnist(mirrors=(f"{server}/good",)).load(tmp_path)
     assert (len(data.private), len(data.evaluation) + len(data.public)) == (60_000, 10_000)
     assert abs(len(data.evaluation) - len(data.public)) <= 10
