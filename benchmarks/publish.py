@@ -1,0 +1,35 @@
+"""Run a shipped suite and copy its tables and pictures to results/: `publish.py SUITE [flags of leakgrid run]`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+RESULTS = Path(__file__).parents[1] / "results"
+COLOURS = 64
+
+
+def main(suite: str, *flags: str) -> None:
+    out, published = Path(os.environ.get("OUT_ROOT", "leakgrid-out")) / suite, RESULTS / suite
+    subprocess.run([sys.executable, "-m", "leakgrid", "run", suite, "--out", out, *flags], check=True)
+    commit = os.environ.get("COMMIT") or subprocess.getoutput("git rev-parse --short HEAD")
+
+    shutil.rmtree(published, ignore_errors=True)
+    (published / "pictures").mkdir(parents=True)
+    shutil.copy(out / "results.csv", published)
+    origin = f"Command: `{' '.join(['leakgrid run', suite, *flags])}`, at commit {commit}, on {os.cpu_count()} cores."
+    board = (out / "leaderboard.md").read_text(encoding="utf-8")
+    (published / "leaderboard.md").write_text(f"{board}\n{origin}\n", encoding="utf-8")
+    for path in (out / "pictures").glob("*.png"):
+        if path.name in board:
+            with Image.open(path) as picture:
+                picture.convert("RGB").quantize(COLOURS).save(
+                    published / "pictures" / path.name, optimize=True
+                )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
