@@ -20,7 +20,9 @@ def reference_cases(kind):
 
 def assert_agrees(found, case):
     for key, value in found.items():
-        np.testing.assert_allclose(np.squeeze(value), case["outputs"][key], **case["tolerance"], err_msg=key)
+        np.testing.assert_allclose(
+            np.squeeze(value), case["outputs"][key], rtol=1e-6, atol=1e-12, err_msg=key
+        )
 
 
 def test_one_histogram_costs_what_tensorflow_privacy_says():

@@ -1,5 +1,7 @@
 """The `pate` defense: its settings, and the path from the teachers' votes to a student and its epsilon."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -142,7 +144,7 @@ class Pate(TrainingDefense):
     def train(self, job: Job) -> Trained:
         votes = (job.prepared or self.preparation().run(job)).tensors["votes"]
         pool, noise = pool_of(job), Noise(self.noise, derive(job.seed, "pate noise"))
-        atlas = Atlas(pool.inputs, job.classes)
+        atlas = cache(partial(Atlas, pool.inputs, job.classes))  # slow, and not every setting needs it
         questions = self._questions(atlas, len(pool), job.seed)
         answers = ask(self.mechanism, votes[questions].double().numpy(), noise)
         if self.epsilon is not None:
@@ -171,16 +173,18 @@ class Pate(TrainingDefense):
     def _most_questions(self, pool: int) -> int:
         return min(pool, self.questions or (QUESTIONS if self.epsilon is None else MAX_POOL))
 
-    def _questions(self, atlas: Atlas, pool: int, seed: int) -> Tensor:
+    def _questions(self, atlas: Callable[[], Atlas], pool: int, seed: int) -> Tensor:
         if self.choice == "representative":
-            return atlas.representatives()[: self._most_questions(pool)]
+            return atlas().representatives()[: self._most_questions(pool)]
         return torch.randperm(pool, generator=generator(seed, "questions"))[: self._most_questions(pool)]
 
-    def _lessons(self, atlas: Atlas, pool: Tensor, labelled: Tensor, labels: Tensor, classes: int) -> Rows:
+    def _lessons(
+        self, atlas: Callable[[], Atlas], pool: Tensor, labelled: Tensor, labels: Tensor, classes: int
+    ) -> Rows:
         """The rows that the student treats as labelled."""
         if self.student != "spreading":
             return Rows(pool[labelled], labels)
-        features = atlas(pool)
+        features = atlas()(pool)
         spread = fit_ridge(features[labelled], labels, classes)(features).argmax(1)
         return Rows(pool, spread.index_put((labelled,), labels))
 
