@@ -1,4 +1,4 @@
-"""Our inversion attacks beside ART's MIFace, against the same networks on the MNIST sample. Run by `make peers`."""
+"""Our inversion attacks beside ART's MIFace, against the same networks. Run by `make peers`."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Run a shipped suite and copy its tables and pictures to results/: `publish.py SUITE [flags of leakgrid run]`."""
+"""Run a shipped suite and copy its boards to results/: `publish.py SUITE [flags of leakgrid run]`."""
 
 import os
 import shutil
@@ -20,7 +20,8 @@ def main(suite: str, *flags: str) -> None:
     shutil.rmtree(published, ignore_errors=True)
     (published / "pictures").mkdir(parents=True)
     shutil.copy(out / "results.csv", published)
-    origin = f"Command: `{' '.join(['leakgrid run', suite, *flags])}`, at commit {commit}, on {os.cpu_count()} cores."
+    command = " ".join(["leakgrid run", suite, *flags])
+    origin = f"Command: `{command}`, at commit {commit}, on {os.cpu_count()} cores."
     board = (out / "leaderboard.md").read_text(encoding="utf-8")
     (published / "leaderboard.md").write_text(f"{board}\n{origin}\n", encoding="utf-8")
     for path in (out / "pictures").glob("*.png"):

@@ -60,5 +60,5 @@ class Data:
         for rows in (self.private, self.evaluation, self.public):
             for tensor in (rows.inputs, rows.labels):
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
-                digest.update(tensor.contiguous().numpy())
+                digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()

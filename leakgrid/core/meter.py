@@ -24,7 +24,7 @@ class Meter:
 
     @contextmanager
     def recording(self) -> Iterator[Callable[[], None]]:
-        """For a CUDA graph: queries in this block are recorded, not sent. Yields what each replay must call."""
+        """For a CUDA graph: queries in here are recorded, not sent. Yields what each replay must call."""
         start, recorded = self.used, 0
         try:
             yield lambda: self.charge(recorded)

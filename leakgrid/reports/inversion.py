@@ -1,6 +1,7 @@
 """Boards and pictures of model inversion."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from leakgrid.core.inversion import LIKENESS_GOAL
 from leakgrid.reports.blocks import Picture, Section, Table
 from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, leakage_board
 from leakgrid.reports.measures import LIKENESS, Measure
-from leakgrid.reports.plots import line_style, log_axis, mosaic, panels, shared_legend
+from leakgrid.reports.plots import log_axis, mosaic, panels, shared_legend
 from leakgrid.reports.results import Results
 
 RECOGNISED = Measure("recognised", "Recognised", 0, percent=True)
@@ -29,13 +30,13 @@ def section(results: Results) -> Section:
     galleries = [_gallery(results, group[:MOST_ROWS_DRAWN]) for group in by_target]
     return Section(
         "Model inversion: what classes look like",
-        "The attacker queries the model and draws one picture per class. This is leakage about a class, not about "
-        "one record, so differential privacy does not promise to stop it.",
+        "The attacker queries the model and draws one picture per class. This is leakage about a class, "
+        "not about one record, so differential privacy does not promise to stop it.",
         [
             leakage_board(
                 "Leakage",
-                "Leakiest first. Recognised is the share of pictures that an independent classifier reads as the "
-                "right class; it is more lenient than the eye.",
+                "Leakiest first. Recognised is the share of pictures that an independent classifier "
+                "reads as the right class; it is more lenient than the eye.",
                 entries,
                 LIKENESS,
                 RECOGNISED,
@@ -61,7 +62,7 @@ def _query_cost(entries: Sequence[Entry]) -> Table:
     def spent(entry: Entry) -> str:
         return f"{max((record.queries or 0 for record in entry.records), default=0):,}"
 
-    note = "Cheapest first, measured at the attack's checkpoints. An attack that falls short on any seed has no rank."
+    note = "Cheapest first, at the attack's checkpoints. One that falls short on any seed has no rank."
     return board("Query cost", note, entries, cost, {COST.title: show, "Queries spent": spent})
 
 
@@ -101,12 +102,25 @@ def _likeness_curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
             points = [point for r in entry.finished for point in r.details["score"]["likeness_curve"]]
             by_queries = sorted(grouped(points, lambda point: point[0]).items())
             curve = np.array([np.mean(found, axis=0) for _, found in by_queries])
-            axes.plot(*curve.T, **line_style(entry, entries))
+            axes.plot(*curve.T, **_line_style(entry, entries))
         axes.axhline(LIKENESS_GOAL, color="0.6", linewidth=0.8)
         axes.set(title=group[0].target, xlabel="Queries", ylabel="Likeness", ylim=(-0.2, 1))
         log_axis(axes, "x")
     shared_legend(figure)
     return Picture.of("Likeness against queries", "Means over seeds.", figure)
+
+
+def _line_style(entry: Entry, among: Sequence[Entry]) -> dict[str, Any]:
+    """A colour for each defense, and a dash and marker for each attack."""
+    defense = list(dict.fromkeys(other.defense for other in among)).index(entry.defense)
+    attack = list(dict.fromkeys(other.attack for other in among)).index(entry.attack)
+    return {
+        "color": f"C{defense % 10}",
+        "linestyle": ["-", "--", ":", "-."][attack % 4],
+        "marker": "osD^v"[attack % 5],
+        "markersize": 2,
+        "label": f"{entry.defense}, {entry.attack}",
+    }
 
 
 def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:

@@ -8,12 +8,11 @@ from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, entries_of, grouped, leakage_board
 from leakgrid.reports.measures import AUC, TPR_AT_01PCT, TPR_AT_1PCT, Measure
-from leakgrid.reports.plots import line_style, log_axis, mosaic, panels, shared_legend
+from leakgrid.reports.plots import log_axis, mosaic, panels, shared_legend
 from leakgrid.reports.results import Results
 from leakgrid.reports.verdicts import worst_case
-from leakgrid.stats.intervals import Interval
 
-MOST_TARGETS_DRAWN, MOST_CLASSES_SHOWN = 12, 20
+MOST_PANELS, MOST_CLASSES_SHOWN = 18, 20
 
 
 def section(results: Results) -> Section:
@@ -31,10 +30,10 @@ def section(results: Results) -> Section:
             TPR_AT_01PCT,
         )
     ]
-    by_target = list(grouped((e for e in entries if e.finished), lambda entry: entry.target).values())
-    if by_target := by_target[:MOST_TARGETS_DRAWN]:
-        leakiest = [worst_case(group, AUC.column).finished[0] for group in by_target]
-        blocks += [_curves(by_target), _over_rows(by_target), _by_class(leakiest), _most_exposed(leakiest)]
+    if finished := [entry for entry in entries if entry.finished]:
+        by_target = grouped(finished, lambda entry: entry.target).values()
+        leakiest = [worst_case(group, AUC.column).finished[0] for group in by_target][:MOST_PANELS]
+        blocks += [_curves(finished), _over_rows(finished), _by_class(leakiest), _most_exposed(leakiest)]
         blocks += [picture for record in leakiest if (picture := _exposed_images(results, record))]
     return Section(
         "Membership inference: who was in the training data",
@@ -45,14 +44,14 @@ def section(results: Results) -> Section:
 
 
 def _spanned(measure: Measure, interval: Sequence[float]) -> str:
-    value, low, high = map(measure.number, Interval(*interval))
+    value, low, high = map(measure.number, interval)
     return f"{value} ({low} to {high})"
 
 
-def _over_rows(by_target: Sequence[Sequence[Entry]]) -> Table:
+def _over_rows(entries: Sequence[Entry]) -> Table:
     measures = AUC, TPR_AT_1PCT, TPR_AT_01PCT
     rows = []
-    for entry in (entry for group in by_target for entry in group):
+    for entry in entries:
         record = entry.finished[0]
         ends = ("", "_low", "_high")
         figures = [_spanned(m, [float(record.metrics[m.column + end]) for end in ends]) for m in measures]
@@ -63,20 +62,22 @@ def _over_rows(by_target: Sequence[Sequence[Entry]]) -> Table:
     )
 
 
-def _curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
-    entries = [entry for group in by_target for entry in group]
-    figure, all_axes = panels(len(by_target), 4.2, 3.8)
-    for axes, group in zip(all_axes, by_target, strict=True):
-        lowest = 1.0
+def _curves(entries: Sequence[Entry]) -> Picture:
+    attacks = list(dict.fromkeys(entry.attack for entry in entries))
+    by_model = list(grouped(entries, lambda entry: (entry.target, entry.defense)).values())[:MOST_PANELS]
+    figure, all_axes = panels(len(by_model))
+    for axes, group in zip(all_axes, by_model, strict=True):
         for entry in group:
             curve = np.mean([record.details["score"]["roc"] for record in entry.finished], axis=0)
-            lowest = min(lowest, curve[0, 0])
-            axes.plot(*curve.T, **line_style(entry, entries))
+            axes.plot(*curve.T, color=f"C{attacks.index(entry.attack) % 10}", label=entry.attack)
+        lowest = curve[0, 0]
         axes.plot([lowest, 1], [lowest, 1], color="0.6", linewidth=0.8)
         for which in "xy":
             log_axis(axes, which)
-        axes.set(title=group[0].target, xlabel="False-positive rate", ylabel="True-positive rate")
-        axes.set(xlim=(lowest, 1), ylim=(lowest, 1))
+        axes.set_title(f"{group[0].target}\n{group[0].defense}")
+        axes.set(
+            xlabel="False-positive rate", ylabel="True-positive rate", xlim=(lowest, 1), ylim=(lowest, 1)
+        )
     shared_legend(figure)
     note = "Means over seeds. The grey diagonal is chance; the left edge is where an attacker is sure."
     return Picture.of("ROC curves", note, figure)

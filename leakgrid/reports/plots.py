@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from leakgrid.core.images import stretch
-from leakgrid.reports.boards import Entry
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +25,13 @@ def report_style() -> Iterator[None]:
     from cycler import cycler
 
     colours = cycler(color=seaborn.color_palette("colorblind"))
-    settings = {"text.parse_math": False, "font.size": 9, "axes.prop_cycle": colours, "grid.color": "0.92"}
+    settings = {
+        "text.parse_math": False,
+        "font.size": 9,
+        "axes.titlesize": 9,
+        "axes.prop_cycle": colours,
+        "grid.color": "0.92",
+    }
     with matplotlib.rc_context(seaborn.axes_style("whitegrid") | settings):
         yield
 
@@ -52,23 +57,12 @@ def log_axis(axes: "Axes", which: str) -> None:
 
 def shared_legend(figure: "Figure") -> None:
     """One legend beside the panels, with each label once."""
-    handles = {}
+    handles: dict[str, Any] = {}
     for axes in figure.axes:
         handles |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(handles.values(), handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-
-
-def line_style(entry: Entry, among: Sequence[Entry]) -> dict[str, Any]:
-    """A colour for each defense, and a dash and marker for each attack."""
-    defense = list(dict.fromkeys(other.defense for other in among)).index(entry.defense)
-    attack = list(dict.fromkeys(other.attack for other in among)).index(entry.attack)
-    return {
-        "color": f"C{defense % 10}",
-        "linestyle": ["-", "--", ":", "-."][attack % 4],
-        "marker": "osD^v"[attack % 5],
-        "markersize": 2,
-        "label": f"{entry.defense}, {entry.attack}",
-    }
+    figure.legend(
+        list(handles.values()), list(handles), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+    )
 
 
 def mosaic(axes: "Axes", images: Tensor, columns: Sequence[str], rows: Sequence[str]) -> None:

@@ -18,9 +18,9 @@ def section(results: Results) -> Section:
     tables = [_table(question, found) for question, found in _standings(results)]
     return Section(
         "Which defense helped, and at what cost?",
-        "Each defense is judged by the attack that got the most out of it, against the same model undefended and "
-        "against an untrained control that never saw the data. An attack shows only what leaks at the least: "
-        "a low figure is not proof of safety.",
+        "Each defense is judged by the attack that got the most out of it, against the same model "
+        "undefended and against an untrained control that never saw the data. An attack shows only what "
+        "leaks at the least: a low figure is not proof of safety.",
         [*_unfinished(results, "failed"), *tables],
     )
 
@@ -95,6 +95,8 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
             axes.errorbar(100 * accuracy.value, leakage.value, error, capsize=2, **style)  # type: ignore[arg-type]
         axes.set(title=target, xlabel="Accuracy (%)", ylabel=question.measure.title)
         axes.ticklabel_format(useOffset=False)
+        left, right = axes.get_xlim()
+        axes.set_xlim(left - 0.5, right + 0.5)  # Or a hundredth of a point would look like a gulf.
     shared_legend(figure)
     note = "Each defense's worst case over the attacks. Lower and further right is better."
     return Picture.of(f"Accuracy against {question.measure.title}", note, figure)

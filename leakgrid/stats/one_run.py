@@ -43,7 +43,7 @@ def epsilon_lower_bound(
 
 
 def p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: float) -> float:
-    """A bound on the chance of that many correct guesses or more, if the training is (epsilon, delta)-private."""
+    """A bound on the chance of at least that many correct guesses, under (epsilon, delta)-privacy."""
     at_least = special.bdtrc(np.arange(correct, -1, -1) - 1, guesses, special.expit(epsilon))
     just_below = (at_least[1:] - at_least[0]) / np.arange(1, correct + 1)
     return min(1.0, float(at_least[0] + 2 * canaries * delta * just_below.max(initial=0.0)))
@@ -52,7 +52,7 @@ def p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: fl
 def correct_guesses(
     scores: ArrayLike, included: ArrayLike, guess_in: int, guess_out: int, seed: int = 0
 ) -> int:
-    """Guess "in" for the highest scores and "out" for the lowest. Ties are broken at random, never by order."""
+    """Guess "in" for the highest scores and "out" for the lowest. Chance breaks ties, never order."""
     values, truth = np.asarray(scores, np.float64), np.asarray(included, bool)
     ranked = truth[np.lexsort((np.random.default_rng(seed).random(len(values)), values))]
     return int(ranked[len(ranked) - guess_in :].sum() + (~ranked[:guess_out]).sum())

@@ -69,4 +69,4 @@ class Roc:
 
     def _true_positives_within(self, false_positives: float) -> int:
         place = np.searchsorted(self.false_positives, false_positives, side="right") - 1
-        return int(self.true_positives[max(place, 0)])
+        return int(self.true_positives[max(int(place), 0)])

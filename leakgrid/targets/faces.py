@@ -71,7 +71,7 @@ def _pixel_digest(path: Path) -> str:
 
 
 class PilotParliaments(LabelledSource):
-    """Your own copy of the Pilot Parliaments Benchmark (Buolamwini and Gebru). Of each class, 85% is private."""
+    """Your own copy of the Pilot Parliaments Benchmark (Buolamwini and Gebru). 85% of it is private."""
 
     name: ClassVar[str] = "pilot-parliaments"
     headline: ClassVar[tuple[str, ...]] = ("label_column",)
@@ -86,9 +86,9 @@ class PilotParliaments(LabelledSource):
         metadata = min(folder.glob(f"**/{PPB_METADATA}"), default=None)
         if metadata is None:
             raise InputError(
-                f"there is no {PPB_METADATA} under {folder}. The Pilot Parliaments Benchmark shows identifiable "
-                "people and is not public: ask its authors, Joy Buolamwini and Timnit Gebru, through "
-                "gendershades.org, and unpack PPB-2017 there. The data set att-faces needs no permission."
+                f"there is no {PPB_METADATA} under {folder}. The Pilot Parliaments Benchmark is not "
+                "public: ask its authors, Joy Buolamwini and Timnit Gebru, through gendershades.org, and "
+                "unpack PPB-2017 there. The data set att-faces needs no permission."
             )
         heading = self._heading(metadata)
         table = read_table(metadata, ["filename", heading])[["filename", heading]]

@@ -1,4 +1,4 @@
-"""A GAMIN step against cnn2: the classes stacked (on a GPU in bf16, as a CUDA graph), beside one class alone."""
+"""A GAMIN step against cnn2: classes stacked (on a GPU in bf16, as a CUDA graph), beside one alone."""
 
 import torch
 

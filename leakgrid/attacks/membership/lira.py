@@ -16,7 +16,7 @@ from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
 from leakgrid.attacks.membership.signals import BISECTIONS, Gauge, class_means
 from leakgrid.core.data import Rows
 from leakgrid.core.membership import MembershipChallenge
-from leakgrid.core.oracle import Oracle
+from leakgrid.core.oracle import Oracle, Predict
 
 GROUP_ENDS = (0.01, 0.02, 0.04, 0.06, 0.09, 0.13, 0.18, 0.25, 0.35, 0.5, 0.75)
 """Quantiles of the margin. The hardest rows leak most and vary most, so their groups are the finest."""
@@ -42,12 +42,8 @@ class Lira(CalibratedAttack):
         rows, included = challenge.candidates, challenge.included.cpu()
         gauge = Gauge(rows, oracle, self.alter)
         views = [None, without_detail(rows)] if self.alter and self.mode == "online" else [None]
-        signals = torch.stack(
-            [
-                torch.cat([gauge(model, view) for view in views], 1)
-                for model in (oracle, *challenge.references)
-            ]
-        )
+        models: list[Predict] = [oracle, *challenge.references]
+        signals = torch.stack([torch.cat([gauge(model, view) for view in views], 1) for model in models])
         online = self.mode == "online"
         unaltered = signals[1:, :, : signals.shape[2] // len(views)]
         typical = (unaltered.mean(0) if online else mean_where(unaltered, ~included)).sum(1)

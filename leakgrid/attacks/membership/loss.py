@@ -8,7 +8,7 @@ from leakgrid.core.oracle import Oracle
 
 
 class Loss(MembershipAttack):
-    """A low loss means member (Yeom et al., 2018). Needs no reference models, and misses most of what LiRA finds."""
+    """A low loss means member (Yeom et al., 2018). Cheap, but misses most of what LiRA finds."""
 
     name: ClassVar[str] = "loss"
 

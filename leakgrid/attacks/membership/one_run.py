@@ -1,5 +1,6 @@
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from leakgrid.attacks.membership.signals import FLOOR
@@ -7,15 +8,26 @@ from leakgrid.core.membership import MembershipChallenge
 from leakgrid.core.one_run import CanaryAttack
 from leakgrid.core.oracle import Oracle
 
+COPIES, FLIPPED = 15, 0.1
+
 
 class OneRun(CanaryAttack):
     """A lower bound on epsilon from one training run (Steinke, Nasr and Jagielski, 2023)."""
 
     name: ClassVar[str] = "one-run"
 
+    def budget(self, candidates: int, population: int) -> int:
+        return candidates * (1 + COPIES)
+
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
-        canaries = challenge.candidates
-        logits = (oracle(canaries.inputs).double() + FLOOR).log()
+        inputs, labels = challenge.candidates.inputs, challenge.candidates.labels
+        answers = [oracle(inputs)]
+        if (answers[0] == 0).any():
+            # Rounded scores and labels tie. A memorised canary keeps its label when some values are flipped.
+            answers += [
+                oracle(inputs.where(torch.rand_like(inputs) > FLIPPED, -inputs)) for _ in range(COPIES)
+            ]
+        logits = (torch.stack(answers).double() + FLOOR).log().mean(0)
         logits -= logits.mean(1, keepdim=True)
         # A model favours some classes on any noise. Only what it adds for a canary's own label tells.
-        return (logits - logits.mean(0)).gather(1, canaries.labels[:, None])[:, 0]
+        return (logits - logits.mean(0)).gather(1, labels[:, None])[:, 0]

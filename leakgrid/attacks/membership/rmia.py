@@ -7,7 +7,7 @@ from torch import Tensor
 from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
 from leakgrid.attacks.membership.signals import BISECTIONS, Gauge
 from leakgrid.core.membership import MembershipChallenge
-from leakgrid.core.oracle import Oracle
+from leakgrid.core.oracle import Oracle, Predict
 
 
 class Rmia(CalibratedAttack):
@@ -32,7 +32,8 @@ class Rmia(CalibratedAttack):
         count, included = len(challenge.candidates), challenge.included.cpu()
         rows = challenge.candidates + challenge.population if challenge.population else challenge.candidates
         gauge = Gauge(rows, oracle, self.alter)
-        log_odds = torch.stack([gauge(model)[:, -1:] for model in (oracle, *challenge.references)])
+        models: list[Predict] = [oracle, *challenge.references]
+        log_odds = torch.stack([gauge(model)[:, -1:] for model in models])
         target, references = (
             (log_odds[0] / self.temperature).sigmoid(),
             (log_odds[1:] / self.temperature).sigmoid(),

@@ -18,7 +18,7 @@ CODE = 4 + 2 * HARMONICS
 
 
 def strokes(codes: Tensor, shape: Shape) -> Tensor:
-    """One smooth pen stroke, light on dark: centred, two thirds as high as the frame, leaning a little right."""
+    """One smooth pen stroke, light on dark: centred, two thirds of the frame high, leaning a little right."""
     _, width, pen, lean = codes[:, :4, None].unbind(1)
     harmonics = torch.arange(1, HARMONICS + 1, device=codes.device)[:, None]
     waves = (harmonics * torch.linspace(0, math.pi, POINTS, device=codes.device)).cos() / harmonics.sqrt()

@@ -1,4 +1,4 @@
-"""Two ways to turn a model's answers into one picture per class. In both, every answer informs every class."""
+"""Two ways to turn a model's answers into one picture per class. Every answer informs every class."""
 
 from collections.abc import Callable
 from math import prod

@@ -1,4 +1,4 @@
-"""Membership inference: the target trains on a random half of the private rows, and the attacker says which."""
+"""Membership inference: the target trains on a random half of the private rows; the attacker says which."""
 
 from collections.abc import Sequence
 from typing import ClassVar, cast
