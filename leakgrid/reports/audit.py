@@ -99,7 +99,7 @@ def _board(results: Results, game: str, *measures: Measure) -> Table:
         )
         for r in finished
     ]
-    if finished and "model_free_auc" in finished[0].metrics:
+    if game == "membership" and finished and "model_free_auc" in finished[0].metrics:
         baseline = _show(finished[0], Measure("model_free_auc", "", 3))
         rows.append(Row(["control: the rows alone, no model", baseline, "", "", "0"], "control"))
     header = ["Attack", *(measure.title for measure in measures), "Queries"]

@@ -46,7 +46,7 @@ METRICS = {
 
 def parse_ceilings(given: Mapping[str, Any] | Iterable[str]) -> dict[str, float]:
     """From {"auc": 0.6}, or from ["auc=0.6"]."""
-    texts = [given] if isinstance(given, str) else given
+    texts = [str(given)] if isinstance(given, str | int | float) else given
     pairs = given.items() if isinstance(given, Mapping) else [text.partition("=")[::2] for text in texts]
     ceilings: dict[str, float] = {}
     for spelt, value in pairs:

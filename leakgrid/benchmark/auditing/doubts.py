@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from leakgrid.reports.ceilings import FEWEST_ROWS
 from leakgrid.stats.intervals import Interval
 from leakgrid.targets.own.examples import Inputs
 from leakgrid.targets.own.names import some
@@ -59,7 +60,7 @@ def no_better_than_chance(scored: Scored) -> str | None:
     lift = centred[np.arange(len(labels)), labels] - centred @ (
         np.bincount(labels, minlength=len(scores.T)) / len(labels)
     )
-    if lift.mean() > 2 * lift.std() / np.sqrt(len(lift)) or np.ptp(labels) == 0:
+    if lift.mean() > 2 * lift.std() / np.sqrt(len(lift)) or np.ptp(labels) == 0 or len(labels) < FEWEST_ROWS:
         return None
     return (
         "the model does no better than chance on its own members: "
@@ -70,5 +71,6 @@ def no_better_than_chance(scored: Scored) -> str | None:
 def _hashes(rows: Inputs) -> np.ndarray:
     if isinstance(rows, pd.DataFrame) or rows.dtype.kind not in "biuf" or rows[0].size < 100:
         table = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows.reshape(len(rows), -1))
+        table = table.astype(dict.fromkeys(table.columns[table.dtypes == np.dtype(object)], str))
         return pd.util.hash_pandas_object(table, index=False).to_numpy()
     return np.array([hash(row.tobytes()) for row in rows]).astype(np.uint64)

@@ -97,7 +97,6 @@ class Inversion:
     def _play(self, attack: InversionAttack) -> tuple[Artifact, Artifact]:
         own, model, device = _AsOwn(self.images), self.witness.model, torch.device("cpu")
         if attack.access == "white-box" and isinstance(model, Network):
-            self.witness.meter.charge(attack.queries - attack.queries % len(self.scored.classes))
             served = Served(nn.Sequential(own, _Logits(model, self.scored.kind == "probabilities")))
             oracle: Oracle = WhiteBoxOracle(served, attack.queries)
             device = served.device
@@ -107,6 +106,8 @@ class Inversion:
         shape = channels_first(self.images).shape[1:]
         found = attack.invert(oracle, InversionChallenge(shape, len(self.scored.classes), device))
         oracle.verify()
+        if isinstance(oracle, WhiteBoxOracle):  # Its rows went to the copy, past the meter.
+            self.witness.meter.charge(oracle.used)
         present = np.unique(self.scored.labels)
         drawn = {
             spent: image.detach().float().cpu()[present] for spent, image in sorted(found.snapshots.items())

@@ -12,7 +12,7 @@ from leakgrid.attacks.membership.loss import Loss
 from leakgrid.attacks.membership.rmia import Rmia
 from leakgrid.benchmark.auditing.questioning import Witness
 from leakgrid.benchmark.auditing.references import References, as_served, train_references
-from leakgrid.benchmark.auditing.stand_ins import COUNT, StandIns, can_stand_in, train_stand_ins
+from leakgrid.benchmark.auditing.stand_ins import COUNT, StandIns, features_of, train_stand_ins
 from leakgrid.benchmark.auditing.trials import Trial, attempt
 from leakgrid.benchmark.games.membership import FEWEST_CANDIDATES, grade, run_attack
 from leakgrid.core.artifact import Artifact
@@ -46,7 +46,7 @@ class Membership:
     def on_model(
         self, witness: Witness, candidates: Candidates, train: Train | None, count: int, tensors: bool
     ) -> list[Trial]:
-        stand_ins, lacks = StandIns(references=COUNT, alter=False), None
+        lacks = None
         if count == 0:
             lacks = "reference models, and --references is 0"
         elif len(self.scored) < FEWEST_CANDIDATES:
@@ -60,15 +60,20 @@ class Membership:
                 count,
                 lambda: train_references(train, candidates, self.scored, count, self.seed, tensors),
             )
-        if lacks or not can_stand_in(candidates.inputs):
-            return [self._loss(), *trials, Trial(stand_ins, lacks=lacks or "a table or arrays of numbers")]
+        stand_ins = StandIns(references=COUNT, alter=False)
+        last = Trial(stand_ins, lacks=lacks) if lacks else self._with_stand_ins(stand_ins, candidates)
+        return [self._loss(), *trials, last]
 
-        def play() -> tuple[Artifact, Artifact]:
-            return self._on_known_answers(
-                stand_ins, train_stand_ins(candidates.inputs, self.scored, self.seed)
-            )
-
-        return [self._loss(), *trials, attempt(stand_ins, play, self.seed)]
+    def _with_stand_ins(self, attack: StandIns, candidates: Candidates) -> Trial:
+        try:
+            features = features_of(candidates.inputs)
+        except InputError as error:
+            return Trial(attack, lacks=f"rows that a small network can take: {error}")
+        return attempt(
+            attack,
+            lambda: self._on_known_answers(attack, train_stand_ins(features, self.scored, self.seed)),
+            self.seed,
+        )
 
     def _loss(self) -> Trial:
         return attempt(Loss(), lambda: self._on_known_answers(Loss(), None), self.seed)

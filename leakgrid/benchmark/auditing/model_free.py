@@ -52,9 +52,12 @@ def _table(inputs: Inputs, rows: np.ndarray) -> pd.DataFrame:
         table = pd.DataFrame(inputs[rows].reshape(len(rows), -1)).infer_objects()
     else:
         return pd.DataFrame(_summary(inputs[rows]))
-    lengths = table.select_dtypes(exclude=["number", "bool"]).map(lambda cell: len(str(cell)))
+    text = table.select_dtypes(exclude=["number", "bool"]).astype(str)
+    lengths = text.map(lambda cell: len(str(cell)))
+    # A split by date is the commonest difference, and its sorted order shows one, as it does for identifiers.
+    ranks = text.rank()
     gaps = table.loc[:, table.isna().any()].isna()
-    return pd.concat([part for part in (table, lengths, gaps) if part.size], axis=1, ignore_index=True)
+    return pd.concat([part for part in (table, lengths, ranks, gaps) if part.size], axis=1, ignore_index=True)
 
 
 def _summary(values: np.ndarray) -> np.ndarray:

@@ -51,7 +51,12 @@ def train_references(
         # Shuffled, because the members come first and a model may depend on the order.
         rows = np.random.default_rng(derive(seed, "order", number)).permutation(np.flatnonzero(half))
         part = candidates[rows]
-        given = map(torch.from_numpy, (part.inputs, part.labels)) if tensors else (part.inputs, part.labels)
+        given = [
+            torch.from_numpy(values)
+            if tensors and isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+            else values
+            for values in (part.inputs, part.labels)
+        ]
         with _all_seeded(derive(seed, "reference", number)), blamed("training a reference model"):
             trained = train(*given)
         if trained is None:

@@ -15,6 +15,7 @@ from torch.nn import functional
 from leakgrid.attacks.membership.rmia import Rmia
 from leakgrid.benchmark.auditing.references import References, halves
 from leakgrid.core.data import Rows
+from leakgrid.core.errors import InputError
 from leakgrid.core.oracle import in_batches
 from leakgrid.core.seeds import derive, seeded
 from leakgrid.core.stacked import fit_stacked
@@ -38,12 +39,8 @@ class StandIns(Rmia):
         return f"{self.references} generic reference models"
 
 
-def can_stand_in(inputs: Inputs) -> bool:
-    return isinstance(inputs, pd.DataFrame) or inputs.dtype.kind in "biuf" or inputs.ndim == 2
-
-
-def train_stand_ins(inputs: Inputs, scored: Scored, seed: int) -> References:
-    rows, included = Rows(_features(inputs), torch.tensor(scored.labels)), halves(len(scored), COUNT, seed)
+def train_stand_ins(features: Tensor, scored: Scored, seed: int) -> References:
+    rows, included = Rows(features, torch.tensor(scored.labels)), halves(len(scored), COUNT, seed)
     with seeded(seed, "stand-ins"):
         networks = [
             nn.Sequential(
@@ -63,7 +60,9 @@ def train_stand_ins(inputs: Inputs, scored: Scored, seed: int) -> References:
     return References([], tables, included)
 
 
-def _features(inputs: Inputs) -> Tensor:
+def features_of(inputs: Inputs) -> Tensor:
+    if isinstance(inputs, np.ndarray) and inputs.ndim == 1 and inputs.dtype.kind not in "biuf":
+        raise InputError("these are documents")
     if are_images(inputs):
         images = channels_first(np.asarray(inputs))
         size = min(images.shape[2], SIDE), min(images.shape[3], SIDE)

@@ -15,7 +15,14 @@ from leakgrid.targets.own.endpoint import Endpoint
 from leakgrid.targets.own.examples import Examples, Reading, read_examples, select
 from leakgrid.targets.own.models import Estimator, Model, Network, Train, in_memory
 from leakgrid.targets.own.names import find, plainly
-from leakgrid.targets.own.opening import function_at, is_code, is_url, open_file, refuse_bare_weights
+from leakgrid.targets.own.opening import (
+    existing,
+    function_at,
+    is_code,
+    is_url,
+    open_file,
+    refuse_bare_weights,
+)
 from leakgrid.targets.own.remote import remote
 
 
@@ -23,7 +30,7 @@ def holds_predictions(model: Any) -> bool:
     if not isinstance(model, str | PathLike) or is_url(model):
         return isinstance(model, pd.DataFrame)
     refuse_bare_weights(path := Path(model))
-    return not (is_code(path) or path.suffix.lower() in (".onnx", ".ort"))
+    return not (is_code(path) or existing(path).suffix.lower() in (".onnx", ".ort"))
 
 
 def open_model(source: Any, options: Options, tensors: bool) -> Model:

@@ -10,12 +10,14 @@ MOST_DEVIATIONS = 10
 
 
 def encode(table: pd.DataFrame, known: np.ndarray, scale: bool = True) -> list[np.ndarray]:
-    """Each column's features: numbers standardised, and anything else one-hot.
+    """Each column's features: numbers and times standardised, and anything else one-hot.
 
     Means, deviations and categories come from the `known` rows alone, so no other row affects another.
     """
     blocks, features = [], 0
     for _, column in table.items():
+        if pd.api.types.is_datetime64_any_dtype(column):
+            column = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
         numeric = pd.api.types.is_numeric_dtype(column)
         blocks.append(_numbers(column, known, scale) if numeric else _categories(column, known))
         features += blocks[-1].shape[1]

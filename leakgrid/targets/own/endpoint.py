@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class Refused(InputError):
-    """The server was reached, and did not like the request."""
+    """A request that failed for good. The status is 0 if there was no reply."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -63,7 +63,7 @@ class Endpoint:
     def _send(self, method: str, path: str, body: bytes | None, meter: Meter, rows: int) -> Any:
         for attempt in range(self._retries + 1):
             meter.charge(rows)
-            wait = min(FIRST_WAIT * 2**attempt, LONGEST_WAIT)
+            status, wait = 0, min(FIRST_WAIT * 2**attempt, LONGEST_WAIT)
             try:
                 reply, content = self._exchange(method, path, body)
             except requests.exceptions.SSLError:
@@ -73,7 +73,7 @@ class Endpoint:
             except requests.RequestException as error:  # Its text holds the URL's query.
                 fault = f"could not be reached ({type(error).__name__})"
             else:
-                if reply.status_code == 200:
+                if (status := reply.status_code) == 200:
                     return self._parsed(content)
                 fault = f"answered {reply.status_code}: {self._excerpt(content)}"
                 if reply.status_code not in PASSING:
@@ -82,7 +82,7 @@ class Endpoint:
                     raise InputError(f"{self.name} asks for a wait of {wait:,.0f} s; try again then")
             if attempt < self._retries:
                 time.sleep(wait)
-        raise InputError(f"after {self._retries + 1} tries, {self.name} {fault}")
+        raise Refused(f"{self.name} {fault}, on try {self._retries + 1} of {self._retries + 1}", status)
 
     def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[requests.Response, bytes]:
         # A redirect would take the private rows to an address that the user never gave.

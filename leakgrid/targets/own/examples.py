@@ -75,10 +75,16 @@ def read_examples(source: Any, name: str, reading: Reading) -> Examples:
             f"{name} must be a path, a DataFrame, a torch Dataset or a pair (inputs, labels), "
             f"not {type(source).__name__}"
         )
-    inputs, labels = source
-    return _from_arrays(
-        inputs if isinstance(inputs, pd.DataFrame) else as_array(inputs), as_array(labels), name
-    )
+    try:
+        inputs, labels = (
+            source[0] if isinstance(source[0], pd.DataFrame) else as_array(source[0]),
+            as_array(source[1]),
+        )
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"the rows of {name} must all have one shape") from None
+    return _from_arrays(inputs, labels, name)
 
 
 def joined(first: Examples, second: Examples) -> Inputs:

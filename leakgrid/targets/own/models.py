@@ -71,7 +71,8 @@ class Function(Local):
         self.name = getattr(function, "__name__", type(function).__name__).strip("<>")
 
     def answer(self, inputs: Inputs) -> Answers:
-        given = torch.from_numpy(np.asarray(inputs)) if self._takes_tensors else inputs
+        # A copy, because a function may change its argument in place.
+        given = torch.tensor(np.asarray(inputs)) if self._takes_tensors else inputs.copy()
         return as_answers(self._function(given), len(inputs), self.output)
 
 

@@ -18,7 +18,7 @@ FORMS = (
 
 
 def is_url(model: Any) -> bool:
-    return isinstance(model, str) and re.match(r"\s*[a-z][a-z0-9+.-]+://", model, re.I) is not None
+    return isinstance(model, str) and re.match(r"\s*https?://", model, re.I) is not None
 
 
 def is_code(name: str | Path) -> bool:
@@ -35,7 +35,10 @@ def function_at(place: str | Path) -> Callable[..., Any]:
 
 def existing(path: Path) -> Path:
     if not (path := path.expanduser()).is_file():
-        raise InputError(f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist")
+        advice = "; a server's URL begins with http:// or https://" if re.search(r":[\d/]", str(path)) else ""
+        raise InputError(
+            f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist{advice}"
+        )
     return path
 
 

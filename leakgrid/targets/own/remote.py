@@ -22,7 +22,7 @@ Form = Callable[[Inputs], Any]
 """From rows to the body of a request."""
 
 V2_PATH = r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:/infer)?"
-DISLIKED = (400, 404, 415, 422)
+DISLIKED = (400, 404, 415, 422, 500)
 V2_TYPES = {"BOOL": "bool", "BYTES": "object"} | {
     f"{prefix}{bits}": f"{kind}{bits}"
     for prefix, kind in (("FP", "float"), ("INT", "int"), ("UINT", "uint"))
@@ -102,7 +102,9 @@ class OpenInference(Remote):
         try:
             metadata = endpoint.get(model)
             self._slots = [_slot(declared) for declared in metadata.get("inputs") or []]
-        except Refused:  # A gateway may pass on inference alone.
+        except Refused as refusal:  # A gateway may pass on inference alone.
+            if refusal.status == 0:
+                raise
             metadata, self._slots = {}, []
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(f"the metadata of {self.name} cannot be read: {error!r}") from None

@@ -59,6 +59,8 @@ def test_the_baseline_finds_each_kind_of_difference_and_covers_chance_without_on
         noise + 0.5 * members[:, None],
         noise * (1 + members[:, None]),
         pd.DataFrame(noise).mask(members[:, None] & (draws.random(noise.shape) < 0.2)),
+        pd.DataFrame({"day": pd.date_range("2020", periods=1000)}),
+        pd.DataFrame({"day": pd.date_range("2020", periods=1000).astype(str)}),
         pd.DataFrame({"town": np.where(members & (noise[:, 0] > 0), "Aix", "Bern")}),
     ):
         assert model_free_auc(inputs, labels, members, 0).low > 0.6

@@ -118,6 +118,8 @@ def nan_for_one(rows):
         (LogisticRegression(), {}, "fitted"),
         (LinearRegression().fit(*ROWS[0]), {}, "classifier"),
         ("model.joblib", {}, "is a pickle"),
+        ("127.0.0.1:8080/predict", {}, "begins with http"),
+        (MODEL, {"max": 0.6}, "METRIC=VALUE"),
         (42, {}, "not int"),
         (MODEL, {"refrences": 4}, "nearest: references"),
         (MODEL, {"references": 3}, "--references cannot be 3"),

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
 
@@ -32,9 +33,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         tensor = body.get("inputs", [{}])[0]
-        rows = np.reshape(body.get("instances") or tensor["data"], (-1, 64))
+        cells = body.get("instances") or tensor["data"]
+        named = isinstance(cells[0], dict)
+        rows = np.reshape([list(row.values()) for row in cells] if named else cells, (-1, 64))
         server.requests.append(
-            SimpleNamespace(rows=len(rows), path=self.path, headers=self.headers, tensor=tensor)
+            SimpleNamespace(rows=len(rows), path=self.path, headers=self.headers, tensor=tensor, named=named)
         )
         scores = MODEL.predict_proba(rows)
         if server.cues and (cue := server.cues.pop(0)):
@@ -90,6 +93,15 @@ def test_predictions_may_be_lists_or_objects(tmp_path, server, wrap):
 
 
 @quiet
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_table_that_is_refused_as_lists_is_sent_by_column_name(tmp_path, server, status):
+    server.cues = [(status, "columns are missing")]
+    tables = [pd.DataFrame(inputs).assign(label=labels) for inputs, labels in ROWS]
+    assert loss_auc(tmp_path, server.url, *tables, retries=0) == AUC
+    assert [request.named for request in server.requests] == [False] + [True] * 4
+
+
+@quiet
 def test_retries_back_off_respect_retry_after_and_are_counted(tmp_path, server):
     date = {"Retry-After": formatdate(time.time() + 100, usegmt=True)}
     server.cues = [
@@ -118,7 +130,7 @@ def test_the_budget_is_hard_and_the_record_agrees_with_the_server(tmp_path, serv
 @pytest.mark.parametrize(
     ("cues", "message", "requests"),
     [
-        ([(503, "busy")] * 9, "after 3 tries.*503: 'busy'", 3),
+        ([(503, "busy")] * 9, "503: 'busy', on try 3 of 3", 3),
         (["hang"] * 9, "no answer within 0.2 s", 3),
         ([(429, "", {"Retry-After": "3600"})], "wait of 3,600 s", 1),
         ([(401, "")], "Put a token in LEAKGRID_TOKEN", 1),
