@@ -14,7 +14,7 @@ from leakgrid.defenses.dp_sgd.accounting import ACCOUNTANT, epsilon_spent, noise
 from leakgrid.defenses.dp_sgd.clipping import clipped_gradients
 
 DEFAULT_EPSILON = 2.9
-LEARNING_RATE_GAIN = 5
+LEARNING_RATE_GAIN, TEXT_LEARNING_RATE_GAIN = 5, 2
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class DpSgd(TrainingDefense):
     batch_size: int = Field(512, ge=1, description="Rows per step on average; batches are Poisson samples.")
     epochs: int | None = Field(None, ge=1, le=10_000, description="Unset: the target's.")
     learning_rate: float | None = Field(
-        None, gt=0, description=f"Unset: {LEARNING_RATE_GAIN} times the target's, as the steps are fewer."
+        None,
+        gt=0,
+        description=f"Unset: {LEARNING_RATE_GAIN} times the target's, as the steps are fewer; "
+        f"{TEXT_LEARNING_RATE_GAIN} times for text.",
     )
     noise: NoiseKind = Field("seeded", description="Only unpredictable noise protects a released model.")
 
@@ -69,7 +72,8 @@ class DpSgd(TrainingDefense):
     def train(self, job: Job) -> Trained:
         mechanism = self.mechanism(len(job.rows), job.recipe)
         network, rows = job.network(), job.rows.to(job.device)
-        learning_rate = self.learning_rate or LEARNING_RATE_GAIN * job.recipe.learning_rate
+        gain = TEXT_LEARNING_RATE_GAIN if job.kind == "text" else LEARNING_RATE_GAIN
+        learning_rate = self.learning_rate or gain * job.recipe.learning_rate
         gradients = clipped_gradients(network, self.clip)
         optimizer = replace(job.recipe, learning_rate=learning_rate).optimizer_for(gradients.parameters)
         scheduler = job.recipe.scheduler_for(optimizer, mechanism.steps)
