@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -157,13 +158,13 @@ def test_a_killed_worker_costs_only_its_stage(cluster, alone, tmp_path):
     assert outcome(tmp_path) == alone
 
 
-def test_the_only_local_worker_is_killed_and_comes_back(alone, tmp_path):
-    script = tmp_path / "script.py"  # As people write them: with no `if __name__ == "__main__"`.
-    script.write_text(
-        "from tests.harness import Path, Watched, run_with\n"
-        f"run_with(Watched(log='log', fatal=True), {GRID}, Path(), workers=1)"
-    )
-    subprocess.run([sys.executable, script], cwd=tmp_path, env=ENVIRONMENT, check=True, timeout=900)
+def test_the_only_local_worker_is_killed_and_comes_back(alone, tmp_path, monkeypatch):
+    # The caller is a script as people write them, with no `if __name__ == "__main__"`: it must not run again.
+    script = tmp_path / "script.py"
+    script.write_text("open(__file__ + '.ran', 'w')")
+    monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(__file__=str(script), __spec__=None))
+    run_with(Watched(log=str(tmp_path / "log"), fatal=True), GRID, tmp_path, workers=1)
+    assert not list(tmp_path.glob("*.ran"))
     assert trainings(tmp_path / "log") == [1, 1, 2]
     assert outcome(tmp_path) == alone
     assert not any(psutil.pid_exists(int(pid)) for pid in (tmp_path / "log").read_text().split()[1::2])
