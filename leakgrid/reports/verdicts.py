@@ -78,7 +78,7 @@ def _verdict(
     if at_stake is None or change is None or at_stake.low <= 0:
         return ("Leaks", "bad") if leaks else ("Inconclusive: the attacks fail even undefended", "unsure")
     if change.low > 0:
-        return "Made it worse", "bad"
+        return f"Leaks {change.value / at_stake.value:.1%} more", "bad"
     if change.high >= 0:
         return (
             ("No clear help; still leaks", "bad") if leaks else ("Inconclusive: more seeds needed", "unsure")

@@ -38,7 +38,7 @@ def verdict(*records, undefended=UNDEFENDED, control=CONTROL):
     [
         ([0.30, 0.31, 0.32], "Helped (62% less); still leaks", "good"),
         ([0.81, 0.80, 0.82], "No clear help", "bad"),
-        ([0.90, 0.93, 0.91], "Made it worse", "bad"),
+        ([0.90, 0.93, 0.91], "Leaks 12.8% more", "bad"),
         ([0.0, None, 0.0], "No verdict: failed on 1 of 3", "unsure"),
         ([None] * 3, "No verdict: failed on 3 of 3", "unsure"),
         ([0.0], "No verdict from one seed", "unsure"),

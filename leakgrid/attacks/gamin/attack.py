@@ -46,7 +46,8 @@ IMPROVED = replace(
     betas=(0.9, 0.999),
     grain=1.5,
     equilibrium=False,
-    refit_steps=40,
+    refit_steps=30,
+    blur=1.25,
     samples=64,
     frequency_threshold=0.0,
     edges=0.0,
@@ -211,6 +212,7 @@ def _read_out(
         return duel.best_surrogate, lambda wanted: duel.generator(wanted, duel.best_generator)
     # The first generator saturates while the surrogate still knows nothing; a fresh one does not.
     fresh = ConditionalGenerator(challenge.shape, challenge.classes, 1, challenge.device, torch.float32)
+    fresh.blank()
     optimizer, weights = adam(fresh, REFIT_RATE), duel.surrogate.weights.detach()
 
     def draw(wanted: Tensor) -> Tensor:
@@ -218,7 +220,9 @@ def _read_out(
 
     wanted = classes.repeat(1, REFIT_ROWS_PER_CLASS)
     for _ in range(tuning.refit_steps):
-        descend(optimizer, class_loss(duel.surrogate(draw(wanted), weights), wanted))
+        images = draw(wanted)
+        # Under noise, only a pattern that convinces in any setting survives.
+        descend(optimizer, class_loss(duel.surrogate(images + duel.noise_like(images), weights), wanted))
     return weights, draw
 
 

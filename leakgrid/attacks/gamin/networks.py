@@ -144,6 +144,11 @@ class ConditionalGenerator(StackedNetwork):
         # Scaled so that the class weighs as much as the noise does.
         self.shape, self._codes = shape, NOISE**0.5 * torch.eye(classes, device=on, dtype=dtype)
 
+    def blank(self) -> None:
+        """Start from grey, so that no random pattern is left in the pictures."""
+        for tensor in self.layers(self.weights.detach())[-1]:
+            tensor.zero_()
+
     def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
         noise = torch.randn(*inputs.shape, NOISE, device=inputs.device, dtype=self.dtype)
         hidden = dense(torch.cat([noise, self._codes[inputs]], -1), layers[0]).relu()

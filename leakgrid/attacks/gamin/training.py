@@ -96,7 +96,7 @@ class Duel:
     def step(self) -> None:
         with torch.no_grad():
             generated = self.generator(self._wanted())
-            images = torch.cat([self._noise_like(generated), generated], 1)
+            images = torch.cat([self.noise_like(generated), generated], 1)
             answers = self.ask(images)
 
         # Errors are (stack, 2): on the noise, and on the generated rows.
@@ -119,7 +119,7 @@ class Duel:
             self.latest.copy_(torch.stack([reported, *absolute.T, generator_loss, self._k]))
             self._keep_if_best(m_global(errors), reported)
 
-    def _noise_like(self, images: Tensor) -> Tensor:
+    def noise_like(self, images: Tensor) -> Tensor:
         if self._tuning.grain == 0:
             return torch.randn_like(images)
         return (2 * smooth_noise(images.shape, self._tuning.grain, images.device)).tanh()
