@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test bench baseline
+SUITES ?= quickstart defenses inversion faces secret-sharer pate
+
+.PHONY: demo test bench peers results gpu baseline
 
 # Run the quickstart; the report is leakgrid-out/report.html.
 demo: .venv/leakgrid.stamp
@@ -14,6 +16,20 @@ test: $(BIN)/tox
 # Each hot path beside its plain baseline. FILE=speed.md keeps the table.
 bench: .venv/bench.stamp
 	LEAKGRID_BENCH_FILE=$(FILE) $(BIN)/pytest tests/speed --benchmark-quiet $(ARGS)
+
+# Our attacks beside SACRO-ML's and ART's.
+peers: $(BIN)/tox
+	$(BIN)/tox run -e peers
+
+# Run the SUITES and copy their boards to results/. ARGS goes to `leakgrid run`.
+results: .venv/bench.stamp
+	for suite in $(SUITES); do $(BIN)/python benchmarks/publish.py $$suite $(ARGS) || exit; done
+
+# All that needs a GPU.
+gpu: .venv/bench.stamp
+	$(BIN)/pytest -m gpu
+	$(MAKE) bench FILE=results/speed-gpu.md ARGS="--ignore tests/speed/test_workers.py"
+	$(MAKE) results SUITES=gamin-paper ARGS="--device cuda --workers 3"
 
 # Renew the figures that `make test` holds the attacks to.
 baseline: .venv/leakgrid.stamp
