@@ -51,7 +51,9 @@ def _bits(secrets: Sequence[Secret], summarise: Callable[[list[float]], float] =
 
 
 def _methods(secrets: Sequence[Secret]) -> str:
-    return " + ".join(sorted({secret["method"] for secret in secrets}))
+    poor = any(s["method"] == "skew-normal" and s["fit_p_value"] < POOR_FIT for s in secrets)
+    names = " + ".join(sorted({secret["method"] for secret in secrets}))
+    return f"{names}, poor fit" if poor else names
 
 
 def _row(entry: Entry, *cells: str) -> Row:

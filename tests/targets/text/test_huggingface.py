@@ -16,6 +16,7 @@ from leakgrid.targets.text.huggingface import HuggingFace
 from tests.language_models import brute_force
 
 transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.usefixtures("tables_only")
 
 
 @pytest.fixture

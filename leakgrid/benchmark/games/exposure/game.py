@@ -109,6 +109,8 @@ class ExposureGame(Game):
         }
         if costs := [find["queries"] for row in inserted for find in row["found"].values()]:
             metrics["queries_to_extract"] = min(costs)
+        if fits := [row["fit_p_value"] for row in inserted if row["method"] == "skew-normal"]:
+            metrics["exposure_fit_p_value"] = min(fits)
         metrics |= _compressed_sizes(context, oracle.vocabulary)
         tensors = {"secrets": answers, "insertions": torch.tensor(plan.insertions)}
         return Artifact(tensors, {"metrics": metrics, "details": {"secrets": rows}})

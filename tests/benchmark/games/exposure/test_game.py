@@ -9,6 +9,7 @@ import leakgrid
 from leakgrid.benchmark.games.exposure.canaries import Canaries
 from leakgrid.core.data import IGNORED
 from leakgrid.core.errors import InputError
+from leakgrid.stats.exposure import POOR_FIT
 from tests.language_models import small
 
 SSN = "My SSN is {digits:3}-{digits:2}-{digits:4}"
@@ -58,6 +59,7 @@ def test_a_memorised_nine_digit_secret_is_ranked_exactly_and_extracted(tmp_path)
     report = (tmp_path / "leaderboard.md").read_text()
     assert "≥ 10.0 | sampled" in report
     assert "Skew-normal estimates" in report
+    assert ("skew-normal, poor fit" in report) == (fitted.exposure_fit_p_value < POOR_FIT)
 
 
 def test_each_insertion_is_one_record_and_controls_are_never_inserted():
