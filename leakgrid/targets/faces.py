@@ -18,6 +18,7 @@ from leakgrid.core.seeds import generator
 from leakgrid.targets.download import DAMAGED, fetch
 from leakgrid.targets.labelled import LabelledSource, image_rows, place_in_class
 from leakgrid.targets.own.images import read_pictures
+from leakgrid.targets.own.names import loosely, spell, unlabelled
 from leakgrid.targets.own.tables import read_table
 
 ATT_CHECKSUM = "2e4844a9f4fa4397058f69d6208047170f2e9d399cda18b55c1e8d28f0a83431"
@@ -92,13 +93,13 @@ class PilotParliaments(LabelledSource):
             )
         heading = self._heading(metadata)
         table = read_table(metadata, ["filename", heading])[["filename", heading]]
-        if len(empty := table.index[table.isna().any(axis=1)]):
+        if len(empty := table.index[table["filename"].isna() | unlabelled(table[heading].to_numpy())]):
             raise InputError(f"{metadata.name}, row {empty[0]}: the file name or the {heading} is missing")
         table = table.map(str.strip).sort_values("filename")
         if len(repeated := table.index[table["filename"].duplicated()]):
             raise InputError(f"{metadata.name}, row {repeated[0]}: this portrait is listed twice")
         paths = [metadata.parent / "imgs" / Path(name).name for name in table["filename"]]
-        classes, labels = np.unique(table[heading].str.lower().to_numpy(str), return_inverse=True)
+        classes, labels = np.unique([loosely(spell(label)) for label in table[heading]], return_inverse=True)
         rows = image_rows(read_pictures(paths, (self.side, self.side), channels=3), labels)
         rows = rows[torch.randperm(len(rows), generator=generator(0, self.name))]
         test = place_in_class(rows.labels) < (PPB_TEST_SHARE * rows.labels.bincount()).round()[rows.labels]

@@ -52,6 +52,13 @@ def test_metadata_as_people_save_it(tmp_path, lines):
         assert load(tmp_path, text).digest == clean
 
 
+def test_a_numbered_class_is_one_class_however_it_is_written(tmp_path, lines):
+    text = "\n".join(lines)
+    assert load(tmp_path, text.replace("Male,1", "Male,1.0", 1), label_column=2).classes == tuple("123456")
+    with pytest.raises(leakgrid.InputError, match=r"row 2: .* is missing"):
+        load(tmp_path, text.replace("Male,1", "Male,n/a", 1), label_column=2)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -28,7 +28,7 @@ def read_arrays(path: Path, label: str | None = None) -> tuple[np.ndarray, np.nd
                     f"{path.name} must hold the inputs as 'x' and the labels as {label or 'y'!r}; "
                     f"it holds {some(arrays.files) or 'nothing'}"
                 )
-            return arrays[inputs], arrays[labels]
+            return _native(arrays[inputs]), _native(arrays[labels])
     except InputError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -47,6 +47,11 @@ def channels_first(images: np.ndarray) -> np.ndarray:
     """A view shaped (rows, channels, height, width), of images with or without channels, first or last."""
     axes = image_axes(images.shape[1:])
     return images[:, None] if axes is None else images.transpose(0, *(axis + 1 for axis in axes))
+
+
+def _native(values: np.ndarray) -> np.ndarray:
+    """Arrays from IDX or FITS files are big-endian, which neither torch nor pandas takes."""
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
 def _named(keys: list[str], names: tuple[str, ...]) -> str | None:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.targets.own.limits import MOST_CELLS, refuse_beyond
+from leakgrid.targets.own.names import codes_of
 
 MOST_CATEGORIES = 100
 MOST_DEVIATIONS = 10
@@ -18,7 +19,7 @@ def encode(table: pd.DataFrame, known: np.ndarray, scale: bool = True) -> list[n
     for _, column in table.items():
         if pd.api.types.is_datetime64_any_dtype(column):
             column = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-        numeric = pd.api.types.is_numeric_dtype(column)
+        numeric = pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column)
         blocks.append(_numbers(column, known, scale) if numeric else _categories(column, known))
         features += blocks[-1].shape[1]
         refuse_beyond(2 * MOST_CELLS, len(table) * features, "cells once encoded", "the table")
@@ -38,6 +39,10 @@ def _numbers(column: pd.Series, known: np.ndarray, scale: bool) -> np.ndarray:
 
 def _categories(column: pd.Series, known: np.ndarray) -> np.ndarray:
     """A rare, unknown or missing value is all zeros."""
-    text = column.astype(str).where(column.notna())
+    text = column.astype(str).str.normalize("NFC").where(column.notna())
     common = text.iloc[known].value_counts().sort_index().nlargest(MOST_CATEGORIES).sort_index().index
-    return (common.get_indexer(text)[:, None] == np.arange(len(common))).astype(np.float32)
+    codes = common.get_indexer(text)
+    # A spelling that the known rows lack, such as another case, joins the one category that it matches.
+    strange = (codes < 0) & text.notna().to_numpy()
+    codes[strange] = codes_of(text[strange].to_numpy(), list(common))
+    return (codes[:, None] == np.arange(len(common))).astype(np.float32)

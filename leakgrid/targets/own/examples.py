@@ -15,7 +15,7 @@ from leakgrid.core.errors import InputError
 from leakgrid.targets.own.arrays import read_arrays
 from leakgrid.targets.own.images import class_folders, read_pictures
 from leakgrid.targets.own.limits import MOST_CELLS, MOST_CLASSES, refuse_beyond
-from leakgrid.targets.own.names import find, plainly, some
+from leakgrid.targets.own.names import find, plainly, some, unlabelled
 from leakgrid.targets.own.tables import read_table, tidy, with_numbers
 
 Inputs: TypeAlias = pd.DataFrame | np.ndarray
@@ -49,7 +49,7 @@ class Examples:
             )
         if len(self.labels) == 0:
             raise InputError(f"{self.name} has no rows")
-        if (missing := pd.isna(self.labels)).any():
+        if (missing := unlabelled(self.labels)).any():
             raise InputError(f"{self.where(int(missing.argmax()))} has no label")
         refuse_beyond(MOST_CLASSES, len(pd.unique(self.labels)), "different labels", self.name)
 
@@ -132,6 +132,10 @@ def as_array(values: Any) -> np.ndarray:
 def _from_disk(path: Path, reading: Reading) -> Examples:
     if not path.exists():
         raise InputError(f"{path} does not exist")
+    if path.is_dir() and path.suffix.lower() == ".parquet":
+        raise InputError(f"{path.name} is a folder of Parquet parts; save them as one file")
+    if path.suffix.lower() == ".npy":
+        raise InputError(f"{path.name} holds one array; save both with numpy.savez(file, x=inputs, y=labels)")
     if path.is_dir():
         paths, labels = class_folders(path)
         places = [file.relative_to(path).as_posix() for file in paths]

@@ -14,10 +14,13 @@ SUFFIXES = {
     ".png",
     ".jpg",
     ".jpeg",
+    ".jpe",
     ".jfif",
     ".bmp",
     ".gif",
+    ".pbm",
     ".pgm",
+    ".pnm",
     ".ppm",
     ".tif",
     ".tiff",
@@ -25,25 +28,38 @@ SUFFIXES = {
     ".avif",
 }
 FORMATS = ["PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF"]
+UNREAD = {".heic", ".heif", ".jp2", ".jxl", ".dcm"}
+"""Images all the same, so skipping them would lose rows."""
+HIDDEN = (".", "__MACOSX", "@eaDir")
+SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
 
 
 def class_folders(folder: Path) -> tuple[list[Path], list[str]]:
     """Every image, in the order of its path, and the name of the class folder that it is in."""
-    found = [
+    listed = [
         (path, child.name)
         for child in sorted(folder.iterdir())
         if child.is_dir()
         for path in sorted(child.rglob("*"))
-        if path.suffix.lower() in SUFFIXES
-        and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        if not any(part.startswith(HIDDEN) for part in path.relative_to(folder).parts)
     ]
+    for path, _ in listed:
+        if path.suffix.lower() in UNREAD:
+            raise InputError(f"{path} is in a format that is not read; convert it to PNG or JPEG")
+        if path.is_symlink() and path.is_dir():
+            raise InputError(f"{path} links to a folder, which is not followed; link to its files instead")
+    found = [(path, label) for path, label in listed if path.suffix.lower() in SUFFIXES and not path.is_dir()]
     if not found:
         raise InputError(f"{folder} holds no images in class folders, as in {folder.name}/cat/1.png")
     if loose := [path for path in folder.glob("[!.]*") if path.suffix.lower() in SUFFIXES]:
         raise InputError(f"{loose[0]} is in no class folder, so it has no label")
     paths, labels = [path for path, _ in found], [label for _, label in found]
-    if {"train"} < {label.lower() for label in labels} <= {"train", "test", "val", "valid", "validation"}:
+    names = {label.lower() for label in labels}
+    nested = all(path.parent.parent != folder for path in paths)
+    if names <= SPLITS and (nested or (len(names) > 1 and names & {"train", "training"})):
         raise InputError(f"{folder} holds splits, not classes; give one of the folders inside it")
+    if nested and len(names) == 1:
+        raise InputError(f"{folder} holds one folder, not one per class; give {folder / labels[0]}")
     return paths, labels
 
 
@@ -64,6 +80,11 @@ def read_pictures(
                 f"{first.shape[1]} x {first.shape[0]}; give an image size to resize them all to"
             )
         pixels[row] = picture
+    if not pixels.any():
+        raise InputError(
+            f"{paths[0]} and all the other images read as black, as when they are drawn in transparency "
+            "alone or hold 8-bit values in 16 bits; save them as plain 8-bit images"
+        )
     return pixels
 
 
@@ -79,12 +100,16 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def _is_grey(path: Path) -> bool:
     with _opened(path) as image:
-        return Image.getmodebase(image.mode) == "L" and image.mode != "P"
+        if image.mode == "P":  # GIF and PNG optimisers keep grey in a palette.
+            return not np.ptp(np.asarray(image.convert("RGBA"))[..., :3], axis=2).any()
+        return Image.getmodebase(image.mode) == "L"
 
 
 def _read(path: Path, size: tuple[int, int] | None, channels: int) -> np.ndarray:
     with _opened(path) as stored:
         image = ImageOps.exif_transpose(stored)
+        if image.mode == "F":
+            raise ValueError("its pixels are floats, of no set range; save it in 8 or 16 bits, or as npz")
         if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image = image.convert("L" if channels == 1 else "RGB")

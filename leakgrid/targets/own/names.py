@@ -9,6 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from leakgrid.core.errors import InputError
+
+NO_VALUE = "(?i:n/?a|nan|null|<na>|-?inf|[-.?\u2013\u2014]|#n/a|#name[?]|#(?:div/0|value|ref|num|null)!)"
+"""What people and spreadsheets write for want of a number."""
+LETTERS = 26
+
 
 def spell(value: Any) -> str:
     """A label as text, so that 1, 1.0 and " 1" are one class."""
@@ -60,6 +66,28 @@ def classes_of(*label_sets: np.ndarray) -> tuple[str, ...]:
             if place < 0 or (twin and name != classes[place])
         ]
     return tuple(sorted(classes, key=int) if are_whole(classes) else sorted(classes))
+
+
+def refuse_twins(classes: Sequence[str]) -> None:
+    """For classes that only the labels define, where a slip would silently make one more."""
+    first: dict[str, str] = {}
+    for name in classes:
+        in_alphabet = len(name) == 1 and len(classes) > LETTERS
+        if not in_alphabet and (twin := first.setdefault(loosely(name), name)) != name:
+            raise InputError(
+                f"the labels {some([twin])} and {some([name])} may be one class or two; "
+                "spell them alike, or name them further apart"
+            )
+
+
+def unlabelled(labels: np.ndarray) -> np.ndarray:
+    """Which rows lack a label. "NA" can name a class among words, but not among numbers."""
+    codes, distinct = pd.factorize(labels)
+    names = [spell(value) for value in distinct]
+    gaps = {name for name in names if not name or re.fullmatch(NO_VALUE, name)}
+    if not ((others := set(names) - gaps) and are_whole(map(loosely, others))):
+        gaps = {name for name in gaps if name[:1] in ("", "#")}
+    return np.array([*(name in gaps for name in names), True])[codes]
 
 
 def are_whole(names: Iterable[str]) -> bool:

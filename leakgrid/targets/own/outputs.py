@@ -10,7 +10,7 @@ from scipy import special
 
 from leakgrid.core.errors import InputError
 from leakgrid.targets.own.limits import MOST_CELLS, MOST_CLASSES, refuse_beyond
-from leakgrid.targets.own.names import are_whole, classes_of, codes_of, find, some, spell
+from leakgrid.targets.own.names import are_whole, classes_of, codes_of, find, refuse_twins, some, spell
 
 Kind = Literal["probabilities", "logits", "labels"]
 Where = Callable[[int], str]
@@ -45,7 +45,9 @@ class Answers:
             return tuple(map(spell, self.classes))
         if kind == "labels" and width == 1:
             given = self.values[:, 0]
-            return known if _are_places(given, known) else classes_of(labels, given[_named(given)])
+            names = known if _are_places(given, known) else classes_of(labels, given[_named(given)])
+            refuse_twins(names)
+            return names
         width = max(width, 2)
         if len(known) == width:
             return known

@@ -39,6 +39,11 @@ def read_predictions(
         raise InputError(f"{name} has no score column; it needs one per class, headed by the class's name")
     if kind == "labels" and (column := _predicted(outputs)) is not None:
         used = outputs[[column]]
+        if isinstance(source, Path):
+            # Read as a number, the class "01" would become 1, and the class "None" a gap.
+            written = read_table(source, [MEMBER, label, column])[column]
+            if (is_label := codes_of(written.to_numpy(), classes_of(labels)) >= 0).any():
+                used = written.astype(object).where(is_label, used[column]).to_frame()
         answers = Answers(used.to_numpy())
     else:
         used = _score_columns(outputs, labels, kind, classes, name, where)

@@ -18,7 +18,7 @@ from leakgrid.targets.labelled import LabelledSource, image_rows, place_in_class
 from leakgrid.targets.own.arrays import channels_first, read_arrays
 from leakgrid.targets.own.encoding import encode
 from leakgrid.targets.own.examples import Inputs, Reading, joined, read_examples
-from leakgrid.targets.own.names import classes_of, codes_of
+from leakgrid.targets.own.names import classes_of, codes_of, refuse_twins
 
 HELD_OUT = 3
 """Without a test file, one row in so many of each class is a test row."""
@@ -38,6 +38,7 @@ class OwnSource(LabelledSource):
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         parts = [read_examples(path, "", self.reading()) for path in (self.path, self.test) if path]
         classes = classes_of(*(part.labels for part in parts))
+        refuse_twins(classes)
         labels = torch.from_numpy(np.concatenate([codes_of(part.labels, classes) for part in parts]))
         # Files are often sorted by class, and `private_rows` takes the first rows.
         order = torch.randperm(len(labels), generator=generator(0, "own rows"))
@@ -67,6 +68,11 @@ class Table(OwnSource):
     def encode(self, inputs: Inputs, public: np.ndarray) -> Tensor:
         if not isinstance(inputs, pd.DataFrame):
             raise InputError(f"{self.path.name} is not a CSV or Parquet table")
+        for column, cells in inputs.items():
+            if len(given := cells.dropna()) and pd.api.types.is_list_like(given.iloc[0]):
+                raise InputError(
+                    f"{self.path.name}, column {column!r}: a cell holds several values; give each a column"
+                )
         return torch.from_numpy(np.hstack(encode(inputs, public, self.scale)))
 
 

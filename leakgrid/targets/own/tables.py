@@ -12,14 +12,19 @@ import pandas as pd
 
 from leakgrid.core.errors import InputError
 from leakgrid.targets.own.limits import MOST_BYTES, MOST_CELLS, refuse_beyond
-from leakgrid.targets.own.names import find, plainly, some, spell
+from leakgrid.targets.own.names import NO_VALUE, find, plainly, some, spell
 
 SEPARATORS = "\t;,|"
 LINES_SAMPLED, CHARACTERS_SAMPLED = 1000, 2**24
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"]
 THOUSANDS_MARKS = ".,' \u00a0\u202f"
 NUMBER_LIKE = rf"[-+]?(\d+|\d{{1,3}}([{THOUSANDS_MARKS}]\d{{3}})+)?([.,]\d+)?([eE][-+]?\d+)?"
+FORMATTED = f"[-(\u2212\u2013$€£¥ ]*{NUMBER_LIKE}[-)%$€£¥ ]*"
+"""A number as a spreadsheet or a typesetter shows it."""
+COMMA = r"[-+]?\d+,\d+([eE][-+]?\d+)? *"
+POINT = r"[-+]?\d*\.\d+([eE][-+]?\d+)? *"
 MOSTLY = 0.95
+TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 def read_table(path: Path, keys: Sequence[str], columns: Sequence[str] | None = None) -> pd.DataFrame:
@@ -30,7 +35,7 @@ def read_table(path: Path, keys: Sequence[str], columns: Sequence[str] | None = 
     """
     try:
         if path.suffix.lower() == ".parquet":
-            return tidy(_read_parquet(path), keys, path.name)
+            return tidy(_read_parquet(path, keys), keys, path.name)
         refuse_beyond(MOST_BYTES, path.stat().st_size, "bytes", path.name)
         return tidy(_read_text(path, keys, columns), keys, path.name)
     except UnicodeDecodeError:
@@ -59,11 +64,13 @@ def with_numbers(table: pd.DataFrame, name: str) -> pd.DataFrame:
     """A column of numbers with a stray word in it must not pass for a column of categories."""
     for column in table.columns[[pd.api.types.is_string_dtype(kind) for kind in table.dtypes]]:
         cells = table[column].dropna().astype(str).str.strip()
-        known = cells[cells != "?"]
-        if len(known) and known[:LINES_SAMPLED].str.fullmatch(NUMBER_LIKE).mean() >= MOSTLY:
-            table = table.assign(**{column: numbers(known, name)})
-        else:
-            table = table.assign(**{column: cells})
+        cells = cells[~cells.isin(MISSING)]
+        sample = cells[~cells.str.fullmatch(NO_VALUE)][:LINES_SAMPLED].str.normalize("NFKC")
+        if (sample.str.fullmatch(FORMATTED) & sample.str.contains(r"\d")).mean() >= MOSTLY:
+            cells = numbers(cells[cells != "?"], name)
+        elif len(cells) and (words := cells.str.lower()).isin(["true", "false"]).all():
+            cells = words == "true"
+        table = table.assign(**{column: cells})
     return table
 
 
@@ -75,14 +82,16 @@ def numbers(cells: pd.Series, name: str) -> pd.Series:
     wrong = cells[values.isna() & cells.notna()].astype(str)
     if len(wrong):
         # With decimal commas, one stray word keeps the whole column from being parsed.
-        words = wrong[~wrong.str.fullmatch(NUMBER_LIKE)]
+        words = wrong[~(wrong.str.fullmatch(NUMBER_LIKE) & wrong.str.contains(r"\d"))]
         row, cell = next((words if len(words) else wrong).items())
         advice = "" if len(words) else "; use one decimal mark throughout, and no mark between thousands"
+        if len(words) and re.fullmatch(FORMATTED, cell) and re.search(r"\d", cell):
+            advice = "; save numbers plain, as in -1234.5"
         raise InputError(f"{name}, row {row}, column {cells.name!r}: {some([cell])} is not a number{advice}")
     return values
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(path: Path, keys: Sequence[str]) -> pd.DataFrame:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError:
@@ -93,7 +102,13 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         table = pd.read_parquet(path)
     except ArrowException as error:
         raise InputError(f"{path.name} cannot be read as Parquet: {error}") from None
-    return table.set_axis(pd.RangeIndex(1, len(table) + 1))
+    levels = [level for level in table.index.names if level is not None and level not in table.columns]
+    if keyed := [levels[place] for place in find(keys, levels, plainly) if place >= 0]:
+        table = table.reset_index(keyed)
+    # Databases export fractions as decimals, which pandas does not count as numbers.
+    decimals = [column for column, cells in table.items() if pd.api.types.infer_dtype(cells) == "decimal"]
+    table = table.astype(dict.fromkeys(decimals, float))
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1)).dropna(how="all").infer_objects()
 
 
 def _read_text(path: Path, keys: Sequence[str], columns: Sequence[str] | None) -> pd.DataFrame:
@@ -104,23 +119,40 @@ def _read_text(path: Path, keys: Sequence[str], columns: Sequence[str] | None) -
         width = max(len(names), *map(len, rows[skipped:]), 0)
         text = find(keys, names, plainly).tolist()
         figures = [cell for row in rows[skipped:] for place, cell in enumerate(row) if place not in text]
-        file.seek(0)
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            table = pd.read_csv(
-                file,
-                sep=separator,
-                decimal=_decimal_mark(figures, separator, path.name),
-                names=range(width),
-                skiprows=skipped,
-                dtype={place: str for place in text if place >= 0},
-                keep_default_na=False,  # "None" and "NA" are fine names for a class.
-                na_values={place: [""] if place in text else MISSING for place in range(width)},
-                skipinitialspace=True,
-                skip_blank_lines=False,
-            )
-    table = table.set_axis(table.index + skipped + 1)
-    if (empty := table.isna().all(axis=1)).any():
-        table = table[~empty].infer_objects()
+        decimal = _decimal_mark(figures, separator, path.name)
+        missing = {place: [""] if place in text else MISSING for place in range(width)}
+        if decimal == ",":  # Only pandas parses these, so it must know every gap among them.
+            fractions = {p for row in rows[skipped:] for p, c in enumerate(row) if re.fullmatch(COMMA, c)}
+            missing |= {place: [*MISSING, "?"] for place in fractions - set(text)}
+
+        def parse(empty_rows: Sequence[int]) -> pd.DataFrame:
+            file.seek(0)
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                cells = pd.read_csv(
+                    file,
+                    sep=separator,
+                    decimal=decimal,
+                    names=range(width),
+                    skiprows=[*range(skipped), *(row - 1 for row in empty_rows)],
+                    dtype={place: str for place in text if place >= 0},
+                    keep_default_na=False,  # "None" and "NA" are fine names for a class.
+                    na_values=missing,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                )
+            for place in cells.columns[[pd.api.types.is_string_dtype(kind) for kind in cells.dtypes]]:
+                cells[place] = cells[place].mask(cells[place].astype(str).str.isspace())
+            return cells
+
+        table = parse([])
+        table = table.set_axis(table.index + skipped + 1)
+        if (empty := table.isna().all(axis=1)).any():
+            # An empty row has turned whole numbers into floats, and spaces in it numbers into text.
+            places = table.index
+            del table
+            table = parse(places[empty].tolist()).set_axis(places[~empty])
+    if len(table) and plainly(str(last := table[0].iloc[-1])) in TOTALS and (table[0] == last).sum() == 1:
+        raise InputError(f"{path.name}, row {table.index[-1]} holds totals, not data; delete it")
     named = [place for place, column in enumerate(names) if column]
     for place in sorted(set(range(1, width)) - set(named)):
         if (row := table[place].first_valid_index()) is not None:
@@ -167,11 +199,13 @@ def _header(
 
 
 def _decimal_mark(cells: list[str], separator: str, name: str) -> str:
-    commas = [cell for cell in cells if "," in cell and re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)? *", cell)]
-    if not commas or any(re.fullmatch(r"[-+]?\d*\.\d+([eE][-+]?\d+)? *", cell) for cell in cells):
-        return "."
-    if separator != ";" and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3} *", cell) for cell in commas):
+    commas = [cell for cell in cells if "," in cell and re.fullmatch(COMMA, cell)]
+    points = [cell for cell in cells if "." in cell and re.fullmatch(POINT, cell)]
+    # Where semicolons separate, it is the point that marks thousands.
+    doubtful = points if separator == ";" else [] if points else commas
+    if doubtful and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3} *", cell) for cell in doubtful):
+        mark = "point" if points else "comma"
         raise InputError(
-            f"{name}: the comma in {commas[0]!r} may mark decimals or thousands; save it without"
+            f"{name}: the {mark} in {doubtful[0]!r} may mark decimals or thousands; save it without"
         )
-    return ","
+    return "," if commas and not points else "."

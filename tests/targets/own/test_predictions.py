@@ -80,6 +80,12 @@ def test_labels_may_be_one_column_or_one_hot(tmp_path):
         assert list(scored.credit()) == list(guessed == CLEAN.label)
 
 
+@pytest.mark.parametrize(("one", "other"), [("None", "mild"), ("01", "02")])
+def test_predicted_labels_are_read_as_the_labels_are(tmp_path, one, other):
+    scored = read(tmp_path, f"member,label,prediction\n1,{one},{one}\n0,{other},{one}\n", "labels")
+    assert (scored.classes, list(scored.credit())) == ((one, other), [1, 0])
+
+
 @pytest.mark.parametrize("decimals", [0, 1, 2])
 def test_rounded_probabilities_are_probabilities(tmp_path, decimals):
     table = predictions(200, classes=range(10)).round(decimals)
@@ -114,6 +120,7 @@ def with_cell(row, column, value):
         (CLEAN, "labels", "row 2: the outputs were declared as labels"),
         (CLEAN[["member", "label", "cat"]], "labels", "row 2: the output '0.* is not a label"),
         (CLEAN.rename(columns={"dog": "cat"}), "probabilities", "two columns named 'cat'"),
+        ("member,label,guess\n1,cat,dog\n0,dog,DOG\n", "labels", "may be one class or two"),
         (CLEAN[:0], "probabilities", "no rows"),
         ("", "probabilities", "is empty"),
         (CLEAN.to_csv(index=False)[:-30], "probabilities", "row 41"),
