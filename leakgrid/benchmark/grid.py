@@ -1,5 +1,6 @@
 """Read a grid file or a shipped suite into cells. Every fault is listed before any work starts."""
 
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -19,6 +20,16 @@ from leakgrid.reports.ceilings import parse_ceilings
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
 AXES = ["seeds", "targets", "defenses", "attacks"]
 MAX_GRID_BYTES = 2**20
+SLIPS = {
+    r"^\s*```": "delete the code fence",
+    r"[\u2018\u2019\u201c-\u201e]": "use straight quotes",
+    r"\u00a0": "replace the no-break space",
+    r'"[^"]*\\': "write a path with / or in single quotes",
+    r"\b(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+    r"=\s*\d+,\d": "write numbers as in 1234.5",
+    r"=\s*(?!true|false)[A-Za-z]": "put text in quotes",
+}
+"""What to do about a line that TOML refuses, by what is in it."""
 
 GridSource = str | Path | Mapping[str, Any]
 
@@ -43,12 +54,24 @@ def read_grid(source: GridSource) -> Grid:
     try:
         if path.stat().st_size > MAX_GRID_BYTES:
             raise InputError(f"{path.name} is too large for a grid: the limit is {MAX_GRID_BYTES:,} bytes")
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        content = tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8") from error
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path.name} cannot be read as TOML: {error}{_slip(text, error)}") from error
+    except OSError as error:
         raise InputError(f"{path.name} cannot be read as TOML: {error}") from error
     return _Reader(path.name, path.parent).grid(content)
+
+
+def _slip(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """The line and its likely fault, since tomllib gives little but a position."""
+    if not (place := re.search(r"at line (\d+)", str(error))):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1][:200]
+    advice = next((f"; {advice}" for pattern, advice in SLIPS.items() if re.search(pattern, line)), "")
+    return f" in `{line.strip()}`{advice}"
 
 
 def _locate(source: str | Path) -> Path:

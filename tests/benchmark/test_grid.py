@@ -55,6 +55,22 @@ def test_other_spellings_give_the_same_cells(text, tmp_path):
     assert read(tmp_path, text).cells == read(tmp_path, GRID).cells
 
 
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("epsilon = 2,9", "write numbers as in"),
+        ("scale = True", "in lower case"),
+        ("name = \u201closs\u201d", "straight quotes"),
+        ('path = "C:\\Users\\t.csv"', "single quotes"),
+        ("model = soft", "put text in quotes"),
+    ],
+)
+def test_a_line_that_is_not_toml_is_shown_with_its_fault(line, advice, tmp_path):
+    with pytest.raises(InputError, match=advice) as refusal:
+        read(tmp_path, f"{GRID}{line}\n")
+    assert line in str(refusal.value)
+
+
 def test_a_part_takes_from_the_top_the_axes_that_it_lacks():
     cells = read_grid(small_grid(seeds=[3], parts=[{"defenses": "rounding"}, {"seeds": [4, 5]}])).cells
     assert [(c.defense_label, c.seed) for c in cells] == [
