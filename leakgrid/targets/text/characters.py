@@ -33,11 +33,11 @@ class Alphabet(Vocabulary):
 class CharacterModel(TextTarget):
     layer: ClassVar[type[Layer]]
 
-    width: int = Field(128, ge=1, le=2048, description="Units in each layer.")
+    width: int = Field(192, ge=1, le=2048, description="Units in each layer.")
     depth: int = Field(1, ge=1, le=6, description="Layers.")
     epochs: int = Field(12, ge=1, le=10_000, description="Passes over the private text.")
     batch_size: int = Field(32, ge=1, description="Records per step.")
-    learning_rate: float = Field(0.02, gt=0, description="The optimizer's initial rate.")
+    learning_rate: float = Field(0.015, gt=0, description="The optimizer's initial rate.")
 
     def reading(self) -> Any:
         return {"characters": self.window}
@@ -75,4 +75,4 @@ class CharCnn(CharacterModel):
     layer: ClassVar[type[Layer]] = ConvolutionLayer
 
     depth: int = Field(3, ge=1, le=6, description="Layers.")
-    learning_rate: float = Field(0.007, gt=0, description="The optimizer's initial rate.")
+    learning_rate: float = Field(0.005, gt=0, description="The optimizer's initial rate.")
