@@ -1,7 +1,8 @@
 """Our LiRA beside SACRO-ML's best, against one scikit-learn network, on one thread. Run by `make peers`.
 
 The first 2,500 sample digits are members and the next 2,500 are not. Each tool trains its own reference
-models by the target's recipe, inside the time measured.
+models by the target's recipe, inside the time measured. scikit-learn gets float64, its default: in
+float32 some probabilities are exactly 1, which SACRO-ML cannot take.
 """
 
 import logging
@@ -49,7 +50,7 @@ def ours(model: MLPClassifier, rows: Rows, references: int, seed: int) -> np.nda
     fit_stacked(networks, rows, [mask.nonzero()[:, 0] for mask in included], RECIPE, range(references))
 
     def predict(inputs: Tensor) -> Tensor:
-        return torch.from_numpy(model.predict_proba(inputs.numpy()))
+        return torch.from_numpy(model.predict_proba(inputs.double().numpy()))
 
     attack = Lira(references=references)
     challenge = MembershipChallenge(rows, None, [Served(trained) for trained in networks], included)
@@ -58,7 +59,7 @@ def ours(model: MLPClassifier, rows: Rows, references: int, seed: int) -> np.nda
 
 def theirs(model: MLPClassifier, rows: Rows, references: int, seed: int) -> np.ndarray:
     np.random.seed(seed)
-    inputs, labels = rows.inputs.numpy(), rows.labels.numpy()
+    inputs, labels = rows.inputs.double().numpy(), rows.labels.numpy()
     target = Target(
         model=model,
         X_train=inputs[:MEMBERS],
@@ -83,7 +84,7 @@ def main() -> None:
     print("| Seed | Tool | References | AUC | Found at 1% false | CPU seconds |\n" + "| --- " * 6 + "|")
     for seed in SEEDS:
         model = MLPClassifier((200, 200), max_iter=EPOCHS, random_state=seed)
-        model.fit(rows.inputs[:MEMBERS].numpy(), rows.labels[:MEMBERS].numpy())
+        model.fit(rows.inputs[:MEMBERS].double().numpy(), rows.labels[:MEMBERS].numpy())
         for tool, attack, references in (
             ("SACRO-ML", theirs, 16),
             ("leakgrid", ours, 16),
