@@ -54,11 +54,11 @@ def _record(row: dict[str, Any]) -> Record:
     metrics = {metric: float(row[metric]) for metric in SCALES if metric in row}
     for metric, value in metrics.items():
         if not math.isfinite(value) or (
-            abs(value) > 1 + 1e-6 and metric not in ("exposure", "epsilon_lower")
+            abs(value) > 1 + 1e-6 and metric not in ("exposure", "epsilon", "epsilon_lower")
         ):
             raise InputError(f"{metric} cannot be {value:g}; rates are fractions")
-    if status == "ok" and not metrics:
-        raise InputError(f"the status is ok, but none of {', '.join(SCALES)} is given")
+    if status == "ok" and not metrics.keys() - {"epsilon"}:
+        raise InputError("the status is ok, but no leakage figure, such as auc or likeness, is given")
     return Record(
         target=target,
         defense=defense,

@@ -6,7 +6,6 @@ from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from leakgrid.benchmark.games.game import Game
 from leakgrid.core.attack import Attack
 from leakgrid.core.defense import OutputDefense, TrainingDefense
 from leakgrid.core.errors import InputError, suggest
@@ -128,16 +127,4 @@ ATTACKS = Catalog(
         "one-run": "membership.one_run:OneRun",
     },
     group="leakgrid.attacks",
-)
-GAMES = Catalog(
-    "game",
-    "leakgrid.benchmark.games",
-    (Game,),
-    {
-        "inversion": "inversion:InversionGame",
-        "exposure": "exposure:ExposureGame",
-        "membership": "membership:MembershipGame",
-        "one-run": "one_run:OneRunGame",
-    },
-    group="leakgrid.games",
 )

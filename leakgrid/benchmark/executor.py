@@ -20,7 +20,7 @@ Work = Callable[[Context], Artifact]
 
 class Executor:
     def __init__(self, device: str) -> None:
-        self._asked = device.lower()
+        self._asked = str(device).lower()
         if self._asked not in ("auto", "cpu", "cuda"):
             raise InputError(f"device must be auto, cpu or cuda, not {device!r}")
 

@@ -15,11 +15,13 @@ from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
 from leakgrid.core.oracle import Served
 from leakgrid.core.training import weights_of
+from leakgrid.targets.own.factory import Factory
 
 
 def training_identity(cell: Cell, data: Data) -> dict[str, Any]:
     """All that decides a trained model, but for its rows and its defense."""
-    return {"data": data.digest, "target": cell.target.identity(), "seed": cell.seed_for("training")}
+    identity = {"data": data.digest, "target": cell.target.identity(), "seed": cell.seed_for("training")}
+    return identity | ({"outline": cell.target.outline(data)} if isinstance(cell.target, Factory) else {})
 
 
 def model_stage(cell: Cell, plan: Plan, data: Data) -> Stage:

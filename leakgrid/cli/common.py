@@ -31,7 +31,7 @@ Max = Annotated[
     typer.Option("--max", help="A ceiling on leakage, such as auc=0.6.", metavar="METRIC=VALUE"),
 ]
 AcceptLossOnly = Annotated[
-    bool, typer.Option("--accept-loss-only", help="Let a ceiling pass on the loss attack alone.")
+    bool, typer.Option("--accept-loss-only", help="Let a ceiling pass on weak attacks alone, such as loss.")
 ]
 Junit = Annotated[
     Path | None, typer.Option(help="Write the verdicts as JUnit XML.", metavar="FILE", callback=_not_a_folder)

@@ -1,6 +1,7 @@
 """The base of every target, data source, defense and attack."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -9,7 +10,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 
 def _beside_the_grid(path: Path, info: ValidationInfo) -> Path:
     folder = (info.context or {}).get("folder", Path())
-    found = (folder / path.expanduser()).resolve()
+    if not str(path).isprintable():
+        raise ValueError(f"{str(path)!r} holds a control character; write backslashes in 'single quotes'")
+    found = (folder / os.path.expanduser(path)).resolve()  # noqa: PTH111  (pathlib's raises on an unknown user)
     if not found.exists():
         raise ValueError(f"{found} does not exist")
     return found

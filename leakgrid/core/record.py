@@ -57,4 +57,8 @@ class Record(BaseModel):
 
     @property
     def is_control(self) -> bool:
-        return self.defense == CONTROL
+        return self.defense.partition(" + ")[0] == CONTROL
+
+    @property
+    def refutes_its_guarantee(self) -> bool:
+        return bool(self.guarantee and float(self.metrics.get("epsilon_lower", 0)) > self.guarantee.epsilon)

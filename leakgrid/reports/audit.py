@@ -60,7 +60,7 @@ def _rows_and_classes(results: Results) -> Section:
     score, measures = strongest.details["score"], (AUC, TPR_AT_1PCT)
     exposed = [Row([r["place"], r["class"], f"{r['non_members_above']:,}"]) for r in score["most_exposed"]]
     by_class = [
-        Row([found["class"], f"{found['rows']:,}", *(_spanned(m, found[m.column]) for m in measures)])
+        Row([found["class"], f"{found['rows']:,}", *(m.span(found[m.column]) for m in measures)])
         for found in sorted(score["by_class"], key=lambda found: -found[AUC.column][0])[:MOST_CLASSES_SHOWN]
     ]
     tables = [
@@ -107,11 +107,7 @@ def _board(results: Results, game: str, *measures: Measure) -> Table:
 
 
 def _show(record: Record, measure: Measure) -> str:
-    return _spanned(measure, [float(record.metrics[measure.column + end]) for end in ("", "_low", "_high")])
-
-
-def _spanned(measure: Measure, interval: Sequence[float]) -> str:
-    return "{} ({} to {})".format(*map(measure.number, interval))
+    return measure.span([float(record.metrics[measure.column + end]) for end in ("", "_low", "_high")])
 
 
 def _facts(record: Record) -> list[tuple[str, str]]:

@@ -38,7 +38,7 @@ class Entry:
 
     @property
     def is_control(self) -> bool:
-        return self.defense == CONTROL
+        return self.records[0].is_control
 
     @property
     def problem(self) -> str | None:

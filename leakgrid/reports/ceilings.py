@@ -1,13 +1,14 @@
 """Judge records against ceilings on leakage. Only evidence can pass: a gap in it is inconclusive."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal
 
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.record import Record
+from leakgrid.reports.blind_spots import blind_spot, too_weak
 from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped
 from leakgrid.stats.intervals import Interval
@@ -18,8 +19,6 @@ _SEVERITY = list(_TONES)
 
 FEWEST_ROWS = 100
 """Of members, and of non-members. With fewer, no verdict is given either way."""
-UNCALIBRATED = ("loss", "stand-ins")
-"""Attacks with no reference model that was trained as the target was. They cannot clear it by themselves."""
 BACKWARDS_AUC = 0.48
 """An attack that is surely below this is right when turned round, so its low figures show nothing."""
 
@@ -46,7 +45,7 @@ METRICS = {
 
 def parse_ceilings(given: Mapping[str, Any] | Iterable[str]) -> dict[str, float]:
     """From {"auc": 0.6}, or from ["auc=0.6"]."""
-    texts = [str(given)] if isinstance(given, str | int | float) else given
+    texts = [str(given)] if isinstance(given, str | int | float) else map(str, given)
     pairs = given.items() if isinstance(given, Mapping) else [text.partition("=")[::2] for text in texts]
     ceilings: dict[str, float] = {}
     for spelt, value in pairs:
@@ -129,15 +128,23 @@ class Verdict:
 def judge(
     records: Sequence[Record], ceilings: Mapping[str, float], *, accept_loss_only: bool = False
 ) -> Verdict:
-    """Every ceiling, on every target and defense but the control."""
+    """Every ceiling, on every target and defense but the control. A claimed epsilon is a ceiling too."""
     models = grouped([r for r in records if not r.is_control] or records, lambda r: (r.target, r.defense))
-    return Verdict(
-        [
-            _worst(found, metric, ceiling, accept_loss_only)
-            for found in models.values()
-            for metric, ceiling in ceilings.items()
-        ]
-    )
+    findings = [
+        _worst(found, metric, ceiling, accept_loss_only)
+        for found in models.values()
+        for metric, ceiling in ceilings.items()
+    ]
+    return Verdict([*_contradictions(records), *findings])
+
+
+def _contradictions(records: Sequence[Record]) -> Iterator[Finding]:
+    for record in records:
+        if record.guarantee and record.refutes_its_guarantee:
+            claim = record.target, record.defense, "epsilon_lower", record.guarantee.epsilon
+            reason = f"CONTRADICTION of the claimed ε on seed {record.seed}; suspect a bug in the defense"
+            measured = float(record.metrics["epsilon_lower"])
+            yield Finding(*claim, "fail", reason, record.attack, Interval(measured, measured, math.inf))
 
 
 def _worst(records: Sequence[Record], metric: str, ceiling: float, accept_loss_only: bool) -> Finding:
@@ -151,15 +158,13 @@ def _worst(records: Sequence[Record], metric: str, ceiling: float, accept_loss_o
         return Finding(*model, "inconclusive", f"no attack that measures {metric} ran{why}")
     findings = [Finding(*model, *_weigh(e, metric, ceiling), e.attack, _interval(e, metric)) for e in entries]
     worst = max(findings, key=lambda f: (_SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
-    loss_only = all(entry.attack.partition("(")[0] in UNCALIBRATED for entry in entries)
-    if worst.outcome == "pass" and loss_only and not accept_loss_only:
-        alone = "and stand-ins alone, which can miss" if len(entries) > 1 else "alone, which misses most of"
-        reason = (
-            f"below the ceiling, but by the loss attack {alone} what LiRA finds; "
-            "run lira or rmia, or give --accept-loss-only"
-        )
-        return Finding(*model, "inconclusive", reason, worst.attack, worst.interval)
-    return worst
+    if worst.outcome != "pass":
+        return worst
+    failed = next((f"{r.attack} failed: {r.reason}" for r in records if r.status == "failed"), None)
+    doubt = failed or (None if accept_loss_only else too_weak(entries))
+    return (
+        replace(worst, outcome="inconclusive", reason=f"below the ceiling, but {doubt}") if doubt else worst
+    )
 
 
 def _weigh(entry: Entry, metric: str, ceiling: float) -> tuple[Outcome, str]:
@@ -175,7 +180,7 @@ def _weigh(entry: Entry, metric: str, ceiling: float) -> tuple[Outcome, str]:
         )
     if interval.low > ceiling or min(_own_ends(entry, metric, "_low"), default=-math.inf) > ceiling:
         return "fail", "above the ceiling" + (f", though {entry.problem}" if entry.problem else "")
-    if doubt := entry.problem or _doubt(entry, metric):
+    if doubt := entry.problem or blind_spot(entry, metric, ceiling) or _swapped(entry):
         return "inconclusive", doubt
     if interval.high <= ceiling:
         return "pass", "below the ceiling"
@@ -207,9 +212,7 @@ def _rows(entry: Entry) -> tuple[float, float]:
     return members, non_members
 
 
-def _doubt(entry: Entry, metric: str) -> str | None:
-    if entry.is_lower_bound(metric):
-        return "the estimate saturated, so the true figure may be higher"
+def _swapped(entry: Entry) -> str | None:
     if (auc := _interval(entry, "auc")) and auc.high < BACKWARDS_AUC:
         return f"non-members look more like members than members do (AUC {auc.value:.3f}): are they swapped?"
     return None
@@ -218,6 +221,8 @@ def _doubt(entry: Entry, metric: str) -> str | None:
 def _more_needed(entry: Entry, metric: str, ceiling: float, interval: Interval) -> str:
     if math.isinf(interval.high):
         return "one seed gives no interval; run three or more"
+    if any(metric in record.details.get("score", {}).get("hidden_by_ties", ()) for record in entry.finished):
+        return "many rows share the score at the threshold, and drawing lots among them finds more members"
     value, straddles = interval.value, "the interval straddles the ceiling"
     ends = _own_ends(entry, metric, "_high" if value < ceiling else "_low")
     reach, gap = abs(fmean(ends) - value) if ends else 0.0, abs(ceiling - value)

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from leakgrid.core.files import write_atomically
 from leakgrid.reports.ceilings import Outcome, Verdict
+from leakgrid.reports.render import printable
 
 # JUnit has no word for inconclusive, and "skipped" would show as green.
 _ELEMENTS: dict[Outcome, str] = {"fail": "failure", "inconclusive": "error"}
@@ -36,19 +37,16 @@ def write_junit(path: Path, name: str, cases: Sequence[Case]) -> None:
     outcomes = [case.outcome for case in cases]
     counts = {f"{element}s": str(outcomes.count(outcome)) for outcome, element in _ELEMENTS.items()}
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", counts, name=_legal(name), tests=str(len(cases)))
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(name), tests=str(len(cases)))
     for case in cases:
-        test = ElementTree.SubElement(suite, "testcase", classname=_legal(case.group), name=_legal(case.name))
+        test = ElementTree.SubElement(
+            suite, "testcase", classname=printable(case.group), name=printable(case.name)
+        )
         if case.outcome == "pass":
-            ElementTree.SubElement(test, "system-out").text = _legal(case.message)
+            ElementTree.SubElement(test, "system-out").text = printable(case.message)
         else:
             ElementTree.SubElement(
-                test, _ELEMENTS[case.outcome], message=_legal(case.message), type=case.outcome
+                test, _ELEMENTS[case.outcome], message=printable(case.message), type=case.outcome
             )
     ElementTree.indent(root)
     write_atomically(path, ElementTree.tostring(root, "utf-8", xml_declaration=True))
-
-
-def _legal(text: str) -> str:
-    """XML cannot hold most control characters, even escaped."""
-    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,6 +1,7 @@
 """The figures that boards show: what each is called, and how it is written."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from leakgrid.stats.intervals import Interval
@@ -20,6 +21,10 @@ class Measure:
             return "n/a"
         value, half = self.number(interval.value), (interval.high - interval.low) / 2
         return f"{value} ± {self.number(half)}" if math.isfinite(half) else value
+
+    def span(self, interval: Sequence[float]) -> str:
+        """The value, with both ends of its interval."""
+        return "{} ({} to {})".format(*map(self.number, interval))
 
     def number(self, value: float) -> str:
         return f"{value:z,.{self.decimals}{'%' if self.percent else 'f'}}"

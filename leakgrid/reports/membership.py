@@ -7,7 +7,7 @@ import numpy as np
 from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, entries_of, grouped, leakage_board
-from leakgrid.reports.measures import AUC, TPR_AT_01PCT, TPR_AT_1PCT, Measure
+from leakgrid.reports.measures import AUC, TPR_AT_01PCT, TPR_AT_1PCT
 from leakgrid.reports.plots import log_axis, mosaic, panels, shared_legend
 from leakgrid.reports.results import Results
 from leakgrid.reports.verdicts import worst_case
@@ -43,18 +43,13 @@ def section(results: Results) -> Section:
     )
 
 
-def _spanned(measure: Measure, interval: Sequence[float]) -> str:
-    value, low, high = map(measure.number, interval)
-    return f"{value} ({low} to {high})"
-
-
 def _over_rows(entries: Sequence[Entry]) -> Table:
     measures = AUC, TPR_AT_1PCT, TPR_AT_01PCT
     rows = []
     for entry in entries:
         record = entry.finished[0]
         ends = ("", "_low", "_high")
-        figures = [_spanned(m, [float(record.metrics[m.column + end]) for end in ends]) for m in measures]
+        figures = [m.span([float(record.metrics[m.column + end]) for end in ends]) for m in measures]
         rows.append(Row([*record.cell, *figures], "control" if entry.is_control else "plain"))
     note = "For each cell's first seed: 95% intervals over the candidate rows."
     return Table(
@@ -88,7 +83,7 @@ def _by_class(records: Sequence[Record]) -> Table:
     for record in records:
         leakiest = sorted(record.details["score"]["by_class"], key=lambda found: -found["auc"][0])
         for found in leakiest[:MOST_CLASSES_SHOWN]:
-            figures = [_spanned(measure, found[measure.column]) for measure in (AUC, TPR_AT_1PCT)]
+            figures = [measure.span(found[measure.column]) for measure in (AUC, TPR_AT_1PCT)]
             rows.append(Row([*record.cell, found["class"], f"{found['rows']:,}", *figures]))
     note = f"The leakiest cell of each target, on its first seed; at most {MOST_CLASSES_SHOWN} classes."
     header = ["Target", "Defense", "Attack", "Class", "Rows", AUC.title, TPR_AT_1PCT.title]

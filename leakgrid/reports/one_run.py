@@ -1,25 +1,9 @@
 """The measured lower bound on epsilon, beside the claimed one."""
 
-from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.boards import Entry, entries_of
 from leakgrid.reports.measures import ACCURACY, EPSILON_LOWER
 from leakgrid.reports.results import Results
-
-
-def contradicts(record: Record) -> bool:
-    measured = record.metrics.get(EPSILON_LOWER.column)
-    return bool(record.guarantee and measured is not None and float(measured) > record.guarantee.epsilon)
-
-
-def alarms(results: Results) -> Section:
-    """For the top of the report: a refuted guarantee outweighs everything else in it."""
-    refuted = [e for e in entries_of(results.of_game("one-run")) if any(map(contradicts, e.finished))]
-    return Section(
-        "A claimed ε is contradicted",
-        "An attack did better than the guarantee allows. Suspect a bug in the defense or in its accounting.",
-        [_table("Contradictions", refuted)] if refuted else [],
-    )
 
 
 def section(results: Results) -> Section:
@@ -28,12 +12,12 @@ def section(results: Results) -> Section:
         "Auditing ε: the claim against a measurement",
         "Rows of noise are planted by the toss of a coin, and the attacker guesses which. Many correct "
         "guesses prove a lower bound on ε. It can refute a claim, but never confirm one.",
-        [_table("Measured and claimed ε", entries)] if entries else [],
+        [_table(entries)] if entries else [],
     )
 
 
 def _finding(entry: Entry) -> tuple[str, Tone]:
-    if refuted := sum(map(contradicts, entry.finished)):
+    if refuted := sum(record.refutes_its_guarantee for record in entry.finished):
         return f"CONTRADICTION on {refuted} of {len(entry.records)} seeds", "bad"
     if entry.problem:
         return f"No verdict: {entry.problem}", "unsure"
@@ -48,7 +32,7 @@ def _finding(entry: Entry) -> tuple[str, Tone]:
     return "Not refuted", "plain"
 
 
-def _table(title: str, entries: list[Entry]) -> Table:
+def _table(entries: list[Entry]) -> Table:
     rows = []
     for entry in entries:
         finding, tone = _finding(entry)
@@ -58,4 +42,4 @@ def _table(title: str, entries: list[Entry]) -> Table:
         rows.append(Row([entry.target, entry.defense, entry.attack, finding, *figures], tone))
     header = ["Target", "Defense", "Attack", "Finding", "Claimed ε", EPSILON_LOWER.title, "Right", "Accuracy"]
     note = "Each seed's bound holds with 95% confidence, so a true claim is flagged on at most 5% of seeds."
-    return Table(title, note, header, rows)
+    return Table("Measured and claimed ε", note, header, rows)

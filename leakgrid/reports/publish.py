@@ -10,7 +10,6 @@ from leakgrid.reports.results import Results
 from leakgrid.reports.tensorboard import write_tensorboard
 
 SECTIONS = [
-    one_run.alarms,
     summary.section,
     summary.trade_offs,
     inversion.section,

@@ -33,23 +33,29 @@ SCALES = {
     "extracted": Scale(0.15, 0.5),
     "auc": Scale(0.005, 0.1),
     "tpr_at_1pct": Scale(0.02, 0.2),
+    "tpr_at_01pct": Scale(0.02, 0.2),
     "epsilon_lower": Scale(0.1, 1.0),
+    "epsilon": Scale(0.05, 1.0),
 }
 
 
 def regression_cases(records: Sequence[Record], baseline: Sequence[Record], fail_on: FailOn) -> list[Case]:
     """One case for each leakage metric of each cell, or one for a cell that cannot be compared."""
+    records = [_with_epsilon(record) for record in records]
+    metrics = [metric for metric in SCALES if metric != "epsilon" or fail_on != "weaker"]
     now, before = ({e.records[0].cell: e for e in entries_of(found)} for found in (records, baseline))
     cases, figures = [], []
     for cell in dict.fromkeys([*before, *now]):
         if gap := _gap(now.get(cell), before.get(cell)):
             cases.append(_case(cell, "runs", *gap))
         elif not now[cell].is_control:
-            figures += [(cell, metric) for metric in SCALES if before[cell].by_seed(metric)]
+            figures += [(cell, metric) for metric in metrics if before[cell].by_seed(metric)]
     chance = FALSE_ALARMS / max(1, len(figures)) / (2 if fail_on == "both" else 1)
     for cell, metric in figures:
         old, new = (list(entries[cell].by_seed(metric).values()) for entries in (before, now))
-        cases.append(_case(cell, metric, *_weigh(old, new, SCALES[metric], chance, fail_on)))
+        # A lower epsilon says nothing against the attack.
+        direction: FailOn = "leakier" if metric == "epsilon" else fail_on
+        cases.append(_case(cell, metric, *_weigh(old, new, SCALES[metric], chance, direction)))
     if not figures and all(case.outcome == "pass" for case in cases):
         cases.append(Case("all", "runs", "inconclusive", "no cell but the control has a leakage figure"))
     return cases
@@ -68,6 +74,11 @@ def seed_noise(old: Sequence[float], new: Sequence[float], chance: float) -> flo
             error = math.sqrt(spread * (1 / len(old) + 1 / len(new)))
             bounds.append(float(special.stdtrit(freedom, 1 - chance / 2)) * error)
     return min(bounds)
+
+
+def _with_epsilon(record: Record) -> Record:
+    spent = {"epsilon": record.guarantee.epsilon} if record.guarantee else {}
+    return record.model_copy(update={"metrics": record.metrics | spent})
 
 
 def _gap(now: Entry | None, before: Entry | None) -> tuple[Outcome, str] | None:
@@ -104,7 +115,9 @@ def _weigh(
     if abs(change) <= scale.negligible:
         return "pass", figures
     if fail_on not in (direction, "both"):
-        return "pass", f"{figures}: {meaning}, which is not checked" if abs(change) > allowed else figures
+        return "pass", f"{figures}: a change in this direction is not checked" if abs(
+            change
+        ) > allowed else figures
     if abs(change) > allowed:
         return "fail", f"{figures}: {meaning}"
     if abs(change) > scale.large or math.isinf(allowed):

@@ -57,7 +57,7 @@ def print_tables(tables: Sequence[Table]) -> None:
         for heading in table.header:
             shown.add_column(heading, overflow="fold")
         for row in table.rows:
-            shown.add_row(*map(_printable, row.cells), style=TONE_STYLES[row.tone])
+            shown.add_row(*map(printable, row.cells), style=TONE_STYLES[row.tone])
         console.print(shown)
 
 
@@ -71,9 +71,10 @@ def _table(table: Table) -> str:
 
 
 def _text(text: str) -> str:
-    escaped = re.sub(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _printable(text))
+    escaped = re.sub(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """A terminal would obey control characters, and XML cannot hold them."""
     return "".join(character if character.isprintable() else " " for character in text)

@@ -51,7 +51,7 @@ class Roc:
         """The true-positive rate at no more than that false-positive rate.
 
         The threshold is itself estimated, so each end of the interval first moves it as far as chance allows.
-        With too few non-members to place it, the upper end is 1.
+        With too few non-members to place it, the upper end is 1. That end also lets ties be broken by lot.
         """
         from scipy.stats import binom
 
@@ -59,8 +59,13 @@ class Roc:
         fewest, most = binom.interval(confidence, self.non_members, fpr)
         found = self._true_positives_within(np.floor(fpr * self.non_members + 1e-9))
         low = rate_interval(self._true_positives_within(fewest - 1), self.members, confidence).low
-        high = rate_interval(self._true_positives_within(most), self.members, confidence).high
+        high = rate_interval(self._true_positives_by_lot(most), self.members, confidence).high
         return Interval(found / self.members, low, high if fpr * self.non_members >= 1 else 1.0)
+
+    def hidden_by_ties(self, fpr: float) -> float:
+        """The further share of members found at that rate if ties at the threshold are broken by lot."""
+        allowed = np.floor(fpr * self.non_members + 1e-9)
+        return (self._true_positives_by_lot(allowed) - self._true_positives_within(allowed)) / self.members
 
     def log_curve(self, points: int = 40) -> list[tuple[float, float]]:
         """(false-positive rate, true-positive rate), spaced evenly on a logarithmic axis."""
@@ -70,3 +75,8 @@ class Roc:
     def _true_positives_within(self, false_positives: float) -> int:
         place = np.searchsorted(self.false_positives, false_positives, side="right") - 1
         return int(self.true_positives[max(int(place), 0)])
+
+    def _true_positives_by_lot(self, false_positives: float) -> int:
+        place = int(np.searchsorted(self.false_positives, false_positives, side="right")) - 1
+        tie = slice(place, place + 2)
+        return round(float(np.interp(false_positives, self.false_positives[tie], self.true_positives[tie])))

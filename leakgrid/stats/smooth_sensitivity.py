@@ -157,17 +157,6 @@ class Release:
         if not 0 < self.sigma < math.inf:
             raise ValueError(f"the release needs a positive, finite sigma, not {self.sigma}")
 
-    @classmethod
-    def plan(cls, by_distance: Floats, order: float) -> "Release":
-        """Settings with a low pessimistic total. Plan on public stand-ins for the real votes."""
-        if not by_distance.any():
-            raise ValueError("this cost does not depend on the votes, so it needs no release")
-        plans = []
-        for beta in np.arange(30, 50) / (100 * order):
-            sensitivity = smooth_sensitivity(by_distance, beta)
-            plans.append(cls(order, beta, (order * math.exp(2 * beta) / sensitivity) ** (1 / 3)))
-        return min(plans, key=lambda plan: plan.cost + 2 * plan.deviation(by_distance))
-
     @property
     def cost(self) -> float:
         """The Renyi cost of the release itself."""

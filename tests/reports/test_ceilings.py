@@ -56,6 +56,47 @@ def test_a_flag_accepts_the_loss_attack_and_an_unmeasured_metric_never_passes():
     assert finding([record(500, 0)], "tpr_at_01pct=5%").outcome == "inconclusive"
 
 
+def over_seeds(attack, game, metrics, **fields):
+    names = {"target": "t", "defense": "none", "attack": attack, "game": game, "status": "ok"}
+    return [Record(**names | fields, seed=seed, metrics=metrics) for seed in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("attack", "queries", "outcome"),
+    [("probe", 3200, "pass"), ("probe", 200, "inconclusive"), ("gamin-shared", 128_000, "inconclusive")],
+)
+def test_a_weak_inversion_attack_cannot_clear_a_model(attack, queries, outcome):
+    records = over_seeds(attack, "inversion", {"likeness": 0.1}, queries=queries)
+    assert finding(records, "likeness=0.3").outcome == outcome
+
+
+def test_a_ceiling_that_the_attack_could_never_pass_is_no_pass():
+    secrets = {"score": {"secrets": [{"insertions": count} for count in (0, 16, 16)]}}
+    exposed = over_seeds("exposure", "exposure", {"exposure": 2, "exposure_ceiling": 10}, details=secrets)
+    assert finding(exposed, "exposure=9.4").outcome == "pass"
+    assert "at most 9.50" in finding(exposed, "exposure=9.6").reason
+    guessed = over_seeds("one-run", "one-run", {"epsilon_lower": 1}, details={"score": {"ceiling": 4.17}})
+    assert [finding(guessed, f"epsilon_lower={e}").outcome for e in (4, 5)] == ["pass", "inconclusive"]
+
+
+def test_no_pass_beside_a_failed_attack_of_another_game_or_from_a_control():
+    failed = over_seeds("probe", "inversion", {}, status="failed", reason="no memory")
+    assert "no memory" in finding([record(1000, 0), *failed]).reason
+    rounded_control = record(1000, 0).model_copy(update={"defense": "untrained + rounding(decimals=2)"})
+    assert finding([rounded_control]).outcome == "inconclusive"
+
+
+def test_ties_cannot_hide_members_at_a_low_false_positive_rate():
+    # Bare labels: right on every member, and on 3% of the others.
+    members, right = torch.arange(4000) < 2000, torch.arange(4000) < 2060
+    graded = grade(right.double(), members, torch.zeros(4000, dtype=int), ["a"]).info
+    tied = record(9, 0, metrics=graded["metrics"], details={"score": graded["details"]})
+    found = finding([tied], "tpr_at_1pct=0.02")
+    assert (found.outcome, found.interval.value) == ("inconclusive", 0)
+    assert found.interval.high > 1 / 3
+    assert "drawing lots" in found.reason
+
+
 def test_a_model_at_the_ceiling_is_seldom_passed_or_failed():
     outcomes = [finding([record(300, AUC_OF_60, seed=seed)]).outcome for seed in range(200)]
     assert outcomes.count("pass") <= 10

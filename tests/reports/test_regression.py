@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leakgrid.core.record import Record
+from leakgrid.core.record import Guarantee, Record
 from leakgrid.reports.regression import FALSE_ALARMS, regression_cases
 
 STEADY = [0.60, 0.62, 0.61]
@@ -71,3 +71,13 @@ def test_a_gap_in_the_evidence_never_passes(now, before, expected):
 def test_cells_that_do_not_apply_are_no_evidence():
     records = cell(STEADY, status="not_applicable")
     assert outcomes(records, records) == ["pass", "inconclusive"]
+
+
+def test_more_epsilon_spent_is_leakier_and_less_is_no_fault():
+    def spending(epsilon):
+        return cell(STEADY, guarantee=Guarantee(epsilon=epsilon, delta=1e-5, accountant="rdp"))
+
+    before = [r.model_copy(update={"metrics": r.metrics | {"epsilon": 2.0}}) for r in cell(STEADY)]
+    assert [outcomes(spending(e), before, "both")[-1] for e in (1, 2, 4)] == ["pass", "pass", "fail"]
+    assert outcomes(cell(STEADY), before, "leakier")[-1] == "fail"
+    assert outcomes(spending(4), before, "weaker") == ["pass"]

@@ -26,10 +26,13 @@ def unlike_in_kind(baseline: Interval | None) -> str | None:
 
 
 def overlap(rows: Inputs, scored: Scored) -> str | None:
-    """Rows repeat by chance, but then as often among the members as across the two sides."""
+    """Rows repeat by chance, but then as often within each side as across the two."""
     keys = _hashes(rows) + scored.labels.astype(np.uint64)
     inside, outside = pd.Series(keys[scored.members]), pd.Series(keys[~scored.members])
-    shared, usual = outside.isin(inside).mean(), inside.duplicated(keep=False).mean()
+    among_members, among_others = (side.duplicated(keep=False).mean() for side in (inside, outside))
+    # Members may be oversampled, so the non-members give a second estimate, for a side of the members' size.
+    usual = min(among_members, 1 - (1 - among_others) ** max(1, len(inside) / len(outside)))
+    shared = outside.isin(inside).mean()
     if shared - usual <= OVERLAP + 1 / np.sqrt(min(len(inside), len(outside))):
         return None
     return f"{shared:.0%} of the non-members are also among the members, which hides leakage; remove them"
@@ -69,8 +72,10 @@ def no_better_than_chance(scored: Scored) -> str | None:
 
 
 def _hashes(rows: Inputs) -> np.ndarray:
+    """Of the rows as float32, so that a copy in another precision is still a copy."""
     if isinstance(rows, pd.DataFrame) or rows.dtype.kind not in "biuf" or rows[0].size < 100:
         table = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows.reshape(len(rows), -1))
         table = table.astype(dict.fromkeys(table.columns[table.dtypes == np.dtype(object)], str))
+        table = table.astype(dict.fromkeys(table.columns[table.dtypes == np.dtype(float)], np.float32))
         return pd.util.hash_pandas_object(table, index=False).to_numpy()
-    return np.array([hash(row.tobytes()) for row in rows]).astype(np.uint64)
+    return np.array([hash(row.astype(np.float32).tobytes()) for row in rows]).astype(np.uint64)

@@ -6,16 +6,20 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from leakgrid.benchmark.catalog import GAMES
+from leakgrid.benchmark.auditing.doubts import misordered, no_better_than_chance, overlap
 from leakgrid.benchmark.cell import Cell
 from leakgrid.benchmark.games.game import Game
 from leakgrid.benchmark.games.inversion import InversionGame
 from leakgrid.benchmark.games.membership import MembershipGame, RandomHalf
+from leakgrid.benchmark.games.registry import GAMES
+from leakgrid.benchmark.models import serve
 from leakgrid.benchmark.stage import Context
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
+from leakgrid.core.oracle import Served, in_batches
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.targets.own.factory import Factory
+from leakgrid.targets.own.scored import Scored
 
 AFTER_TRAINING = (UNDEFENDED, CONTROL, "quantization")
 RETRAIN = "remove `weights` to train the network by a recipe"
@@ -71,7 +75,18 @@ class _Membership(MembershipGame):
         return super().attack(_with_non_members(context))
 
     def score(self, context: Context) -> Artifact:
-        return super().score(_with_non_members(context))
+        context = _with_non_members(context)
+        graded = super().score(context)
+        if self.cell.training.name != CONTROL and (doubt := self._doubt(context)):
+            graded.info["warning"] = doubt
+        return graded
+
+    def _doubt(self, context: Context) -> str | None:
+        data, members = context.data, self.plan().members(context.data, 0).numpy()
+        rows, model = data.private, Served(serve(self.cell, context).network)
+        answers = in_batches(model, rows.inputs).cpu().numpy()
+        scored = Scored("", answers, rows.labels.numpy(), members, data.classes, "probabilities", str, 0)
+        return overlap(rows.inputs.numpy(), scored) or misordered(scored) or no_better_than_chance(scored)
 
 
 def _with_non_members(context: Context) -> Context:

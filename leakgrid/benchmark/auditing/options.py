@@ -1,6 +1,6 @@
 """The settings of an audit, checked before any work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,17 +12,21 @@ from leakgrid.targets.own.outputs import Kind
 
 
 def _names(given: Any) -> Any:
-    names = tuple(map(spell, given.split(",") if isinstance(given, str) else given))
+    names = tuple(map(spell, _parts(given, ",")))
     if len(set(names)) < max(len(names), 2) or not all(names):
         raise ValueError("give two or more different names, with commas between them")
     return names
 
 
 def _sides(given: Any) -> Any:
-    sides = (
-        given.lower().split("x") if isinstance(given, str) else [given] if isinstance(given, int) else given
-    )
-    return tuple(sides) * 2 if len(sides) == 1 else sides
+    sides = _parts(given.lower() if isinstance(given, str) else given, "x")
+    return sides * 2 if len(sides) == 1 else sides
+
+
+def _parts(given: Any, separator: str) -> list[Any]:
+    if isinstance(given, str):
+        return given.split(separator)
+    return list(given) if isinstance(given, Iterable) else [given]
 
 
 def _count(given: Any) -> Any:

@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 
 from leakgrid.benchmark.auditing.options import Options
 from leakgrid.core.errors import BudgetExceeded, InputError
-from leakgrid.core.oracle import Meter, Predict
+from leakgrid.core.meter import Meter
+from leakgrid.core.oracle import Predict
 from leakgrid.core.seeds import derive
 from leakgrid.targets.own.candidates import Candidates
 from leakgrid.targets.own.examples import Inputs

@@ -11,9 +11,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from leakgrid.benchmark.auditing.questioning import UNLIMITED, Witness, answers_of
-from leakgrid.benchmark.games.references import random_half
+from leakgrid.benchmark.games.references import halves
 from leakgrid.core.errors import InputError
-from leakgrid.core.oracle import Meter
+from leakgrid.core.meter import Meter
 from leakgrid.core.seeds import derive, seeded
 from leakgrid.targets.own.candidates import Candidates
 from leakgrid.targets.own.code import blamed
@@ -71,13 +71,6 @@ def train_references(
                 "so the training ignores its rows, as that of a frozen or prefit estimator does"
             )
     return References(witnesses, tables, included)
-
-
-def halves(rows: int, count: int, seed: int) -> Tensor:
-    """In complementary pairs, so that every row is in half of the models."""
-    return torch.stack(
-        [random_half(rows, derive(seed, "references", n // 2)) ^ bool(n % 2) for n in range(count)]
-    )
 
 
 def as_served(probabilities: np.ndarray, scored: Scored) -> np.ndarray:

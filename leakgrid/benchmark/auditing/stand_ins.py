@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leakgrid.attacks.membership.rmia import Rmia
-from leakgrid.benchmark.auditing.references import References, halves
+from leakgrid.benchmark.auditing.references import References
+from leakgrid.benchmark.games.references import halves
 from leakgrid.core.data import Rows
 from leakgrid.core.errors import InputError
 from leakgrid.core.oracle import in_batches

@@ -130,6 +130,9 @@ def grade(scores: Tensor, members: Tensor, labels: Tensor, classes: Sequence[str
         "members": roc.members,
         "non_members": roc.non_members,
         "roc": roc.log_curve(),
+        "hidden_by_ties": [
+            name for name, rate in FALSE_POSITIVE_RATES.items() if roc.hidden_by_ties(rate) > 2 * rate
+        ],
         "by_class": by_class,
         "most_exposed": most_exposed,
     }

@@ -77,4 +77,6 @@ class OneRunGame(Game):
         }
         details = {"correct": correct, "guesses": guesses, "ceiling": ceiling}
         warning = "the attack gave every canary the same score" if scores.min() == scores.max() else None
+        if claim and measured > claim["epsilon"]:
+            warning = f"the claimed ε of {claim['epsilon']:.2f} is contradicted: {measured:.2f} was measured"
         return Artifact({"included": included}, {"metrics": metrics, "details": details, "warning": warning})

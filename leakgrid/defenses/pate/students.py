@@ -21,7 +21,6 @@ Student = Literal["spreading", "consistency", "vat", "gan", "supervised"]
 
 BATCH_SIZE = 64
 WEIGHT_DECAY = 0.05
-SMOOTHING = 0.0
 CONFIDENT = 0.95
 LEAN = 4
 JITTER = 0.5
@@ -45,7 +44,7 @@ def fit_student(
     def step() -> None:
         batch = labelled[_draw(labelled.inputs)]
         logits = network(perturb(batch.inputs))
-        loss = functional.cross_entropy(logits, batch.labels, label_smoothing=SMOOTHING)
+        loss = functional.cross_entropy(logits, batch.labels)
         if unlabelled_loss:
             loss = loss + unlabelled_weight * unlabelled_loss(pool[_draw(pool)])
         optimizer.zero_grad()

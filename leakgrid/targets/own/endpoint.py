@@ -12,7 +12,7 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from leakgrid.core.errors import InputError
-from leakgrid.core.oracle import Meter
+from leakgrid.core.meter import Meter
 from leakgrid.targets.own.limits import refuse_beyond
 
 TOKEN = "LEAKGRID_TOKEN"

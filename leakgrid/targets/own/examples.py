@@ -68,8 +68,7 @@ def read_examples(source: Any, name: str, reading: Reading) -> Examples:
         label = reading.label or "label"
         return _from_table(tidy(source, [label], name), label, name)
     if isinstance(source, DataLoader | Dataset):
-        batches = list(source if isinstance(source, DataLoader) else DataLoader(source, 256))
-        source = [torch.cat(parts) for parts in zip(*batches, strict=True)]
+        source = _gathered(source if isinstance(source, DataLoader) else DataLoader(source, 256), name)
     if not (isinstance(source, tuple | list) and len(source) == 2):
         raise InputError(
             f"{name} must be a path, a DataFrame, a torch Dataset or a pair (inputs, labels), "
@@ -85,6 +84,17 @@ def read_examples(source: Any, name: str, reading: Reading) -> Examples:
     except ValueError:
         raise InputError(f"the rows of {name} must all have one shape") from None
     return _from_arrays(inputs, labels, name)
+
+
+def _gathered(loader: DataLoader, name: str) -> list[np.ndarray]:
+    advice = f"{name} must give pairs (input, label), with inputs that are tensors or arrays of one shape"
+    try:
+        batches = list(loader)
+        if batches and all(isinstance(batch, tuple | list) and len(batch) == 2 for batch in batches):
+            return [np.concatenate(list(map(as_array, parts))) for parts in zip(*batches, strict=True)]
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{advice} ({error})") from None
+    raise InputError(advice)
 
 
 def joined(first: Examples, second: Examples) -> Inputs:

@@ -1,6 +1,7 @@
 """A network that the user's own function builds."""
 
 import inspect
+import re
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -16,7 +17,8 @@ from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.target import Target
 from leakgrid.core.training import Recipe
 from leakgrid.targets.own.code import blamed, load_function, source_digests
-from leakgrid.targets.own.layers import OwnNetwork, refuse_running_statistics, swap_layers
+from leakgrid.targets.own.hazards import refuse_running_statistics, refuse_trained, refuse_unsaved_state
+from leakgrid.targets.own.layers import OwnNetwork, swap_layers
 from leakgrid.targets.own.weights import load_weights
 
 RECIPE = {"epochs", "batch_size", "learning_rate", "optimizer", "schedule"}
@@ -51,8 +53,17 @@ class Factory(Target):
     def check(self, data: Data) -> None:
         with seeded(0, "check"), blamed("training the network"):
             network = self.build(data)
+            refuse_unsaved_state(network, self.build(data), _trial_inputs(data))
             if not self.weights:
                 refuse_running_statistics(network, _trial_inputs(data))
+                refuse_trained(network, data)
+
+    def outline(self, data: Data) -> str:
+        """The layers that the function builds. They may follow a settings file that `identity` cannot see."""
+        with seeded(0, "outline"):
+            network = self.build(data)
+        shapes = [tuple(tensor.shape) for tensor in network.state_dict().values()]
+        return re.sub("0x[0-9a-f]+", "", f"{network} {shapes}")
 
     def build(self, data: Data) -> nn.Module:
         return self._assemble(data)[0]

@@ -1,12 +1,8 @@
 """Make a user's network one that every defense can train."""
 
-import copy
-
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-
-from leakgrid.core.errors import InputError
 
 
 class OwnNetwork(nn.Module):
@@ -38,17 +34,3 @@ def swap_layers(network: nn.Module) -> list[str]:
             layer.inplace = False  # type: ignore[assignment]
             swaps.append(f"{name}: {kind} no longer works in place")
     return swaps
-
-
-def refuse_running_statistics(network: nn.Module, inputs: Tensor) -> None:
-    """A buffer that follows the data would carry private rows past DP-SGD's noise."""
-    buffers = []
-    for batch in (inputs, inputs + 1):
-        trial = copy.deepcopy(network).train()
-        torch.manual_seed(0)
-        with torch.no_grad():
-            trial(batch)
-        buffers.append(dict(trial.named_buffers()))
-    for name, buffer in buffers[0].items():
-        if not torch.equal(buffer, buffers[1][name]):
-            raise InputError(f"the buffer {name} keeps statistics of the data, which no defense can protect")

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from leakgrid.core.errors import InputError
-from leakgrid.core.oracle import Meter
+from leakgrid.core.meter import Meter
 from leakgrid.targets.own.code import blamed
 from leakgrid.targets.own.examples import Inputs, select
 from leakgrid.targets.own.outputs import Answers, Kind, label_codes, places_of

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.core.errors import InputError
-from leakgrid.core.oracle import Meter
+from leakgrid.core.meter import Meter
 from leakgrid.targets.own.endpoint import Endpoint, Refused
 from leakgrid.targets.own.examples import Inputs
 from leakgrid.targets.own.models import Model

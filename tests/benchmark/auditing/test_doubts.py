@@ -10,6 +10,7 @@ from tests.audited import audit, digit_rows, people, predictions
 
 ROWS = digit_rows(400)
 MODEL = LogisticRegression(max_iter=300).fit(*ROWS[0])
+EXACT = ROWS[0][0].astype(float) + 1e-3 / 3
 LENIENT = {"max": {"auc": 0.95}, "accept_loss_only": True}
 
 
@@ -18,10 +19,19 @@ LENIENT = {"max": {"auc": 0.95}, "accept_loss_only": True}
     [
         (MODEL, [ROWS[0], (ROWS[1][0] * 0.8, ROWS[1][1])], "differ in kind"),
         (MODEL, [ROWS[0], ROWS[0]], "100% of the non-members are also among the members"),
+        (MODEL, [(EXACT, ROWS[0][1]), (EXACT.astype("float32"), ROWS[0][1])], "also among the members"),
+        (MODEL, [[part.repeat(2, 0) for part in ROWS[0]], ROWS[0]], "also among the members"),
         (lambda rows: MODEL.predict_proba(rows)[:, ::-1], ROWS, "in the order '9', '8', '7'"),
         (lambda rows: MODEL.predict_proba(0 * rows), ROWS, "no better than chance"),
     ],
-    ids=["two populations", "one file twice", "classes reversed", "inputs lost"],
+    ids=[
+        "two populations",
+        "one file twice",
+        "a coarser copy",
+        "oversampled",
+        "classes reversed",
+        "inputs lost",
+    ],
 )
 def test_a_faulty_set_up_is_named_and_cannot_pass(tmp_path, model, sides, warning):
     found = audit(tmp_path, model, *sides, references=0, **LENIENT)

@@ -207,3 +207,20 @@ def test_an_image_folder_and_its_arrays_are_the_same_data(tmp_path):
     (tmp_path / "pictures/dog/cut.png").write_bytes(b"\x89PNG")
     with pytest.raises(InputError, match=r"cut\.png cannot be read as an image"):
         read_examples(tmp_path / "pictures", "", Reading())
+
+
+class Items(list, torch.utils.data.Dataset):
+    pass
+
+
+def test_a_dataset_may_have_string_labels_and_must_give_pairs_of_one_shape():
+    named = read_examples(Items([(torch.ones(2), "cat"), (torch.ones(2), "dog")]), "members", Reading())
+    assert list(named.labels) == ["cat", "dog"]
+    for items in (
+        [{"x": torch.ones(2), "y": 0}],
+        [(object(), 0)],
+        [(torch.ones(2), 0), (torch.ones(3), 1)],
+        [],
+    ):
+        with pytest.raises(InputError, match="must give pairs"):
+            read_examples(Items(items), "members", Reading())

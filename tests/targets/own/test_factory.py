@@ -66,6 +66,35 @@ class twice(nn.Module):
 def tracking():
     return nn.Sequential(nn.InstanceNorm2d(1, track_running_stats=True), *plain(None, 10))
 
+class projected(nn.Linear):
+    def __init__(self):
+        super().__init__(20, 10)
+        self.register_buffer("projection", torch.randn(784, 20), persistent=False)
+
+    def forward(self, images):
+        return super().forward(images.flatten(1) @ self.projection)
+
+class centred(nn.Linear):
+    def __init__(self):
+        super().__init__(784, 10)
+        self.centre = nn.Parameter(torch.zeros(784), requires_grad=False)
+
+    def forward(self, images):
+        if self.training:
+            self.centre.data.lerp_(images.flatten(1).mean(0), 0.9)
+        return super().forward(images.flatten(1) - self.centre)
+
+def configured():
+    from pathlib import Path
+    width = int(Path(__file__).with_name("width.txt").read_text())
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, width), nn.Linear(width, 10))
+
+def restored():
+    from safetensors.torch import load_model
+    network = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
+    load_model(network, __file__.replace("networks.py", "weights.safetensors"))
+    return network
+
 def too_narrow():
     return plain(None, 3)
 
@@ -161,6 +190,20 @@ def test_a_finished_model_is_attacked_as_it_is_and_never_retrained(code, digits)
     plan = run(code, "plain", ["none"], data=str(own), weights=weights, dry_run=True)
     assert "may have trained these weights" in plan.state[0]
 
+    twice = {"name": "arrays", "path": str(own), "test": str(own)}
+    assert "also among the members" in run(code, "plain", ["none"], data=twice, weights=weights).reason[0]
+    with pytest.raises(InputError, match="knows the private rows before it is trained"):
+        run(code, "restored", ["none"], data=data)
+
+
+def test_a_network_that_follows_a_settings_file_is_trained_again(code):
+    states = []
+    for width in (4, 4, 8):
+        code.with_name("width.txt").write_text(str(width))
+        states.append(run(code, "configured", ["none"], epochs=1, dry_run=True).state[0])
+        run(code, "configured", ["none"], epochs=1)
+    assert [state == "cached" for state in states] == [False, True, False]
+
 
 class Named(nn.Module):
     def __init__(self):
@@ -191,6 +234,8 @@ def test_weights_that_do_not_fit_or_are_pickled_are_refused(tmp_path):
     [
         ("plian", "nearest: plain"),
         ("tracking", "running_mean keeps statistics"),
+        ("centred", "centre keeps statistics"),
+        ("projected", "persistent buffer"),
         ("too_narrow", r"one score per class.*\(3, 3\)"),
         ("for_colour", r"rows shaped \(1, 28, 28\)"),
         ("quits", "SystemExit"),
