@@ -1,4 +1,4 @@
-"""Run a shipped suite and copy its boards to results/: `publish.py SUITE [flags of leakgrid run]`."""
+"""Run a suite or a grid, and copy its boards to results/: `publish.py GRID [flags of leakgrid run]`."""
 
 import os
 import shutil
@@ -13,7 +13,8 @@ COLOURS = 64
 
 
 def main(suite: str, *flags: str) -> None:
-    out, published = Path(os.environ.get("OUT_ROOT", "leakgrid-out")) / suite, RESULTS / suite
+    name = Path(suite).stem
+    out, published = Path(os.environ.get("OUT_ROOT", "leakgrid-out")) / name, RESULTS / name
     subprocess.run([sys.executable, "-m", "leakgrid", "run", suite, "--out", out, *flags], check=True)
     commit = os.environ.get("COMMIT") or subprocess.getoutput("git rev-parse --short HEAD")
 
