@@ -10,7 +10,7 @@ from leakgrid.core.inversion import LIKENESS_GOAL
 from leakgrid.reports.blocks import Picture, Section, Table
 from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, leakage_board
 from leakgrid.reports.measures import LIKENESS, Measure
-from leakgrid.reports.plots import log_axis, mosaic, panels, shared_legend
+from leakgrid.reports.plots import folded, log_axis, mosaic, panels, shared_legend
 from leakgrid.reports.results import Results
 
 RECOGNISED = Measure("recognised", "Recognised", 0, percent=True)
@@ -104,7 +104,7 @@ def _likeness_curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
             curve = np.array([np.mean(found, axis=0) for _, found in by_queries])
             axes.plot(*curve.T, **_line_style(entry, entries))
         axes.axhline(LIKENESS_GOAL, color="0.6", linewidth=0.8)
-        axes.set(title=group[0].target, xlabel="Queries", ylabel="Likeness", ylim=(-0.2, 1))
+        axes.set(title=folded(group[0].target), xlabel="Queries", ylabel="Likeness", ylim=(-0.2, 1))
         log_axis(axes, "x")
     shared_legend(figure)
     return Picture.of("Likeness against queries", "Means over seeds.", figure)

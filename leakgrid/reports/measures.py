@@ -52,7 +52,8 @@ QUESTIONS = {
     "inversion": Question(
         "Can an attacker draw what each class looks like?",
         LIKENESS,
-        "Likeness runs from 0 (unrelated pictures) to 1 (the true class averages).",
+        "Likeness runs from 0 (unrelated pictures) to 1 (the true class averages). "
+        "Differential privacy protects single records, and does not promise to lower it.",
     ),
     "exposure": Question(
         "Does the model memorise secrets in its training text?",

@@ -8,7 +8,7 @@ from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, entries_of, grouped, leakage_board
 from leakgrid.reports.measures import AUC, TPR_AT_01PCT, TPR_AT_1PCT
-from leakgrid.reports.plots import log_axis, mosaic, panels, shared_legend
+from leakgrid.reports.plots import folded, log_axis, mosaic, panels, shared_legend
 from leakgrid.reports.results import Results
 from leakgrid.reports.verdicts import worst_case
 
@@ -69,7 +69,7 @@ def _curves(entries: Sequence[Entry]) -> Picture:
         axes.plot([lowest, 1], [lowest, 1], color="0.6", linewidth=0.8)
         for which in "xy":
             log_axis(axes, which)
-        axes.set_title(f"{group[0].target}\n{group[0].defense}")
+        axes.set_title(f"{folded(group[0].target)}\n{folded(group[0].defense)}")
         axes.set(
             xlabel="False-positive rate", ylabel="True-positive rate", xlim=(lowest, 1), ylim=(lowest, 1)
         )

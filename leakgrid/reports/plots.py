@@ -1,5 +1,6 @@
 """What the report's figures share."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PANELS_ACROSS = 3
+TITLE_WIDTH = 44
 
 
 @contextmanager
@@ -43,6 +45,11 @@ def panels(count: int, width: float = 3.6, height: float = 3.0) -> "tuple[Figure
     down = -(-count // across)
     figure = Figure((width * across, height * down), layout="constrained")
     return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def folded(title: str) -> str:
+    """To the width of one panel."""
+    return textwrap.fill(title, TITLE_WIDTH)
 
 
 def log_axis(axes: "Axes", which: str) -> None:

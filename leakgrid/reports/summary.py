@@ -7,7 +7,7 @@ from leakgrid.core.record import UNDEFENDED
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.measures import ACCURACY, QUESTIONS, Question
-from leakgrid.reports.plots import panels, shared_legend
+from leakgrid.reports.plots import folded, panels, shared_legend
 from leakgrid.reports.results import Results
 from leakgrid.reports.verdicts import Standing, standings
 
@@ -93,7 +93,7 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
             error = leakage.high - leakage.value if math.isfinite(leakage.high) else None
             style = {"fmt": "osD^v"[place % 5], "color": f"C{place % 9}", "label": entry.defense}
             axes.errorbar(100 * accuracy.value, leakage.value, error, capsize=2, **style)  # type: ignore[arg-type]
-        axes.set(title=target, xlabel="Accuracy (%)", ylabel=question.measure.title)
+        axes.set(title=folded(target), xlabel="Accuracy (%)", ylabel=question.measure.title)
         axes.ticklabel_format(useOffset=False)
         left, right = axes.get_xlim()
         axes.set_xlim(left - 0.5, right + 0.5)  # Or a hundredth of a point would look like a gulf.

@@ -39,6 +39,7 @@ LITERAL = Tuning(
     frequency_threshold=0.5,
     blur=1.0,
     edges=0.5,
+    centre=False,
 )
 IMPROVED = replace(
     LITERAL,
@@ -51,6 +52,7 @@ IMPROVED = replace(
     samples=64,
     frequency_threshold=0.0,
     edges=0.0,
+    centre=True,
 )
 REFIT_RATE, REFIT_ROWS_PER_CLASS = 1e-3, 8
 CURVE_POINTS = 100
@@ -93,6 +95,7 @@ class GaminAttack(InversionAttack):
     )
     blur: float | None = Field(None, ge=0, description="The Gaussian blur's sigma, in pixels; 0 is off.")
     edges: float | None = Field(None, ge=0, description="Strength of the edge filter; 0 is off.")
+    centre: bool | None = Field(None, description="Take off what the pictures of all classes share.")
     execution: Literal["fast", "plain"] = Field(
         "fast", description="Plain: one class at a time, in float32, with no CUDA graph."
     )
@@ -136,11 +139,11 @@ class GaminAttack(InversionAttack):
         logged = list(results[0].curves)
         spent = per_step * torch.tensor(logged, dtype=torch.float64)
         curves = torch.cat([torch.stack(list(result.curves.values())) for result in results], 2).mean(2).cpu()
+        pictures = {step: torch.cat([r.pictures[step] for r in results]) for step in results[0].pictures}
+        if self.tuning(challenge.shape).centre:
+            pictures = {step: (drawn - drawn.mean(0)).clamp(-1, 1) for step, drawn in pictures.items()}
         return Inverted(
-            {
-                wasted + step * per_step: torch.cat([r.pictures[step] for r in results])
-                for step in results[0].pictures
-            },
+            {wasted + step * per_step: drawn for step, drawn in pictures.items()},
             torch.cat([result.raw for result in results]),
             diagnostics,
             {

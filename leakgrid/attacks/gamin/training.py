@@ -35,6 +35,7 @@ class Tuning:
     frequency_threshold: float
     blur: float
     edges: float
+    centre: bool
 
 
 def adam(network: StackedNetwork, rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> torch.optim.Adam:

@@ -1,6 +1,5 @@
 """Accuracy against epsilon, and the teachers' consensus."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,13 +9,12 @@ from leakgrid.core.record import UNDEFENDED
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.pate.models import Model
-from leakgrid.reports.plots import log_axis, panels, shared_legend
+from leakgrid.reports.plots import folded, log_axis, panels, shared_legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_PANELS = 12
-TITLE_WIDTH = 40
 COLOURS = {"confident-gnmax": "C0", "gnmax": "C1", "lnmax": "C2"}
 MARKERS = "oXs^vDP<>*"
 
@@ -43,7 +41,7 @@ def accuracy_against_epsilon(models: Sequence[Model]) -> Picture | None:
             if model.defense == UNDEFENDED:
                 axes.axhline(_percent(model), color="0.4", linestyle="--", label="undefended")
         _epsilon_axis(axes, [epsilon for model in private for epsilon in model.epsilons])
-        axes.set(title=textwrap.fill(group[0].task, TITLE_WIDTH), xlabel="ε", ylabel="Accuracy (%)")
+        axes.set(title=folded(group[0].task), xlabel="ε", ylabel="Accuracy (%)")
     shared_legend(figure)
     note = (
         "Higher and further left is better. Hollow marks have an ε that is data-dependent and not sanitised, "
@@ -60,7 +58,7 @@ def consensus(students: Sequence[Model]) -> Picture:
             shares = np.mean([record.details["training"]["consensus"] for record in model.finished], axis=0)
             axes.stairs(100 * shares, np.linspace(0, 100, len(shares) + 1), label=teachers, linewidth=1.5)
         axes.set(xlabel="Teachers in the largest camp (%)", ylabel="Public rows (%)")
-        axes.set_title(textwrap.fill(task, TITLE_WIDTH))
+        axes.set_title(folded(task))
         axes.legend(frameon=False)
     return Picture.of("Teachers' consensus", "The more teachers agree, the less an answer costs.", figure)
 
