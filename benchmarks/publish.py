@@ -1,6 +1,7 @@
 """Run a suite or a grid, and copy its boards to results/: `publish.py GRID [flags of leakgrid run]`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from PIL import Image
 
 RESULTS = Path(__file__).parents[1] / "results"
 COLOURS = 64
+PORTRAITS = r"!\[[^]]*\]\(pictures/[^)]*(att-faces|pilot-parliaments)[^)]*\)"
+"""They show real people, and are not ours to pass on."""
 
 
 def main(suite: str, *flags: str) -> None:
@@ -24,6 +27,7 @@ def main(suite: str, *flags: str) -> None:
     command = " ".join(["leakgrid run", suite, *flags])
     origin = f"Command: `{command}`, at commit {commit}, on {os.cpu_count()} cores."
     board = (out / "leaderboard.md").read_text(encoding="utf-8")
+    board = re.sub(PORTRAITS, "*Portraits are not published; run the command below to see them.*", board)
     (published / "leaderboard.md").write_text(f"{board}\n{origin}\n", encoding="utf-8")
     for path in (out / "pictures").glob("*.png"):
         if path.name in board:
