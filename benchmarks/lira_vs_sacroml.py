@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from leakgrid.attacks.membership.lira import Lira
 from leakgrid.benchmark.games.references import halves
 from leakgrid.core.data import Rows
+from leakgrid.core.devices import stacks_roughly
 from leakgrid.core.membership import MembershipChallenge
 from leakgrid.core.oracle import Oracle, Served
 from leakgrid.core.stacked import fit_stacked
@@ -47,7 +48,8 @@ def network() -> nn.Module:
 def ours(model: MLPClassifier, rows: Rows, references: int, seed: int) -> np.ndarray:
     torch.manual_seed(seed)
     included, networks = halves(len(rows), references, seed), [network() for _ in range(references)]
-    fit_stacked(networks, rows, [mask.nonzero()[:, 0] for mask in included], RECIPE, range(references))
+    subsets, rough = [mask.nonzero()[:, 0] for mask in included], stacks_roughly(torch.device("cpu"))
+    fit_stacked(networks, rows, subsets, RECIPE, range(references), rough=rough)
 
     def predict(inputs: Tensor) -> Tensor:
         return torch.from_numpy(model.predict_proba(inputs.double().numpy()))

@@ -73,7 +73,7 @@ def _plan(cell: Cell, shelf: DataShelf, device: torch.device) -> PlannedCell:
         "seed": cell.seed_for("attack"),
         "precision": game.precision(device),
     }
-    needs = game.attack_needs(data) | game.outside_needs(data, shelf.source)
+    needs = game.attack_needs(data, device) | game.outside_needs(data, shelf.source)
     evidence = Stage("attack", identity, partial(_attack, game), {"model": model, **needs})
     score = Stage("score", {}, game.score, {"model": model, "evidence": evidence, **game.score_needs(data)})
     utility = utility_stage(game.cell, model)

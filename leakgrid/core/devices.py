@@ -49,6 +49,18 @@ def without_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def stacks_roughly(device: torch.device) -> bool:
+    """Whether reference models train in bfloat16. A CPU spends most of its time on their products."""
+    return device.type == "cpu" and has_bfloat16(device)
+
+
 def stack_size(bytes_each: float, device: torch.device) -> int:
     """How many members of that size to stack at once."""
     room: float = CPU_STACK_BYTES

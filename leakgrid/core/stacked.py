@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -15,9 +16,18 @@ from leakgrid.core.training import Recipe, device_of, fit, row_losses
 
 
 def fit_stacked(
-    networks: Sequence[nn.Module], rows: Rows, subsets: Sequence[Tensor], recipe: Recipe, seeds: Sequence[int]
+    networks: Sequence[nn.Module],
+    rows: Rows,
+    subsets: Sequence[Tensor],
+    recipe: Recipe,
+    seeds: Sequence[int],
+    *,
+    rough: bool = False,
 ) -> None:
-    """Train each network in place on the rows that its subset indexes, as `fit` would with its seed."""
+    """Train each network in place on the rows that its subset indexes, as `fit` would with its seed.
+
+    If `rough`, products are taken in bfloat16. The weights stay in float32.
+    """
     if hasattr(networks[0], "trial_inputs"):  # A user's network, which vmap or a CUDA graph may not take.
         for network, subset, seed in zip(networks, subsets, seeds, strict=True):
             fit(network, rows[subset], recipe, seed)
@@ -38,7 +48,8 @@ def fit_stacked(
     def find_gradients() -> None:
         real, batch = index >= 0, rows[index]
         labels = batch.labels.where(real, IGNORED)
-        logits = forward(parameters, buffers, batch.inputs)
+        with torch.autocast(device.type, torch.bfloat16) if rough else nullcontext():
+            logits = forward(parameters, buffers, batch.inputs).float()
         losses = row_losses(logits.flatten(0, 1), labels.flatten()).view_as(labels)
         optimizer.zero_grad()
         (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()

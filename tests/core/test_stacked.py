@@ -20,6 +20,16 @@ def test_a_stack_trains_as_single_models_do(digits, model):
         torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
 
 
+def test_a_rough_stack_learns_what_an_exact_one_does(digits):
+    exact, rough = [job(Mlp1).network()], [job(Mlp1).network()]
+    for stack in (exact, rough):
+        fit_stacked(
+            stack, digits.private, [torch.arange(500)], Recipe(2, 50, 1e-3), [0], rough=stack is rough
+        )
+    answers = [stack[0](digits.evaluation.inputs).softmax(1) for stack in (exact, rough)]
+    assert 0 < (answers[0] - answers[1]).abs().sum(1).mean() < 0.05
+
+
 def test_running_out_of_memory_halves_the_stack_and_loses_nothing():
     def work(stack):
         if len(stack) > 3:

@@ -23,7 +23,7 @@ from leakgrid.attacks.gamin.training import (
     class_loss,
     descend,
 )
-from leakgrid.core.devices import GraphedStep, without_denormals
+from leakgrid.core.devices import GraphedStep, has_bfloat16, without_denormals
 from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted, checkpoints
 from leakgrid.core.oracle import Oracle
 
@@ -110,7 +110,7 @@ class GaminAttack(InversionAttack):
         return replace(replace(recipe, grain=recipe.grain * scale, blur=recipe.blur * scale), **given)
 
     def precision(self, device: torch.device) -> str:
-        return "bfloat16" if self._accelerated(device) else "float32"
+        return "bfloat16" if self.execution == "fast" and has_bfloat16(device) else "float32"
 
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
         stacks = self.stacks(challenge)
@@ -170,10 +170,7 @@ class GaminAttack(InversionAttack):
 
         networks = type(self).surrogate(*layout), type(self).generator(*layout)
         duel = Duel(oracle, *networks, wanted, self.tuning(challenge.shape))
-        return duel, GraphedStep(duel.step, self._accelerated(device), oracle)
-
-    def _accelerated(self, device: torch.device) -> bool:
-        return self.execution == "fast" and device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        return duel, GraphedStep(duel.step, self.execution == "fast" and device.type == "cuda", oracle)
 
     @without_denormals()
     def _attack_stack(

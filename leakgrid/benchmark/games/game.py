@@ -67,7 +67,7 @@ class Game(ABC):
         """A rough running time of the attack on a CPU, where that can be long."""
         return 0.0
 
-    def attack_needs(self, data: Data) -> dict[str, Stage]:
+    def attack_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
         """Stages that `attack` finds in its context, beside "model"."""
         return {}
 

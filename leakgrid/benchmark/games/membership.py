@@ -59,9 +59,9 @@ class MembershipGame(Game):
     def budget(self, data: Data) -> int:
         return self.attacker.budget(len(data.private), min(len(data.public), MOST_POPULATION))
 
-    def attack_needs(self, data: Data) -> dict[str, Stage]:
+    def attack_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
         count = self.attacker.reference_count
-        return {"references": reference_stage(self.cell, data, count)} if count else {}
+        return {"references": reference_stage(self.cell, data, count, device)} if count else {}
 
     def attack(self, context: Context) -> Artifact:
         data, device = context.data, context.device

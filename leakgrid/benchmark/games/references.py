@@ -11,7 +11,7 @@ from leakgrid.benchmark.models import job_for, serve, training_identity
 from leakgrid.benchmark.stage import Context, Stage
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
-from leakgrid.core.devices import in_stacks, stack_size
+from leakgrid.core.devices import in_stacks, stack_size, stacks_roughly
 from leakgrid.core.oracle import Served
 from leakgrid.core.seeds import derive, generator
 from leakgrid.core.training import weights_of
@@ -29,9 +29,10 @@ def halves(rows: int, count: int, seed: int) -> Tensor:
     return torch.stack([random_half(rows, derive(seed, n // 2)) ^ bool(n % 2) for n in range(count)])
 
 
-def reference_stage(cell: Cell, data: Data, count: int) -> Stage:
+def reference_stage(cell: Cell, data: Data, count: int, device: torch.device) -> Stage:
     identity = training_identity(cell, data) | {"defense": cell.training.identity(), "version": VERSION}
-    return Stage("references", identity | {"count": count}, partial(_train, cell, count))
+    identity |= {"count": count, "bfloat16": stacks_roughly(device)}
+    return Stage("references", identity, partial(_train, cell, count))
 
 
 def serve_references(cell: Cell, context: Context) -> tuple[list[Served], Tensor]:
