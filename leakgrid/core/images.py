@@ -10,7 +10,9 @@ from torch.nn import functional
 @lru_cache(maxsize=64)
 def _smoother(size: int, sigma: float, device: torch.device) -> Tensor:
     places = torch.arange(size, device=device)
-    return (-((places[:, None] - places) ** 2) / (2 * sigma**2)).softmax(1)
+    weights = (-((places[:, None] - places) ** 2) / (2 * sigma**2)).softmax(1)
+    # The far tails are denormal numbers, which slow some CPUs many times over.
+    return weights.where(weights > 1e-12, 0.0)
 
 
 def blur(images: Tensor, sigma: float) -> Tensor:

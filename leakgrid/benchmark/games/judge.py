@@ -11,6 +11,7 @@ from torch.nn import functional
 from leakgrid.benchmark.stage import Context, Stage
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
+from leakgrid.core.devices import without_denormals
 from leakgrid.core.images import blur, resize, smooth_noise
 from leakgrid.core.seeds import seeded
 from leakgrid.core.training import Recipe, weights_of
@@ -50,7 +51,7 @@ def _train(context: Context) -> Artifact:
     rows = Rows(resize(evaluation.inputs, SIDE, SIDE), evaluation.labels)[
         evaluation.labels.argsort(stable=True)
     ]
-    with seeded(0, "judge"):
+    with seeded(0, "judge"), without_denormals():
         network = _network(context.data.shape[0], classes)
         recipe = Recipe(1, BATCH, 3e-3, schedule="cosine")
         optimizer = recipe.optimizer_for(network.parameters())
