@@ -26,7 +26,6 @@ def test_clipping_equals_one_backward_pass_a_record(model, device, monkeypatch):
     assert list(network.state_dict()) == names
 
 
-@pytest.mark.usefixtures("tables_only")
 def test_private_text_models_learn_and_expose_little(tmp_path):
     models = ["char-lstm", "char-gru", "char-cnn"]
     grid = {
