@@ -211,19 +211,17 @@ def _read_out(
     if tuning.refit_steps == 0:
         return duel.best_surrogate, lambda wanted: duel.generator(wanted, duel.best_generator)
     # The first generator saturates while the surrogate still knows nothing; a fresh one does not.
-    fresh = ConditionalGenerator(challenge.shape, challenge.classes, 1, challenge.device, torch.float32)
+    # Each member has its own, or the pictures would depend on which classes share a stack.
+    members = len(classes)
+    fresh = ConditionalGenerator(challenge.shape, challenge.classes, members, challenge.device, torch.float32)
     fresh.blank()
     optimizer, weights = adam(fresh, REFIT_RATE), duel.surrogate.weights.detach()
-
-    def draw(wanted: Tensor) -> Tensor:
-        return fresh(wanted.reshape(1, -1))[0].unflatten(0, wanted.shape)
-
     wanted = classes.repeat(1, REFIT_ROWS_PER_CLASS)
     for _ in range(tuning.refit_steps):
-        images = draw(wanted)
+        images = fresh(wanted)
         # Under noise, only a pattern that convinces in any setting survives.
         descend(optimizer, class_loss(duel.surrogate(images + duel.noise_like(images), weights), wanted))
-    return weights, draw
+    return weights, fresh
 
 
 @torch.no_grad()
