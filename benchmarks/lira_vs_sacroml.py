@@ -90,6 +90,7 @@ def main() -> None:
         for tool, attack, references in (
             ("SACRO-ML", theirs, 16),
             ("leakgrid", ours, 16),
+            ("leakgrid", ours, 8),
             ("leakgrid", ours, 4),
         ):
             start = time.process_time()
