@@ -15,9 +15,9 @@ from leakgrid.benchmark.games.inversion import class_means
 from leakgrid.core.inversion import InversionAttack, InversionChallenge
 from leakgrid.core.oracle import Served, WhiteBoxOracle
 from leakgrid.core.training import fit
+from leakgrid.data.mnist import MnistSample
 from leakgrid.stats.likeness import class_likeness
 from leakgrid.targets.classifiers import Cnn2, Mlp1, Soft
-from leakgrid.targets.mnist import MnistSample
 
 SHAPE, CLASSES = (1, 28, 28), 10
 

@@ -27,8 +27,8 @@ from leakgrid.core.membership import MembershipChallenge
 from leakgrid.core.oracle import Oracle, Served
 from leakgrid.core.stacked import fit_stacked
 from leakgrid.core.training import Recipe
+from leakgrid.data.mnist import MnistSample
 from leakgrid.stats.roc import Roc
-from leakgrid.targets.mnist import MnistSample
 
 MEMBERS, EPOCHS, SEEDS = 2500, 30, (0, 1, 2)
 RECIPE = Recipe(EPOCHS, batch_size=200, learning_rate=1e-3)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from leakgrid import cli as command_line
-from leakgrid.targets.mnist import MnistSample
+from leakgrid.data.mnist import MnistSample
 from tests.harness import without_plots
 
 ROOT = Path(__file__).parent.parent

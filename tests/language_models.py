@@ -10,8 +10,8 @@ import torch
 
 from leakgrid.core.language import LanguageModel
 from leakgrid.core.seeds import seeded
+from leakgrid.data.text import Opticks
 from leakgrid.targets.text.characters import Alphabet, CharLstm
-from leakgrid.targets.text.data import Opticks
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference-values" / "exposure.json"
 

@@ -12,8 +12,8 @@ from leakgrid.core.inversion import InversionChallenge
 from leakgrid.core.oracle import Oracle, Served
 from leakgrid.core.stacked import fit_stacked
 from leakgrid.core.training import fit
+from leakgrid.data.mnist import MnistSample
 from leakgrid.targets.classifiers import Mlp1
-from leakgrid.targets.mnist import MnistSample
 
 pytestmark = pytest.mark.gpu
 GPU = torch.device("cuda")

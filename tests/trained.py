@@ -10,9 +10,9 @@ from leakgrid.core.defense import Job
 from leakgrid.core.inversion import InversionChallenge
 from leakgrid.core.oracle import Served, WhiteBoxOracle
 from leakgrid.core.seeds import seeded
+from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.plain import Plain
 from leakgrid.stats.likeness import class_likeness
-from leakgrid.targets.mnist import MnistSample
 
 CPU = torch.device("cpu")
 

@@ -151,5 +151,5 @@ def _opening(oracle: TextOracle, form: SecretFormat) -> tuple[list[int], str]:
     encoded = oracle.vocabulary.encode(examples)
     shared = takewhile(lambda column: len(set(column)) == 1, zip(*encoded, strict=False))
     tokens = [column[0] for column in shared]
-    rest = oracle.vocabulary.spell(encoded[0][len(tokens) :])
+    rest = oracle.vocabulary.decode(encoded[0][len(tokens) :])
     return tokens, examples[0][: max(0, len(form) - len(rest))]

@@ -7,9 +7,9 @@ from typing import Any
 
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.record import Record
+from leakgrid.readers.names import column_key, label_key
+from leakgrid.readers.tables import numbers, read_table
 from leakgrid.reports.regression import SCALES
-from leakgrid.targets.own.names import loosely, plainly
-from leakgrid.targets.own.tables import numbers, read_table
 
 KEYS = ["target", "defense", "attack", "seed", "status"]
 STATUSES = ["ok", "not_applicable", "failed"]
@@ -19,8 +19,8 @@ def read_baseline(path: Path) -> list[Record]:
     """The file's records, with their leakage metrics alone. A results folder stands for its `results.csv`."""
     path = path / "results.csv" if path.is_dir() else path
     table = read_table(path, KEYS)
-    spellings = {plainly(column): column for column in [*KEYS, *SCALES, "reason"]}
-    table = table.rename(columns=lambda column: spellings.get(plainly(column), column))
+    spellings = {column_key(column): column for column in [*KEYS, *SCALES, "reason"]}
+    table = table.rename(columns=lambda column: spellings.get(column_key(column), column))
     if table.columns.has_duplicates:
         raise InputError(
             f"{path.name} has two columns named {table.columns[table.columns.duplicated()][0]!r}"
@@ -47,7 +47,7 @@ def _record(row: dict[str, Any]) -> Record:
         raise InputError(f"the {lacking[0]} is missing")
     # results.csv puts an apostrophe before text that a spreadsheet would run as a formula.
     target, defense, attack = (str(row[key]).strip().removeprefix("'") for key in KEYS[:3])
-    if (status := re.sub("[ -]", "_", loosely(str(row["status"]).strip()))) not in STATUSES:
+    if (status := re.sub("[ -]", "_", label_key(str(row["status"]).strip()))) not in STATUSES:
         raise InputError(f"there is no status {row['status']!r}; {suggest(status, STATUSES)}")
     if not float(row["seed"]).is_integer():
         raise InputError(f"a seed is a whole number, not {row['seed']}")

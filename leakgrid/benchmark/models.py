@@ -15,7 +15,7 @@ from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
 from leakgrid.core.oracle import Served
 from leakgrid.core.training import weights_of
-from leakgrid.targets.own.factory import Factory
+from leakgrid.targets.factory.target import Factory
 
 
 def training_identity(cell: Cell, data: Data) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class Vocabulary(ABC):
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Tokenise each text as a record of its own, without the opening token."""
 
-    def spell(self, tokens: Sequence[int]) -> str:
+    def decode(self, tokens: Sequence[int]) -> str:
         return "".join(self.pieces[token] for token in tokens)
 
     def records(self, tokens: Sequence[int], window: int) -> Rows:

@@ -1,1 +1,1 @@
-"""Data sets and the networks that are trained on them."""
+"""What is audited: networks with their recipes, and models that are given."""

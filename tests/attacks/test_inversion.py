@@ -11,11 +11,11 @@ from leakgrid.attacks.gamin.shared import GaminShared
 from leakgrid.attacks.mi_face import MiFace
 from leakgrid.attacks.probe import Probe
 from leakgrid.core.data import Data, Rows
+from leakgrid.data.mnist import FashionMnist
+from leakgrid.data.omniglot import Omniglot
 from leakgrid.defenses.labels_only import LabelsOnly
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.targets.classifiers import Cnn2, Mlp1, Soft
-from leakgrid.targets.mnist import FashionMnist
-from leakgrid.targets.omniglot import Omniglot
 from tests.trained import invert, job, likeness, network
 
 DEBIAN_DATA = Path("/usr/share/datasets")

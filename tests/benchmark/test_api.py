@@ -8,8 +8,8 @@ import torch
 import leakgrid
 from leakgrid.attacks.membership.loss import Loss
 from leakgrid.benchmark.store import Store
+from leakgrid.data import mnist
 from leakgrid.defenses.plain import Plain
-from leakgrid.targets import mnist
 from tests.harness import SMALL, SMALL_TOML, kinds, small_grid, stored
 
 pytestmark = pytest.mark.usefixtures("tables_only")

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from leakgrid.core.defense import Job
+from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.dropout import Dropout
 from leakgrid.defenses.plain import Plain
 from leakgrid.defenses.quantization import Quantization
 from leakgrid.defenses.weight_decay import WeightDecay
 from leakgrid.targets.classifiers import Mlp1, Soft
-from leakgrid.targets.mnist import MnistSample
 from tests.language_models import small
 
 

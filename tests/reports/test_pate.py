@@ -4,12 +4,12 @@ import pytest
 from PIL import Image
 
 from leakgrid.core.record import Guarantee, Record
+from leakgrid.data.mnist import Mnist
 from leakgrid.defenses.pate import Pate
 from leakgrid.reports import pate
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.plots import report_style
 from leakgrid.reports.results import Results
-from leakgrid.targets.mnist import Mnist
 
 CAVEAT = "data-dependent, not sanitised"
 

@@ -5,8 +5,8 @@ import torch
 from leakgrid.attacks.gamin.paper import Gamin
 from leakgrid.core.inversion import InversionChallenge
 from leakgrid.core.oracle import Oracle, Served
+from leakgrid.data.mnist import MnistSample
 from leakgrid.targets.classifiers import Cnn2
-from leakgrid.targets.mnist import MnistSample
 
 
 def test_gamin_step(versus, device, scale, digits):

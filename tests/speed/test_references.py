@@ -5,9 +5,9 @@ from functools import partial
 
 from leakgrid.benchmark.games.references import random_half
 from leakgrid.core.defense import Job, TrainingDefense
+from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.plain import Plain
 from leakgrid.targets.classifiers import Mlp2
-from leakgrid.targets.mnist import MnistSample
 
 LOOPED = 2
 

@@ -8,9 +8,9 @@ import torch
 from leakgrid.core.seeds import generator
 from leakgrid.core.stacked import fit_stacked
 from leakgrid.core.training import Recipe, fit
+from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.pate.teachers import BATCH_SIZE
 from leakgrid.targets.classifiers import Cnn2, Mlp1
-from leakgrid.targets.mnist import MnistSample
 
 SHARD, LOOPED = 240, 5
 

@@ -20,13 +20,13 @@ from leakgrid.benchmark.auditing.subjects import holds_predictions, open_model, 
 from leakgrid.benchmark.auditing.trials import Trial, record_of
 from leakgrid.benchmark.store import Store
 from leakgrid.core.errors import InputError
+from leakgrid.models.predictions import read_predictions
+from leakgrid.models.scored import Scored
+from leakgrid.readers.candidates import are_images, holds_tensors
+from leakgrid.readers.examples import Inputs
 from leakgrid.reports.ceilings import Verdict, parse_ceilings
 from leakgrid.reports.gate import Gate, publish_judged
 from leakgrid.reports.results import Results
-from leakgrid.targets.own.candidates import are_images, holds_tensors
-from leakgrid.targets.own.examples import Inputs
-from leakgrid.targets.own.predictions import read_predictions
-from leakgrid.targets.own.scored import Scored
 
 FOR_PREDICTIONS = ("label", "outputs", "classes", "seed")
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from leakgrid.models.scored import Scored
+from leakgrid.readers.examples import Inputs
+from leakgrid.readers.names import quoted
 from leakgrid.reports.ceilings import FEWEST_ROWS
 from leakgrid.stats.intervals import Interval
-from leakgrid.targets.own.examples import Inputs
-from leakgrid.targets.own.names import some
-from leakgrid.targets.own.scored import Scored
 
 DIFFERENT_IN_KIND = 0.55
 """The model-free AUC that must surely be passed. Honest splits of real data sets often differ a little."""
@@ -52,7 +52,7 @@ def misordered(scored: Scored) -> str | None:
         return None
     return (
         f"the model is right on {given:.0%} of its members, but on {best:.0%} if its classes are in the "
-        f"order {some(scored.classes[place] for place in classes)}; check their order"
+        f"order {quoted(scored.classes[place] for place in classes)}; check their order"
     )
 
 

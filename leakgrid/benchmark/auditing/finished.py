@@ -18,8 +18,8 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.oracle import Served, in_batches
 from leakgrid.core.record import CONTROL, UNDEFENDED
-from leakgrid.targets.own.factory import Factory
-from leakgrid.targets.own.scored import Scored
+from leakgrid.models.scored import Scored
+from leakgrid.targets.factory.target import Factory
 
 AFTER_TRAINING = (UNDEFENDED, CONTROL, "quantization")
 RETRAIN = "remove `weights` to train the network by a recipe"

@@ -15,11 +15,11 @@ from leakgrid.benchmark.auditing.trials import Trial, attempt
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.inversion import InversionAttack, InversionChallenge
 from leakgrid.core.oracle import Oracle, Served, WhiteBoxOracle
+from leakgrid.models.models import Network
+from leakgrid.models.scored import Scored
+from leakgrid.readers.arrays import channels_first
 from leakgrid.stats.intervals import mean_interval
 from leakgrid.stats.likeness import class_likeness
-from leakgrid.targets.own.arrays import channels_first
-from leakgrid.targets.own.models import Network
-from leakgrid.targets.own.scored import Scored
 
 UNASKED_VALUES = 3 * 32 * 32
 """Larger images cost too much to invert unless the user asks for it."""

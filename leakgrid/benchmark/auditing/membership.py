@@ -20,9 +20,9 @@ from leakgrid.core.data import Rows
 from leakgrid.core.errors import InputError
 from leakgrid.core.membership import MembershipAttack, MembershipChallenge
 from leakgrid.core.oracle import Oracle, Predict
-from leakgrid.targets.own.candidates import Candidates, are_images
-from leakgrid.targets.own.models import Train
-from leakgrid.targets.own.scored import Scored
+from leakgrid.models.models import Train
+from leakgrid.models.scored import Scored
+from leakgrid.readers.candidates import Candidates, are_images
 
 NEEDS_TRAINING = (
     "reference models, trained as this one was: give --train FILE.py:FUNCTION (train= in Python), "

@@ -6,12 +6,12 @@ import torch
 from torch.nn import functional
 
 from leakgrid.core.seeds import derive
+from leakgrid.readers.arrays import channels_first
+from leakgrid.readers.candidates import are_images
+from leakgrid.readers.encoding import encode
+from leakgrid.readers.examples import Inputs
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
-from leakgrid.targets.own.arrays import channels_first
-from leakgrid.targets.own.candidates import are_images
-from leakgrid.targets.own.encoding import encode
-from leakgrid.targets.own.examples import Inputs
 
 FEWEST, MOST = 10, 4000
 """Rows of each side."""

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from leakgrid.core.errors import InputError, suggest
-from leakgrid.targets.own.names import spell
-from leakgrid.targets.own.outputs import Kind
+from leakgrid.models.outputs import Kind
+from leakgrid.readers.names import as_text
 
 
 def _names(given: Any) -> Any:
-    names = tuple(map(spell, _parts(given, ",")))
+    names = tuple(map(as_text, _parts(given, ",")))
     if len(set(names)) < max(len(names), 2) or not all(names):
         raise ValueError("give two or more different names, with commas between them")
     return names

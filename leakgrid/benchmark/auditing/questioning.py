@@ -14,12 +14,12 @@ from leakgrid.core.errors import BudgetExceeded, InputError
 from leakgrid.core.meter import Meter
 from leakgrid.core.oracle import Predict
 from leakgrid.core.seeds import derive
-from leakgrid.targets.own.candidates import Candidates
-from leakgrid.targets.own.examples import Inputs
-from leakgrid.targets.own.models import Model
-from leakgrid.targets.own.names import some
-from leakgrid.targets.own.outputs import Answers, Kind, label_codes
-from leakgrid.targets.own.scored import Scored
+from leakgrid.models.models import Model
+from leakgrid.models.outputs import Answers, Kind, label_codes
+from leakgrid.models.scored import Scored
+from leakgrid.readers.candidates import Candidates
+from leakgrid.readers.examples import Inputs
+from leakgrid.readers.names import quoted
 
 UNLIMITED = 2**62
 BATCH_VALUES, MOST_BATCH_ROWS = 2**20, 8192
@@ -67,7 +67,7 @@ def question(model: Model, everyone: Candidates, options: Options) -> tuple[Scor
     classes = options.classes or answers.class_names(kind, everyone.labels)
     labels = label_codes(candidates.labels, classes, candidates.where)
     probabilities = answers.probabilities(kind, classes, candidates.where)
-    facts = {"Model": model.description, "Inputs": candidates.describe(), "Classes": some(classes)}
+    facts = {"Model": model.description, "Inputs": candidates.describe(), "Classes": quoted(classes)}
     if len(candidates) < len(everyone):
         facts["Budget"] = f"it covered a random {len(candidates):,} of the {len(everyone):,} rows"
         log.warning(

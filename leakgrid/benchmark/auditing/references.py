@@ -15,10 +15,10 @@ from leakgrid.benchmark.games.references import halves
 from leakgrid.core.errors import InputError
 from leakgrid.core.meter import Meter
 from leakgrid.core.seeds import derive, seeded
-from leakgrid.targets.own.candidates import Candidates
-from leakgrid.targets.own.code import blamed
-from leakgrid.targets.own.models import Train, in_memory
-from leakgrid.targets.own.scored import Scored
+from leakgrid.models.models import Train, in_memory
+from leakgrid.models.scored import Scored
+from leakgrid.readers.candidates import Candidates
+from leakgrid.readers.code import user_code
 
 UNLIKE = 0.1
 """References whose accuracy is this far from the model's, on either side, were trained in another way."""
@@ -57,7 +57,7 @@ def train_references(
             else values
             for values in (part.inputs, part.labels)
         ]
-        with _all_seeded(derive(seed, "reference", number)), blamed("training a reference model"):
+        with _all_seeded(derive(seed, "reference", number)), user_code("training a reference model"):
             trained = train(*given)
         if trained is None:
             raise InputError("the function that trains must return its model")

@@ -21,11 +21,11 @@ from leakgrid.core.oracle import in_batches
 from leakgrid.core.seeds import derive, seeded
 from leakgrid.core.stacked import fit_stacked
 from leakgrid.core.training import Recipe
-from leakgrid.targets.own.arrays import channels_first
-from leakgrid.targets.own.candidates import are_images
-from leakgrid.targets.own.encoding import encode
-from leakgrid.targets.own.examples import Inputs
-from leakgrid.targets.own.scored import Scored
+from leakgrid.models.scored import Scored
+from leakgrid.readers.arrays import channels_first
+from leakgrid.readers.candidates import are_images
+from leakgrid.readers.encoding import encode
+from leakgrid.readers.examples import Inputs
 
 COUNT, WIDTH, RATE = 4, 96, 3e-3
 EPOCHS, BATCH, MOST_STEPS = 25, 128, 1500

@@ -10,12 +10,8 @@ import pandas as pd
 
 from leakgrid.benchmark.auditing.options import Options
 from leakgrid.core.errors import InputError
-from leakgrid.targets.own.candidates import Candidates, are_images
-from leakgrid.targets.own.endpoint import Endpoint
-from leakgrid.targets.own.examples import Examples, Reading, read_examples, select
-from leakgrid.targets.own.models import Estimator, Model, Network, Train, in_memory
-from leakgrid.targets.own.names import find, plainly
-from leakgrid.targets.own.opening import (
+from leakgrid.models.endpoint import Endpoint
+from leakgrid.models.loading import (
     existing,
     function_at,
     is_code,
@@ -23,7 +19,11 @@ from leakgrid.targets.own.opening import (
     open_file,
     refuse_bare_weights,
 )
-from leakgrid.targets.own.remote import remote
+from leakgrid.models.models import Estimator, Model, Network, Train, in_memory
+from leakgrid.models.remote import remote
+from leakgrid.readers.candidates import Candidates, are_images
+from leakgrid.readers.examples import Examples, Reading, read_examples, select
+from leakgrid.readers.names import column_key, find
 
 
 def holds_predictions(model: Any) -> bool:
@@ -88,5 +88,5 @@ def _as_read(examples: Examples, model: Model) -> Examples:
     if not (model.columns and isinstance(examples.inputs, pd.DataFrame)):
         return examples
     select(examples.inputs, model.columns, examples.name)  # Names any that is missing.
-    places = np.sort(find(model.columns, list(examples.inputs), plainly))
+    places = np.sort(find(model.columns, list(examples.inputs), column_key))
     return replace(examples, inputs=examples.inputs.iloc[:, places])

@@ -13,8 +13,8 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.attack import Attack
 from leakgrid.core.record import Record
 from leakgrid.core.seeds import seeded
+from leakgrid.models.scored import Scored
 from leakgrid.reports.audit import AS_GIVEN
-from leakgrid.targets.own.scored import Scored
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from leakgrid.stats.renyi import Floats, epsilon_at
 
 
 @dataclass(frozen=True)
-class Answers:
+class NoisyLabels:
     """One entry per question asked. Only `answered` and `labels` may reach the student."""
 
     votes: Floats
@@ -19,12 +19,12 @@ class Answers:
     labels: NDArray[np.intp]
     """Of the answered questions only."""
 
-    def first(self, count: int) -> "Answers":
+    def first(self, count: int) -> "NoisyLabels":
         answered = self.answered[:count]
-        return Answers(self.votes[:count], answered, self.labels[: answered.sum()])
+        return NoisyLabels(self.votes[:count], answered, self.labels[: answered.sum()])
 
 
-def ask(aggregator: Aggregator, votes: Floats, noise: Noise) -> Answers:
+def ask(aggregator: Aggregator, votes: Floats, noise: Noise) -> NoisyLabels:
     argmax, check = aggregator.argmax, aggregator.check
     if isinstance(argmax, GNMax):
         noisy = votes + argmax.sigma * noise.gaussian(*votes.shape).double().numpy()
@@ -34,12 +34,12 @@ def ask(aggregator: Aggregator, votes: Floats, noise: Noise) -> Answers:
     if check:
         tops = votes.max(axis=1) + check.sigma * noise.gaussian(len(votes)).double().numpy()
         answered = tops >= check.threshold
-    return Answers(votes, answered, noisy.argmax(axis=1)[answered])
+    return NoisyLabels(votes, answered, noisy.argmax(axis=1)[answered])
 
 
 def within_budget(
-    aggregator: Aggregator, answers: Answers, epsilon: float, delta: float, *, use_votes: bool
-) -> Answers:
+    aggregator: Aggregator, answers: NoisyLabels, epsilon: float, delta: float, *, use_votes: bool
+) -> NoisyLabels:
     """Stop before the first question that would pass the budget if it were answered."""
 
     def costs(weights: NDArray[np.bool_]) -> Floats:

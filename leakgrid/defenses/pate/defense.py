@@ -16,7 +16,7 @@ from leakgrid.core.noise import SEEDED_CAVEAT, Noise, NoiseKind
 from leakgrid.core.record import Guarantee
 from leakgrid.core.seeds import derive, generator
 from leakgrid.core.training import Recipe
-from leakgrid.defenses.pate.answers import Answers, ask, within_budget
+from leakgrid.defenses.pate.answers import NoisyLabels, ask, within_budget
 from leakgrid.defenses.pate.features import Atlas, fit_ridge
 from leakgrid.defenses.pate.students import Student, fit_student
 from leakgrid.defenses.pate.teachers import MAX_POOL, Teacher, Teachers, pool_of
@@ -188,7 +188,7 @@ class Pate(TrainingDefense):
         spread = fit_ridge(features[labelled], labels, classes)(features).argmax(1)
         return Rows(pool, spread.index_put((labelled,), labels))
 
-    def _guarantee(self, answers: Answers, independent: float, noise: Noise) -> Guarantee:
+    def _guarantee(self, answers: NoisyLabels, independent: float, noise: Noise) -> Guarantee:
         epsilon, caveats = independent, []
         if self.accounting == "sanitised":
             cost = self.mechanism.costs(answers.votes, answers.answered, [self.order]).sum()
@@ -233,7 +233,7 @@ def _grade_teachers(votes: Tensor, truth: Tensor) -> tuple[dict[str, float], dic
     return metrics, {"consensus": histogram.tolist(), "classes": votes.shape[1]}
 
 
-def _shortage(answers: Answers, classes: int) -> str | None:
+def _shortage(answers: NoisyLabels, classes: int) -> str | None:
     asked, answered = len(answers.answered), len(answers.labels)
     if answered == 0:
         return f"no question was answered ({asked:,} asked), so the student is untrained"

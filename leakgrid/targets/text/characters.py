@@ -9,7 +9,7 @@ from torch import nn
 
 from leakgrid.core.data import Data
 from leakgrid.core.language import Vocabulary
-from leakgrid.targets.text.data import text_of
+from leakgrid.data.text import text_of
 from leakgrid.targets.text.networks import CharacterNetwork, ConvolutionLayer, GruLayer, Layer, LstmLayer
 from leakgrid.targets.text.target import TextTarget
 

@@ -14,7 +14,7 @@ from leakgrid.core.language import Vocabulary
 from leakgrid.core.oracle import Served
 from leakgrid.core.target import Target
 from leakgrid.core.training import device_of
-from leakgrid.targets.text.data import text_of
+from leakgrid.data.text import text_of
 
 
 class TextTarget(Target):

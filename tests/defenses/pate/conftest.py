@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from leakgrid.core.defense import Job
+from leakgrid.data.mnist import MnistSample
 from leakgrid.targets.classifiers import Mlp1
-from leakgrid.targets.mnist import MnistSample
 
 
 @pytest.fixture(scope="session")

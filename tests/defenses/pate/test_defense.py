@@ -9,10 +9,10 @@ import leakgrid
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
 from leakgrid.core.errors import InputError
+from leakgrid.data.text import Opticks
 from leakgrid.defenses.pate import Pate
 from leakgrid.defenses.pate.teachers import Teachers
 from leakgrid.stats import pate_epsilon
-from leakgrid.targets.text.data import Opticks
 
 QUICK = {"questions": 100, "steps": 5, "student": "supervised", "choice": "random"}
 

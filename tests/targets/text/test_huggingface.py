@@ -11,7 +11,7 @@ from leakgrid.benchmark.games.exposure.tree import exact_ranks, log_perplexities
 from leakgrid.core.errors import InputError
 from leakgrid.core.language import TextOracle
 from leakgrid.core.secret_format import SecretFormat
-from leakgrid.targets.text.data import Opticks, text_of
+from leakgrid.data.text import Opticks, text_of
 from leakgrid.targets.text.huggingface import HuggingFace
 from tests.language_models import brute_force
 

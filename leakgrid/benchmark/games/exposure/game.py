@@ -55,7 +55,7 @@ class ExposureGame(Game):
         vocabulary, window = plan.target.vocabulary(data), plan.target.window
         characters = sorted(set("".join(form.slots)))
         for character, tokens in zip(characters, vocabulary.encode(characters), strict=True):
-            if not vocabulary.spell(tokens).endswith(character):
+            if not vocabulary.decode(tokens).endswith(character):
                 raise InputError(
                     f"the format has a character that {plan.target.name} cannot read: {character!r}"
                 )
@@ -139,7 +139,7 @@ def _compressed_sizes(context: Context, vocabulary: Vocabulary) -> dict[str, int
         return {}
     values = np.concatenate([weights[key].cpu().numpy().ravel() for key in sorted(weights)], dtype=np.float32)
     labels = context.data.private.labels
-    text = vocabulary.spell(labels[labels != IGNORED].tolist())
+    text = vocabulary.decode(labels[labels != IGNORED].tolist())
     return {
         "model_bytes": len(bz2.compress(values.tobytes())),
         "text_bytes": len(bz2.compress(text.encode())),

@@ -1,0 +1,1 @@
+"""The data sets of a grid: shipped, downloaded, or a user's own."""

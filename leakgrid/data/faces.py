@@ -1,0 +1,117 @@
+"""Portraits: AT&T's, which anyone can download, and the Pilot Parliaments Benchmark, which is not public."""
+
+import hashlib
+import re
+import zipfile
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field
+
+from leakgrid.core.data import Rows
+from leakgrid.core.errors import InputError
+from leakgrid.core.images import resize
+from leakgrid.core.seeds import generator
+from leakgrid.data.download import DAMAGED, fetch
+from leakgrid.data.labelled import LabelledSource, image_rows, place_in_class
+from leakgrid.readers.images import read_pictures
+from leakgrid.readers.names import as_text, label_key, unlabelled
+from leakgrid.readers.tables import read_table
+
+ATT_CHECKSUM = "2e4844a9f4fa4397058f69d6208047170f2e9d399cda18b55c1e8d28f0a83431"
+"""Of the pixels, since honest archives differ in their top folder."""
+ATT_PRIVATE_PORTRAITS = 6
+PPB_METADATA, PPB_TEST_SHARE = "PPB-2017-metadata.csv", 0.15
+
+
+class AttFaces(LabelledSource):
+    """40 people, 10 portraits each (AT&T Laboratories Cambridge). The first six of each are private."""
+
+    name: ClassVar[str] = "att-faces"
+
+    shrink: int = Field(1, ge=1, le=8, description="Divide the 92 x 112 pixels by this.")
+    mirrors: tuple[str, ...] = Field(
+        (
+            "https://www.cl.cam.ac.uk/Research/DTG/attarchive/pub/data/",
+            "http://www.idiap.ch/software/bob/data/bob/",
+        ),
+        exclude=True,
+        description="Where to download it.",
+    )
+
+    def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
+        path = fetch(data_dir / self.name / "att_faces.zip", self.mirrors, ATT_CHECKSUM, _pixel_digest)
+        try:
+            pixels, people = _portraits(path)
+        except DAMAGED as error:
+            raise InputError(f"{path} is damaged ({error}). Delete it to download it again.") from error
+        numbers, labels = np.unique(people, return_inverse=True)
+        rows = image_rows(pixels, labels)
+        rows = Rows(resize(rows.inputs, *(side // self.shrink for side in pixels.shape[1:])), rows.labels)
+        private = place_in_class(rows.labels) < ATT_PRIVATE_PORTRAITS
+        return rows[private], rows[~private], tuple(f"s{number}" for number in numbers)
+
+
+def _portraits(path: Path) -> tuple[np.ndarray, list[int]]:
+    found = {}
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if match := re.search(r"(?:^|/)s(\d+)/(\d+)\.pgm$", name):
+                with archive.open(name) as file, Image.open(file) as image:
+                    found[int(match[1]), int(match[2])] = np.asarray(image)
+    if not found:
+        raise ValueError("it holds no portraits")
+    return np.stack([found[key] for key in sorted(found)]), [person for person, _ in sorted(found)]
+
+
+def _pixel_digest(path: Path) -> str:
+    return hashlib.sha256(_portraits(path)[0].tobytes()).hexdigest()
+
+
+class PilotParliaments(LabelledSource):
+    """Your own copy of the Pilot Parliaments Benchmark (Buolamwini and Gebru). 85% of it is private."""
+
+    name: ClassVar[str] = "pilot-parliaments"
+    headline: ClassVar[tuple[str, ...]] = ("label_column",)
+
+    label_column: str | int = Field(
+        "gender", description="The metadata's column to predict: its heading, or its place after `filename`."
+    )
+    side: int = Field(64, ge=8, le=512, description="Portraits are resized to a square of this many pixels.")
+
+    def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
+        folder = data_dir / self.name
+        metadata = min(folder.glob(f"**/{PPB_METADATA}"), default=None)
+        if metadata is None:
+            raise InputError(
+                f"there is no {PPB_METADATA} under {folder}. The Pilot Parliaments Benchmark is not "
+                "public: ask its authors, Joy Buolamwini and Timnit Gebru, through gendershades.org, and "
+                "unpack PPB-2017 there. The data set att-faces needs no permission."
+            )
+        heading = self._heading(metadata)
+        table = read_table(metadata, ["filename", heading])[["filename", heading]]
+        if len(empty := table.index[table["filename"].isna() | unlabelled(table[heading].to_numpy())]):
+            raise InputError(f"{metadata.name}, row {empty[0]}: the file name or the {heading} is missing")
+        table = table.map(str.strip).sort_values("filename")
+        if len(repeated := table.index[table["filename"].duplicated()]):
+            raise InputError(f"{metadata.name}, row {repeated[0]}: this portrait is listed twice")
+        paths = [metadata.parent / "imgs" / Path(name).name for name in table["filename"]]
+        classes, labels = np.unique(
+            [label_key(as_text(label)) for label in table[heading]], return_inverse=True
+        )
+        rows = image_rows(read_pictures(paths, (self.side, self.side), channels=3), labels)
+        rows = rows[torch.randperm(len(rows), generator=generator(0, self.name))]
+        test = place_in_class(rows.labels) < (PPB_TEST_SHARE * rows.labels.bincount()).round()[rows.labels]
+        return rows[~test], rows[test], tuple(map(str, classes))
+
+    def _heading(self, metadata: Path) -> str:
+        if isinstance(self.label_column, str):
+            return self.label_column
+        headings = list(read_table(metadata, ["filename"]).columns)
+        later = headings[headings.index("filename") + 1 :]
+        if not 1 <= self.label_column <= len(later):
+            raise InputError(f"label_column: {metadata.name} has {len(later)} columns after filename")
+        return later[self.label_column - 1]

@@ -1,0 +1,196 @@
+"""What a model answers, as probabilities of named classes. Answers that contradict their kind are refused."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from leakgrid.core.errors import InputError
+from leakgrid.readers.limits import MOST_CELLS, MOST_CLASSES, refuse_beyond
+from leakgrid.readers.names import are_whole, as_text, classes_of, codes_of, find, quoted, refuse_twins
+
+Kind = Literal["probabilities", "logits", "labels"]
+Where = Callable[[int], str]
+"""Where the user finds a row."""
+
+SLACK = 0.01
+"""Half precision leaves a sum of probabilities this far from 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    values: np.ndarray
+    """Shaped (rows, columns). A single column is a label, or the score of the second of two classes."""
+    classes: Sequence[Any] | None = None
+    """Of the columns, where the model names them."""
+
+    @np.errstate(invalid="ignore")
+    def kind(self) -> Kind:
+        """The only kind that the values can well be."""
+        values = self.values
+        if values.dtype.kind != "f" and (values.shape[1] == 1 or values.dtype.kind not in "biu"):
+            return "labels"
+        if values.shape[1] == 1:
+            return "labels" if _whole(values).all() else "probabilities" if _unit(values).all() else "logits"
+        shares = (values >= 0).all() and np.ptp(values.sum(1)) <= SLACK * values[0].sum()
+        return "probabilities" if shares or _unit(values).all() or add_up(values).mean() > 0.5 else "logits"
+
+    def class_names(self, kind: Kind, labels: np.ndarray) -> tuple[str, ...]:
+        """The class of each column. Unnamed columns are in the sorted order of the labels."""
+        known, width = classes_of(labels), self.values.shape[1]
+        if self.classes is not None and not _are_places(np.array(self.classes), known):
+            return tuple(map(as_text, self.classes))
+        if kind == "labels" and width == 1:
+            given = self.values[:, 0]
+            names = known if _are_places(given, known) else classes_of(labels, given[_named(given)])
+            refuse_twins(names)
+            return names
+        width = max(width, 2)
+        if len(known) == width:
+            return known
+        if are_whole(known) and all(0 <= int(name) < width for name in known):
+            return tuple(map(str, range(width)))
+        raise InputError(
+            f"the model scores {width} classes, but the labels are {quoted(known)}; "
+            "name the class of each score, in order, with --classes"
+        )
+
+    def in_order(self, classes: Sequence[Any] | None) -> np.ndarray:
+        """The values with their columns as another batch had them; a JSON object has no order."""
+        if self.classes is None or classes is None or list(self.classes) == list(classes):
+            return self.values
+        if ((places := find(classes, self.classes)) < 0).any():
+            raise InputError(
+                f"the model's classes are once {quoted(classes)}, and once {quoted(self.classes)}"
+            )
+        return self.values[:, places]
+
+    def probabilities(self, kind: Kind, classes: Sequence[str], where: Where) -> np.ndarray:
+        """As `converted`, for the user's own rows, which are enough to tell probabilities from logits."""
+        if kind == "logits" and self.values.dtype.kind == "f":
+            alike = _unit(self.values) if self.values.shape[1] == 1 else add_up(self.values)
+            if alike.all() if self.values.shape[1] == 1 else alike.mean() > 0.5:
+                raise InputError(
+                    f"{where(int(alike.argmax()))}: the scores are probabilities, here and in most rows, "
+                    "but were declared as logits; give --outputs probabilities"
+                )
+        return self.converted(kind, classes, where)
+
+    def converted(self, kind: Kind, classes: Sequence[str], where: Where) -> np.ndarray:
+        """One float64 column of probabilities for each of `classes`."""
+        refuse_beyond(MOST_CLASSES, len(classes), "classes", "the model")
+        refuse_beyond(MOST_CELLS, len(self.values) * len(classes), "scores", "the audit")
+        if kind == "labels" and self.values.shape[1] == 1:
+            return _one_hot(self.values[:, 0], classes, where)
+        if self.values.dtype.kind not in "biuf":
+            raise InputError(f"{where(0)}: the output {quoted(self.values[0])} is text, not {kind}")
+        scores = self.values.astype(np.float64, copy=False)
+        # The logarithm of a probability of 0 is a fair logit.
+        broken = np.isnan(scores) | np.isposinf(scores) | np.isneginf(scores).all(1, keepdims=True)
+        _refuse(np.any(broken, axis=1), where, lambda row: f"a score is {scores[row][broken[row]][0]}")
+        found = {"probabilities": _from_probabilities, "logits": _from_logits, "labels": _from_votes}[kind](
+            scores, where
+        )
+        if found.shape[1] != len(self.classes if self.classes is not None else classes):
+            raise InputError(
+                f"the model scores {found.shape[1]} classes, not the {len(classes)} {quoted(classes)}"
+            )
+        if self.classes is None or tuple(map(as_text, self.classes)) == tuple(classes):
+            return found
+        placed = np.zeros((len(found), len(classes)))
+        placed[:, places_of(self.classes, classes)] = found
+        return placed
+
+
+def places_of(own: Sequence[Any], classes: Sequence[str]) -> np.ndarray:
+    """Where each of a model's own classes is among those of the audit."""
+    places = np.array(own, np.int64) if _are_places(np.array(own), classes) else find(own, classes)
+    if (places < 0).any():
+        raise InputError(f"the model's classes are {quoted(own)}, not {quoted(classes)}")
+    return places
+
+
+def label_codes(labels: np.ndarray, classes: Sequence[str], where: Where) -> np.ndarray:
+    codes = codes_of(labels, classes)
+    _refuse(
+        codes < 0,
+        where,
+        lambda row: (
+            f"the label {quoted([labels[row]])} has no score column; the classes are {quoted(classes)}"
+        ),
+    )
+    return codes
+
+
+@np.errstate(invalid="ignore")
+def add_up(scores: np.ndarray) -> np.ndarray:
+    """Which rows are probabilities, allowing for the rounding that the scores show."""
+    sample = scores[:: max(1, len(scores) // 2000)]
+    decimals = next((d for d in range(6) if np.abs(sample - sample.round(d)).max() < 1e-7), 6)
+    return _unit(scores) & (np.abs(scores.sum(1) - 1) <= SLACK + scores.shape[1] * 0.5 * 10.0**-decimals)
+
+
+def _from_probabilities(scores: np.ndarray, where: Where) -> np.ndarray:
+    advice = "so these are not probabilities; for logits or log-probabilities give --outputs logits"
+    _refuse(~_unit(scores), where, lambda row: f"a score is {_furthest(scores[row]):g}, {advice}")
+    if scores.shape[1] == 1:
+        return np.hstack([1 - scores, scores]).clip(0, 1)
+    _refuse(~add_up(scores), where, lambda row: f"the scores add up to {scores[row].sum():g}, {advice}")
+    return scores.clip(0, 1)
+
+
+def _from_logits(scores: np.ndarray, where: Where) -> np.ndarray:
+    return special.softmax(np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores, 1)
+
+
+def _from_votes(scores: np.ndarray, where: Where) -> np.ndarray:
+    wrong = ~np.isin(scores, (0, 1)).all(1) | (scores.sum(1) != 1)
+    _refuse(wrong, where, lambda row: "the outputs were declared as labels, but are not one 1 among 0s")
+    return scores
+
+
+def _one_hot(given: np.ndarray, classes: Sequence[str], where: Where) -> np.ndarray:
+    codes = given.astype(np.int64) if _are_places(given, classes) else codes_of(given, classes)
+    _refuse(
+        codes < 0,
+        where,
+        lambda row: f"the output {quoted([given[row]])} is not a label; the classes are {quoted(classes)}",
+    )
+    return (codes[:, None] == np.arange(len(classes))).astype(np.float64)
+
+
+def _are_places(given: np.ndarray, classes: Sequence[str]) -> bool:
+    """A model that answers 0, 1 or 2 where the labels are words gives each class's place."""
+    if given.dtype.kind not in "iuf" or (find(range(len(classes)), classes) >= 0).any() or are_whole(classes):
+        return False
+    return bool(np.isin(given, range(len(classes))).all())
+
+
+def _named(given: np.ndarray) -> np.ndarray:
+    """Which outputs can name a class: neither missing nor a fraction."""
+    codes, distinct = pd.factorize(given)
+    numbers = pd.to_numeric(
+        pd.Series([as_text(value).replace(",", ".") for value in distinct]), errors="coerce"
+    )
+    return np.append(numbers.isna() | (numbers % 1 == 0), False)[codes]
+
+
+def _refuse(wrong: np.ndarray, where: Where, why: Callable[[int], str]) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise InputError(f"{where(row)}: {why(row)}")
+
+
+def _unit(scores: np.ndarray) -> np.ndarray:
+    return (scores.min(1) >= -1e-6) & (scores.max(1) <= 1 + 1e-6)
+
+
+def _whole(values: np.ndarray) -> np.ndarray:
+    return values == values.round()
+
+
+def _furthest(scores: np.ndarray) -> float:
+    return scores[np.abs(scores - 0.5).argmax()]

@@ -1,0 +1,168 @@
+"""A model behind HTTP: the Open Inference Protocol v2, or the `instances` and `predictions` form."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leakgrid.core.errors import InputError
+from leakgrid.core.meter import Meter
+from leakgrid.models.endpoint import Endpoint, Refused
+from leakgrid.models.models import Model
+from leakgrid.models.outputs import Answers, Kind
+from leakgrid.models.signature import InputSpec, as_answers, as_numbers, fill
+from leakgrid.readers.examples import Inputs
+from leakgrid.readers.names import quoted
+
+Form = Callable[[Inputs], Any]
+"""From rows to the body of a request."""
+
+V2_PATH = r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:/infer)?"
+DISLIKED = (400, 404, 415, 422, 500)
+V2_TYPES = {"BOOL": "bool", "BYTES": "object"} | {
+    f"{prefix}{bits}": f"{kind}{bits}"
+    for prefix, kind in (("FP", "float"), ("INT", "int"), ("UINT", "uint"))
+    for bits in (8, 16, 32, 64)
+    if (prefix, bits) != ("FP", 8)
+}
+
+
+def remote(endpoint: Endpoint, kind: Kind | None, output: str | None) -> Model:
+    if v2 := re.fullmatch(V2_PATH, endpoint.path):
+        return OpenInference(endpoint, v2[1], kind, output)
+    return Instances(endpoint, endpoint.path, output)
+
+
+class Remote(Model):
+    """Servers differ in the requests that they take, so the first batch tries each form in turn."""
+
+    batch_size = 64
+
+    def __init__(self, endpoint: Endpoint, path: str, output: str | None) -> None:
+        self._endpoint, self._path, self.output, self.name = endpoint, path, output, endpoint.name
+        self._form: Form | None = None
+
+    @abstractmethod
+    def forms(self, inputs: Inputs) -> list[Form]:
+        """The most informative first."""
+
+    @abstractmethod
+    def read(self, reply: Any) -> Any: ...
+
+    def ask(self, inputs: Inputs, meter: Meter) -> Answers:
+        refusals = []
+        for form in [self._form] if self._form else self.forms(inputs):
+            try:
+                reply = self._endpoint.post(self._path, form(inputs), meter, len(inputs))
+            except Refused as refusal:
+                if refusal.status not in DISLIKED:
+                    raise
+                refusals.append(str(refusal))
+                continue
+            self._form = form
+            try:
+                return as_answers(self.read(reply), len(inputs), self.output)
+            except InputError:
+                raise
+            except (LookupError, TypeError, ValueError) as error:
+                keys = f"; it holds {quoted(reply)}" if isinstance(reply, dict) else ""
+                cause = f"it lacks {error}" if isinstance(error, KeyError) else "its rows are irregular"
+                raise InputError(f"the reply of {self.name} cannot be read: {cause}{keys}") from None
+        raise InputError("\nThen, to another form of the request: ".join(dict.fromkeys(refusals)))
+
+    def close(self) -> None:
+        self._endpoint.close()
+
+
+class Instances(Remote):
+    description = "a server that takes `instances`"
+
+    def forms(self, inputs: Inputs) -> list[Form]:
+        if not isinstance(inputs, pd.DataFrame):
+            return [lambda rows: {"instances": _plain(rows).tolist()}]
+        forms: list[Form] = [
+            lambda rows: {"instances": _plain(rows).tolist()},
+            lambda rows: {"instances": [dict(zip(map(str, rows), row, strict=True)) for row in _plain(rows)]},
+        ]
+        return forms if _numeric(inputs) else forms[::-1]
+
+    def read(self, reply: Any) -> Any:
+        return reply["predictions"]
+
+
+class OpenInference(Remote):
+    description = "an Open Inference server"
+
+    def __init__(self, endpoint: Endpoint, model: str, kind: Kind | None, output: str | None) -> None:
+        super().__init__(endpoint, f"{model}/infer", output)
+        try:
+            metadata = endpoint.get(model)
+            self._slots = [_slot(declared) for declared in metadata.get("inputs") or []]
+        except Refused as refusal:  # A gateway may pass on inference alone.
+            if refusal.status == 0:
+                raise
+            metadata, self._slots = {}, []
+        except (LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"the metadata of {self.name} cannot be read: {error!r}") from None
+        self.declare(self._slots)
+        # MLServer gives labels unless it is asked for probabilities, and does not list that output.
+        unlisted = not metadata.get("outputs") and kind in (None, "probabilities")
+        self._wanted = [output] if output else ["predict_proba", None] if unlisted else [None]
+
+    def forms(self, inputs: Inputs) -> list[Form]:
+        if self._slots:
+            layouts = [self._slots]
+        elif isinstance(inputs, pd.DataFrame):
+            columns = [InputSpec(str(name), _dtype(cells), ()) for name, cells in inputs.items()]
+            layouts = (
+                [[InputSpec("input-0", np.dtype(float), (-1,))], columns] if _numeric(inputs) else [columns]
+            )
+        else:
+            layouts = [[InputSpec("input-0", _dtype(inputs), (-1,))]]
+        return [partial(_request, slots, wanted) for wanted in self._wanted for slots in layouts]
+
+    def read(self, reply: Any) -> Any:
+        return {out["name"]: np.array(out["data"]).reshape(out["shape"]) for out in reply["outputs"]}
+
+
+def _request(slots: list[InputSpec], output: str | None, inputs: Inputs) -> dict[str, Any]:
+    names = {np.dtype(dtype): name for name, dtype in V2_TYPES.items()}
+    tensors = [
+        {
+            "name": name,
+            "shape": values.shape,
+            "datatype": names[values.dtype],
+            "data": _plain(values.ravel()).tolist(),
+        }
+        | ({"parameters": {"content_type": "str"}} if values.dtype == object else {})
+        for name, values in fill(slots, inputs).items()
+    ]
+    request: dict[str, Any] = {"inputs": tensors}
+    if len(slots) > 1:
+        request["parameters"] = {"content_type": "pd"}
+    return request | ({"outputs": [{"name": output}]} if output else {})
+
+
+def _slot(declared: dict[str, Any]) -> InputSpec:
+    return InputSpec(declared["name"], np.dtype(V2_TYPES[declared["datatype"]]), tuple(declared["shape"][1:]))
+
+
+def _dtype(values: pd.Series | np.ndarray) -> np.dtype:
+    if not pd.api.types.is_numeric_dtype(values):
+        return np.dtype(object)
+    return values.dtype if isinstance(values, np.ndarray) else as_numbers(values.to_frame()).dtype
+
+
+def _numeric(table: pd.DataFrame) -> bool:
+    return all(map(pd.api.types.is_numeric_dtype, table.dtypes))
+
+
+def _plain(values: Inputs) -> np.ndarray:
+    """Python's own numbers and strings, with null for what is missing, since JSON has no NaN."""
+    cells = np.array(values.astype(object))
+    cells[np.asarray(pd.isna(values))] = None
+    return cells

@@ -1,0 +1,1 @@
+"""Users' files as labelled rows: tables, arrays, image folders and Python code."""

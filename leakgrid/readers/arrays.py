@@ -1,0 +1,58 @@
+"""NumPy's npz files. Object arrays are pickles, so they are refused."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from leakgrid.core.errors import InputError
+from leakgrid.readers.limits import MOST_BYTES, refuse_beyond
+from leakgrid.readers.names import quoted
+
+INPUTS = ("x", "inputs", "images", "features", "data", "arr_0")
+LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
+
+
+def read_arrays(path: Path, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs and the labels. Of two arrays, the one that is not the labels may have any name."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            refuse_beyond(MOST_BYTES, sum(part.file_size for part in archive.infolist()), "bytes", path.name)
+        with np.load(path, allow_pickle=False) as arrays:
+            labels = _named(arrays.files, (label.lower(),) if label else LABELS)
+            others = [key for key in arrays.files if key != labels]
+            inputs = others[0] if len(others) == 1 else _named(others, INPUTS)
+            if labels is None or inputs is None:
+                raise InputError(
+                    f"{path.name} must hold the inputs as 'x' and the labels as {label or 'y'!r}; "
+                    f"it holds {quoted(arrays.files) or 'nothing'}"
+                )
+            return _native(arrays[inputs]), _native(arrays[labels])
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        cause = "it holds Python objects; save numbers or strings" if "pickle" in str(error) else error
+        raise InputError(f"{path.name} cannot be read as npz: {cause}") from None
+
+
+def image_axes(shape: tuple[int, ...]) -> tuple[int, int, int] | None:
+    """For the shape of a row with three axes: where its channels, height and width are."""
+    if len(shape) != 3:
+        return None
+    return (2, 0, 1) if shape[2] <= 4 < shape[0] else (0, 1, 2)
+
+
+def channels_first(images: np.ndarray) -> np.ndarray:
+    """A view shaped (rows, channels, height, width), of images with or without channels, first or last."""
+    axes = image_axes(images.shape[1:])
+    return images[:, None] if axes is None else images.transpose(0, *(axis + 1 for axis in axes))
+
+
+def _native(values: np.ndarray) -> np.ndarray:
+    """Arrays from IDX or FITS files are big-endian, which neither torch nor pandas takes."""
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _named(keys: list[str], names: tuple[str, ...]) -> str | None:
+    return next((key for name in names for key in keys if key.lower() == name), None)

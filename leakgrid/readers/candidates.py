@@ -1,0 +1,103 @@
+"""The members and non-members of an audit, as its model takes them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from leakgrid.core.errors import InputError, suggest
+from leakgrid.readers.arrays import channels_first
+from leakgrid.readers.examples import Examples, Inputs, joined
+from leakgrid.readers.names import are_whole, classes_of, codes_of
+
+PIXELS = {
+    "0..1": (0.0, 255.0),
+    "-1..1": (127.5, 127.5),
+    "0..255": (0.0, 1.0),
+    "imagenet": (255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225])),
+}
+"""What is taken from each byte, and what the rest is divided by."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    inputs: Inputs
+    labels: np.ndarray
+    parts: tuple[Examples, Examples]
+    rows: np.ndarray
+    """Each one's place among the members, followed by the non-members."""
+
+    @classmethod
+    def of(cls, members: Examples, non_members: Examples, pixels: str | None) -> "Candidates":
+        inputs = joined(members, non_members)
+        if pixels:
+            inputs = _scaled(inputs, pixels, members.pictures)
+        labels = _in_one_spelling(members.labels, non_members.labels)
+        return cls(inputs, labels, (members, non_members), np.arange(len(labels)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: np.ndarray) -> "Candidates":
+        inputs = self.inputs.iloc[index] if isinstance(self.inputs, pd.DataFrame) else self.inputs[index]
+        return Candidates(inputs, self.labels[index], self.parts, self.rows[index])
+
+    @property
+    def members(self) -> np.ndarray:
+        return self.rows < len(self.parts[0])
+
+    def where(self, place: int) -> str:
+        row, first = int(self.rows[place]), len(self.parts[0])
+        return self.parts[0].where(row) if row < first else self.parts[1].where(row - first)
+
+    def describe(self) -> str:
+        if isinstance(self.inputs, pd.DataFrame):
+            return f"a table of {self.inputs.shape[1]} columns"
+        values = self.inputs
+        span = f", from {values.min():.3g} to {values.max():.3g}" if values.dtype.kind in "iuf" else ""
+        return f"{values.dtype} shaped {values.shape[1:]}{span}"
+
+
+def holds_tensors(source: Any) -> bool:
+    """Then the user's functions expect tensors."""
+    first = source[0] if isinstance(source, tuple | list) and source else source
+    return isinstance(first, torch.Tensor | Dataset | DataLoader)
+
+
+def are_images(inputs: Inputs) -> bool:
+    if isinstance(inputs, pd.DataFrame) or inputs.ndim not in (3, 4) or inputs.dtype.kind not in "iuf":
+        return False
+    channels, *sides = channels_first(inputs).shape[1:]
+    return channels in (1, 3) and min(sides) >= 8
+
+
+def _in_one_spelling(*sides: np.ndarray) -> np.ndarray:
+    """The members', with whole numbers as numbers: what the user's own training would be given."""
+    if all(side.dtype.kind in "biuf" for side in sides):
+        return np.concatenate(sides)
+    classes = classes_of(*sides)
+    numbered = are_whole(classes) and all(str(int(name)) == name for name in classes)
+    names = np.array([int(name) for name in classes]) if numbered else np.array(classes, object)
+    return names[np.concatenate([codes_of(side, classes) for side in sides])]
+
+
+def _scaled(inputs: Inputs, pixels: str, pictures: bool) -> np.ndarray:
+    if pixels not in PIXELS:
+        raise InputError(f"--pixels cannot be {pixels!r}; {suggest('', PIXELS)}")
+    if isinstance(inputs, pd.DataFrame) or inputs.dtype != np.uint8:
+        raise InputError("--pixels scales image files and arrays of bytes; this data is neither")
+    values = inputs.transpose(0, 3, 1, 2) if pictures else inputs
+    values = values.astype(np.float32, order="C")
+    offset, divisor = PIXELS[pixels]
+    if pixels == "imagenet":
+        if values.ndim != 4 or channels_first(values).shape[1] != 3:
+            raise InputError("--pixels imagenet needs images of three channels")
+        by_channel = channels_first(values).transpose(0, 2, 3, 1)
+    else:
+        by_channel = values
+    by_channel -= offset
+    by_channel /= divisor
+    return values

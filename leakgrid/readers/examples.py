@@ -1,0 +1,180 @@
+"""Labelled rows as the user holds them: a table, arrays or an image folder, on disk or in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from leakgrid.core.errors import InputError
+from leakgrid.readers.arrays import read_arrays
+from leakgrid.readers.images import class_folders, read_pictures
+from leakgrid.readers.limits import MOST_CELLS, MOST_CLASSES, refuse_beyond
+from leakgrid.readers.names import column_key, find, quoted, unlabelled
+from leakgrid.readers.tables import read_table, tidy, with_numbers
+
+Inputs: TypeAlias = pd.DataFrame | np.ndarray
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read files. Each setting applies to one kind of them."""
+
+    label: str | None = None
+    columns: Sequence[str] | None = None
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    name: str
+    inputs: Inputs
+    labels: np.ndarray
+    places: Sequence[Any]
+    """Where the user finds each row: its number, or its file."""
+    pictures: bool = False
+    """Read from image files, so bytes shaped (rows, height, width, channels)."""
+
+    def __post_init__(self) -> None:
+        if self.inputs.ndim == 0 or self.labels.ndim != 1 or len(self.inputs) != len(self.labels):
+            raise InputError(
+                f"{self.name} must have one label a row, but its inputs are shaped {self.inputs.shape} "
+                f"and its labels {self.labels.shape}"
+            )
+        if len(self.labels) == 0:
+            raise InputError(f"{self.name} has no rows")
+        if (missing := unlabelled(self.labels)).any():
+            raise InputError(f"{self.where(int(missing.argmax()))} has no label")
+        refuse_beyond(MOST_CLASSES, len(pd.unique(self.labels)), "different labels", self.name)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def where(self, row: int) -> str:
+        return f"{self.name}/{self.places[row]}" if self.pictures else f"{self.name}, row {self.places[row]}"
+
+
+def read_examples(source: Any, name: str, reading: Reading) -> Examples:
+    """`name` stands for the source in messages, unless it is a file."""
+    if isinstance(source, str | PathLike):
+        return _from_disk(Path(source), reading)
+    if isinstance(source, pd.DataFrame):
+        label = reading.label or "label"
+        return _from_table(tidy(source, [label], name), label, name)
+    if isinstance(source, DataLoader | Dataset):
+        source = _gathered(source if isinstance(source, DataLoader) else DataLoader(source, 256), name)
+    if not (isinstance(source, tuple | list) and len(source) == 2):
+        raise InputError(
+            f"{name} must be a path, a DataFrame, a torch Dataset or a pair (inputs, labels), "
+            f"not {type(source).__name__}"
+        )
+    try:
+        inputs, labels = (
+            source[0] if isinstance(source[0], pd.DataFrame) else as_array(source[0]),
+            as_array(source[1]),
+        )
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"the rows of {name} must all have one shape") from None
+    return _from_arrays(inputs, labels, name)
+
+
+def _gathered(loader: DataLoader, name: str) -> list[np.ndarray]:
+    advice = f"{name} must give pairs (input, label), with inputs that are tensors or arrays of one shape"
+    try:
+        batches = list(loader)
+        if batches and all(isinstance(batch, tuple | list) and len(batch) == 2 for batch in batches):
+            return [np.concatenate(list(map(as_array, parts))) for parts in zip(*batches, strict=True)]
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{advice} ({error})") from None
+    raise InputError(advice)
+
+
+def joined(first: Examples, second: Examples) -> Inputs:
+    """The inputs of both, in the first's order of columns."""
+    ours, theirs = first.inputs, second.inputs
+    if isinstance(ours, pd.DataFrame) and isinstance(theirs, pd.DataFrame):
+        if theirs.shape[1] > ours.shape[1]:
+            select(ours, list(theirs.columns), first.name)
+        theirs = select(theirs, list(ours.columns), second.name)
+        for column in ours.columns[ours.notna().any() & theirs.notna().any()]:
+            if pd.api.types.is_numeric_dtype(ours[column]) != pd.api.types.is_numeric_dtype(theirs[column]):
+                raise InputError(
+                    f"the column {column!r} holds numbers in only one of {first.name} and {second.name}"
+                )
+        return pd.concat([ours, theirs], ignore_index=True)
+    if type(ours) is not type(theirs) or first.pictures != second.pictures:
+        raise InputError(f"{first.name} and {second.name} must both be tables, arrays or image folders")
+    if ours.shape[1:] != theirs.shape[1:]:
+        raise InputError(
+            f"a row of {first.name} is shaped {ours.shape[1:]}, but one of {second.name} {theirs.shape[1:]}"
+        )
+    if (ours.dtype == np.uint8) != (theirs.dtype == np.uint8):
+        raise InputError(f"{first.name} holds {ours.dtype}, but {second.name} holds {theirs.dtype}")
+    return np.concatenate([ours, theirs])
+
+
+def select(table: pd.DataFrame, columns: Sequence[Any], name: str) -> pd.DataFrame:
+    """Those columns, in that order and spelling."""
+    places = find(columns, list(table.columns), column_key)
+    if (places < 0).any():
+        lacking = (column for column, place in zip(columns, places, strict=True) if place < 0)
+        raise InputError(f"{name} lacks the column {quoted(lacking)}; it has {quoted(table.columns)}")
+    return table.iloc[:, places].set_axis(list(columns), axis=1)
+
+
+def as_array(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if hasattr(values, "toarray"):
+        refuse_beyond(MOST_CELLS, values.shape[0] * values.shape[1], "cells", "the sparse matrix")
+        return values.toarray()
+    return np.asarray(values)
+
+
+def _from_disk(path: Path, reading: Reading) -> Examples:
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.is_dir() and path.suffix.lower() == ".parquet":
+        raise InputError(f"{path.name} is a folder of Parquet parts; save them as one file")
+    if path.suffix.lower() == ".npy":
+        raise InputError(f"{path.name} holds one array; save both with numpy.savez(file, x=inputs, y=labels)")
+    if path.is_dir():
+        paths, labels = class_folders(path)
+        places = [file.relative_to(path).as_posix() for file in paths]
+        pixels = read_pictures(paths, reading.size, reading.channels)
+        return Examples(path.resolve().name, pixels, np.array(labels), places, pictures=True)
+    if path.suffix.lower() == ".npz":
+        return _from_arrays(*read_arrays(path, reading.label), path.name)
+    label = reading.label or "label"
+    try:
+        table = read_table(path, [label], reading.columns)
+    except InputError as error:
+        if "has no column" not in str(error):
+            raise
+        raise InputError(f"{error}. Name the label column, or all columns if there is no header") from None
+    inputs = table.drop(columns=label)
+    if path.suffix.lower() != ".parquet":
+        inputs = with_numbers(inputs, path.name)
+    return _from_table(inputs.assign(**{label: table[label]}), label, path.name)
+
+
+def _from_table(table: pd.DataFrame, label: str, name: str) -> Examples:
+    if table.shape[1] == 1:
+        raise InputError(f"{name} has no column but its labels")
+    return Examples(name, table.drop(columns=label), table[label].to_numpy(), table.index)
+
+
+def _from_arrays(inputs: Inputs, labels: np.ndarray, name: str) -> Examples:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    return Examples(name, inputs, labels, range(labels.size))

@@ -1,0 +1,1 @@
+"""A network that the user's own function builds."""
