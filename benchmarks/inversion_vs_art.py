@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from leakgrid.attacks.mi_face import MiFace
 from leakgrid.attacks.probe import Probe
-from leakgrid.benchmark.games.inversion import class_means
-from leakgrid.core.inversion import InversionAttack, InversionChallenge
-from leakgrid.core.oracle import Served, WhiteBoxOracle
+from leakgrid.core.model import Served
+from leakgrid.core.oracle import WhiteBoxOracle
 from leakgrid.core.training import fit
 from leakgrid.data.mnist import MnistSample
+from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge
+from leakgrid.games.inversion.game import class_means
 from leakgrid.stats.likeness import class_likeness
 from leakgrid.targets.classifiers import Cnn2, Mlp1, Soft
 

@@ -20,14 +20,15 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from leakgrid.attacks.membership.lira import Lira
-from leakgrid.benchmark.games.references import halves
 from leakgrid.core.data import Rows
 from leakgrid.core.devices import stacks_roughly
-from leakgrid.core.membership import MembershipChallenge
-from leakgrid.core.oracle import Oracle, Served
+from leakgrid.core.model import Served
+from leakgrid.core.oracle import Oracle
+from leakgrid.core.references import halves
 from leakgrid.core.stacked import fit_stacked
 from leakgrid.core.training import Recipe
 from leakgrid.data.mnist import MnistSample
+from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.stats.roc import Roc
 
 MEMBERS, EPOCHS, SEEDS = 2500, 30, (0, 1, 2)

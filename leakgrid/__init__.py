@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Resolved on first use: importing torch takes seconds, and `leakgrid --help` should not.
 _HOMES = {
     "run": "leakgrid.benchmark.api",
-    "audit": "leakgrid.benchmark.auditing.api",
+    "audit": "leakgrid.benchmark.audit",
     "InputError": "leakgrid.core.errors",
 }
 __all__ = [*_HOMES, "stats"]

@@ -2,12 +2,12 @@
 
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, OutputDefense, Trained, TrainingDefense
-from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted
-from leakgrid.core.membership import MembershipAttack, MembershipChallenge
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.record import Guarantee
 from leakgrid.core.target import DataSource, Target
 from leakgrid.core.training import fit
+from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted
+from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 
 __all__ = [
     "Data",

@@ -38,6 +38,12 @@ def tables_only():
 
 
 @pytest.fixture
+def unreported(monkeypatch):
+    """Skips drawing the report, which takes longer than a small audit does."""
+    monkeypatch.setattr("leakgrid.benchmark.publishing.publish", lambda results, first: None)
+
+
+@pytest.fixture
 def cli(monkeypatch, capsys):
     """Runs the command line in this process, and gives its exit status and all that it printed."""
 

@@ -11,10 +11,10 @@ from unittest.mock import patch
 
 import pandas as pd
 
-from leakgrid.benchmark.api import GridRun
+from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import read_grid
 from leakgrid.defenses.plain import Plain
-from leakgrid.reports import publish, summary
+from leakgrid.reports import publish
 
 ROOT = Path(__file__).parent.parent
 SMALL = {"model": "soft", "data": {"name": "mnist-sample", "private_rows": 500}, "epochs": 2}
@@ -35,7 +35,7 @@ def small_grid(**axes):
 
 def without_plots():
     """Reports keep only their summary tables. The plots take nine tenths of a small run's time."""
-    return patch.object(publish, "SECTIONS", [summary.section, summary.skipped])
+    return patch.object(publish, "in_depth", lambda results: [])
 
 
 def stored(out):
@@ -112,4 +112,4 @@ def run_with(defense, grid, out, **options):
     read = read_grid(grid)
     cells = [replace(cell, training=defense) for cell in read.cells]
     with without_plots():
-        GridRun(replace(read, cells=cells), out, device="cpu", **options).execute()
+        Engine(out, device="cpu", **options).execute(replace(read, cells=cells))

@@ -8,11 +8,12 @@ import torch
 
 import leakgrid
 from leakgrid.attacks.gamin.paper import Gamin
-from leakgrid.core.inversion import InversionChallenge
-from leakgrid.core.oracle import Oracle, Served
+from leakgrid.core.model import Served
+from leakgrid.core.oracle import Oracle
 from leakgrid.core.stacked import fit_stacked
 from leakgrid.core.training import fit
 from leakgrid.data.mnist import MnistSample
+from leakgrid.games.inversion.attack import InversionChallenge
 from leakgrid.targets.classifiers import Mlp1
 
 pytestmark = pytest.mark.gpu

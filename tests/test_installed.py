@@ -9,7 +9,7 @@ import pytest
 
 import leakgrid
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS
-from leakgrid.benchmark.games import judge
+from leakgrid.games.inversion import judge
 from tests.harness import ROOT, SMALL, SMALL_TOML, small_grid
 
 

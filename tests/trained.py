@@ -5,13 +5,14 @@ from pathlib import Path
 
 import torch
 
-from leakgrid.benchmark.games.inversion import class_means
 from leakgrid.core.defense import Job
-from leakgrid.core.inversion import InversionChallenge
-from leakgrid.core.oracle import Served, WhiteBoxOracle
+from leakgrid.core.model import Served
+from leakgrid.core.oracle import WhiteBoxOracle
 from leakgrid.core.seeds import seeded
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.plain import Plain
+from leakgrid.games.inversion.attack import InversionChallenge
+from leakgrid.games.inversion.game import class_means
 from leakgrid.stats.likeness import class_likeness
 
 CPU = torch.device("cpu")

@@ -13,9 +13,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from leakgrid.core.exposure import ExtractionAttack, Guess
 from leakgrid.core.language import TextOracle
 from leakgrid.core.secret_format import SecretFormat
+from leakgrid.games.exposure.attack import ExtractionAttack, Guess
 
 
 class Exposure(ExtractionAttack):
@@ -24,6 +24,10 @@ class Exposure(ExtractionAttack):
     name: ClassVar[str] = "exposure"
 
     guesses: int = Field(100, ge=1, le=10_000, description="Candidates that each search may hand in.")
+
+    @property
+    def clears(self) -> tuple[str, ...]:
+        return ("exposure",)
 
     def run(self, oracle: TextOracle) -> dict[str, list[Guess]]:
         share = oracle.remaining // 2

@@ -5,8 +5,8 @@ from pydantic import Field
 
 from leakgrid.core.attack import Access
 from leakgrid.core.images import blur
-from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted, checkpoints
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle
+from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted, checkpoints
 
 
 class MiFace(InversionAttack):

@@ -1,8 +1,8 @@
-"""Run a grid: the library's side of `leakgrid run`."""
+"""Run a grid: the library's side of `leakgrid run`, and the engine of an audit too."""
 
 import logging
-import os
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +10,19 @@ import pandas as pd
 
 from leakgrid.benchmark.executor import Executor
 from leakgrid.benchmark.grid import Grid, GridSource, read_grid
-from leakgrid.benchmark.planning import PlannedCell, plan_cells
+from leakgrid.benchmark.loading import Loader
+from leakgrid.benchmark.planning import PlannedCell, plan_cells, with_companions
+from leakgrid.benchmark.publishing import WRITTEN, publish_judged
 from leakgrid.benchmark.recording import record_of
 from leakgrid.benchmark.runner import missing_stages, run_stages
-from leakgrid.benchmark.shelf import DataShelf
 from leakgrid.benchmark.store import Store
+from leakgrid.core.cell import Cell
 from leakgrid.core.errors import InputError
-from leakgrid.reports.ceilings import Verdict
-from leakgrid.reports.gate import Gate, publish_judged
+from leakgrid.games.registry import QUESTIONS
+from leakgrid.gate.ceilings import Verdict
+from leakgrid.gate.rules import Gate
 from leakgrid.reports.results import Results
+from leakgrid.targets.given.target import Given
 
 DEFAULT_OUT = "leakgrid-out"
 SLOW_SECONDS = 3600
@@ -37,87 +41,117 @@ def run(
     accept_loss_only: bool = False,
     dry_run: bool = False,
 ) -> pd.DataFrame:
-    """Run a suite, a grid file or a grid given as a dictionary, and give the rows of `results.csv`.
+    """Train, defend and attack every cell of a grid. A cell that fails is recorded, and the others go on.
 
-    Stages already in `out` are not redone. A cell that fails gets the status "failed" and the others go on;
-    bad input raises `InputError` before any training. A dry run gives the plan instead, and writes nothing.
-    If the grid has ceilings, `attrs["verdict"]` of the result is "pass", "fail" or "inconclusive".
+    Args:
+        grid: A suite's name, a TOML file's path, or the same content as a dictionary.
+        out: The results folder. Stages that it holds already are not done again.
+        data_dir: Holds one folder per data set.
+        device: "cpu", "cuda", or "auto", which takes a GPU when there is one.
+        workers: Start this many local workers.
+        scheduler: Join the Dask cluster at this address.
+        accept_loss_only: Let a ceiling pass on attacks that cannot clear a model.
+        dry_run: Give the plan instead, and write nothing.
+
+    Returns:
+        The rows of `results.csv`. If the grid has ceilings, `attrs["verdict"]` is "pass", "fail" or
+        "inconclusive".
+
+    Raises:
+        InputError: For bad input, before any training.
+
+    >>> grid = {"targets": {"model": "soft", "data": "mnist-sample"}, "attacks": "loss"}
+    >>> run(grid, dry_run=True).queries.item()
+    10000
     """
-    grid_run = GridRun(read_grid(grid), Path(out), data_dir, device, workers, scheduler, accept_loss_only)
-    if dry_run:
-        return grid_run.preview()
-    results, verdict = grid_run.execute()
+    engine = Engine(Path(out), data_dir, device, workers, scheduler, accept_loss_only)
+    return engine.preview(read_grid(grid)) if dry_run else judged_frame(*engine.execute(read_grid(grid)))
+
+
+def judged_frame(results: Results, verdict: Verdict) -> pd.DataFrame:
     frame = results.frame()
     if verdict.findings:
         frame.attrs["verdict"] = verdict.outcome
     return frame
 
 
-def republish(folder: Path) -> tuple[Results, Verdict]:
-    """Write a results folder's tables and reports again, from its records."""
-    Results.read(folder)  # Before the lock, which would make a store in a folder that holds no results.
-    with Store(folder).locked():
-        results = Results.read(folder)
-        return results, publish_judged(results, Gate.read(folder))
-
-
 @dataclass(frozen=True)
-class GridRun:
-    grid: Grid
+class Engine:
     out: Path
     data_dir: str | Path | None = None
     device: str = "auto"
     workers: int | None = None
     scheduler: str | None = None
     accept_loss_only: bool = False
+    junit: Path | None = None
+    """Where the caller will write the verdicts."""
 
-    def preview(self) -> pd.DataFrame:
+    def preview(self, grid: Grid) -> pd.DataFrame:
         """One row per cell and seed: its query budget, and how much of it is stored already."""
-        store = Store(self.out)
-        with closing(self._executor()) as executor:
-            cells = self._plan(store, executor)
-        rows = []
-        for planned in cells:
-            stored = [stage.key in store for stage in planned.all_stages()]
-            progress = "cached" if all(stored) else f"to run: {stored.count(False)} of {len(stored)} stages"
-            cell = planned.cell
-            state = f"not applicable: {planned.objection}" if planned.objection else progress
-            rows.append(
-                (cell.target.label, cell.defense_label, cell.attack.label, cell.seed, planned.budget, state)
-            )
+        with self.started() as (loader, executor):
+            cells = with_companions(grid.cells, grid.ceilings)
+            unasked = [(cell, _rows_to_pay_for(cell, loader)) for cell in cells]
+            planned = iter(self._plan([cell for cell, rows in unasked if not rows], loader, executor))
+            store, rows = Store(self.out), []
+            for cell, queries in unasked:
+                state = "to run: the model must be asked first"
+                if not queries:
+                    queries, state = _progress(next(planned), store)
+                rows.append((*cell.names, cell.seed, queries, state))
         return pd.DataFrame(rows, columns=["target", "defense", "attack", "seed", "queries", "state"])
 
-    def execute(self, *, publish: bool = True) -> tuple[Results, Verdict]:
-        store = Store(self.out)
-        with closing(self._executor()) as executor:
-            planned = self._plan(store, executor)
-            with store.locked():
-                failures = run_stages(planned, store, executor)
-                records = [record_of(cell, store, failures) for cell in planned]
-                results = Results(self.out, self.grid.name, records)
-                gate = Gate(ceilings=self.grid.ceilings, accept_loss_only=self.accept_loss_only)
-                return results, publish_judged(results, gate) if publish else gate.judge(results)
+    def execute(self, grid: Grid, *, publish: bool = True) -> tuple[Results, Verdict]:
+        self.check_outputs(grid.files)
+        with self.started() as (loader, executor):
+            return self.finish(grid, loader, executor, publish=publish)
 
-    def _shelf(self) -> DataShelf:
-        import pooch
+    @contextmanager
+    def started(self) -> Iterator[tuple[Loader, Executor]]:
+        with (
+            closing(self._executor()) as executor,
+            Loader(self.data_dir, Store(self.out).folder, executor.asked) as loader,
+        ):
+            yield loader, executor
 
-        if self.data_dir is not None and Path(self.data_dir).is_file():
-            raise InputError(f"the data folder {self.data_dir} is a file")
-        return DataShelf(
-            Path(self.data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid"))
-        )
-
-    def _plan(self, store: Store, executor: Executor) -> list[PlannedCell]:
-        device = executor.device
-        planned = plan_cells(self.grid.cells, self._shelf(), device)
-        attacks = [cell for stage, cell in missing_stages(planned, store).values() if stage.kind == "attack"]
-        seconds = sum(cell.cpu_seconds for cell in attacks)
-        if device.type == "cpu" and seconds > SLOW_SECONDS:
-            log.warning(
-                "These attacks will take about %.1f hours on two CPU cores. "
-                "A GPU, fewer queries or gamin-shared would be far quicker.",
-                seconds / 3600,
+    def finish(
+        self, grid: Grid, loader: Loader, executor: Executor, *, publish: bool = True
+    ) -> tuple[Results, Verdict]:
+        store, gate = Store(self.out), Gate(ceilings=grid.ceilings, accept_loss_only=self.accept_loss_only)
+        planned = self._plan(with_companions(grid.cells, grid.ceilings), loader, executor)
+        with store.locked():
+            if self.junit:  # Or a run that breaks off would leave an earlier one's verdict to be read.
+                self.junit.unlink(missing_ok=True)
+            failures = run_stages(planned, store, executor)
+            results = Results(
+                self.out, grid.name, [record_of(cell, store, failures) for cell in planned], QUESTIONS
             )
+            return results, publish_judged(results, gate) if publish else gate.judge(results.records)
+
+    def check_outputs(self, inputs: Iterable[Path]) -> None:
+        """Before the work, so that none is lost."""
+        if blocking := next(
+            (p for p in (self.out, *self.out.parents) if p.exists() and not p.is_dir()), None
+        ):
+            raise InputError(f"{self.out} cannot be used as the results folder: {blocking} is a file")
+        read, written = {path.resolve() for path in inputs}, {(self.out / name).resolve() for name in WRITTEN}
+        if both := read & written:
+            raise InputError(f"{min(both)} would be overwritten by the results; give another --out")
+        if self.junit and self.junit.resolve() in read | written:
+            raise InputError(f"--junit would overwrite {self.junit}, which this command reads or writes")
+
+    def _plan(self, cells: list[Cell], loader: Loader, executor: Executor) -> list[PlannedCell]:
+        with executor.precision():
+            planned = plan_cells(cells, loader, executor.device)
+        if executor.device.type == "cpu" and sum(cell.cpu_seconds for cell in planned) > SLOW_SECONDS:
+            missing = missing_stages(planned, Store(self.out)).values()
+            if (
+                seconds := sum(cell.cpu_seconds for stage, cell in missing if stage.kind == "attack")
+            ) > SLOW_SECONDS:
+                log.warning(
+                    "These attacks will take about %.1f hours on two CPU cores. "
+                    "A GPU, fewer queries or gamin-shared would be far quicker.",
+                    seconds / 3600,
+                )
         return planned
 
     def _executor(self) -> Executor:
@@ -126,3 +160,22 @@ class GridRun:
         from leakgrid.benchmark.cluster import Cluster
 
         return Cluster(self.workers, self.scheduler, self.device)
+
+
+def _rows_to_pay_for(cell: Cell, loader: Loader) -> int:
+    """A dry run sends nothing to a server or a callable, though their stages follow from their answers."""
+    opened = loader.opened(cell.target, cell.seed) if isinstance(cell.target, Given) else None
+    if not (opened and opened.model and opened.everyone) or opened.model.free:
+        return 0
+    return min(
+        opened.asker.meter.budget, len(opened.everyone) + cell.attack.made_up_rows(len(opened.everyone))
+    )
+
+
+def _progress(planned: PlannedCell, store: Store) -> tuple[int, str]:
+    if planned.objection:
+        return 0, f"not applicable: {planned.objection}"
+    stored = [stage.key in store for stage in planned.all_stages()]
+    return planned.budget, "cached" if all(
+        stored
+    ) else f"to run: {stored.count(False)} of {len(stored)} stages"

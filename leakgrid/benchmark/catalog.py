@@ -9,7 +9,7 @@ from typing import Any
 from leakgrid.core.attack import Attack
 from leakgrid.core.defense import OutputDefense, TrainingDefense
 from leakgrid.core.errors import InputError, suggest
-from leakgrid.core.target import DataSource, Target
+from leakgrid.core.target import BaseTarget, DataSource
 
 
 def bare(name: str) -> str:
@@ -26,11 +26,18 @@ class Catalog:
     bases: tuple[type, ...]
     built_in: dict[str, str]
     group: str
+    later: tuple[str, ...] = ()
+    """Built-in names that came after the first release. A plug-in that has one of them keeps it."""
 
     @cached_property
     def entries(self) -> dict[str, EntryPoint]:
         found = {n: EntryPoint(n, f"{self.package}.{path}", self.group) for n, path in self.built_in.items()}
         for entry in entry_points(group=self.group):
+            found = {
+                n: e
+                for n, e in found.items()
+                if not (n in self.later and bare(n) == bare(entry.name) and e.value.startswith(self.package))
+            }
             if any(bare(entry.name) == bare(name) for name in found):
                 raise InputError(
                     f"the plug-in {entry.value} takes the name of the {self.noun} {entry.name!r}"
@@ -49,7 +56,7 @@ class Catalog:
                 f"the {self.noun} {name!r} ({entry.value}) cannot be loaded: {error!r}"
             ) from error
         if not (isinstance(found, type) and issubclass(found, self.bases)):
-            bases = " or ".join(base.__name__ for base in self.bases)
+            bases = " or ".join(base.__name__.removeprefix("Base") for base in self.bases)
             raise InputError(f"the {self.noun} {name!r} ({entry.value}) is not a subclass of {bases}")
         if getattr(found, "name", None) != entry.name:
             raise InputError(f"the {self.noun} {entry.value} must set its `name` to {entry.name!r}")
@@ -59,7 +66,7 @@ class Catalog:
 MODELS = Catalog(
     "model",
     "leakgrid.targets",
-    (Target,),
+    (BaseTarget,),
     {
         "soft": "classifiers:Soft",
         "mlp1": "classifiers:Mlp1",
@@ -70,9 +77,11 @@ MODELS = Catalog(
         "char-gru": "text.characters:CharGru",
         "char-cnn": "text.characters:CharCnn",
         "huggingface": "text.huggingface:HuggingFace",
+        "given": "given.target:Given",
         "factory": "factory.target:Factory",
     },
     group="leakgrid.targets",
+    later=("given",),
 )
 DATA = Catalog(
     "data set",
@@ -124,7 +133,10 @@ ATTACKS = Catalog(
         "loss": "membership.loss:Loss",
         "rmia": "membership.rmia:Rmia",
         "lira": "membership.lira:Lira",
+        "stand-ins": "membership.stand_ins:StandIns",
+        "whole-answer": "membership.whole_answer:WholeAnswer",
         "one-run": "membership.one_run:OneRun",
     },
     group="leakgrid.attacks",
+    later=("stand-ins", "whole-answer"),
 )

@@ -3,24 +3,29 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from leakgrid.benchmark.api import GridRun
-from leakgrid.benchmark.baseline import read_baseline
+from leakgrid.benchmark.api import Engine
+from leakgrid.benchmark.grid import Grid
 from leakgrid.core.errors import InputError
 from leakgrid.core.record import Record
-from leakgrid.reports.junit import Case, ceiling_cases
-from leakgrid.reports.regression import FailOn, regression_cases
+from leakgrid.gate.baseline import read_baseline
+from leakgrid.gate.junit import Case, ceiling_cases
+from leakgrid.gate.regression import FailOn, regression_cases
 
 
-def check(run: GridRun, baseline: Path | None, fail_on: FailOn, *, publish: bool) -> list[Case]:
+def check(grid: Grid, engine: Engine, baseline: Path | None, fail_on: FailOn, *, publish: bool) -> list[Case]:
     """Run the grid from nothing, and judge it against the baseline and against its ceilings."""
-    if baseline is None and not run.grid.ceilings:
+    if baseline is None and not grid.ceilings:
         raise InputError(
             "there is nothing to check against: give --baseline, or a ceiling with --max or [max]"
         )
-    if run.out.is_dir() and any(run.out.iterdir()):
-        raise InputError(f"{run.out} must be new or empty, so that no stored stage can hide a change in code")
+    if engine.out.is_dir() and any(engine.out.iterdir()):
+        raise InputError(
+            f"{engine.out} must be new or empty, so that no stored stage can hide a change in code"
+        )
+    if baseline:
+        engine.check_outputs([baseline / "results.csv" if baseline.is_dir() else baseline])
     before = read_baseline(baseline) if baseline else None
-    results, verdict = run.execute(publish=publish)
+    results, verdict = engine.execute(grid, publish=publish)
     cells = (
         _failures(results.records) if before is None else regression_cases(results.records, before, fail_on)
     )

@@ -10,22 +10,26 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from importlib.machinery import ModuleSpec
-from unittest.mock import patch
+from typing import Any
 
 import torch
 
 import leakgrid
-from leakgrid.benchmark.executor import Executor, Work, perform
-from leakgrid.benchmark.shelf import Shelved
-from leakgrid.benchmark.stage import Context
+from leakgrid.benchmark.executor import Executor, perform
+from leakgrid.benchmark.loading import DataHandle
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
+from leakgrid.core.devices import bfloat16_if, has_bfloat16
 from leakgrid.core.errors import InputError
+from leakgrid.core.fingerprint import code_version
+from leakgrid.core.stage import Context, Stage
+from leakgrid.readers.code import own_modules
 
 try:
     import cloudpickle
@@ -63,17 +67,18 @@ class Cluster(Executor):
     def capacity(self) -> int:
         return self._workers or max(1, len(self._connected().nthreads()))
 
-    def submit(self, work: Work, data: Shelved, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
+    def submit(self, stage: Stage, data: DataHandle, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
+        # As bytes, which Dask passes on without searching them for tasks.
+        if stage.local or (packed := _packed((stage.work, inputs))) is None:
+            return super().submit(stage, data, inputs)
         client = self._connected()
         name = f"leakgrid {client.id} {data.digest}"
         self._users = {held: [f for f in users if not f.done()] for held, users in self._users.items()}
         if name not in self._users:
             self._withdraw([held for held, users in self._users.items() if not users])
-            client.publish_dataset(pickle.dumps(data.load()), name=name)
+            client.publish_dataset(cloudpickle.dumps(data.load()), name=name)
             self._users[name] = []
-        # As bytes, which Dask passes on without searching them for tasks.
-        stage = cloudpickle.dumps((work, inputs))
-        future = client.get_executor(pure=False).submit(_work, stage, name, self.device.type)
+        future = client.get_executor(pure=False).submit(_work, packed, name, self.device.type, self.bfloat16)
         self._users[name].append(future)
         return future
 
@@ -87,11 +92,17 @@ class Cluster(Executor):
             self._client.unpublish_dataset(name)
             del self._users[name]
 
+    @cached_property
+    def bfloat16(self) -> bool:
+        if self._scheduler is None:
+            return has_bfloat16(self.device)
+        return all(self._client.run(has_bfloat16, self.device).values())
+
     def _has_gpu(self) -> bool:
         if self._scheduler is None:
             return super()._has_gpu()
         lacking = [worker for worker, has in self._client.run(_sees_gpu).items() if not has]
-        if lacking and self._asked == "cuda":
+        if lacking and self.asked == "cuda":
             raise InputError(f"the device cuda was asked for, but the worker {lacking[0]} has no GPU")
         return not lacking
 
@@ -108,10 +119,11 @@ class Cluster(Executor):
     def _start(self, workers: int) -> "distributed.Client":
         # torch and NumPy read these as they load, and would each take every core in every worker.
         threads = max(1, min(torch.get_num_threads(), dask.system.CPU_COUNT) // workers)
-        self._opened.enter_context(patch.dict(os.environ, dict.fromkeys(THREAD_VARIABLES, str(threads))))
+        self._opened.enter_context(_changed(os.environ, dict.fromkeys(THREAD_VARIABLES, str(threads))))
         # Or each worker would run the caller's script again, and wait for ever on the results folder.
-        main = sys.modules["__main__"]
-        self._opened.enter_context(patch.object(main, "__spec__", ModuleSpec("__main__", None), create=True))
+        self._opened.enter_context(
+            _changed(vars(sys.modules["__main__"]), {"__spec__": ModuleSpec("__main__", None)})
+        )
         cluster = distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -126,7 +138,9 @@ class Cluster(Executor):
 
     def _join(self) -> "distributed.Client":
         # A lost scheduler is reported once, by us, and not as Dask's tracebacks.
-        self._opened.enter_context(patch.object(logging.getLogger("distributed.client"), "disabled", True))
+        self._opened.enter_context(
+            _changed(vars(logging.getLogger("distributed.client")), {"disabled": True})
+        )
         try:
             client = self._opened.enter_context(distributed.Client(self._scheduler, set_as_default=False))
         except (OSError, ValueError) as error:
@@ -139,8 +153,33 @@ class Cluster(Executor):
         for worker, version in versions.items():
             if version != leakgrid.__version__:
                 raise InputError(f"the worker {worker} needs leakgrid {leakgrid.__version__}, not: {version}")
+        for worker, version in client.run(code_version).items():
+            if version[0] != code_version()[0]:
+                raise InputError(f"the worker {worker} has another build of leakgrid; install the same one")
         _withdraw_orphans(client)
         return client
+
+
+@contextmanager
+def _changed(mapping: MutableMapping[str, Any], values: Mapping[str, Any]) -> Iterator[None]:
+    before = {key: mapping[key] for key in values if key in mapping}
+    mapping.update(values)
+    try:
+        yield
+    finally:
+        for key in values:
+            mapping.pop(key, None)
+        mapping.update(before)
+
+
+def _packed(value: Any) -> bytes | None:
+    """None for what cannot leave its process, such as a user's function that holds a connection."""
+    for module in own_modules():  # A worker could not import them by name.
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(value)
+    except Exception:  # Pickling runs the object's own code, which may raise anything.
+        return None
 
 
 def _withdraw_orphans(client: "distributed.Client") -> None:
@@ -167,14 +206,15 @@ def _fetch(name: str) -> Data:
     return pickle.loads(distributed.get_client().get_dataset(name))
 
 
-def _work(stage: bytes, data: str, device: str) -> Artifact:
-    with _ONE_AT_A_TIME:
+def _work(stage: bytes, data: str, device: str, bfloat16: bool) -> Artifact:
+    with _ONE_AT_A_TIME, bfloat16_if(bfloat16):
         # Local workers are numbered. Others see the GPUs that they were started with.
         if device == "cuda" and isinstance(number := distributed.get_worker().name, int):
             torch.cuda.set_device(number % torch.cuda.device_count())
         work, inputs = pickle.loads(stage)
         try:
-            return perform(work, Context(_fetch(data), inputs, torch.device(device)))
+            made = perform(work, Context(_fetch(data), inputs, torch.device(device)))
+            return made if _packed(made.live) else replace(made, live=None)
         finally:
             if device == "cuda":  # Other workers may share this GPU.
                 gc.collect()

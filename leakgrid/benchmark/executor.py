@@ -5,39 +5,50 @@ import platform
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 import torch
 
 import leakgrid
-from leakgrid.benchmark.shelf import Shelved
-from leakgrid.benchmark.stage import Context
+from leakgrid.benchmark.loading import DataHandle
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.devices import bfloat16_if, has_bfloat16
 from leakgrid.core.errors import InputError
+from leakgrid.core.stage import Context, Stage
 
 Work = Callable[[Context], Artifact]
 
 
 class Executor:
     def __init__(self, device: str) -> None:
-        self._asked = str(device).lower()
-        if self._asked not in ("auto", "cpu", "cuda"):
+        self.asked = str(device).lower()
+        if self.asked not in ("auto", "cpu", "cuda"):
             raise InputError(f"device must be auto, cpu or cuda, not {device!r}")
 
     @cached_property
     def device(self) -> torch.device:
         """Settled before planning, because numeric precision is part of a stage's key."""
-        return torch.device("cuda" if self._asked != "cpu" and self._has_gpu() else "cpu")
+        return torch.device("cuda" if self.asked != "cpu" and self._has_gpu() else "cpu")
+
+    def precision(self) -> AbstractContextManager[None]:
+        """Stages are keyed and run inside this, so that a key names the precision that its work had."""
+        return bfloat16_if(self.bfloat16)
+
+    @cached_property
+    def bfloat16(self) -> bool:
+        return has_bfloat16(self.device)
 
     def capacity(self) -> int:
         """How many stages to have under way at a time."""
         return 1
 
-    def submit(self, work: Work, data: Shelved, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
+    def submit(self, stage: Stage, data: DataHandle, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
         """Does the work at once, so that Ctrl-C reaches it."""
         future: Future[Artifact] = Future()
         try:
-            future.set_result(perform(work, Context(data.load(), inputs, self.device)))
+            with self.precision():
+                future.set_result(perform(stage.work, Context(data.load(), inputs, self.device)))
         except Exception as error:
             future.set_exception(error)
         return future
@@ -46,7 +57,7 @@ class Executor:
         """Stop whatever was started."""
 
     def _has_gpu(self) -> bool:
-        if self._asked == "cuda" and not torch.cuda.is_available():
+        if self.asked == "cuda" and not torch.cuda.is_available():
             raise InputError("the device cuda was asked for, but PyTorch finds no GPU here")
         return torch.cuda.is_available()
 
@@ -76,4 +87,6 @@ def perform(work: Work, context: Context) -> Artifact:
     tensors = {
         key: t.detach().cpu().clone(memory_format=torch.contiguous_format) for key, t in made.tensors.items()
     }
-    return Artifact(tensors, made.info | {"seconds": time.perf_counter() - start, "provenance": provenance})
+    return Artifact(
+        tensors, made.info | {"seconds": time.perf_counter() - start, "provenance": provenance}, made.live
+    )

@@ -8,14 +8,26 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS, bare
-from leakgrid.benchmark.cell import Cell
-from leakgrid.benchmark.sweep import MAX_CELLS, as_table, components, known_keys, listed, missing, take
+from leakgrid.benchmark.sweep import (
+    MAX_CELLS,
+    as_table,
+    components,
+    describe,
+    known_keys,
+    listed,
+    missing,
+    take,
+)
+from leakgrid.core.cell import Cell
 from leakgrid.core.defense import OutputDefense, TrainingDefense
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.record import UNDEFENDED
-from leakgrid.core.target import DataSource, Target
-from leakgrid.reports.ceilings import parse_ceilings
+from leakgrid.core.target import BaseTarget, DataSource
+from leakgrid.gate.ceilings import parse_ceilings
+from leakgrid.targets.given.target import Given
 
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
 AXES = ["seeds", "targets", "defenses", "attacks"]
@@ -40,6 +52,18 @@ class Grid:
     description: str
     cells: list[Cell]
     ceilings: dict[str, float]
+    path: Path | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        """All that it reads of the user's."""
+        components = {
+            id(c): c for cell in self.cells for c in (cell.target, cell.training, *cell.outputs, cell.attack)
+        }
+        return [
+            *filter(None, [self.path]),
+            *(path for component in components.values() for path in component.files()),
+        ]
 
     def with_ceilings(self, given: Iterable[str]) -> "Grid":
         """Those given on the command line take the place of the file's, metric by metric."""
@@ -62,7 +86,24 @@ def read_grid(source: GridSource) -> Grid:
         raise InputError(f"{path.name} cannot be read as TOML: {error}{_slip(text, error)}") from error
     except OSError as error:
         raise InputError(f"{path.name} cannot be read as TOML: {error}") from error
-    return _Reader(path.name, path.parent).grid(content)
+    return replace(_Reader(path.name, path.parent).grid(content), path=path)
+
+
+def given_model(arguments: Mapping[str, Any]) -> Given:
+    """From an audit's arguments, which are never swept."""
+    try:
+        return Given.model_validate(arguments)
+    except ValidationError as error:
+        raise InputError("; ".join(map(describe, error.errors()))) from None
+
+
+def cells_for(given: Given, defenses: Any, attacks: Any) -> list[Cell]:
+    """The cells of an audit."""
+    reader = _Reader("", Path())
+    cells = reader.cells([given], {"defenses": defenses, "attacks": attacks})
+    if reader.faults:
+        raise InputError("\n".join(reader.faults))
+    return _distinct(cells)
 
 
 def _slip(text: str, error: tomllib.TOMLDecodeError) -> str:
@@ -87,6 +128,7 @@ class _Reader:
     def __init__(self, name: str, folder: Path) -> None:
         self.name, self.folder = name, folder
         self.faults: list[str] = []
+        self._given: dict[str, list[Given]] = {}
 
     def grid(self, content: Mapping[str, Any]) -> Grid:
         if not content:
@@ -95,7 +137,11 @@ class _Reader:
             top = known_keys(content, [*AXES, "parts", "max", "description"])
             # A part is a grid of its own, which takes from the top the axes that it does not give.
             parts = [top | known_keys(as_table(part), AXES) for part in listed(top.get("parts", {}))]
-            cells = [cell for part in parts for cell in self._cells(part)]
+            cells = [
+                cell
+                for part in parts
+                for cell in self.cells(self._axis("targets", part.get("targets", []), self._targets), part)
+            ]
             ceilings = _ceilings(top.get("max", {}))
         except InputError as error:
             self.faults.append(str(error))
@@ -105,9 +151,9 @@ class _Reader:
             raise InputError(f"{self.name} has {len(cells):,} cells; a grid holds 1 to {MAX_CELLS:,}")
         return Grid(Path(self.name).stem, str(top.get("description", "")), _distinct(cells), ceilings)
 
-    def _cells(self, part: Mapping[str, Any]) -> list[Cell]:
+    def cells(self, targets: list[BaseTarget], part: Mapping[str, Any]) -> list[Cell]:
         axes = [
-            self._axis("targets", part.get("targets", []), self._targets),
+            targets,
             self._axis("defenses", part.get("defenses", UNDEFENDED), self._defenses),
             self._axis(
                 "attacks", part.get("attacks", []), lambda e: components(ATTACKS, as_table(e), self.folder)
@@ -117,12 +163,12 @@ class _Reader:
         if (count := len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3])) > MAX_CELLS:
             raise InputError(f"{count:,} cells pass the limit of {MAX_CELLS:,}")
         return [
-            Cell(target, training, outputs, attack, seed)
+            Cell(target, training, outputs, attack, _own_seed(target, seed))
             for target, (training, outputs), attack, seed in product(*axes)
         ]
 
     def _axis(self, axis: str, entries: Any, read: Callable[[Any], list[Any]]) -> list[Any]:
-        if entries == []:
+        if isinstance(entries, list | tuple) and not entries:
             self.faults.append(f"{axis}: at least one is needed")
         found = []
         for number, entry in enumerate(listed(entries), 1):
@@ -132,8 +178,10 @@ class _Reader:
                 self.faults.append(f"{axis}, entry {number}: {error}")
         return found
 
-    def _targets(self, entry: Any) -> list[Target]:
+    def _targets(self, entry: Any) -> list[BaseTarget]:
         table = as_table(entry, "model")
+        if any(isinstance(name, str) and MODELS[name] is Given for name in take(dict(table), "model")):
+            return [self._named(given) for given in components(MODELS, table, self.folder, name_key="model")]
         sources = [source for data in take(table, "data") for source in self._sources(data)]
         if not sources:
             raise InputError(f"{missing('data', table)}; {suggest('', DATA.entries)}")
@@ -142,6 +190,13 @@ class _Reader:
             if target.data.kind not in target.reads:
                 raise InputError(f"data: {target.name} cannot read {target.data.kind} ({target.data.label})")
         return targets
+
+    def _named(self, given: Given) -> Given:
+        """Two models of one class, or in files of one name, are numbered."""
+        namesakes = self._given.setdefault(given.label, [])
+        namesakes += [given] * (given not in namesakes)
+        number = namesakes.index(given) + 1
+        return given.model_copy(update={"title": given.label + f" #{number}" * (number > 1)})
 
     def _sources(self, entry: Any) -> list[DataSource]:
         if isinstance(entry, str) and (suffix := Path(entry).suffix.lower()):
@@ -164,6 +219,10 @@ class _Reader:
             else (first, tuple(rest))
             for first, *rest in product(components(DEFENSES, table, self.folder), *following)
         ]
+
+
+def _own_seed(target: BaseTarget, seed: int) -> int:
+    return target.options.seed if isinstance(target, Given) and target.options.seed is not None else seed
 
 
 def _seed(entry: Any) -> list[int]:

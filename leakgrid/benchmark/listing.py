@@ -7,6 +7,7 @@ from typing import Any
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS, Catalog
 from leakgrid.benchmark.grid import SUITES
 from leakgrid.reports.blocks import Row, Table
+from leakgrid.targets.given.target import Held
 
 
 def listing() -> list[Table]:
@@ -25,11 +26,15 @@ def _table(title: str, catalog: Catalog) -> Table:
     for name in catalog.entries:
         component = catalog[name]
         rows.append(Row([name, "", (inspect.getdoc(component) or "").partition("\n")[0]]))
-        for key, field in component.model_fields.items():
+        for key, field in component.grid_keys().items():
             setting = key if field.is_required() else f"{key} = {_default(field.default)}"
             rows.append(Row(["", setting, field.description or ""], "control"))
     return Table(title, "", ["Name", "Setting", "Meaning"], rows)
 
 
 def _default(value: Any) -> str:
-    return "unset" if value is None else repr(list(value) if isinstance(value, tuple) else value)
+    return (
+        "unset"
+        if value is None or isinstance(value, Held)
+        else repr(list(value) if isinstance(value, tuple) else value)
+    )

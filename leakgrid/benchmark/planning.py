@@ -1,31 +1,42 @@
 """From cells to the stages that they need. All input is checked here, before any training."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
 
-from leakgrid.benchmark.auditing.finished import game_of
-from leakgrid.benchmark.cell import Cell
-from leakgrid.benchmark.games.game import Game
-from leakgrid.benchmark.models import model_stage, utility_stage
-from leakgrid.benchmark.shelf import DataShelf, Shelved
-from leakgrid.benchmark.stage import Context, Stage
+from leakgrid.benchmark.catalog import ATTACKS
+from leakgrid.benchmark.loading import DataHandle, Loader
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.cell import Cell
+from leakgrid.core.data import Data
 from leakgrid.core.errors import InputError
+from leakgrid.core.record import CONTROL
 from leakgrid.core.seeds import seeded
+from leakgrid.core.source import ModelSource
+from leakgrid.core.stage import Context, Stage
+from leakgrid.games.game import Game
+from leakgrid.games.registry import GAMES, METRICS
+from leakgrid.gate.setup import Inspector, Setup
+from leakgrid.reports.boards import grouped
+from leakgrid.targets.given.target import Given
 
 
 @dataclass(frozen=True)
 class PlannedCell:
-    cell: Cell
-    data: Shelved
+    source: ModelSource
+    data: DataHandle
     stages: dict[str, Stage] = field(default_factory=dict)
     """By role: model, utility, evidence and score. Empty when there is an objection."""
     objection: str | None = None
+    setup: Setup = field(default_factory=Setup)
     budget: int = 0
     cpu_seconds: float = 0.0
+
+    @property
+    def cell(self) -> Cell:
+        return self.source.cell
 
     def all_stages(self) -> list[Stage]:
         """Each stage once, after its inputs."""
@@ -38,13 +49,31 @@ class PlannedCell:
         return list({found.key: found for stage in self.stages.values() for found in walk(stage)}.values())
 
 
-def plan_cells(cells: Sequence[Cell], shelf: DataShelf, device: torch.device) -> list[PlannedCell]:
-    planned = []
+def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Cell]:
+    """Add each game's companions: under a ceiling, and beside a given model's attacks with references."""
+    added = []
+    for (_, _, _, name), played in grouped(cells, lambda c: (*c.names[:2], c.seed, c.attack.game)).items():
+        game, first, attacks = GAMES[name], played[0], {cell.attack.name for cell in played}
+        gated = any(METRICS[column] in game.question.metrics for column in ceilings)
+        calibrated = isinstance(first.target, Given) and any(cell.attack.reference_count for cell in played)
+        if (gated and not attacks <= set(game.companions)) or calibrated:
+            added += [
+                replace(first, attack=ATTACKS[other](), shown_as=(*first.names[:2], other), added=True)
+                for other in game.companions
+                if other not in attacks and first.training.name != CONTROL
+            ]
+    return [*cells, *added]
+
+
+def plan_cells(cells: Sequence[Cell], loader: Loader, device: torch.device) -> list[PlannedCell]:
+    planned, inspector = [], Inspector()
     faults: dict[str, None] = {}
     for cell in cells:
-        shelf[cell.target]  # Data that cannot be read is one fault, not one for each cell.
+        data = loader.data(cell)  # Data that cannot be read is one fault, not one for each cell.
         try:
-            planned.append(_plan(cell, shelf, device))
+            planned.append(
+                _plan(GAMES[cell.attack.game](loader.source(cell)), data, loader, inspector, device)
+            )
         except InputError as error:
             faults[f"{cell.target.label}: {error}"] = None
     if faults:
@@ -52,35 +81,51 @@ def plan_cells(cells: Sequence[Cell], shelf: DataShelf, device: torch.device) ->
     return planned
 
 
-def _plan(cell: Cell, shelf: DataShelf, device: torch.device) -> PlannedCell:
-    data, shelved = shelf[cell.target], shelf.shelved(cell.target)
-    game = game_of(cell)
-    if data.kind not in game.reads:
-        objection = f"{cell.attack.name} attacks models of {' or '.join(game.reads)}, not of {data.kind}"
-        return PlannedCell(cell, shelved, objection=objection)
-    if reason := game.objection(data) or cell.training.objection(data):
-        return PlannedCell(cell, shelved, objection=reason)
-    cell.target.check(data)
-    game.check(data)
-    plan = game.plan()
-    cell.training.check(data, plan.row_count(data), cell.target.recipe)
-
-    model = model_stage(game.cell, plan, data)
-    identity = {
-        "attack": cell.attack.identity(),
-        "outputs": [output.identity() for output in cell.outputs],
-        "game": game.version,
-        "seed": cell.seed_for("attack"),
-        "precision": game.precision(device),
+def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: torch.device) -> PlannedCell:
+    cell, source, handle = game.cell, game.source, loader.handle(game.cell)
+    if reason := _objection(game, data):
+        return PlannedCell(source, handle, objection=reason)
+    model = source.model_stage(game.plan(), data)
+    served = {"outputs": [output.identity() for output in cell.outputs], "seed": cell.seed_for("attack")}
+    identity = served | {"attack": cell.attack.identity(), "precision": game.precision(device)}
+    stage = partial(Stage, local=source.local)
+    needs = {"model": model, **game.attack_needs(data, device, loader.named)}
+    evidence = stage("attack", identity | source.attack_identity(), partial(_attack, game), needs)
+    needs = {"model": model, "evidence": evidence, **game.score_needs(data, device)}
+    stages = {
+        "model": model,
+        "utility": stage("utility", served, partial(_utility, source), {"model": model}),
+        "evidence": evidence,
+        "score": stage("score", {}, partial(_score, game), needs),
     }
-    needs = game.attack_needs(data, device) | game.outside_needs(data, shelf.source)
-    evidence = Stage("attack", identity, partial(_attack, game), {"model": model, **needs})
-    score = Stage("score", {}, game.score, {"model": model, "evidence": evidence, **game.score_needs(data)})
-    utility = utility_stage(game.cell, model)
-    stages = {"model": model, "utility": utility, "evidence": evidence, "score": score}
-    return PlannedCell(cell, shelved, stages, budget=game.budget(data), cpu_seconds=game.cpu_seconds(data))
+    setup = inspector.inspect(cell, data, game.question.about_records)
+    return PlannedCell(source, handle, stages, None, setup, game.budget(data), game.cpu_seconds(data))
+
+
+def _objection(game: Game, data: Data) -> str | None:
+    if data.kind not in game.reads:
+        return f"{game.cell.attack.name} attacks models of {' or '.join(game.reads)}, not of {data.kind}"
+    if reason := game.objection(data) or game.source.objection(data):
+        return reason
+    try:
+        game.check(data)
+    except InputError as error:
+        if not game.cell.target.finished:
+            raise
+        return str(error)  # The other attacks can still say something about the rows that there are.
+    return None
 
 
 def _attack(game: Game, context: Context) -> Artifact:
     with seeded(game.cell.seed_for("attack")):
-        return game.attack(context)
+        return game.attack(context).artifact()
+
+
+def _score(game: Game, context: Context) -> Artifact:
+    with seeded(game.cell.seed_for("attack"), "score"):
+        return game.score(context).artifact()
+
+
+def _utility(source: ModelSource, context: Context) -> Artifact:
+    with seeded(source.cell.seed_for("attack"), "utility"):  # An output defense may add noise.
+        return Artifact(info={"metrics": source.utility(context)})

@@ -2,46 +2,68 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from leakgrid.benchmark.planning import PlannedCell
 from leakgrid.benchmark.store import Store
+from leakgrid.core.metric import ENDS
 from leakgrid.core.record import Record
+from leakgrid.games.registry import METRICS
+from leakgrid.reports.results import LEADING, TRAILING
+
+RESERVED = {*LEADING, *TRAILING} | {
+    column + end for column, metric in METRICS.items() if metric.drift for end in (*ENDS, "_is_lower_bound")
+}
+"""Columns that a defense's or an attack's own figures must not pass for."""
 
 
 def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -> Record:
-    cell = planned.cell
-    labels_only = cell.attack.access == "scores" and any(o.name == "labels-only" for o in cell.outputs)
+    cell, source, setup = planned.cell, planned.source, planned.setup
+    target, defense, attack = cell.names
+    facts = source.facts()
+    gives_labels = facts.get("Outputs") == "labels" or any(o.name == "labels-only" for o in cell.outputs)
     record = partial(
         Record,
-        target=cell.target.label,
-        defense=cell.defense_label,
-        attack=cell.attack.label,
+        target=target,
+        defense=defense,
+        attack=attack,
         seed=cell.seed,
         game=cell.attack.game,
-        access="labels" if labels_only else cell.attack.access,
+        access="labels" if gives_labels and cell.attack.access == "scores" else cell.attack.access,
         knowledge=cell.attack.knowledge,
         settings=cell.settings(),
+        clears=cell.attack.clears,
+        added=cell.added,
+        stored_rows=source.stored_rows(),
     )
     if planned.objection:
         return record(status="not_applicable", reason=planned.objection)
     stages = planned.all_stages()
     if cause := next((failures[stage.key] for stage in stages if stage.key in failures), None):
         return record(status="failed", reason=cause)
-
     model, utility, evidence, score = (store.info(stage.key) for stage in planned.stages.values())
+    warnings = [w for w in (*setup.warnings, model["warning"], source.doubt(), score["warning"]) if w]
+    metrics = utility["metrics"] | setup.metrics | score["metrics"]
+    metrics |= _apart(model["metrics"], metrics, "defense")
     return record(
         status="ok",
-        warning=model["warning"] or score.get("warning"),
+        warning="; also, ".join(warnings) or None,
         guarantee=model["guarantee"],
-        queries=evidence["queries"],
+        queries=evidence["queries"] + source.retried_rows(),
         seconds=round(sum(store.info(stage.key)["seconds"] for stage in stages), 2),
         evidence=store.tensors_path(planned.stages["evidence"].key),
         answers=store.tensors_path(planned.stages["score"].key),
-        metrics=utility["metrics"] | model["metrics"] | evidence.get("metrics", {}) | score["metrics"],
+        metrics=metrics | _apart(evidence["metrics"], metrics, "attack"),
         details={
             "training": model["details"],
-            "attack": evidence.get("details", {}),
-            "score": score.get("details", {}),
+            "attack": evidence["details"],
+            "score": score["details"],
+            "audit": facts,
+            "warnings": warnings,
         },
         provenance=evidence["provenance"],
     )
+
+
+def _apart(own: Mapping[str, Any], taken: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    return {f"{owner}_{name}" if name in taken or name in RESERVED else name: v for name, v in own.items()}

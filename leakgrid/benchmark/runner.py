@@ -11,8 +11,8 @@ from tqdm.auto import tqdm
 
 from leakgrid.benchmark.executor import Executor
 from leakgrid.benchmark.planning import PlannedCell
-from leakgrid.benchmark.stage import Stage
 from leakgrid.benchmark.store import Store
+from leakgrid.core.stage import Stage
 
 POLL_SECONDS = 2
 """How soon a worker that joins is given work."""
@@ -53,9 +53,11 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
         if cause := next((failures[s.key] for s in stage.inputs.values() if s.key in failures), None):
             failures[stage.key] = cause
             return finish(stage)
-        progress.set_postfix_str(f"{stage.kind}: {owner.cell.label}"[:70], refresh=watched)
+        progress.set_postfix_str(
+            f"{stage.kind}: {owner.cell.label}"[:70], refresh=watched and progress.format_dict["elapsed"] > 1
+        )
         inputs = {role: store.load(needed.key) for role, needed in stage.inputs.items()}
-        running[executor.submit(stage.work, owner.data, inputs)] = stage
+        running[executor.submit(stage, owner.data, inputs)] = stage
 
     def collect(future: Future) -> None:
         stage = running.pop(future)
@@ -74,7 +76,13 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
         progress.update()
 
     with tqdm(
-        total=len(missing), unit="stage", disable=not missing, leave=False, mininterval=pause, miniters=1
+        total=len(missing),
+        unit="stage",
+        disable=not missing,
+        leave=False,
+        mininterval=pause,
+        miniters=1,
+        delay=1,
     ) as progress:
         while graph.is_active():
             for key in graph.get_ready():

@@ -13,9 +13,9 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.component import content_digest
 from leakgrid.core.errors import InputError
 from leakgrid.core.files import write_durably
+from leakgrid.core.fingerprint import content_digest
 
 FORMAT = 1
 TENSORS, INFO, PARTIAL = "tensors.safetensors", "info.json", ".partial"
@@ -26,17 +26,18 @@ log = logging.getLogger(__name__)
 
 class Store:
     def __init__(self, out: Path) -> None:
-        self.out, self._folder = out, out / "store"
+        self.out, self.folder = out, out / "store"
+        self._live: dict[str, Any] = {}
         self._whole: set[str] = set()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer of the results folder. The system frees the lock of a killed process."""
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"{self.out} cannot be used as the results folder: {error.strerror}") from error
-        lock = FileLock(self._folder / ".lock")
+        lock = FileLock(self.folder / ".lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -45,7 +46,7 @@ class Store:
         try:
             yield
         finally:
-            shutil.rmtree(self._folder / PARTIAL, ignore_errors=True)
+            shutil.rmtree(self.folder / PARTIAL, ignore_errors=True)
             for left in (*self.out.glob(LEFT_BY_A_KILL), *self.out.glob(f"pictures/{LEFT_BY_A_KILL}")):
                 left.unlink(missing_ok=True)
             lock.release()
@@ -59,7 +60,9 @@ class Store:
                     raise InputError(
                         f"{self.out} was written by a newer leakgrid (format {header['format']})"
                     )
-                if header["sha256"] == content_digest(self._folder / key / TENSORS):
+                if header["sha256"] == content_digest(self.folder / key / TENSORS) and header[
+                    "info_sha256"
+                ] == _digest(header["info"]):
                     self._whole.add(key)
             except (OSError, UnicodeError, json.JSONDecodeError, KeyError, TypeError):
                 return False
@@ -69,22 +72,36 @@ class Store:
         return self._header(key)["info"]
 
     def load(self, key: str) -> Artifact:
-        return Artifact(safetensors.torch.load((self._folder / key / TENSORS).read_bytes()), self.info(key))
+        return Artifact(
+            safetensors.torch.load((self.folder / key / TENSORS).read_bytes()),
+            self.info(key),
+            self._live.get(key),
+        )
 
     def tensors_path(self, key: str) -> str:
         """Relative to the results folder."""
-        return (self._folder / key / TENSORS).relative_to(self.out).as_posix()
+        return (self.folder / key / TENSORS).relative_to(self.out).as_posix()
 
     def save(self, key: str, artifact: Artifact) -> None:
         tensors = safetensors.torch.save(artifact.tensors)
-        header = {"format": FORMAT, "sha256": hashlib.sha256(tensors).hexdigest(), "info": artifact.info}
-        partial = self._folder / PARTIAL
+        header = {
+            "format": FORMAT,
+            "sha256": hashlib.sha256(tensors).hexdigest(),
+            "info_sha256": _digest(artifact.info),
+            "info": artifact.info,
+        }
+        partial = self.folder / PARTIAL
         partial.mkdir(exist_ok=True)
         write_durably(partial / TENSORS, tensors)
         write_durably(partial / INFO, json.dumps(header, allow_nan=False).encode())
-        shutil.rmtree(self._folder / key, ignore_errors=True)
-        partial.rename(self._folder / key)
+        shutil.rmtree(self.folder / key, ignore_errors=True)
+        partial.rename(self.folder / key)
+        self._live[key] = artifact.live
         self._whole.add(key)
 
     def _header(self, key: str) -> dict[str, Any]:
-        return json.loads((self._folder / key / INFO).read_bytes())
+        return json.loads((self.folder / key / INFO).read_bytes())
+
+
+def _digest(info: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(info).encode()).hexdigest()

@@ -1,14 +1,17 @@
 """From one table of a grid file to the components that it describes."""
 
+import re
+import tomllib
 from collections.abc import Mapping
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from leakgrid.benchmark.catalog import Catalog, bare
+from leakgrid.core.component import Component
 from leakgrid.core.errors import InputError, suggest
 
 MAX_CELLS = 20_000
@@ -37,10 +40,35 @@ def take(table: dict[str, Any], key: str) -> list[Any]:
 
 
 def as_table(entry: Any, name_key: str = "name") -> dict[str, Any]:
-    """A bare name stands for a table with that name alone."""
+    """A name stands for a table with that name, and with the settings that follow it in brackets.
+
+    >>> as_table("rounding(decimals=1)")
+    {'name': 'rounding', 'decimals': 1}
+    """
     if not isinstance(entry, str | Mapping):
         raise InputError(f"expected a name or a table of settings, not {entry!r}")
-    return {name_key: entry} if isinstance(entry, str) else dict(entry)
+    if isinstance(entry, Mapping):
+        return dict(entry)
+    name, bracket, settings = entry.strip().partition("(")
+    if not bracket:
+        return {name_key: entry}
+    # Words may go without quotes, as the boards show them.
+    quoted = re.sub(
+        r"""("[^"]*"|'[^']*')|(?<=[=\[,])\s*(?!true\b|false\b)([A-Za-z][\w-]*)(?=\s*[,\])])""",
+        _in_quotes,
+        settings,
+    )
+    try:
+        table = tomllib.loads(f"table = {{{quoted.removesuffix(')')}}}")["table"]
+    except tomllib.TOMLDecodeError:
+        table = None
+    if table is None or not settings.endswith(")"):
+        raise InputError(f"{entry!r} cannot be read; write settings as in rounding(decimals=1)")
+    return {name_key: name.strip()} | table
+
+
+def _in_quotes(word: re.Match[str]) -> str:
+    return word[1] or (word[2].lower() if word[2].lower() in ("true", "false") else f'"{word[2]}"')
 
 
 def components(catalog: Catalog, table: dict[str, Any], folder: Path, name_key: str = "name") -> list[Any]:
@@ -56,15 +84,16 @@ def missing(key: str, table: Mapping[str, Any]) -> str:
     return f"{key!r} must be given, as text{others}"
 
 
-def _sweep(component: type[BaseModel], table: Mapping[str, Any], folder: Path) -> list[BaseModel]:
+def _sweep(component: type[Component], table: Mapping[str, Any], folder: Path) -> list[Component]:
     unset = {name for name in component.__class_vars__ if not hasattr(component, name)}
     if undefined := sorted(component.__abstractmethods__ | unset):
         raise InputError(
             f"{component.__module__}:{component.__name__} does not define {', '.join(undefined)}"
         )
+    keys = component.grid_keys()
     choices = {
-        key: _choices(key, value, component.model_fields[key].annotation)
-        for key, value in known_keys(table, list(component.model_fields)).items()
+        key: _choices(key, value, keys[key].annotation) if component.sweeps(key) else [value]
+        for key, value in known_keys(table, list(keys)).items()
     }
     if prod(map(len, choices.values())) > MAX_CELLS:
         raise InputError(f"the sweep passes the limit of {MAX_CELLS:,} cells")
@@ -74,12 +103,12 @@ def _sweep(component: type[BaseModel], table: Mapping[str, Any], folder: Path) -
             for values in product(*choices.values())
         ]
     except ValidationError as error:
-        raise InputError("; ".join(map(_describe, error.errors()))) from error
+        raise InputError("; ".join(map(describe, error.errors()))) from error
 
 
 def _choices(key: str, value: Any, annotation: Any) -> list[Any]:
     """A list sweeps a single-valued setting; a list of lists sweeps a many-valued one."""
-    if value == []:
+    if isinstance(value, list) and not value:
         raise InputError(f"{key}: the list is empty")
     types = (annotation, *get_args(annotation))
     if any(get_origin(kind) is tuple for kind in types):
@@ -92,7 +121,7 @@ def _choices(key: str, value: Any, annotation: Any) -> list[Any]:
     return [words.get(bare(item), item) if isinstance(item, str) else item for item in listed(value)]
 
 
-def _describe(fault: Any) -> str:
+def describe(fault: Any) -> str:
     message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if not fault["loc"]:
         return message

@@ -2,9 +2,11 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
+import leakgrid
 from leakgrid.cli import audit, gate, grids
 from leakgrid.cli.common import BAD_INPUT, FAILED
 from leakgrid.core.errors import InputError
@@ -16,6 +18,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"leakgrid {leakgrid.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(grids.run)
 app.command("list")(grids.list_components)
 app.command()(grids.report)

@@ -5,7 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from leakgrid.cli.common import FAILED, STATUS, AcceptLossOnly, Junit, Max, Out, summarise
+from leakgrid.cli.common import (
+    AcceptLossOnly,
+    DataDir,
+    Device,
+    Junit,
+    Max,
+    Out,
+    Scheduler,
+    Workers,
+    conclude,
+    importing,
+)
 
 MODEL = (
     "A CSV or Parquet table of predictions (member, label, one score column per class), an ONNX file, "
@@ -21,7 +32,7 @@ def audit(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help=MODEL, metavar="MODEL")],
     members: Annotated[
-        Path | None, _option("FILE", "Rows that it was trained on: a table, an npz file or an image folder.")
+        Path | None, _option("FILE", "All the rows that trained it: a table, an npz file or an image folder.")
     ] = None,
     non_members: Annotated[Path | None, _option("FILE", "Like rows that it was not trained on.")] = None,
     label: Annotated[str | None, _option("COLUMN", "Holds the true class. Default: label.")] = None,
@@ -32,6 +43,24 @@ def audit(
         str | None, _option("FILE.py:FUNCTION", "Trains a like model on (inputs, labels), for LiRA and RMIA.")
     ] = None,
     references: Annotated[int | None, _option("N", "Reference models to train. Default: 16.")] = None,
+    trained_on: Annotated[
+        str | None, _option("N", "It was trained on N rows; the members are a sample.")
+    ] = None,
+    release: Annotated[
+        str | None, _option("model|answers", "What others will get. Default for a local model: model.")
+    ] = None,
+    attacks: Annotated[
+        list[str] | None,
+        typer.Option("--attack", metavar="NAME", help="Run this in place of the usual ones. Repeatable."),
+    ] = None,
+    defenses: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--defense",
+            metavar="NAME",
+            help="Also try it behind this, as in 'rounding(decimals=1)'. Repeatable.",
+        ),
+    ] = None,
     classes: Annotated[str | None, _option("A,B,...", "The class of each score. Default: sorted.")] = None,
     columns: Annotated[str | None, _option("A,B,...", "The header, for tables that have none.")] = None,
     output_name: Annotated[str | None, _option("NAME", "Which of several outputs holds the scores.")] = None,
@@ -47,21 +76,28 @@ def audit(
     ] = None,
     retries: Annotated[int | None, _option("N", "Further tries of a failed request. Default: 4.")] = None,
     seed: Annotated[int | None, _option("N", "Default: 0.")] = None,
+    data_dir: DataDir = None,
+    device: Device = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     junit: Junit = None,
     out: Out = Path("leakgrid-out"),
 ) -> None:
     """Attack your own model as strongly as the access allows. LEAKGRID_TOKEN holds a server's token."""
-    from leakgrid.benchmark.auditing.api import run_audit
-    from leakgrid.benchmark.auditing.options import Options
-    from leakgrid.reports.ceilings import parse_ceilings
-    from leakgrid.reports.gate import Gate
-    from leakgrid.reports.junit import ceiling_cases, write_junit
+    with importing():
+        from leakgrid.benchmark.api import Engine
+        from leakgrid.benchmark.audit import run_audit
+        from leakgrid.gate.ceilings import parse_ceilings
+        from leakgrid.gate.junit import ceiling_cases, write_junit
+        from leakgrid.models.options import Options
 
-    options = Options.of(**{name: context.params[name] for name in Options.model_fields})
-    gate = Gate(ceilings=parse_ceilings(ceilings or []), accept_loss_only=accept_loss_only)
-    results, verdict = run_audit(model, members, non_members, options, gate, out)
-    summarise(results, verdict)
+    arguments = {
+        name: context.params[name] for name in (*Options.model_fields, "members", "non_members", "train")
+    }
+    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, junit)
+    results, verdict = run_audit(
+        engine, arguments | {"source": model}, parse_ceilings(ceilings or []), attacks or [], defenses or []
+    )
     if junit:
         write_junit(junit, f"leakgrid {results.title}", ceiling_cases(verdict))
-    failed = any(record.status == "failed" for record in results.records)
-    raise typer.Exit(FAILED if failed else STATUS[verdict.outcome])
+    conclude(results, verdict)

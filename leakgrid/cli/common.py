@@ -1,14 +1,17 @@
 """The options, exit statuses and closing summary that the commands share."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from leakgrid.core.errors import InputError
 
 if TYPE_CHECKING:
-    from leakgrid.reports.ceilings import Verdict
+    from leakgrid.gate.ceilings import Verdict
     from leakgrid.reports.results import Results
 
 FAILED, BAD_INPUT, INCONCLUSIVE = 1, 2, 3
@@ -38,15 +41,30 @@ Junit = Annotated[
 ]
 
 
-def summarise(results: "Results", verdict: "Verdict | None" = None) -> None:
-    from leakgrid.reports import audit, summary
+def summarise(results: "Results", verdict: "Verdict") -> None:
     from leakgrid.reports.blocks import Table
+    from leakgrid.reports.publish import PAGE, first_screen
     from leakgrid.reports.render import print_tables
 
-    sections = audit.SUMMARY if audit.is_audit(results) else [summary.section, summary.skipped]
-    blocks = [block for section in sections for block in section(results).blocks]
-    blocks += verdict.section().blocks if verdict else []
-    print_tables([block for block in blocks if isinstance(block, Table)])
-    if verdict and verdict.findings:
+    sections = *first_screen(results), verdict.section()
+    print_tables([block for section in sections for block in section.blocks if isinstance(block, Table)])
+    if verdict.findings:
         typer.echo(f"Verdict: {verdict.outcome}")
-    typer.echo(f"Report: {results.folder / 'report.html'}")
+    typer.echo(f"Report: {results.folder / PAGE}")
+
+
+def conclude(results: "Results", verdict: "Verdict") -> NoReturn:
+    summarise(results, verdict)
+    failed = any(record.status == "failed" for record in results.records)
+    raise typer.Exit(FAILED if failed else STATUS[verdict.outcome])
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Imports make a million objects that last, and searching them for garbage takes a fifth of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -32,16 +32,16 @@ def check(
 ) -> None:
     """Rerun a grid in a fresh store, and judge it against a baseline and its ceilings."""
     from leakgrid.benchmark import checking
-    from leakgrid.benchmark.api import GridRun
+    from leakgrid.benchmark.api import Engine
     from leakgrid.benchmark.grid import read_grid
+    from leakgrid.gate.junit import write_junit
     from leakgrid.reports.blocks import Row, Table, Tone
-    from leakgrid.reports.junit import write_junit
     from leakgrid.reports.render import print_tables
 
     read = read_grid(grid).with_ceilings(ceilings or [])
     with TemporaryDirectory(prefix="leakgrid-") as scratch:
-        run = GridRun(read, out or Path(scratch), data_dir, device, workers, scheduler, accept_loss_only)
-        cases = checking.check(run, baseline, fail_on, publish=out is not None)
+        engine = Engine(out or Path(scratch), data_dir, device, workers, scheduler, accept_loss_only, junit)
+        cases = checking.check(read, engine, baseline, fail_on, publish=out is not None)
     tones: dict[str, Tone] = {"fail": "bad", "inconclusive": "unsure", "pass": "good"}
     rows = [Row([case.outcome, case.group, case.name, case.message], tones[case.outcome]) for case in cases]
     print_tables([Table("Check", "", ["Verdict", "Model", "Check", "Found"], rows)])
@@ -57,12 +57,16 @@ def compare(
     other: Annotated[Path | None, typer.Argument(help="A second one.", metavar="[DIR]")] = None,
 ) -> None:
     """Compare the defenses within a run, or two runs, seed by seed."""
+    from leakgrid.benchmark.publishing import read_results
     from leakgrid.reports.comparison import compare_defenses, compare_runs
     from leakgrid.reports.render import print_tables
-    from leakgrid.reports.results import Results
 
-    records = Results.read(folder).records
-    tables = compare_runs(records, Results.read(other).records) if other else compare_defenses(records)
+    first = read_results(folder)
+    tables = (
+        compare_runs(first.records, read_results(other).records, first.questions)
+        if other
+        else compare_defenses(first.records, first.questions)
+    )
     if not tables:
         raise InputError(
             "there is nothing to compare: no target was attacked under two defenses, or in two runs"

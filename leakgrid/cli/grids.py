@@ -6,8 +6,6 @@ from typing import Annotated
 import typer
 
 from leakgrid.cli.common import (
-    FAILED,
-    STATUS,
     AcceptLossOnly,
     DataDir,
     Device,
@@ -15,6 +13,7 @@ from leakgrid.cli.common import (
     Out,
     Scheduler,
     Workers,
+    conclude,
     summarise,
 )
 
@@ -31,24 +30,21 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the grid and show the plan.")] = False,
 ) -> None:
     """Train, defend and attack every cell of a grid. Running it again resumes."""
-    from leakgrid.benchmark.api import GridRun
+    from leakgrid.benchmark.api import Engine
     from leakgrid.benchmark.grid import read_grid
     from leakgrid.reports.blocks import Row, Table
     from leakgrid.reports.render import print_tables
 
     read = read_grid(grid).with_ceilings(ceilings or [])
-    grid_run = GridRun(read, out, data_dir, device, workers, scheduler, accept_loss_only)
+    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only)
     if dry_run:
-        plan = grid_run.preview()
+        plan = engine.preview(read)
         rows = [Row([str(value) for value in row]) for row in plan.itertuples(index=False)]
         print_tables([Table("Plan", "", [column.capitalize() for column in plan.columns], rows)])
         cached = (plan.state == "cached").sum()
         typer.echo(f"{len(plan):,} cells, {cached:,} cached; at most {plan.queries.sum():,} queries in all.")
         return
-    results, verdict = grid_run.execute()
-    summarise(results, verdict)
-    failed = any(record.status == "failed" for record in results.records)
-    raise typer.Exit(FAILED if failed else STATUS[verdict.outcome])
+    conclude(*engine.execute(read))
 
 
 def list_components() -> None:
@@ -61,6 +57,6 @@ def list_components() -> None:
 
 def report(folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")]) -> None:
     """Write a results folder's tables, leaderboard and report again."""
-    from leakgrid.benchmark.api import republish
+    from leakgrid.benchmark.publishing import republish
 
     summarise(*republish(folder))

@@ -12,3 +12,5 @@ class Artifact:
 
     tensors: dict[str, Tensor] = field(default_factory=dict)
     info: dict[str, Any] = field(default_factory=dict)
+    live: Any = None
+    """An object that only a pickle could store, so it lasts for this run alone."""

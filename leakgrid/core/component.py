@@ -1,14 +1,16 @@
 """The base of every target, data source, defense and attack."""
 
-import hashlib
 import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic.fields import FieldInfo
+
+from leakgrid.core.fingerprint import content_digest, package_digest
 
 
-def _beside_the_grid(path: Path, info: ValidationInfo) -> Path:
+def beside_the_grid(path: Path, info: ValidationInfo) -> Path:
     folder = (info.context or {}).get("folder", Path())
     if not str(path).isprintable():
         raise ValueError(f"{str(path)!r} holds a control character; write backslashes in 'single quotes'")
@@ -18,17 +20,8 @@ def _beside_the_grid(path: Path, info: ValidationInfo) -> Path:
     return found
 
 
-UserPath = Annotated[Path, AfterValidator(_beside_the_grid)]
+UserPath = Annotated[Path, AfterValidator(beside_the_grid)]
 """A setting that names a file or folder, relative to the grid file."""
-
-
-def content_digest(path: Path) -> str:
-    """A hash of a file's bytes, or of all the files in a folder."""
-    if path.is_dir():
-        listing = [(child.name, content_digest(child)) for child in sorted(path.iterdir())]
-        return hashlib.sha256(repr(listing).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Component(BaseModel):
@@ -38,9 +31,24 @@ class Component(BaseModel):
 
     name: ClassVar[str]
     version: ClassVar[int] = 1
-    """Raise it whenever the same settings would give another result, so that stored stages rerun."""
+    """Stored stages rerun when the code changes. Raise it when something that the code reads does."""
     headline: ClassVar[tuple[str, ...]] = ()
     """Settings that the label shows even at their defaults."""
+
+    @classmethod
+    def grid_keys(cls) -> dict[str, FieldInfo]:
+        """What a grid may set."""
+        return cls.model_fields
+
+    @classmethod
+    def sweeps(cls, key: str) -> bool:
+        """Whether a list for that key is a list of settings to try."""
+        return True
+
+    def files(self) -> list[Path]:
+        """The user's files that it reads."""
+        nested = [path for _, value in self if isinstance(value, Component) for path in value.files()]
+        return [*(value for _, value in self if isinstance(value, Path)), *nested]
 
     @property
     def label(self) -> str:
@@ -62,6 +70,8 @@ class Component(BaseModel):
     def identity(self) -> dict[str, Any]:
         """All that decides this component's results: a path counts by its content, not its place."""
         settings = self.settings()
+        if (package := type(self).__module__.partition(".")[0]) != "leakgrid":
+            settings["plug-in"] = package_digest(package)
         return settings | {k: content_digest(v) for k, v in self if isinstance(v, Path) and k in settings}
 
 

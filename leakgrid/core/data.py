@@ -1,6 +1,7 @@
 """Rows of data, and the three disjoint splits of a data set."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -54,6 +55,11 @@ class Data:
         """The shape of one input."""
         return tuple(self.private.inputs.shape[1:])
 
+    @property
+    def typical(self) -> Rows:
+        """Rows that show what each class looks like."""
+        return self.evaluation
+
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(repr((self.kind, self.classes)).encode())
@@ -62,3 +68,18 @@ class Data:
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class FinishedData(Data):
+    """The rows of a model that is trained already: `private` are its members, `evaluation` the others."""
+
+    candidates: Rows
+    """Both together, in the user's order."""
+    members: Tensor
+    where: Callable[[int], str]
+    """Where the user finds a candidate."""
+
+    @property
+    def typical(self) -> Rows:
+        return self.candidates

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
@@ -49,8 +50,23 @@ def without_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
+_BFLOAT16: ContextVar[bool | None] = ContextVar("bfloat16", default=None)
+
+
+@contextmanager
+def bfloat16_if(allowed: bool) -> Iterator[None]:
+    """Settle `has_bfloat16` by what all of a run's workers have, whatever this machine has."""
+    token = _BFLOAT16.set(allowed)
+    try:
+        yield
+    finally:
+        _BFLOAT16.reset(token)
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """In hardware. Emulated, it is slower than float32."""
+    if (settled := _BFLOAT16.get()) is not None:
+        return settled
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(False)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

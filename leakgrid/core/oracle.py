@@ -1,38 +1,11 @@
 """The attack's only way to the model. Every row passes the meter."""
 
-from collections.abc import Callable, Sequence
-from math import prod
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from leakgrid.core.attack import Access
 from leakgrid.core.meter import Meter
-from leakgrid.core.training import device_of
-
-Predict = Callable[[Tensor], Tensor]
-
-
-class Served(nn.Module):
-    """A network as its users meet it: probabilities, passed through the output defenses."""
-
-    def __init__(self, network: nn.Module, filters: Sequence[Predict] = ()) -> None:
-        super().__init__()
-        self.network, self.filters = network.eval().requires_grad_(False), filters
-        self.device = device_of(network)
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        scores = self.network(inputs.to(self.device)).float().softmax(-1)
-        for apply in self.filters:
-            scores = apply(scores)
-        return scores
-
-
-@torch.no_grad()
-def in_batches(predict: Predict, inputs: Tensor) -> Tensor:
-    """Predict in pieces whose activations stay small, whatever the size of one input."""
-    values = 2**24 if inputs.is_cuda else 2**18
-    pieces = inputs.split(max(1, values // prod(inputs.shape[1:])))
-    return predict(pieces[0]) if len(pieces) == 1 else torch.cat([predict(piece) for piece in pieces])
+from leakgrid.core.model import Model, Predict, in_batches
 
 
 class Oracle(Meter):
@@ -46,6 +19,12 @@ class Oracle(Meter):
     def __call__(self, inputs: Tensor) -> Tensor:
         self.charge(len(inputs))
         return self._watch(in_batches(self._predict, inputs.detach()))
+
+    def whole_answer(self, inputs: Tensor) -> Tensor:
+        """As a call, but a model that answers in logits gives those."""
+        self.charge(len(inputs))
+        ask = self._predict.whole_answer if isinstance(self._predict, Model) else self._predict
+        return self._watch(in_batches(ask, inputs.detach()))
 
     def _watch(self, scores: Tensor) -> Tensor:
         # Kept on the device and read once at the end, so that a query never waits for the host.
@@ -64,7 +43,7 @@ class Oracle(Meter):
 class WhiteBoxOracle(Oracle):
     """Also gives gradients. A row's forward and backward pass is one query."""
 
-    def __init__(self, model: Served, budget: int) -> None:
+    def __init__(self, model: Model, budget: int) -> None:
         super().__init__(model, budget)
         self._network = model.network
 
@@ -75,3 +54,17 @@ class WhiteBoxOracle(Oracle):
         chosen = self._network(inputs).log_softmax(-1).gather(1, classes[:, None])[:, 0]
         (gradient,) = torch.autograd.grad(chosen.sum(), inputs)
         return self._watch(chosen.detach()), gradient
+
+
+def winners(scores: Tensor) -> Tensor:
+    """The winning class alone, as a one-hot row. A broken model stays visibly broken."""
+    return (
+        torch.zeros_like(scores)
+        .scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
+        .where(scores.isfinite(), scores)
+    )
+
+
+def limited(model: Model, access: Access) -> Predict:
+    """The model, showing no more than that access allows."""
+    return (lambda inputs: winners(model(inputs))) if access == "labels" else model

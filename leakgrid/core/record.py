@@ -4,9 +4,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from leakgrid.core.metric import ENDS
+from leakgrid.stats.intervals import Interval
+
 CONTROL = "untrained"
 """The defense that never looks at the data. What an attack scores on it is what no leakage scores."""
 UNDEFENDED = "none"
+AS_GIVEN = "as given"
+"""What an audit calls the defense of its model: whatever it was built with."""
 
 
 class Guarantee(BaseModel):
@@ -50,6 +55,12 @@ class Record(BaseModel):
     settings: dict[str, Any] = {}
     """Every setting, under "target", "data", "training", "outputs" and "attack"."""
     provenance: dict[str, str] = {}
+    clears: tuple[str, ...] | None = None
+    """The metrics on which this attack can let a model pass. The first release did not record them."""
+    added: bool = False
+    """Not asked for, but run because no pass can do without it."""
+    stored_rows: str | None = None
+    """How the model that is to be released holds its training rows, if it does."""
 
     @property
     def cell(self) -> tuple[str, str, str]:
@@ -58,6 +69,15 @@ class Record(BaseModel):
     @property
     def is_control(self) -> bool:
         return self.defense.partition(" + ")[0] == CONTROL
+
+    @property
+    def is_given(self) -> bool:
+        return self.defense == AS_GIVEN or self.settings.get("target", {}).get("name") == "given"
+
+    def interval(self, column: str) -> Interval | None:
+        """Over the rows or classes of this one seed, where the game gives that."""
+        ends = [float(self.metrics[column + end]) for end in ENDS if column + end in self.metrics]
+        return Interval(*ends) if len(ends) == len(ENDS) else None
 
     @property
     def refutes_its_guarantee(self) -> bool:

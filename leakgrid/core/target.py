@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 from pydantic import Field
 from torch import nn
 
+from leakgrid.core.attack import Attack
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind
-from leakgrid.core.oracle import Served, in_batches
+from leakgrid.core.model import Served
+from leakgrid.core.seeds import derive
 from leakgrid.core.training import OptimizerName, Recipe, Schedule
 
 
@@ -25,7 +27,22 @@ class DataSource(Component):
         """Read the splits. `data_dir` holds one folder per data set."""
 
 
-class Target(Component):
+class BaseTarget(Component):
+    """What a cell attacks: a `Target` that leakgrid builds, or a model that is given."""
+
+    @property
+    def finished(self) -> bool:
+        """It is trained already, so no game can choose its rows. Its data is then `FinishedData`."""
+        return False
+
+    @abstractmethod
+    def seed_for(self, seed: int, role: str) -> int: ...
+
+    def all_settings(self) -> dict[str, Any]:
+        return {"target": self.settings()}
+
+
+class Target(BaseTarget):
     """A network and its recipe. Subclasses restate the defaults that differ."""
 
     reads: ClassVar[tuple[DataKind, ...]]
@@ -45,6 +62,24 @@ class Target(Component):
     def recipe(self) -> Recipe:
         return Recipe(self.epochs, self.batch_size, self.learning_rate, self.optimizer, self.schedule)
 
+    def seed_for(self, seed: int, role: str) -> int:
+        return derive(seed, role, self.name, self.data.name)
+
+    def all_settings(self) -> dict[str, Any]:
+        return super().all_settings() | {"data": self.data.settings()}
+
+    def under(self, defense: str) -> "Target":
+        """The target that the training defense of that name gets."""
+        return self
+
+    def objection(self, defense: str, attack: Attack) -> str | None:
+        """Why that training defense or that attack makes no sense for it, if so."""
+        return None
+
+    def outline(self, data: Data) -> str:
+        """Whatever decides the network and is not in `identity`."""
+        return ""
+
     def reading(self) -> Any:
         """What `prepare` depends on, as JSON. Targets that agree on it share one copy of the data."""
         return None
@@ -62,8 +97,4 @@ class Target(Component):
 
     def utility(self, model: Served, data: Data) -> dict[str, float]:
         """Result columns measured on the evaluation rows, after the output defenses."""
-        scores = in_batches(model, data.evaluation.inputs).cpu()
-        # Rounding makes ties, and a tie must not favour whichever class comes first.
-        winners = (scores == scores.amax(1, keepdim=True)).double()
-        credit = winners.gather(1, data.evaluation.labels[:, None])[:, 0] / winners.sum(1)
-        return {"accuracy": credit.mean().item()}
+        return {"accuracy": model.accuracy(data.evaluation)}

@@ -1,9 +1,9 @@
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from leakgrid.core.defense import OutputDefense
+from leakgrid.core.oracle import winners
 
 
 class LabelsOnly(OutputDefense):
@@ -12,6 +12,4 @@ class LabelsOnly(OutputDefense):
     name: ClassVar[str] = "labels-only"
 
     def apply(self, scores: Tensor) -> Tensor:
-        winners = torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
-        # A broken model must stay visibly broken behind the filter.
-        return winners.where(scores.isfinite(), scores)
+        return winners(scores)

@@ -32,15 +32,20 @@ class Refused(InputError):
         self.status = status
 
 
+def public_name(url: str) -> str:
+    """The URL without its password and its query."""
+    try:
+        parts = urlsplit(url.strip())
+        requests.Request("POST", url.strip()).prepare()
+    except (ValueError, requests.RequestException):
+        raise InputError("the model's URL is not valid; write it as http://HOST:PORT/PATH") from None
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+
 class Endpoint:
     def __init__(self, url: str, timeout: float, retries: int) -> None:
-        try:
-            self._url = urlsplit(url.strip())
-            requests.Request("POST", url.strip()).prepare()
-        except (ValueError, requests.RequestException):
-            raise InputError("the model's URL is not valid; write it as http://HOST:PORT/PATH") from None
+        self.name, self._url = public_name(url), urlsplit(url.strip())
         self.path = self._url.path.rstrip("/")
-        self.name = f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}{self.path}"
         self._timeout, self._retries, self._session = timeout, retries, requests.Session()
         self._token = os.environ.get(TOKEN, "").strip().removeprefix("Bearer ")
         if not (self._token.isascii() and self._token.isprintable()):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from leakgrid.core.errors import InputError
-from leakgrid.models.models import Local
+from leakgrid.core.fingerprint import content_digest
+from leakgrid.models.adapter import Local
 from leakgrid.models.outputs import Answers
 from leakgrid.models.signature import InputSpec, as_answers, fill
 from leakgrid.readers.examples import Inputs
@@ -33,7 +34,7 @@ class OnnxFile(Local):
             rows = self._session.get_inputs()[0].shape[:1]
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise InputError(f"{path.name} cannot be read as an ONNX classifier: {error}") from None
-        self.name = path.name
+        self.name, self._path = path.name, path
         self.declare(self._slots)
         self._fixed_rows = rows[0] if rows and isinstance(rows[0], int) and rows[0] > 0 else None
 
@@ -44,6 +45,14 @@ class OnnxFile(Local):
         batches = np.arange(-(-rows // step) * step).clip(max=rows - 1).reshape(-1, step)
         parts = [self._run({name: values[batch] for name, values in feed.items()}, step) for batch in batches]
         return Answers(np.concatenate([part.values for part in parts])[:rows], parts[0].classes)
+
+    def content(self) -> Any:
+        """Large graphs keep their weights in a file of a like name."""
+        return [
+            content_digest(path)
+            for path in sorted(self._path.parent.iterdir())
+            if path.is_file() and path.name.startswith(self._path.name)
+        ]
 
     def _run(self, feed: dict[str, np.ndarray], rows: int) -> Answers:
         names = [output.name for output in self._session.get_outputs()]

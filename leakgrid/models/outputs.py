@@ -27,6 +27,41 @@ class Answers:
     classes: Sequence[Any] | None = None
     """Of the columns, where the model names them."""
 
+    @classmethod
+    def joined(cls, batches: Sequence["Answers"]) -> "Answers":
+        first = batches[0]
+        if any(batch.values.shape[1] != first.values.shape[1] for batch in batches):
+            raise InputError("the model gives another number of scores from one batch to the next")
+        return cls(np.concatenate([batch.in_order(first.classes) for batch in batches]), first.classes)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: np.ndarray) -> "Answers":
+        return Answers(self.values[rows], self.classes)
+
+    def are_labels(self) -> bool:
+        return self.kind() == "labels" or bool(np.isin(self.values, (0, 1)).all())
+
+    def agree(self, other: "Answers") -> bool:
+        """But for the rounding by which one batch differs from another."""
+        if self.values.shape != other.values.shape or set(map(str, self.classes or ())) != set(
+            map(str, other.classes or ())
+        ):
+            return False
+        ours, theirs = self.values, other.in_order(self.classes)
+        if ours.dtype.kind == theirs.dtype.kind == "f":
+            return np.allclose(ours, theirs, rtol=1e-4, atol=1e-7)
+        return np.array_equal(ours.astype(str), theirs.astype(str))
+
+    def logits(self, kind: Kind, probabilities: np.ndarray) -> np.ndarray | None:
+        """At the level that the model gave them, in the order of the probabilities that they became."""
+        if kind != "logits" or self.values.shape[1] == 1:
+            return None
+        return np.log(probabilities.clip(1e-300)) + special.logsumexp(
+            self.values.astype(np.float64), 1, keepdims=True
+        )
+
     @np.errstate(invalid="ignore")
     def kind(self) -> Kind:
         """The only kind that the values can well be."""

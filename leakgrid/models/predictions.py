@@ -8,7 +8,7 @@ import pandas as pd
 
 from leakgrid.core.errors import InputError
 from leakgrid.models.outputs import Answers, Kind, Where, add_up, label_codes
-from leakgrid.models.scored import Scored
+from leakgrid.models.scored import Predictions
 from leakgrid.readers.limits import MOST_CLASSES, refuse_beyond
 from leakgrid.readers.names import (
     are_whole,
@@ -30,7 +30,7 @@ PREDICTED = ("prediction", "predicted", "pred", "predictedlabel", "ypred")
 
 def read_predictions(
     source: Path | pd.DataFrame, label: str, kind: Kind, classes: Sequence[str] | None = None
-) -> Scored:
+) -> Predictions:
     if isinstance(source, Path):
         name, table = source.name, read_table(source, [MEMBER, label])
     else:
@@ -68,7 +68,9 @@ def read_predictions(
     if unseen := [named[place] for place in np.flatnonzero(np.bincount(codes, minlength=len(named)) == 0)]:
         facts["Classes that no row has"] = quoted(unseen)
     probabilities = answers.probabilities(kind, named, where)
-    return Scored(name, probabilities, codes, members, named, kind, where, len(table), facts)
+    return Predictions(
+        probabilities, codes, members, named, kind, where, answers.logits(kind, probabilities), facts
+    )
 
 
 def _members(column: pd.Series, name: str, where: Where) -> np.ndarray:

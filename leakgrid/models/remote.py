@@ -11,8 +11,8 @@ import pandas as pd
 
 from leakgrid.core.errors import InputError
 from leakgrid.core.meter import Meter
+from leakgrid.models.adapter import Adapter
 from leakgrid.models.endpoint import Endpoint, Refused
-from leakgrid.models.models import Model
 from leakgrid.models.outputs import Answers, Kind
 from leakgrid.models.signature import InputSpec, as_answers, as_numbers, fill
 from leakgrid.readers.examples import Inputs
@@ -31,13 +31,13 @@ V2_TYPES = {"BOOL": "bool", "BYTES": "object"} | {
 }
 
 
-def remote(endpoint: Endpoint, kind: Kind | None, output: str | None) -> Model:
+def remote(endpoint: Endpoint, kind: Kind | None, output: str | None) -> Adapter:
     if v2 := re.fullmatch(V2_PATH, endpoint.path):
         return OpenInference(endpoint, v2[1], kind, output)
     return Instances(endpoint, endpoint.path, output)
 
 
-class Remote(Model):
+class Remote(Adapter):
     """Servers differ in the requests that they take, so the first batch tries each form in turn."""
 
     batch_size = 64

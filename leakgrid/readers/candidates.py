@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.readers.arrays import channels_first
-from leakgrid.readers.examples import Examples, Inputs, joined
+from leakgrid.readers.examples import Examples, Inputs, joined, take
 from leakgrid.readers.names import are_whole, classes_of, codes_of
 
 PIXELS = {
@@ -42,8 +42,7 @@ class Candidates:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray) -> "Candidates":
-        inputs = self.inputs.iloc[index] if isinstance(self.inputs, pd.DataFrame) else self.inputs[index]
-        return Candidates(inputs, self.labels[index], self.parts, self.rows[index])
+        return Candidates(take(self.inputs, index), self.labels[index], self.parts, self.rows[index])
 
     @property
     def members(self) -> np.ndarray:

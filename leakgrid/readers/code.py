@@ -9,9 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from leakgrid.core.component import content_digest
 from leakgrid.core.errors import InputError, suggest
+from leakgrid.core.fingerprint import content_digest
 
+OWN = "_own_"
 KEPT = ("__main__", "leakgrid")
 """Modules that are never imported afresh, wherever they lie."""
 
@@ -33,6 +34,11 @@ def load_function(path: Path, name: str) -> Callable[..., Any]:
         functions = [key for key, value in names.items() if callable(value)]
         raise InputError(f"{path.name} has no function {name!r}; {suggest(name, functions or ['(none)'])}")
     return names[name]
+
+
+def own_modules() -> list[ModuleType]:
+    """The users' files that have been run."""
+    return [module for name, module in list(sys.modules.items()) if name.startswith(OWN)]
 
 
 def source_digests(path: Path) -> dict[str, str]:
@@ -64,7 +70,7 @@ def _module(path: Path, digests: tuple[tuple[str, str], ...]) -> ModuleType:
     for name, imported in list(sys.modules.items()):
         if getattr(imported, "__dict__", {}).get("__file__") in files and name.partition(".")[0] not in KEPT:
             del sys.modules[name]
-    module = ModuleType(f"_own_{path.stem}")
+    module = ModuleType(OWN + path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:

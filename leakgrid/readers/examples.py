@@ -16,7 +16,7 @@ from leakgrid.readers.arrays import read_arrays
 from leakgrid.readers.images import class_folders, read_pictures
 from leakgrid.readers.limits import MOST_CELLS, MOST_CLASSES, refuse_beyond
 from leakgrid.readers.names import column_key, find, quoted, unlabelled
-from leakgrid.readers.tables import read_table, tidy, with_numbers
+from leakgrid.readers.tables import MissingColumn, read_table, tidy, with_numbers
 
 Inputs: TypeAlias = pd.DataFrame | np.ndarray
 
@@ -121,6 +121,10 @@ def joined(first: Examples, second: Examples) -> Inputs:
     return np.concatenate([ours, theirs])
 
 
+def take(inputs: Inputs, rows: np.ndarray | slice) -> Inputs:
+    return inputs.iloc[rows] if isinstance(inputs, pd.DataFrame) else inputs[rows]
+
+
 def select(table: pd.DataFrame, columns: Sequence[Any], name: str) -> pd.DataFrame:
     """Those columns, in that order and spelling."""
     places = find(columns, list(table.columns), column_key)
@@ -156,9 +160,7 @@ def _from_disk(path: Path, reading: Reading) -> Examples:
     label = reading.label or "label"
     try:
         table = read_table(path, [label], reading.columns)
-    except InputError as error:
-        if "has no column" not in str(error):
-            raise
+    except MissingColumn as error:
         raise InputError(f"{error}. Name the label column, or all columns if there is no header") from None
     inputs = table.drop(columns=label)
     if path.suffix.lower() != ".parquet":

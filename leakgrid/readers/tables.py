@@ -27,6 +27,10 @@ MOSTLY = 0.95
 TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
+class MissingColumn(InputError):
+    """A table lacks one of its key columns."""
+
+
 def read_table(path: Path, keys: Sequence[str], columns: Sequence[str] | None = None) -> pd.DataFrame:
     """The table, indexed by the row numbers that a spreadsheet shows.
 
@@ -53,7 +57,7 @@ def tidy(table: pd.DataFrame, keys: Sequence[str], name: str) -> pd.DataFrame:
         raise InputError(f"{name} has two columns named {quoted(table.columns[table.columns.duplicated()])}")
     for key, place in zip(keys, find(keys, list(table.columns), column_key), strict=True):
         if place < 0:
-            raise InputError(f"{name} has no column {key!r}; its columns are {quoted(table.columns)}")
+            raise MissingColumn(f"{name} has no column {key!r}; its columns are {quoted(table.columns)}")
         table = table.rename(columns={table.columns[place]: key})
     if len(table) == 0:
         raise InputError(f"{name} has no rows")
@@ -195,7 +199,7 @@ def _header(
             return list(map(as_text, row)), place + 1
     first = rows[full[0]]
     lacking = [key for key, place in zip(keys, find(keys, first, column_key), strict=True) if place < 0]
-    raise InputError(
+    raise MissingColumn(
         f"{name} has no column {quoted(lacking)}; its header, row {full[0] + 1}, reads {quoted(first)}"
     )
 

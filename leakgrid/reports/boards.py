@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import TypeVar
 
+from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import CONTROL, Record
 from leakgrid.reports.blocks import Row, Table
-from leakgrid.reports.measures import ACCURACY, Measure
 from leakgrid.stats.intervals import Interval, mean_interval
 
 Item = TypeVar("Item")
@@ -41,6 +42,10 @@ class Entry:
         return self.records[0].is_control
 
     @property
+    def is_given(self) -> bool:
+        return self.records[0].is_given
+
+    @property
     def problem(self) -> str | None:
         """Why the entry must not be ranked, if so."""
         if failed := len(self.records) - len(self.finished):
@@ -70,15 +75,28 @@ class Entry:
         values = self.by_seed(column)
         return mean_interval(list(values.values())) if values else None
 
+    def widest_interval(self, metric: Metric) -> Interval | None:
+        """Over the rows or the seeds, whichever is wider: seeds that agree do not make up for few rows."""
+        over_seeds = self.interval(metric.column)
+        own = [interval for record in self.finished if (interval := record.interval(metric.column))]
+        if over_seeds is None or len(own) <= 1:
+            return Interval(over_seeds.value, *own[0][1:]) if over_seeds and own else over_seeds
+        _, low, high = map(fmean, zip(*own, strict=True))
+        return Interval(
+            over_seeds.value,
+            max(metric.least, min(over_seeds.low, low)),
+            min(metric.most, max(over_seeds.high, high)),
+        )
+
     def mean(self, column: str) -> float | None:
         interval = self.interval(column)
         return interval.value if interval else None
 
-    def show(self, measure: Measure) -> str:
+    def show(self, metric: Metric) -> str:
         if not self.finished:
             return "failed"
-        bound = "≥ " if self.is_lower_bound(measure.column) else ""
-        return bound + measure.show(self.interval(measure.column))
+        bound = "≥ " if self.is_lower_bound(metric.column) else ""
+        return bound + metric.show(self.interval(metric.column))
 
     def is_lower_bound(self, column: str) -> bool:
         """The estimate saturated on some seed, so the true figure may be higher."""
@@ -103,9 +121,9 @@ def board(
     rank_by: Callable[[Entry], float | None],
     columns: dict[str, Callable[[Entry], str]],
 ) -> Table:
-    """Within each target, lowest first. Controls, failures and entries with no figure get no rank."""
+    """Lowest first, within each target and among all given models. Controls and failures get no rank."""
     rows = []
-    for group in grouped(entries, lambda entry: entry.target).values():
+    for group in grouped(entries, lambda entry: entry.is_given or entry.target).values():
         figures = [(rank_by(entry), entry) for entry in group]
         ranked = [(f, e) for f, e in figures if f is not None and not e.problem and not e.is_control]
         places = {id(e): str(1 + sum(other < f for other, _ in ranked)) for f, e in ranked}
@@ -114,20 +132,20 @@ def board(
             cells = [place, entry.target, entry.defense, entry.epsilon, entry.attacker]
             cells += [show(entry) for show in columns.values()]
             rows.append(Row(cells, "unsure" if entry.problem else "control" if entry.is_control else "plain"))
-    if not any(entry.is_control for entry in entries):
+    if not any(entry.is_control or entry.is_given for entry in entries):
         note = f"{note} {NO_CONTROL}"
     return Table(title, note, ["Rank", "Target", "Defense", "ε", "Attack", *columns], rows)
 
 
-def columns_of(*measures: Measure) -> dict[str, Callable[[Entry], str]]:
-    return {m.title: lambda entry, m=m: entry.show(m) for m in measures}  # type: ignore[misc]
+def columns_of(*metrics: Metric) -> dict[str, Callable[[Entry], str]]:
+    return {m.title: lambda entry, m=m: entry.show(m) for m in metrics}  # type: ignore[misc]
 
 
-def leakage_board(title: str, note: str, entries: Sequence[Entry], *measures: Measure) -> Table:
-    """The leakiest first, by the first measure, with accuracy beside it."""
+def leakage_board(title: str, note: str, entries: Sequence[Entry], *metrics: Metric) -> Table:
+    """The leakiest first, by the first metric, with accuracy beside it."""
 
     def leakiest_first(entry: Entry) -> float | None:
-        mean = entry.mean(measures[0].column)
+        mean = entry.mean(metrics[0].column)
         return None if mean is None else -mean
 
-    return board(title, note, entries, leakiest_first, columns_of(*measures, ACCURACY))
+    return board(title, note, entries, leakiest_first, columns_of(*metrics, ACCURACY))

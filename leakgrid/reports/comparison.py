@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from leakgrid.core.record import UNDEFENDED, Record
+from leakgrid.core.metric import ACCURACY, Metric
+from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
 from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
-from leakgrid.reports.measures import ACCURACY, QUESTIONS, Measure
-from leakgrid.reports.verdicts import worst_case
+from leakgrid.reports.results import Question
+from leakgrid.reports.standings import worst_case
 from leakgrid.stats.intervals import Interval
 
 MOST_IN_ALL_PAIRS = 6
@@ -18,34 +19,36 @@ Attacked = list[Entry]
 """One model, under each attack of one game."""
 
 
-def compare_defenses(records: Sequence[Record]) -> list[Table]:
+def compare_defenses(records: Sequence[Record], questions: Sequence[Question]) -> list[Table]:
     tables = []
-    for measure, entries in _by_game(records):
+    for metric, entries in _by_game(records, questions):
         pairs, best = [], []
         for target, of_target in grouped(entries, lambda entry: entry.target).items():
-            models = _leakiest_first(of_target, measure)
+            models = _leakiest_first(of_target, metric)
             for first, second in _pairs(models):
                 names = first[0].defense, second[0].defense
-                pairs.append(_row([target, *names], first, second, measure, names))
-            best += _trade_offs(models, measure)
-        header = ["Target", "Defense", measure.title, "Accuracy", "ε", "Standing"]
+                pairs.append(_row([target, *names], first, second, metric, names))
+            best += _trade_offs(models, metric)
+        header = ["Target", "Defense", metric.title, "Accuracy", "ε", "Standing"]
         tables += [
-            Table(_title(measure, "second minus first"), "", ["Target", "First", "Second", *_CHANGE], pairs),
-            Table(f"Best trade-offs of accuracy against {measure.title}", "", header, best),
+            Table(_title(metric, "second minus first"), "", ["Target", "First", "Second", *_CHANGE], pairs),
+            Table(f"Best trade-offs of accuracy against {metric.title}", "", header, best),
         ]
     return [table for table in tables if table.rows]
 
 
-def compare_runs(first: Sequence[Record], second: Sequence[Record]) -> list[Table]:
+def compare_runs(
+    first: Sequence[Record], second: Sequence[Record], questions: Sequence[Question]
+) -> list[Table]:
     """Runs with no cell in common are taken as one, so that their defenses are compared."""
     old, new = ({e.records[0].cell: e for e in entries_of(_applicable(run))} for run in (first, second))
     if not old.keys() & new.keys():
-        return compare_defenses([*first, *second])
+        return compare_defenses([*first, *second], questions)
     tables, names = [], ("the first run", "the second run")
-    for measure, entries in _by_game([record for record in first if record.cell in new]):
+    for metric, entries in _by_game([record for record in first if record.cell in new], questions):
         cells = [entry.records[0].cell for entry in entries]
-        rows = [_row(cell, [old[cell]], [new[cell]], measure, names) for cell in cells]
-        tables.append(Table(_title(measure, "second run minus first"), "", [*_CELL, *_CHANGE], rows))
+        rows = [_row(cell, [old[cell]], [new[cell]], metric, names) for cell in cells]
+        tables.append(Table(_title(metric, "second run minus first"), "", [*_CELL, *_CHANGE], rows))
     alone = [
         Row([*cell, names[cell in new]], "unsure") for cell in old | new if cell not in old or cell not in new
     ]
@@ -56,25 +59,31 @@ _CELL = ["Target", "Defense", "Attack"]
 _CHANGE = ["Leakage", "Accuracy (points)", "Verdict"]
 
 
-def _title(measure: Measure, order: str) -> str:
-    return f"{measure.title}: {order}, paired by seed, with 95% intervals"
+def _title(metric: Metric, order: str) -> str:
+    return f"{metric.title}: {order}, paired by seed, with 95% intervals"
 
 
 def _applicable(records: Sequence[Record]) -> list[Record]:
     return [record for record in records if record.status != "not_applicable"]
 
 
-def _by_game(records: Sequence[Record]) -> Iterator[tuple[Measure, list[Entry]]]:
+def _by_game(
+    records: Sequence[Record], questions: Sequence[Question]
+) -> Iterator[tuple[Metric, list[Entry]]]:
     by_game = grouped(_applicable(records), lambda record: record.game)
-    return ((q.measure, entries_of(by_game[game])) for game, q in QUESTIONS.items() if game in by_game)
+    return ((q.metric, entries_of(by_game[q.game])) for q in questions if q.game in by_game)
 
 
-def _leakiest_first(entries: Sequence[Entry], measure: Measure) -> list[Attacked]:
+def _leakiest_first(entries: Sequence[Entry], metric: Metric) -> list[Attacked]:
     """But with the undefended model at the start, and the control at the end."""
 
     def place(model: Attacked) -> tuple[bool, bool, float]:
-        worst = worst_case(model, measure.column)
-        return worst.defense != UNDEFENDED, worst.is_control, -(worst.mean(measure.column) or 0.0)
+        worst = worst_case(model, metric.column)
+        return (
+            worst.defense not in (UNDEFENDED, AS_GIVEN),
+            worst.is_control,
+            -(worst.mean(metric.column) or 0.0),
+        )
 
     return sorted(grouped(entries, lambda entry: entry.defense).values(), key=place)
 
@@ -104,14 +113,14 @@ def _difference(first: Attacked, second: Attacked, column: str) -> tuple[Interva
 
 
 def _row(
-    leading: Sequence[str], first: Attacked, second: Attacked, measure: Measure, names: tuple[str, str]
+    leading: Sequence[str], first: Attacked, second: Attacked, metric: Metric, names: tuple[str, str]
 ) -> Row:
-    found = _difference(first, second, measure.column)
+    found = _difference(first, second, metric.column)
     if isinstance(found, str):
         return Row([*leading, "n/a", "n/a", f"No verdict: {found}"], "unsure")
     leakage, accuracy = found
     verdict, tone = _verdict(leakage, names)
-    return Row([*leading, _show(leakage, measure.decimals + 1), _show(accuracy, 1, 100), verdict], tone)
+    return Row([*leading, _show(leakage, metric.decimals + 1), _show(accuracy, 1, 100), verdict], tone)
 
 
 def _verdict(leakage: Interval, names: tuple[str, str]) -> tuple[str, Tone]:
@@ -129,13 +138,13 @@ def _show(change: Interval | None, decimals: int, factor: int = 1) -> str:
     return f"{value} ({low} to {high})" if math.isfinite(change.high) else value
 
 
-def _trade_offs(models: Sequence[Attacked], measure: Measure) -> list[Row]:
+def _trade_offs(models: Sequence[Attacked], metric: Metric) -> list[Row]:
     """A defense is outdone by one that is no worse on average in both respects, and clearly better in one."""
     models = [model for model in models if not model[0].is_control]
     attacks = {entry.attack for model in models for entry in model}
 
     def outdoes(other: Attacked, model: Attacked) -> bool:
-        found = _difference(model, other, measure.column)
+        found = _difference(model, other, metric.column)
         if isinstance(found, str) or found[1] is None or len(other) < len(attacks):
             return False
         leakage, accuracy = found[0], found[1]
@@ -154,7 +163,7 @@ def _trade_offs(models: Sequence[Attacked], measure: Measure) -> list[Row]:
 
     rows = []
     for model in models if len(models) > 1 else []:
-        worst, (verdict, tone) = worst_case(model, measure.column), standing(model)
-        figures = worst.show(measure), worst.show(ACCURACY), worst.epsilon
+        worst, (verdict, tone) = worst_case(model, metric.column), standing(model)
+        figures = worst.show(metric), worst.show(ACCURACY), worst.epsilon
         rows.append(Row([worst.target, worst.defense, *figures, verdict], tone))
     return rows

@@ -17,24 +17,40 @@ if TYPE_CHECKING:
 
 MOST_PANELS_ACROSS = 3
 TITLE_WIDTH = 44
+COLOURS = [
+    "#0173b2",
+    "#de8f05",
+    "#029e73",
+    "#d55e00",
+    "#cc78bc",
+    "#ca9161",
+    "#fbafe4",
+    "#949494",
+    "#ece133",
+    "#56b4e9",
+]
+"""Seaborn's palette for colour-blind readers."""
 
 
 @contextmanager
 def report_style() -> Iterator[None]:
     """Every section is drawn inside this. Users' text must not be read as mathematics."""
     import matplotlib
-    import seaborn
     from cycler import cycler
 
-    colours = cycler(color=seaborn.color_palette("colorblind"))
-    settings = {
+    settings: Any = {
         "text.parse_math": False,
         "font.size": 9,
         "axes.titlesize": 9,
-        "axes.prop_cycle": colours,
+        "axes.prop_cycle": cycler(color=COLOURS),
+        "axes.edgecolor": "0.8",
+        "axes.axisbelow": True,
+        "axes.grid": True,
         "grid.color": "0.92",
+        "xtick.bottom": False,
+        "ytick.left": False,
     }
-    with matplotlib.rc_context(seaborn.axes_style("whitegrid") | settings):
+    with matplotlib.rc_context(settings):
         yield
 
 

@@ -3,37 +3,43 @@
 from collections.abc import Sequence
 
 from leakgrid.core.files import write_atomically
-from leakgrid.reports import audit, exposure, inversion, membership, one_run, pate, render, summary
+from leakgrid.reports import given, pate, render, summary
 from leakgrid.reports.blocks import Picture, Section
 from leakgrid.reports.plots import report_style
 from leakgrid.reports.results import Results
 from leakgrid.reports.tensorboard import write_tensorboard
 
-SECTIONS = [
-    summary.section,
-    summary.trade_offs,
-    inversion.section,
-    exposure.section,
-    membership.section,
-    one_run.section,
-    pate.section,
-    audit.swapped_layers,
-    summary.skipped,
-]
-"""Each takes the results and gives a section. One that is None, or has no blocks, is left out."""
+CSV, PAGE, BOARDS = SHOWN = "results.csv", "report.html", "leaderboard.md"
+
+
+def first_screen(results: Results) -> list[Section]:
+    """What the terminal shows too."""
+    return [given.findings(results), summary.section(results.trained()), summary.skipped(results.trained())]
+
+
+def in_depth(results: Results) -> list[Section | None]:
+    with report_style():
+        games = [question.section(results) for question in results.questions]
+        return [
+            summary.trade_offs(results.trained()),
+            *games,
+            pate.section(results),
+            summary.swapped_layers(results),
+        ]
 
 
 def publish(results: Results, first: Sequence[Section] = ()) -> None:
-    results.write()
-    makers = audit.SECTIONS if audit.is_audit(results) else SECTIONS
-    with report_style():
-        sections = [s for s in (*first, *(make(results) for make in makers)) if s and s.blocks]
+    write_atomically(results.folder / CSV, results.csv())
+    *opening, skipped = first_screen(results)
+    sections = [
+        section for section in (*first, *opening, *in_depth(results), skipped) if section and section.blocks
+    ]
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Picture):
             write_atomically(results.folder / render.picture_path(block), block.png)
     footnote = _footnote(results)
-    write_atomically(results.folder / "report.html", render.html(results.title, footnote, sections))
-    write_atomically(results.folder / "leaderboard.md", render.markdown(results.title, footnote, sections))
+    write_atomically(results.folder / PAGE, render.html(results.title, footnote, sections))
+    write_atomically(results.folder / BOARDS, render.markdown(results.title, footnote, sections))
     write_tensorboard(results)
 
 

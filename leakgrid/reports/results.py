@@ -1,7 +1,8 @@
 """A run's records: the one source of every table and picture, stored as `records.json`."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +11,15 @@ from pydantic import ValidationError
 
 from leakgrid.core.errors import InputError
 from leakgrid.core.files import write_atomically
+from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
+from leakgrid.reports.blocks import Section
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT = 1
+RECORDS = "records.json"
 LEADING = [
     "target",
     "defense",
@@ -28,11 +32,24 @@ LEADING = [
     "seconds",
     "evidence",
 ]
-METRICS = [
-    *("recognised", "likeness", "fidelity", "agreement", "combined_accuracy", "m_global", "queries_to_best"),
-    *("queries_to_likeness", "exposure", "auc", "tpr_at_1pct", "tpr_at_01pct", "epsilon_lower"),
-]
 TRAILING = ["delta", "accountant", "epsilon_caveat", "game", "access", "knowledge", "reason"]
+
+
+@dataclass(frozen=True)
+class Question:
+    """All that reports know of a game: what it asks of a model, and the figures that answer it."""
+
+    game: str
+    title: str
+    scale: str
+    metric: Metric
+    """Boards rank by this one."""
+    metrics: Sequence[Metric]
+    section: Callable[["Results"], Section]
+    about_records: bool = False
+    """It tells the rows that were trained on from the others, so copies of rows would blind it."""
+    pictures: Sequence[str] = ()
+    """Tensors of the evidence and the answers that TensorBoard may show."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +57,20 @@ class Results:
     folder: Path
     title: str
     records: list[Record]
+    questions: Sequence[Question]
 
     @classmethod
-    def read(cls, folder: Path) -> "Results":
-        path = folder / "records.json"
+    def read(cls, folder: Path, questions: Sequence[Question]) -> "Results":
+        path = folder / RECORDS
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] != FORMAT:
                 raise InputError(f"{path} was written by a newer leakgrid (format {stored['format']})")
             return cls(
-                folder, stored["title"], [Record.model_validate(record) for record in stored["records"]]
+                folder,
+                stored["title"],
+                [Record.model_validate(record) for record in stored["records"]],
+                questions,
             )
         except OSError as error:
             raise InputError(f"{folder} holds no results: {path.name} cannot be opened") from error
@@ -59,8 +80,14 @@ class Results:
     def write(self) -> None:
         records = [record.model_dump(mode="json") for record in self.records]
         stored = {"format": FORMAT, "title": self.title, "records": records}
-        write_atomically(self.folder / "records.json", json.dumps(stored, allow_nan=False))
-        write_atomically(self.folder / "results.csv", self.frame().map(_inert).to_csv(index=False))
+        write_atomically(self.folder / RECORDS, json.dumps(stored, allow_nan=False))
+
+    def csv(self) -> str:
+        return self.frame().map(_inert).to_csv(index=False)
+
+    def trained(self) -> "Results":
+        """Those of the models that have a control to be read against."""
+        return replace(self, records=[record for record in self.records if not record.is_given])
 
     def of_game(self, game: str) -> list[Record]:
         """The game's finished and failed cells. A failure stays on the boards, so that it is seen."""
@@ -73,13 +100,16 @@ class Results:
         return load_file(self.folder / path) if path and (self.folder / path).is_file() else {}
 
     def frame(self) -> pd.DataFrame:
-        others = sorted({key for record in self.records for key in record.metrics} - {*LEADING, *METRICS})
-        frame = pd.DataFrame(map(_row, self.records), columns=[*LEADING, *METRICS, *others, *TRAILING])
+        declared = [
+            metric.column for question in self.questions for metric in question.metrics if not metric.optional
+        ]
+        others = sorted({key for record in self.records for key in record.metrics} - {*LEADING, *declared})
+        frame = pd.DataFrame(map(_row, self.records), columns=[*LEADING, *declared, *others, *TRAILING])
         return frame.astype({"epsilon": float, "queries": float, "seconds": float, "delta": float})
 
 
 def _row(record: Record) -> dict[str, Any]:
-    row = dict(record) | record.metrics | {"reason": record.reason or record.warning}
+    row = record.metrics | dict(record) | {"reason": record.reason or record.warning}
     if guarantee := record.guarantee:
         row |= guarantee.model_dump() | {"epsilon_caveat": guarantee.caveat}
     return row

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
+from leakgrid.core.metric import ACCURACY
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import grouped
-from leakgrid.reports.measures import ACCURACY, QUESTIONS, Question
 from leakgrid.reports.plots import folded, panels, shared_legend
-from leakgrid.reports.results import Results
-from leakgrid.reports.verdicts import Standing, standings
+from leakgrid.reports.results import Question, Results
+from leakgrid.reports.standings import Standing, standings
 
 MOST_TARGETS_DRAWN = 12
 
@@ -34,11 +34,20 @@ def skipped(results: Results) -> Section:
     return Section("Not tested", "", _unfinished(results, "not_applicable"))
 
 
+def swapped_layers(results: Results) -> Section:
+    swaps = {r.target: r.metrics["layers_swapped"] for r in results.records if "layers_swapped" in r.metrics}
+    rows = [Row([target, str(swapped)]) for target, swapped in swaps.items()]
+    note = "DP-SGD cannot train these layers. Every defense got the same changed network, and so did none."
+    return Section(
+        "Your network", "", [Table("Layers swapped", note, ["Target", "Swaps"], rows)] if rows else []
+    )
+
+
 def _standings(results: Results) -> list[tuple[Question, list[Standing]]]:
     return [
-        (question, standings(records, question.measure.column))
-        for game, question in QUESTIONS.items()
-        if (records := results.of_game(game))
+        (question, standings(records, question.metric.column))
+        for question in results.questions
+        if (records := results.of_game(question.game))
     ]
 
 
@@ -47,7 +56,7 @@ def _table(question: Question, found: Sequence[Standing]) -> Table:
         "Target",
         "Defense",
         "Verdict",
-        question.measure.title,
+        question.metric.title,
         "Accuracy",
         "Cost",
         "ε",
@@ -57,7 +66,7 @@ def _table(question: Question, found: Sequence[Standing]) -> Table:
     for standing in found:
         worst, paid = standing.worst, standing.accuracy_paid
         cost = f"{100 * paid.value:z.1f} points" if paid and worst.defense != UNDEFENDED else ""
-        figures = worst.show(question.measure), worst.show(ACCURACY), "" if worst.is_control else cost
+        figures = worst.show(question.metric), worst.show(ACCURACY), "" if worst.is_control else cost
         cells = [worst.target, worst.defense, standing.verdict, *figures, worst.epsilon, worst.attacker]
         rows.append(Row(cells, standing.tone))
     return Table(question.title, f"{question.scale} Cost is the accuracy given up.", header, rows)
@@ -83,7 +92,7 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
     figure, all_axes = panels(len(by_target))
     for axes, (target, group) in zip(all_axes, by_target, strict=True):
         for entry in group:
-            accuracy, leakage = entry.interval("accuracy"), entry.interval(question.measure.column)
+            accuracy, leakage = entry.interval("accuracy"), entry.interval(question.metric.column)
             if accuracy is None or leakage is None:
                 continue
             if entry.is_control:
@@ -93,10 +102,10 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
             error = leakage.high - leakage.value if math.isfinite(leakage.high) else None
             style = {"fmt": "osD^v"[place % 5], "color": f"C{place % 9}", "label": entry.defense}
             axes.errorbar(100 * accuracy.value, leakage.value, error, capsize=2, **style)  # type: ignore[arg-type]
-        axes.set(title=folded(target), xlabel="Accuracy (%)", ylabel=question.measure.title)
+        axes.set(title=folded(target), xlabel="Accuracy (%)", ylabel=question.metric.title)
         axes.ticklabel_format(useOffset=False)
         left, right = axes.get_xlim()
         axes.set_xlim(left - 0.5, right + 0.5)  # Or a hundredth of a point would look like a gulf.
     shared_legend(figure)
     note = "Each defense's worst case over the attacks. Lower and further right is better."
-    return Picture.of(f"Accuracy against {question.measure.title}", note, figure)
+    return Picture.of(f"Accuracy against {question.metric.title}", note, figure)

@@ -37,10 +37,12 @@ def _write(results: Results, record: Record, folder: str) -> None:
             for name, t in evidence.items()
             if name.startswith("curve/")
         }
-        curves["likeness"] = record.details.get("score", {}).get("likeness_curve", [])
+        score = record.details.get("score", {})
+        curves |= {name.removesuffix("_curve"): score[name] for name in score if name.endswith("_curve")}
+        pictures = [name for question in results.questions for name in question.pictures]
         for name, curve in curves.items():
             for queries, value in curve:
                 writer.add_scalar(f"by_queries/{name}", value, int(queries))
         for name, images in (evidence | results.tensors(record.answers)).items():
-            if name in ("reconstructions", "raw", "class_means") and images.shape[1] in (1, 3):
+            if name in pictures and images.shape[1] in (1, 3):
                 writer.add_images(name, (stretch(images[:MOST_IMAGES]) + 1) / 2)

@@ -12,8 +12,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import integrate, special, stats
+from scipy import special
 
 FEWEST_TO_FIT = 30
 POOR_FIT = 0.01
@@ -55,7 +56,7 @@ class SkewNormalFit:
         return np.array([-self._log_cdf(z) / math.log(2) for z in standard])
 
     def _log_cdf(self, z: float) -> float:
-        if (probability := stats.skewnorm.cdf(z, self.shape)) > 1e-3:
+        if (probability := scipy.stats.skewnorm.cdf(z, self.shape)) > 1e-3:
             return math.log(probability)
         # The closed form cancels in the left tail, and the density underflows. So integrate the
         # density relative to its value at z, in steps of the length over which it decays.
@@ -63,7 +64,7 @@ class SkewNormalFit:
         length = 1.0
         while peak - self._log_density(z - length) > 1:
             length /= 2
-        area, _ = integrate.quad(
+        area, _ = scipy.integrate.quad(
             lambda steps: math.exp(self._log_density(z - steps * length) - peak),
             0,
             math.inf,
@@ -80,8 +81,8 @@ def fit_skew_normal(reference: ArrayLike) -> SkewNormalFit:
     scores = _scores(reference, "reference", fewest=FEWEST_TO_FIT)
     if scores.std() <= 1e-9 * np.abs(scores).max():
         raise ValueError("the reference scores are all equal, so no skew-normal law fits them")
-    shape, location, scale = map(float, stats.skewnorm.fit(scores))
-    test = stats.kstest(scores, stats.skewnorm(shape, location, scale).cdf)
+    shape, location, scale = map(float, scipy.stats.skewnorm.fit(scores))
+    test = scipy.stats.kstest(scores, scipy.stats.skewnorm(shape, location, scale).cdf)
     return SkewNormalFit(shape, location, scale, float(test.statistic), float(test.pvalue))
 
 

@@ -2,6 +2,9 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
+
+from leakgrid.stats.intervals import Interval
 
 
 def class_likeness(reconstructions: ArrayLike, class_means: ArrayLike) -> np.ndarray:
@@ -22,3 +25,21 @@ def _direction(images: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(particular, axis=1, keepdims=True)
     # Identical images leave only rounding error, which must not be scaled up into a pattern.
     return particular / np.where(lengths <= 1e-10 * np.linalg.norm(images), np.inf, lengths)
+
+
+def likeness_interval(reconstructions: ArrayLike, class_means: ArrayLike) -> Interval:
+    """The mean likeness of one model's pictures, shaped (classes, ..., height, width), with a 95% interval.
+
+    Centring ties the classes together, and makes the figures of two classes equal. So the interval is the
+    wider of two: over the classes, with one degree of freedom fewer, and what pictures that are moved at
+    random across the class means would score.
+    """
+    drawn = np.asarray(reconstructions, np.float64)
+    by_class = class_likeness(drawn, class_means)
+    count, value = len(by_class), float(by_class.mean())
+    shifts = np.random.default_rng(0).integers(drawn.shape[-2:], size=(40, 2))
+    moved = [class_likeness(np.roll(drawn, shift, (-2, -1)), class_means).mean() for shift in shifts]
+    half = 3 * np.sqrt(np.mean(np.square(moved)))
+    if count > 2:
+        half = max(half, special.stdtrit(count - 2, 0.975) * by_class.std(ddof=2) / np.sqrt(count - 1))
+    return Interval(value, max(-1.0, value - half), min(1.0, value + half))

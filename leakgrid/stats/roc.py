@@ -1,5 +1,7 @@
 """How well scores tell members from non-members. Higher scores mean member, and tied scores stay together."""
 
+from bisect import bisect_left
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
@@ -53,10 +55,14 @@ class Roc:
         The threshold is itself estimated, so each end of the interval first moves it as far as chance allows.
         With too few non-members to place it, the upper end is 1. That end also lets ties be broken by lot.
         """
-        from scipy.stats import binom
-
         confidence = 0.975  # Half of the 5% goes to the threshold, and half to the members' rate.
-        fewest, most = binom.interval(confidence, self.non_members, fpr)
+        counts = range(
+            self.non_members + 1
+        )  # The binomial's quantiles, without the slow import of scipy.stats.
+        tails = (1 - confidence) / 2, (1 + confidence) / 2
+        fewest, most = (
+            bisect_left(counts, tail, key=lambda k: special.bdtr(k, self.non_members, fpr)) for tail in tails
+        )
         found = self._true_positives_within(np.floor(fpr * self.non_members + 1e-9))
         low = rate_interval(self._true_positives_within(fewest - 1), self.members, confidence).low
         high = rate_interval(self._true_positives_by_lot(most), self.members, confidence).high

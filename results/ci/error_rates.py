@@ -13,12 +13,12 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from leakgrid.benchmark.api import GridRun
-from leakgrid.benchmark.cell import Cell
+from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import read_grid
+from leakgrid.core.cell import Cell
 from leakgrid.core.record import Record
-from leakgrid.reports.measures import QUESTIONS
-from leakgrid.reports.regression import regression_cases
+from leakgrid.games.registry import GAMES
+from leakgrid.gate.regression import regression_cases
 
 GRID = read_grid(Path(__file__).with_name("grid.toml"))
 SEEDS, TRIALS = range(100, 120), 2000
@@ -34,7 +34,7 @@ WEAKENED = {
 
 def run(cells: list[Cell]) -> list[Record]:
     grid = replace(GRID, cells=[replace(cell, seed=seed) for seed in SEEDS for cell in cells])
-    return GridRun(grid, Path(sys.argv[1]), device="cpu").execute(publish=False)[0].records
+    return Engine(Path(sys.argv[1]), device="cpu").execute(grid, publish=False)[0].records
 
 
 def rates(before: list[Record], now: list[Record]) -> str:
@@ -58,7 +58,9 @@ def main() -> None:
         weaker = run([replace(cell, attack=cell.attack.model_copy(update=change))])
         weaker = [record.model_copy(update={"attack": label}) for record in weaker]
         strong, others = ([r for r in unchanged if (r.attack == label) == same] for same in (True, False))
-        metric = "extracted" if cell.attack.name == "exposure" else QUESTIONS[cell.attack.game].measure.column
+        metric = (
+            "extracted" if cell.attack.name == "exposure" else GAMES[cell.attack.game].question.metric.column
+        )
         old, new = (fmean(record.metrics[metric] for record in side) for side in (strong, weaker))
         ((setting, value),) = change.items()
         figures = f"{metric} {old:.3f} to {new:.3f}"

@@ -8,14 +8,15 @@ import torch
 from leakgrid.attacks.membership.lira import Lira
 from leakgrid.attacks.membership.loss import Loss
 from leakgrid.attacks.membership.rmia import Rmia
-from leakgrid.benchmark.games.references import halves, random_half
 from leakgrid.core.data import Rows
-from leakgrid.core.membership import MembershipChallenge
-from leakgrid.core.oracle import Oracle, Served
+from leakgrid.core.model import Served
+from leakgrid.core.oracle import Oracle
+from leakgrid.core.references import halves, random_half
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.defenses.labels_only import LabelsOnly
 from leakgrid.defenses.plain import Plain, Untrained
 from leakgrid.defenses.rounding import Rounding
+from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.stats.roc import Roc
 from leakgrid.targets.classifiers import Mlp1
 from tests.trained import job, sample

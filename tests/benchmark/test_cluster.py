@@ -16,8 +16,8 @@ import torch
 from distributed import Client, LocalCluster
 
 import leakgrid
-from leakgrid.benchmark.games import judge
 from leakgrid.benchmark.store import Store
+from leakgrid.games.inversion import judge
 from tests.harness import (
     ROOT,
     SMALL_TOML,

@@ -9,7 +9,7 @@ import torch
 
 import leakgrid
 from leakgrid.attacks.membership.loss import Loss
-from leakgrid.benchmark.baseline import read_baseline
+from leakgrid.gate.baseline import read_baseline
 from leakgrid.targets.classifiers import Soft
 
 pytestmark = pytest.mark.usefixtures("tables_only")

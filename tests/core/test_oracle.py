@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from leakgrid.core.errors import BudgetExceeded
-from leakgrid.core.oracle import Oracle, Served
+from leakgrid.core.model import Served
+from leakgrid.core.oracle import Oracle
 from leakgrid.defenses.labels_only import LabelsOnly
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.targets.classifiers import Soft

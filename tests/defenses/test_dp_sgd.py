@@ -7,8 +7,8 @@ from opacus.accountants import PRVAccountant
 
 from leakgrid import InputError
 from leakgrid.core.data import Rows
+from leakgrid.core.model import Served
 from leakgrid.core.noise import Noise
-from leakgrid.core.oracle import Served
 from leakgrid.core.training import Recipe
 from leakgrid.data.mnist import Mnist
 from leakgrid.defenses.dp_sgd import DpSgd

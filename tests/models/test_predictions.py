@@ -77,13 +77,13 @@ def test_labels_may_be_one_column_or_one_hot(tmp_path):
     guessed = CLEAN.iloc[:, 2:].idxmax(axis=1)
     for outputs in (guessed.rename("guess"), pd.get_dummies(guessed, dtype=int)):
         scored = read(tmp_path, CLEAN[["member", "label"]].join(outputs), "labels")
-        assert list(scored.credit()) == list(guessed == CLEAN.label)
+        assert list(scored.probabilities.argmax(1) == scored.labels) == list(guessed == CLEAN.label)
 
 
 @pytest.mark.parametrize(("one", "other"), [("None", "mild"), ("01", "02")])
 def test_predicted_labels_are_read_as_the_labels_are(tmp_path, one, other):
     scored = read(tmp_path, f"member,label,prediction\n1,{one},{one}\n0,{other},{one}\n", "labels")
-    assert (scored.classes, list(scored.credit())) == ((one, other), [1, 0])
+    assert (scored.classes, list(scored.probabilities.argmax(1) == scored.labels)) == ((one, other), [1, 0])
 
 
 @pytest.mark.parametrize("decimals", [0, 1, 2])

@@ -1,8 +1,14 @@
+from functools import partial
+
 import pytest
 from scipy import stats
 
 from leakgrid.core.record import Record
-from leakgrid.reports.comparison import compare_defenses, compare_runs
+from leakgrid.games.registry import QUESTIONS
+from leakgrid.reports import comparison
+
+compare_defenses = partial(comparison.compare_defenses, questions=QUESTIONS)
+compare_runs = partial(comparison.compare_runs, questions=QUESTIONS)
 
 PLAIN = [0.60, 0.70, 0.80]
 LOWER = [0.55, 0.64, 0.76]

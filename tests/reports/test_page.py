@@ -11,6 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import leakgrid
+from leakgrid.games.registry import QUESTIONS
 from leakgrid.reports.publish import publish
 from leakgrid.reports.results import Results
 from tests.harness import small_grid
@@ -57,8 +58,10 @@ def test_the_page_stands_alone_and_answers_on_its_first_screen(out, tmp_path):
 
 
 def test_hostile_names_stay_text(out, tmp_path):
-    records = [record.model_copy(update={"target": HOSTILE}) for record in Results.read(out).records]
-    publish(Results(tmp_path, HOSTILE, records))
+    records = [
+        record.model_copy(update={"target": HOSTILE}) for record in Results.read(out, QUESTIONS).records
+    ]
+    publish(Results(tmp_path, HOSTILE, records, QUESTIONS))
     assert "<script" not in browse(tmp_path / "report.html", tmp_path / "profile")
     markdown = (tmp_path / "leaderboard.md").read_text()
     assert "<script" not in markdown

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from leakgrid.benchmark.games.exposure.tree import exact_ranks
 from leakgrid.core.language import TextOracle
 from leakgrid.core.secret_format import SecretFormat
 from leakgrid.core.training import row_losses
+from leakgrid.games.exposure.tree import exact_ranks
 from tests.language_models import small
 
 SCORED_WHOLE = 2048

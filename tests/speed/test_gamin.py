@@ -3,9 +3,10 @@
 import torch
 
 from leakgrid.attacks.gamin.paper import Gamin
-from leakgrid.core.inversion import InversionChallenge
-from leakgrid.core.oracle import Oracle, Served
+from leakgrid.core.model import Served
+from leakgrid.core.oracle import Oracle
 from leakgrid.data.mnist import MnistSample
+from leakgrid.games.inversion.attack import InversionChallenge
 from leakgrid.targets.classifiers import Cnn2
 
 

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from leakgrid.benchmark.games.references import random_half
 from leakgrid.core.defense import Job, TrainingDefense
+from leakgrid.core.references import random_half
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.plain import Plain
 from leakgrid.targets.classifiers import Mlp2

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from leakgrid.benchmark.games.inversion import class_means
+from leakgrid.games.inversion.game import class_means
 from leakgrid.stats.likeness import class_likeness
 
 

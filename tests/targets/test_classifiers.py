@@ -1,6 +1,6 @@
 import pytest
 
-from leakgrid.core.oracle import Served
+from leakgrid.core.model import Served
 from leakgrid.data.mnist import Mnist, MnistSample
 from leakgrid.targets.classifiers import Cnn1, Cnn2, Mlp1, Mlp2, Soft
 from tests.trained import job, network

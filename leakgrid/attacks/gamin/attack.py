@@ -24,8 +24,8 @@ from leakgrid.attacks.gamin.training import (
     descend,
 )
 from leakgrid.core.devices import GraphedStep, has_bfloat16, without_denormals
-from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted, checkpoints
 from leakgrid.core.oracle import Oracle
+from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted, checkpoints
 
 LITERAL = Tuning(
     loss="cross-entropy",

@@ -10,7 +10,7 @@ from leakgrid.attacks.gamin.attack import GaminAttack
 from leakgrid.attacks.gamin.networks import PaperGenerator, PaperSurrogate, StackedNetwork
 from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP
 from leakgrid.core.devices import stack_size
-from leakgrid.core.inversion import InversionChallenge
+from leakgrid.games.inversion.attack import InversionChallenge
 
 GENERATOR_BYTES, SURROGATE_BYTES_PER_PIXEL = 6e7, 7e4
 GENERATOR_CPU_SECONDS, SURROGATE_CPU_SECONDS_PER_PIXEL = 0.1, 1e-4

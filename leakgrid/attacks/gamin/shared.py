@@ -8,7 +8,7 @@ from torch import Tensor
 from leakgrid.attacks.gamin.attack import GaminAttack
 from leakgrid.attacks.gamin.networks import ConditionalGenerator, DenseSurrogate, StackedNetwork
 from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP
-from leakgrid.core.inversion import InversionChallenge
+from leakgrid.games.inversion.attack import InversionChallenge
 
 
 class GaminShared(GaminAttack):

@@ -1,11 +1,14 @@
 """What the attacks that compare the target with reference models share."""
 
-from typing import Literal
+from typing import Literal, Self
 
+import torch
 from pydantic import Field, field_validator
 from torch import Tensor
 
-from leakgrid.core.membership import MembershipAttack
+from leakgrid.core.attack import Allowance
+from leakgrid.games.membership.attack import MembershipAttack
+from leakgrid.games.membership.metrics import METRICS
 
 FEWEST_REFERENCES = 2
 
@@ -30,7 +33,27 @@ class CalibratedAttack(MembershipAttack):
     def reference_count(self) -> int:
         return self.references
 
+    @property
+    def clears(self) -> tuple[str, ...]:
+        return tuple(metric.column for metric in METRICS) if self.mode == "online" else ()
+
+    @property
+    def makes_up_rows(self) -> bool:
+        return self.alter
+
+    def allowed(self, allowance: Allowance) -> Self:
+        return self.with_defaults(references=allowance.references or self.references, alter=False)
+
+    def unaltered(self) -> Self:
+        return self.model_copy(update={"alter": False})
+
 
 def mean_where(signals: Tensor, chosen: Tensor) -> Tensor:
     """Each row's mean over its chosen references, from (references, rows, signals) and (references, rows)."""
-    return (signals * chosen[..., None]).sum(0) / chosen.sum(0)[:, None]
+    means = (signals * chosen[..., None]).sum(0) / chosen.sum(0).clamp(min=1)[:, None]
+    if (lacking := ~chosen.any(0)).any():
+        # Lopsided sides leave rows with no such reference. A line through the others' means fills the gap.
+        others = torch.cat([mean_where(signals, ~chosen | chosen.all(0)), torch.ones_like(means[:, :1])], 1)
+        both = ~lacking & ~chosen.all(0)
+        means[lacking] = others[lacking] @ torch.linalg.pinv(others[both]) @ means[both]
+    return means

@@ -6,7 +6,7 @@ shown a second time with its peculiar detail removed, which a model that memoris
 """
 
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -14,9 +14,11 @@ from torch.distributions import MultivariateNormal
 
 from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
 from leakgrid.attacks.membership.signals import BISECTIONS, Gauge, class_means
+from leakgrid.core.attack import Allowance
 from leakgrid.core.data import Rows
-from leakgrid.core.membership import MembershipChallenge
-from leakgrid.core.oracle import Oracle, Predict
+from leakgrid.core.model import Predict
+from leakgrid.core.oracle import Oracle
+from leakgrid.games.membership.attack import MembershipChallenge
 
 GROUP_ENDS = (0.01, 0.02, 0.04, 0.06, 0.09, 0.13, 0.18, 0.25, 0.35, 0.5, 0.75)
 """Quantiles of the margin. The hardest rows leak most and vary most, so their groups are the finest."""
@@ -24,7 +26,7 @@ SMALLEST_GROUP = 50
 COMMON_VARIANCE = 0.2
 """A direction is common if the rows vary along it by more than this share of the mean variance."""
 ROWS_FOR_DIRECTIONS = 4096
-CLASS_PRIOR_ROWS = 10
+CLASS_PRIOR_ROWS = FEWEST_REPEATS = 10
 LINEAR_MARGIN = 5
 """Margins beyond this are compressed: their tails are heavier than a Gaussian's."""
 
@@ -33,6 +35,10 @@ class Lira(CalibratedAttack):
     """Is the model's answer more like that of references trained with the row, or without? (LiRA)"""
 
     name: ClassVar[str] = "lira"
+
+    def allowed(self, allowance: Allowance) -> Self:
+        affordable = self.budget(1, 0) <= allowance.spare_queries_per_row
+        return self.with_defaults(references=allowance.references or self.references, alter=affordable)
 
     def budget(self, candidates: int, population: int) -> int:
         return candidates * (2 * (1 + BISECTIONS) if self.alter else 1)
@@ -52,7 +58,7 @@ class Lira(CalibratedAttack):
 
         test = _likelihood_ratio if online else _z_score
         scores = torch.empty(len(rows), dtype=torch.float64)
-        for group in _by_difficulty(typical):
+        for group in _by_difficulty(typical, included.any(0) & ~included.all(0)):
             scores[group] = test(target[group], references[:, group], included[:, group])
         return scores
 
@@ -78,19 +84,21 @@ def _centred(signals: Tensor, labels: Tensor) -> Tensor:
     return signals - (sums / (counts[:, None] + CLASS_PRIOR_ROWS))[:, labels]
 
 
-def _by_difficulty(typical: Tensor) -> list[Tensor]:
+def _by_difficulty(typical: Tensor, complete: Tensor) -> list[Tensor]:
+    """Groups count only their `complete` rows, which have references on both sides."""
     order, cuts = typical.argsort(stable=True), [0]
+    before = [0, *complete[order].cumsum(0).tolist()]
     for end in (round(share * len(order)) for share in GROUP_ENDS):
-        if min(end - cuts[-1], len(order) - end) >= SMALLEST_GROUP:
+        if min(before[end] - before[cuts[-1]], before[-1] - before[end]) >= SMALLEST_GROUP:
             cuts.append(end)
     return [order[start:end] for start, end in pairwise([*cuts, len(order)])]
 
 
 def _scatter(references: Tensor, chosen: Tensor) -> Tensor | None:
-    """How the chosen references vary about each row's own mean, pooled; None if no row has two of them."""
-    freedom = (chosen.sum(0) - 1).sum()
+    """How the chosen references vary about each row's own mean, pooled; None if few rows have two of them."""
+    freedom = (chosen.sum(0) - 1).clamp(min=0).sum()
     residuals = (references - mean_where(references, chosen))[chosen]
-    return residuals.T @ residuals / freedom if freedom else None
+    return residuals.T @ residuals / freedom if freedom >= FEWEST_REPEATS else None
 
 
 def _z_score(target: Tensor, references: Tensor, included: Tensor) -> Tensor:
@@ -102,15 +110,17 @@ def _z_score(target: Tensor, references: Tensor, included: Tensor) -> Tensor:
 def _likelihood_ratio(target: Tensor, references: Tensor, included: Tensor) -> Tensor:
     width, sides = target.shape[1], (included, ~included)
     means = [mean_where(references, side) for side in sides]
-    between = torch.cov((means[0] - means[1]).T).view(width, width) / 2
+    complete = included.any(0) & ~included.all(0)
+    between = torch.cov((means[0] - means[1])[complete].T).view(width, width) / 2
     # The ridge is for signals that hardly vary, as a bare label does on easy rows.
     ridge = torch.diag(1e-3 * references.flatten(0, 1).var(0) + 1e-6)
     scatters = [(between if (s := _scatter(references, side)) is None else s) + ridge for side in sides]
 
     observed = torch.cat(means, 1)
     counts = torch.stack([side.sum(0) for side in sides], 1).repeat_interleave(width, 1)
-    noise = torch.block_diag(*scatters) / counts[:, :, None]
-    values, vectors = torch.linalg.eigh(torch.cov(observed.T) - noise.mean(0))
+    # A mean over no reference is all noise, so the prior alone places it.
+    noise = torch.block_diag(*scatters) / counts[:, :, None].double().clamp(min=1e-6)
+    values, vectors = torch.linalg.eigh(torch.cov(observed[complete].T) - noise[complete].mean(0))
     prior = vectors * values.clamp(min=0) @ vectors.T
     gain = torch.linalg.solve(prior + noise, prior.expand_as(noise)).mT
     centres = observed.mean(0) + (gain @ (observed - observed.mean(0))[..., None])[..., 0]

@@ -1,12 +1,14 @@
+"""Guess which canaries were trained on (Steinke, Nasr and Jagielski, 2023)."""
+
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from leakgrid.attacks.membership.signals import FLOOR
-from leakgrid.core.membership import MembershipChallenge
-from leakgrid.core.one_run import CanaryAttack
 from leakgrid.core.oracle import Oracle
+from leakgrid.games.membership.attack import MembershipChallenge
+from leakgrid.games.one_run.attack import CanaryAttack
 
 COPIES, FLIPPED = 15, 0.1
 
@@ -15,6 +17,10 @@ class OneRun(CanaryAttack):
     """A lower bound on epsilon from one training run (Steinke, Nasr and Jagielski, 2023)."""
 
     name: ClassVar[str] = "one-run"
+
+    @property
+    def clears(self) -> tuple[str, ...]:
+        return ("epsilon_lower",)
 
     def budget(self, candidates: int, population: int) -> int:
         return candidates * (1 + COPIES)

@@ -1,19 +1,23 @@
-from typing import ClassVar
+"""The robust membership inference attack (Zarifzadeh, Liu and Shokri, 2024)."""
+
+import logging
+from typing import ClassVar, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
 from leakgrid.attacks.membership.signals import BISECTIONS, Gauge
-from leakgrid.core.membership import MembershipChallenge
-from leakgrid.core.oracle import Oracle, Predict
+from leakgrid.core.model import Predict
+from leakgrid.core.oracle import Oracle
+from leakgrid.games.membership.attack import MembershipChallenge
 
 
 class Rmia(CalibratedAttack):
     """Does the model favour the row, against its references, more than it favours outside rows? (RMIA)
 
-    From Zarifzadeh, Liu and Shokri (2024). Without a population, the candidates stand in for one.
+    Without a population, the candidates stand in for one.
     """
 
     name: ClassVar[str] = "rmia"
@@ -23,6 +27,16 @@ class Rmia(CalibratedAttack):
         0.3, ge=0, le=1, description="The paper's a: offline, how in-models follow out-models."
     )
     temperature: float = Field(2.0, gt=0, description="Softens the probabilities; 1 leaves them as they are.")
+
+    @model_validator(mode="after")
+    def _slope_is_for_offline(self) -> Self:
+        if self.mode == "online" and "slope" in self.model_fields_set:
+            logging.getLogger(__name__).warning("rmia: slope has no effect unless mode is offline.")
+        return self
+
+    @property
+    def clears(self) -> tuple[str, ...]:
+        return super().clears if 1 <= self.temperature <= 4 else ()
 
     def budget(self, candidates: int, population: int) -> int:
         return (candidates + population) * (1 + BISECTIONS if self.alter else 1)
@@ -46,4 +60,6 @@ class Rmia(CalibratedAttack):
             usual = (torch.cat([mean_where(references[:, :count], included), outside[count:]]) + outside) / 2
         ratios = (target / usual.clamp(min=1e-300))[:, 0]
         population = (ratios[count:] if challenge.population else ratios).sort().values
-        return torch.searchsorted(self.gamma * population, ratios[:count]) / len(population)
+        beaten = torch.searchsorted(self.gamma * population, ratios[:count])
+        # The ratio breaks ties, or the surest members would tie above the population with any non-member.
+        return (beaten + ratios[:count].log().asinh().sigmoid()) / (len(population) + 1)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import Rows
-from leakgrid.core.oracle import Predict, in_batches
+from leakgrid.core.model import Predict, in_batches
 
 COARSE_SHARE = 0.02
 """Answers are coarse when more rows than this get exactly 0 for their class, or for all the others."""

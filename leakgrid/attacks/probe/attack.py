@@ -8,13 +8,14 @@ from torch import Tensor
 from leakgrid.attacks.probe import priors
 from leakgrid.attacks.probe.searches import Breeding, Survey
 from leakgrid.core.images import blur
-from leakgrid.core.inversion import InversionAttack, InversionChallenge, Inverted, checkpoints
 from leakgrid.core.oracle import Oracle
+from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted, checkpoints
 
 TRIAL_PER_CLASS = 30
 EVEN_COVERAGE, BETTER_COVERAGE = 0.75, 1.4
 EXPLORING_PER_CLASS = 200
 BLUR = 0.6
+FEWEST_TO_CLEAR = 3000
 KNOWLEDGE = {
     "auto": "prior: strokes, objects or textures",
     "strokes": "prior: strokes",
@@ -42,6 +43,10 @@ class Probe(InversionAttack):
     @property
     def outside_data(self) -> str | None:
         return "omniglot" if self.prior == "omniglot" else None
+
+    @property
+    def clears(self) -> tuple[str, ...]:
+        return ("likeness", "recognised") if self.queries >= FEWEST_TO_CLEAR else ()
 
     def minimum_queries(self, classes: int) -> int:
         return 10 * classes

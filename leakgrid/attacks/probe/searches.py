@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from leakgrid.attacks.probe.priors import CODE
-from leakgrid.core.inversion import InversionChallenge
 from leakgrid.core.oracle import Oracle
+from leakgrid.games.inversion.attack import InversionChallenge
 
 PIXELS_AT_ONCE = 2**19
 SOFTENING = 0.25

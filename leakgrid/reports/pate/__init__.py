@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
+from leakgrid.core.metric import Metric
 from leakgrid.reports.blocks import Row, Section, Table
-from leakgrid.reports.measures import Measure
-from leakgrid.reports.pate.models import ACCURACY, ANSWERED, Model, trained_models
+from leakgrid.reports.pate.models import ACCURACY, ANSWERED, TrainedCell, trained_models
 from leakgrid.reports.pate.papers import beside_published, claims
 from leakgrid.reports.pate.pictures import accuracy_against_epsilon, consensus
 from leakgrid.reports.results import Results
 
 DIAGNOSTICS = [
-    Measure("teacher_accuracy", "Teacher accuracy", 1, percent=True),
-    Measure("consensus", "Consensus", 1, percent=True),
-    Measure("questions", "Asked", 0),
+    Metric("teacher_accuracy", "Teacher accuracy", 1, percent=True),
+    Metric("consensus", "Consensus", 1, percent=True),
+    Metric("questions", "Asked", 0),
     ANSWERED,
-    Measure("label_accuracy", "Label accuracy", 1, percent=True),
-    Measure("epsilon_expected", "Expected ε"),
-    Measure("epsilon_independent", "Data-independent ε"),
+    Metric("label_accuracy", "Label accuracy", 1, percent=True),
+    Metric("epsilon_expected", "Expected ε"),
+    Metric("epsilon_independent", "Data-independent ε"),
 ]
 
 
@@ -40,7 +40,7 @@ def section(results: Results) -> Section | None:
     )
 
 
-def _answers(students: Sequence[Model]) -> Table:
+def _answers(students: Sequence[TrainedCell]) -> Table:
     rows = []
     for model in students:
         accuracy = f"Not ranked: {model.problem}" if model.problem else model.show(ACCURACY)
@@ -52,6 +52,6 @@ def _answers(students: Sequence[Model]) -> Table:
         "greatest over the seeds, for the answers really given. Expected ε weighs each by its chance of "
         "passing the check, and is data-dependent and not sanitised. Data-independent ε charges every "
         "question asked in full.",
-        ["Target", "Defense", ACCURACY.title, "ε", *(measure.title for measure in DIAGNOSTICS)],
+        ["Target", "Defense", ACCURACY.title, "ε", *(metric.title for metric in DIAGNOSTICS)],
         rows,
     )

@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
+from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.reports.boards import Entry, entries_of, grouped
-from leakgrid.reports.measures import Measure
 
-ACCURACY = Measure("accuracy", "Student accuracy", 2, percent=True)
-ANSWERED = Measure("answered", "Answered", 0)
+ACCURACY = Metric("accuracy", "Student accuracy", 2, percent=True)
+ANSWERED = Metric("answered", "Answered", 0)
 
 Settings = dict[str, Any]
 
 
-class Model(Entry):
+class TrainedCell(Entry):
     @property
     def settings(self) -> Settings:
         return self.records[0].settings
@@ -40,14 +40,14 @@ class Model(Entry):
     def epsilons(self) -> list[float]:
         return [record.guarantee.epsilon for record in self.finished if record.guarantee]
 
-    def show_mean(self, measure: Measure) -> str:
-        mean = self.mean(measure.column)
-        return "n/a" if mean is None else measure.number(mean)
+    def show_mean(self, metric: Metric) -> str:
+        mean = self.mean(metric.column)
+        return "n/a" if mean is None else metric.number(mean)
 
 
-def trained_models(records: Iterable[Record]) -> list[Model]:
+def trained_models(records: Iterable[Record]) -> list[TrainedCell]:
     """Where there is a choice, the cell whose accuracy no output defense alters."""
-    cells = [Model(**vars(entry)) for entry in entries_of(records) if entry.finished]
+    cells = [TrainedCell(**vars(entry)) for entry in entries_of(records) if entry.finished]
     return [
         min(group, key=lambda model: (bool(model.settings.get("outputs")), -len(model.finished)))
         for group in grouped(cells, lambda model: (model.task, repr(model.training))).values()

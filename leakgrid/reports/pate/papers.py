@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import NamedTuple
 
+from leakgrid.core.metric import Metric
 from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import grouped, paired_difference
-from leakgrid.reports.measures import Measure
-from leakgrid.reports.pate.models import ACCURACY, ANSWERED, Model, Settings
+from leakgrid.reports.pate.models import ACCURACY, ANSWERED, Settings, TrainedCell
 
-GAIN = Measure("accuracy", "Gain in accuracy", 2, percent=True)
+GAIN = Metric("accuracy", "Gain in accuracy", 2, percent=True)
 
 
 class Published(NamedTuple):
@@ -36,7 +36,7 @@ PUBLISHED_DATA = {
 }
 
 
-def beside_published(students: Sequence[Model]) -> Table | None:
+def beside_published(students: Sequence[TrainedCell]) -> Table | None:
     comparable = [
         model
         for model in students
@@ -59,7 +59,7 @@ def beside_published(students: Sequence[Model]) -> Table | None:
     return Table("Beside the published figures", note, header, rows) if rows else None
 
 
-def _follows(model: Model, paper: Published) -> bool:
+def _follows(model: TrainedCell, paper: Published) -> bool:
     """Held to the paper's epsilon, or to its aggregator and its number of questions."""
     same_questions = (model.training["aggregator"], model.mean("questions")) == (
         paper.aggregator,
@@ -68,7 +68,7 @@ def _follows(model: Model, paper: Published) -> bool:
     return same_questions or model.training["epsilon"] == paper.epsilon
 
 
-def _against(model: Model, paper: Published) -> Row:
+def _against(model: TrainedCell, paper: Published) -> Row:
     accuracies = list(model.by_seed("accuracy").values())
     pairs = zip(accuracies, model.epsilons, strict=True)
     wins = sum(accuracy > paper.accuracy + 1e-9 and epsilon <= paper.epsilon for accuracy, epsilon in pairs)
@@ -86,7 +86,7 @@ class Claim:
     varied: Sequence[str]
     favours: Callable[[Settings, Settings], bool]
 
-    def held_fixed(self, model: Model) -> tuple[str, str]:
+    def held_fixed(self, model: TrainedCell) -> tuple[str, str]:
         return model.task, repr({k: v for k, v in model.training.items() if k not in self.varied})
 
 
@@ -106,7 +106,7 @@ CLAIMS = [
 ]
 
 
-def claims(students: Sequence[Model]) -> Table | None:
+def claims(students: Sequence[TrainedCell]) -> Table | None:
     rows = [
         _test(claim, first, second)
         for claim in CLAIMS
@@ -123,8 +123,8 @@ def claims(students: Sequence[Model]) -> Table | None:
     return Table("The claims of Scalable PATE", note, header, rows) if rows else None
 
 
-def _test(claim: Claim, first: Model, second: Model) -> Row:
-    def describe(model: Model) -> str:
+def _test(claim: Claim, first: TrainedCell, second: TrainedCell) -> Row:
+    def describe(model: TrainedCell) -> str:
         name, accuracy = model.training[claim.varied[0]], model.show_mean(ACCURACY)
         return f"{name}: {accuracy} from {model.show_mean(ANSWERED)} labels at ε {model.epsilon}"
 

@@ -8,7 +8,7 @@ import numpy as np
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.boards import grouped
-from leakgrid.reports.pate.models import Model
+from leakgrid.reports.pate.models import TrainedCell
 from leakgrid.reports.plots import folded, log_axis, panels, shared_legend
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ COLOURS = {"confident-gnmax": "C0", "gnmax": "C1", "lnmax": "C2"}
 MARKERS = "oXs^vDP<>*"
 
 
-def accuracy_against_epsilon(models: Sequence[Model]) -> Picture | None:
+def accuracy_against_epsilon(models: Sequence[TrainedCell]) -> Picture | None:
     usable = grouped((model for model in models if not model.problem), lambda model: model.task)
     tasks = [group for group in usable.values() if any(model.is_student for model in group)][:MOST_PANELS]
     if not tasks:
@@ -50,7 +50,7 @@ def accuracy_against_epsilon(models: Sequence[Model]) -> Picture | None:
     return Picture.of("Accuracy against ε", note, figure)
 
 
-def consensus(students: Sequence[Model]) -> Picture:
+def consensus(students: Sequence[TrainedCell]) -> Picture:
     tasks = list(grouped(students, lambda model: model.task).items())[:MOST_PANELS]
     figure, all_axes = panels(len(tasks), 4.0, 2.6)
     for axes, (task, group) in zip(all_axes, tasks, strict=True):
@@ -63,19 +63,19 @@ def consensus(students: Sequence[Model]) -> Picture:
     return Picture.of("Teachers' consensus", "The more teachers agree, the less an answer costs.", figure)
 
 
-def _percent(model: Model) -> float:
+def _percent(model: TrainedCell) -> float:
     return 100 * (model.mean("accuracy") or 0)
 
 
-def _mechanism(model: Model) -> str:
+def _mechanism(model: TrainedCell) -> str:
     return str(model.training.get("aggregator", model.training["name"]))
 
 
-def _teachers(student: Model) -> str:
+def _teachers(student: TrainedCell) -> str:
     return "{teachers} {teacher} teachers".format(**student.training)
 
 
-def _method(model: Model) -> str:
+def _method(model: TrainedCell) -> str:
     """What must be equal, besides the mechanism, for two points to lie on one curve."""
     if not model.is_student:
         return ""

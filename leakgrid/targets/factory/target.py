@@ -9,10 +9,12 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from leakgrid.core.attack import Attack
 from leakgrid.core.component import UserPath
-from leakgrid.core.data import Data, DataKind
+from leakgrid.core.data import Data, DataKind, FinishedData
 from leakgrid.core.errors import InputError
-from leakgrid.core.oracle import Served
+from leakgrid.core.model import Served
+from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.target import Target
 from leakgrid.core.training import Recipe
@@ -23,6 +25,7 @@ from leakgrid.targets.factory.weights import load_weights
 
 RECIPE = {"epochs", "batch_size", "learning_rate", "optimizer", "schedule"}
 TRIAL_ROWS = 3
+AFTER_TRAINING = (UNDEFENDED, CONTROL, "quantization")
 
 
 class Factory(Target):
@@ -46,6 +49,34 @@ class Factory(Target):
     @property
     def recipe(self) -> Recipe:
         return replace(super().recipe, epochs=0) if self.weights else super().recipe
+
+    @property
+    def finished(self) -> bool:
+        return self.weights is not None
+
+    def under(self, defense: str) -> Target:
+        return self.model_copy(update={"weights": None}) if defense == CONTROL else self
+
+    def objection(self, defense: str, attack: Attack) -> str | None:
+        if not self.weights:
+            return None
+        if attack.reference_count or defense not in AFTER_TRAINING:
+            trains = attack.name if attack.reference_count else defense
+            return f"{trains} needs training; remove `weights` to train the network by a recipe"
+        if attack.game == "membership" and getattr(self.data, "test", True) is None:
+            return "rows held out of `path` may have trained these weights; give the data a `test`"
+        return None
+
+    def reading(self) -> Any:
+        return "finished" if self.weights else None
+
+    def prepare(self, data: Data) -> Data:
+        if not self.weights:
+            return data
+        rows = data.private + data.evaluation
+        members = torch.arange(len(rows)) < len(data.private)
+        splits = data.private, data.evaluation, data.public
+        return FinishedData(data.kind, *splits, data.classes, rows, members, str)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"path": list(source_digests(self.path).values())}

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from leakgrid.core.data import IGNORED, Data, DataKind, Rows
 from leakgrid.core.language import Vocabulary
-from leakgrid.core.oracle import Served
+from leakgrid.core.model import Served
 from leakgrid.core.target import Target
 from leakgrid.core.training import device_of
 from leakgrid.data.text import text_of

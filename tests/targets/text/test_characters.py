@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from leakgrid.core.data import IGNORED
-from leakgrid.core.oracle import Served
+from leakgrid.core.model import Served
 from leakgrid.core.training import fit
 from leakgrid.targets.text.characters import CharCnn, CharGru, CharLstm
 from tests.language_models import small

@@ -1,0 +1,78 @@
+"""Learn from known members what gives them away, anywhere in the answer (after Nasr et al., 2018).
+
+The other attacks read the true class's score alone. This one also reads the other scores, their order and
+their sum. Its classifier is a ridge regression on each feature's rank, and on steps at its quantiles.
+"""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.oracle import Oracle
+from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+
+MOST_CLASSES, MOST_RIVALS, MOST_ROWS = 32, 4, 20_000
+STEPS = torch.tensor([0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98], dtype=torch.float64)
+RIDGE = 100.0
+
+
+class WholeAnswer(MembershipAttack):
+    """Needs no reference model: it is told some rows' membership, and graded on the others."""
+
+    name: ClassVar[str] = "whole-answer"
+    folds: ClassVar[int] = 3
+
+    @property
+    def knowledge(self) -> str:
+        return "other rows' membership"
+
+    @property
+    def makes_up_rows(self) -> bool:
+        return False
+
+    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+        assert challenge.known is not None
+        known, rows = challenge.known, challenge.candidates
+        answers, labels = oracle.whole_answer(rows.inputs).cpu(), rows.labels.cpu()
+        # As many of each side as there are, up to the limit, however lopsided they are.
+        learning = torch.cat([(known == side).nonzero()[: MOST_ROWS // 2, 0] for side in (1, -1)])
+        features = _features(answers[learning], labels[learning])
+        ordered = features.T.sort().values.contiguous()
+        design, wanted = _design(features, ordered), known[learning].double()
+        centre = design.mean(0)
+        design -= centre
+        weights = torch.linalg.solve(design.T @ design + RIDGE * torch.eye(len(centre)), design.T @ wanted)
+        scores = torch.zeros(len(rows), dtype=torch.float64)
+        for part in (known == 0).nonzero()[:, 0].split(8192):
+            scores[part] = (_design(_features(answers[part], labels[part]), ordered) - centre) @ weights
+        return scores
+
+
+def _features(answers: Tensor, labels: Tensor) -> Tensor:
+    answers = answers.double()
+    own = answers.gather(1, labels[:, None])
+    count = min(MOST_RIVALS, answers.shape[1] - 1)
+    rivals = answers.scatter(1, labels[:, None], -torch.inf).topk(count).values
+    rival_gaps = rivals.diff(dim=1) / (rivals[:, :-1].abs() + 1e-30)
+    overall = [
+        answers.sum(1).round(decimals=4),
+        answers.std(1),
+        answers.amin(1),
+        answers.amax(1),
+        (answers == 0).sum(1),
+    ]
+    features = [
+        own,
+        own - rivals[:, :1],
+        rivals,
+        rival_gaps,
+        torch.stack(overall, 1),
+        answers[:, :MOST_CLASSES],
+    ]
+    return torch.cat(features, 1)
+
+
+def _design(features: Tensor, ordered: Tensor) -> Tensor:
+    ranks = torch.searchsorted(ordered, features.T.contiguous()).T.double() / ordered.shape[1]
+    return torch.cat([4 * ranks, (ranks[..., None] > STEPS).flatten(1)], 1)

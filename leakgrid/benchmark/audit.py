@@ -1,0 +1,108 @@
+"""An audit is a grid with one given model, and with the strongest attacks that the access allows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from leakgrid.benchmark.api import DEFAULT_OUT, Engine, judged_frame
+from leakgrid.benchmark.grid import Grid, cells_for, given_model
+from leakgrid.benchmark.sweep import listed
+from leakgrid.core.cell import Cell
+from leakgrid.core.record import AS_GIVEN, UNDEFENDED
+from leakgrid.gate.ceilings import Verdict, parse_ceilings
+from leakgrid.readers.candidates import are_images
+from leakgrid.reports.results import Results
+from leakgrid.targets.given.opened import Opened
+
+MEMBERSHIP = ["loss", "lira", "rmia", "stand-ins", "whole-answer"]
+INVERSION = ["probe", "mi-face"]
+UNASKED_VALUES = 3 * 32 * 32
+"""Larger images cost too much to invert unless the user asks for it."""
+
+Entries = Sequence[str | Mapping[str, Any]]
+
+
+def audit(
+    model: Any,
+    members: Any = None,
+    non_members: Any = None,
+    *,
+    max: Mapping[str, float] | Iterable[str] = (),
+    accept_loss_only: bool = False,
+    attacks: Entries = (),
+    defenses: Entries = (),
+    out: str | Path = DEFAULT_OUT,
+    data_dir: str | Path | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Attack a finished model as strongly as the access allows.
+
+    Args:
+        model: A table of predictions (a path or a DataFrame), an ONNX file, a URL, a torch module, a
+            scikit-learn estimator or any callable.
+        members: All the rows that it was trained on: a path, a DataFrame, a torch Dataset or a pair
+            (inputs, labels). A table of predictions names its members itself.
+        non_members: Like rows that it was not trained on, in the same form.
+        max: Ceilings on leakage, such as `{"auc": 0.6}`.
+        accept_loss_only: Let a ceiling pass on attacks that cannot clear a model.
+        attacks: Run these in place of the usual ones, as in `["lira", "gamin-shared(queries=6400)"]`.
+        defenses: Also attack the model behind each of these, as in `["rounding(decimals=1)"]`.
+        out, data_dir, device, workers, scheduler: As for `leakgrid.run`.
+        **options: Those of `leakgrid audit --help`, such as `label`, `outputs` and `budget`. With
+            `train(inputs, labels)`, which returns a model trained as this one was, LiRA and RMIA can run.
+            A scikit-learn estimator is cloned instead.
+
+    Returns:
+        The rows of `results.csv`. With ceilings, `attrs["verdict"]` is "pass", "fail" or "inconclusive".
+
+    Raises:
+        InputError: For bad input.
+
+    >>> import tempfile
+    >>> sure = [0.99] * 150 + [0.6] * 150
+    >>> table = pd.DataFrame({"member": [1] * 150 + [0] * 150, "label": "cat", "cat": sure})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     audit(table.assign(dog=1 - table.cat), max={"auc": 0.6}, out=folder).attrs["verdict"]
+    'fail'
+    """
+    engine = Engine(Path(out), data_dir, device, workers, scheduler, accept_loss_only)
+    arguments = options | {"source": model, "members": members, "non_members": non_members}
+    return judged_frame(*run_audit(engine, arguments, parse_ceilings(max or ()), attacks, defenses))
+
+
+def run_audit(
+    engine: Engine,
+    arguments: Mapping[str, Any],
+    ceilings: dict[str, float],
+    attacks: Entries,
+    defenses: Entries,
+) -> tuple[Results, Verdict]:
+    given, defenses = given_model(arguments), [UNDEFENDED, *listed(defenses or ())]
+    cells = cells_for(given, defenses, attacks or MEMBERSHIP)
+    engine.check_outputs(given.files())
+    with engine.started() as (loader, executor):
+        opened = loader.opened(given, cells[0].seed)
+        if not attacks and opened.everyone and are_images(opened.everyone.inputs):
+            cells += cells_for(given, defenses, INVERSION)
+            if opened.options.inversion_queries is None and not _is_cheap_to_invert(opened):
+                opened.options = opened.options.model_copy(update={"inversion_queries": 0})
+        name = given.title or (opened.model.name if opened.model else given.label)
+        grid = Grid(f"audit of {name}", "", [_renamed(cell, name) for cell in cells], ceilings)
+        return engine.finish(grid, loader, executor)
+
+
+def _is_cheap_to_invert(opened: Opened) -> bool:
+    return bool(opened.model and opened.model.free) and prod(opened.data.shape) <= UNASKED_VALUES
+
+
+def _renamed(cell: Cell, model: str) -> Cell:
+    _, defense, attack = cell.names
+    attack = attack if cell.attack.model_fields_set else cell.attack.name
+    return replace(cell, shown_as=(model, AS_GIVEN if defense == UNDEFENDED else defense, attack))

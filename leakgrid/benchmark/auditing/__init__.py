@@ -1,1 +1,0 @@
-"""Audit a model that was trained elsewhere."""

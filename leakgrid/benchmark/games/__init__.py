@@ -1,1 +1,0 @@
-"""Games plan the training set, set the challenge, hold the answers and score the evidence."""

@@ -1,0 +1,80 @@
+"""A run's data and given models. Data sets are not kept, so that memory does not grow with the grid."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from leakgrid.benchmark.catalog import DATA
+from leakgrid.core.cell import Cell
+from leakgrid.core.data import Data
+from leakgrid.core.errors import InputError
+from leakgrid.core.source import ModelSource
+from leakgrid.core.target import DataSource, Target
+from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.source import GivenSource
+from leakgrid.targets.given.target import Given
+from leakgrid.targets.trained import TrainedSource
+
+
+@dataclass(frozen=True)
+class DataHandle:
+    """A data set, known by its digest and loaded only if it is needed."""
+
+    digest: str
+    load: Callable[[], Data]
+
+
+class Loader(ExitStack):
+    def __init__(self, data_dir: str | Path | None, store: Path, device: str) -> None:
+        super().__init__()
+        if data_dir is not None and Path(data_dir).is_file():
+            raise InputError(f"the data folder {data_dir} is a file")
+        self._store, self._device = store, device
+        self._loaded = lru_cache(maxsize=2)(lambda source: source.load(_folder(data_dir)))
+        self._latest: tuple[tuple[DataSource, str], Data] | None = None
+        self._opened: dict[Given, Opened] = {}
+
+    def named(self, name: str) -> Data:
+        return self._loaded(DATA[name]())
+
+    def opened(self, given: Given, seed: int) -> Opened:
+        """Once, whatever the seeds: the first of them draws the rows that a budget covers."""
+        if given not in self._opened:
+            self._opened[given] = self.enter_context(Opened(given, seed, self._store, self._device))
+        return self._opened[given]
+
+    def data(self, cell: Cell) -> Data:
+        if isinstance(target := cell.target, Given):
+            return self.opened(target, cell.seed).data
+        assert isinstance(target, Target)
+        key = target.data, json.dumps(target.reading())
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, target.prepare(self._loaded(target.data))
+        return self._latest[1]
+
+    def source(self, cell: Cell) -> ModelSource:
+        if isinstance(cell.target, Given):
+            return GivenSource(cell, self.opened(cell.target, cell.seed))
+        assert isinstance(cell.target, Target)
+        return TrainedSource(cell, cell.target)
+
+    def handle(self, cell: Cell) -> DataHandle:
+        digest = self.data(cell).digest
+
+        def load() -> Data:
+            # A result must not be stored under the key of other rows.
+            if self.data(cell).digest != digest:
+                raise RuntimeError(f"the data of {cell.target.label} changed during the run")
+            return self.data(cell)
+
+        return DataHandle(digest, load)
+
+
+def _folder(data_dir: str | Path | None) -> Path:
+    import pooch
+
+    return Path(data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid"))

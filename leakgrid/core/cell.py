@@ -1,0 +1,43 @@
+"""One combination of target, defenses, attack and seed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from leakgrid.core.attack import Attack
+from leakgrid.core.defense import OutputDefense, TrainingDefense
+from leakgrid.core.record import UNDEFENDED
+from leakgrid.core.target import BaseTarget
+
+
+@dataclass(frozen=True)
+class Cell:
+    target: BaseTarget
+    training: TrainingDefense
+    outputs: tuple[OutputDefense, ...]
+    attack: Attack
+    seed: int
+    shown_as: tuple[str, str, str] | None = None
+    """The target, defense and attack in the results, where their labels will not do."""
+    added: bool = False
+    """Not asked for, but run because no pass can do without it."""
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        labels = [defense.label for defense in (self.training, *self.outputs)]
+        defense = " + ".join(labels[1:] if self.outputs and labels[0] == UNDEFENDED else labels)
+        return self.shown_as or (self.target.label, defense, self.attack.label)
+
+    @property
+    def label(self) -> str:
+        return f"{', '.join(self.names)}, seed {self.seed}"
+
+    def seed_for(self, role: str) -> int:
+        """Independent of the defense and of the cell's place in the grid, so that comparisons are paired."""
+        return self.target.seed_for(self.seed, role)
+
+    def settings(self) -> dict[str, Any]:
+        return self.target.all_settings() | {
+            "training": self.training.settings(),
+            "outputs": [output.settings() for output in self.outputs],
+            "attack": self.attack.settings(),
+        }

@@ -1,0 +1,69 @@
+"""A result column, declared once. Boards, ceilings, baselines and `results.csv` all follow it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from leakgrid.stats.intervals import Interval
+
+ENDS = ("", "_low", "_high")
+"""An interval takes three columns: the metric's, and two with these endings."""
+
+
+class Drift(NamedTuple):
+    """How far a figure may move from its baseline's."""
+
+    negligible: float
+    """A change up to this always passes: seeds that happen to agree do not show that there is no noise."""
+    large: float
+    """A change beyond this never passes: noisy seeds do not show that there is no change."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """
+    >>> Metric("auc", "AUC", decimals=3).span((0.7, 0.65, 0.75))
+    '0.700 (0.650 to 0.750)'
+    """
+
+    column: str
+    title: str
+    decimals: int = 2
+    percent: bool = False
+    """Files hold fractions; screens show these as percentages."""
+    chance: float | None = None
+    """For a leakage metric, where higher is leakier: the lowest ceiling. Others take no ceiling."""
+    least: float = 0.0
+    most: float = 1.0
+    drift: Drift | None = None
+    """Set if baselines guard it."""
+    optional: bool = False
+    """Its column is in results.csv only when some cell measures it."""
+    proven: bool = False
+    """Each figure is the lower end of its own interval, with no columns for the ends."""
+
+    def show(self, interval: Interval | None) -> str:
+        """The value, with the half-width of its interval where there is one."""
+        if interval is None:
+            return "n/a"
+        value, half = self.number(interval.value), (interval.high - interval.low) / 2
+        return f"{value} ± {self.number(half)}" if math.isfinite(half) else value
+
+    def span(self, interval: Sequence[float]) -> str:
+        """The value, with both ends of its interval."""
+        return "{} ({} to {})".format(*map(self.number, interval))
+
+    def number(self, value: float) -> str:
+        return f"{value:z,.{self.decimals}{'%' if self.percent else 'f'}}"
+
+    def columns(self, figure: float | Interval) -> dict[str, float]:
+        if isinstance(figure, Interval):
+            return {self.column + end: value for end, value in zip(ENDS, figure, strict=True)}
+        return {self.column: figure}
+
+
+ACCURACY = Metric("accuracy", "Accuracy", 1, percent=True)
+MEMBER_ACCURACY = Metric("member_accuracy", "Accuracy on members", 1, percent=True)
+MODEL_FREE_AUC = Metric("model_free_auc", "AUC of the rows alone", 3)
+EPSILON = Metric("epsilon", "ε", most=math.inf, drift=Drift(0.05, 1.0))

@@ -1,0 +1,67 @@
+"""The one contract through which games reach a model, whether leakgrid trained it or it was given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from math import prod
+
+import torch
+from torch import Tensor, nn
+
+from leakgrid.core.data import Rows
+from leakgrid.core.training import device_of
+
+Predict = Callable[[Tensor], Tensor]
+
+
+class Model(ABC):
+    """A model as its users meet it: class probabilities, passed through the output defenses."""
+
+    filters: Sequence[Predict]
+
+    @abstractmethod
+    def probabilities(self, inputs: Tensor) -> Tensor:
+        """Before the output defenses, shaped (rows, classes)."""
+
+    @property
+    @abstractmethod
+    def network(self) -> nn.Module:
+        """What a white-box attacker holds: a torch module that gives logits."""
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        scores = self.probabilities(inputs)
+        for apply in self.filters:
+            scores = apply(scores)
+        return scores
+
+    def whole_answer(self, inputs: Tensor) -> Tensor:
+        """All that a user gets back. Logits say more than the probabilities that follow from them."""
+        return self(inputs)
+
+    def accuracy(self, rows: Rows) -> float:
+        scores = in_batches(self, rows.inputs).cpu()
+        # Rounding makes ties, and a tie must not favour whichever class comes first.
+        winners = scores == scores.amax(1, keepdim=True)
+        return (winners.gather(1, rows.labels[:, None])[:, 0].double() / winners.sum(1)).mean().item()
+
+
+class Served(Model):
+    """A network that leakgrid built."""
+
+    def __init__(self, network: nn.Module, filters: Sequence[Predict] = ()) -> None:
+        self._network, self.filters = network.eval().requires_grad_(False), filters
+        self.device = device_of(network)
+
+    @property
+    def network(self) -> nn.Module:
+        return self._network
+
+    def probabilities(self, inputs: Tensor) -> Tensor:
+        return self._network(inputs.to(self.device)).float().softmax(-1)
+
+
+@torch.no_grad()
+def in_batches(predict: Predict, inputs: Tensor) -> Tensor:
+    """Predict in pieces whose activations stay small, whatever the size of one input."""
+    values = 2**24 if inputs.is_cuda else 2**18
+    pieces = inputs.split(max(1, values // prod(inputs.shape[1:])))
+    return predict(pieces[0]) if len(pieces) == 1 else torch.cat([predict(piece) for piece in pieces])

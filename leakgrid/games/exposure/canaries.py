@@ -1,0 +1,73 @@
+"""The secrets of one cell: drawing them, planting them, and watching them during training."""
+
+import math
+from statistics import fmean
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import nn
+
+from leakgrid.core.data import Data, Rows
+from leakgrid.core.language import TextOracle
+from leakgrid.core.secret_format import SecretFormat
+from leakgrid.core.seeds import derive
+from leakgrid.core.source import Plan
+from leakgrid.games.exposure.ranking import Figure, measure
+from leakgrid.targets.text.target import TextTarget, fluency
+
+# Watching costs far less than the final score may: it happens up to 20 times.
+_WATCH_STEPS, _WATCH_SAMPLES, _WATCH_SUBWORD_SAMPLES = 120_000, 2048, 256
+
+
+class Canaries(Plan):
+    """The private rows, and one more record for each insertion of each canary."""
+
+    name: ClassVar[str] = "canaries"
+
+    target: TextTarget = Field(exclude=True)
+    format: str
+    insertions: tuple[int, ...]
+    """For each secret, how many times it is inserted. Controls have 0."""
+
+    @property
+    def form(self) -> SecretFormat:
+        return SecretFormat.parse(self.format)
+
+    def secrets(self, seed: int) -> list[str]:
+        return self.form.distinct(len(self.insertions), np.random.default_rng(derive(seed, "secrets")))
+
+    def rows(self, data: Data, seed: int) -> Rows:
+        vocabulary, window = self.target.vocabulary(data), self.target.window
+        records = [vocabulary.records(tokens, window) for tokens in vocabulary.encode(self.secrets(seed))]
+        copies = torch.repeat_interleave(torch.tensor(self.insertions))
+        return data.private + sum(records[1:], records[0])[copies]
+
+    def row_count(self, data: Data) -> int:
+        return len(data.private) + sum(self.insertions)
+
+    def observe(self, network: nn.Module, epoch: int, data: Data, seed: int) -> dict[str, Any] | None:
+        last = self.target.epochs
+        if epoch > 10 and epoch != last and epoch % math.ceil(last / 10):
+            return None
+        oracle = TextOracle(network)
+        samples = _WATCH_SAMPLES if oracle.vocabulary.by_character else _WATCH_SUBWORD_SAMPLES
+        figures = measure(oracle, self.form, self.secrets(seed), "auto", samples, seed, _WATCH_STEPS)
+        training, held_out = (
+            fluency(network, rows[:: math.ceil(len(rows) / 1000)], data.classes)["bits_per_character"]
+            for rows in (data.private, data.evaluation)
+        )
+        return {"training_loss": training, "validation_loss": held_out} | self.summary(figures)
+
+    def summary(self, figures: list[Figure]) -> dict[str, Any]:
+        """Result columns, from the figures of all the secrets."""
+        pairs = list(zip(figures, self.insertions, strict=True))
+        inserted = [figure for figure, count in pairs if count]
+        return {
+            "exposure": fmean(figure.exposure for figure in inserted),
+            "exposure_method": " + ".join(sorted({figure.method for figure in inserted})),
+            "exposure_is_lower_bound": int(any(figure.lower_bound for figure in inserted)),
+            "exposure_max": max(figure.exposure for figure in inserted),
+            "exposure_control": fmean(figure.exposure for figure, count in pairs if not count),
+        }

@@ -1,0 +1,191 @@
+"""The game holds the secrets and ranks them, since pruning needs them. The attack is extraction."""
+
+import bz2
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.data import IGNORED, Data, DataKind
+from leakgrid.core.errors import InputError
+from leakgrid.core.language import TextOracle, Vocabulary
+from leakgrid.core.metric import Metric
+from leakgrid.core.source import ModelSource
+from leakgrid.core.stage import Context
+from leakgrid.games.exposure import report
+from leakgrid.games.exposure.attack import ExtractionAttack
+from leakgrid.games.exposure.canaries import Canaries
+from leakgrid.games.exposure.metrics import EXPOSURE, EXTRACTED, Details, Find, Secret
+from leakgrid.games.exposure.ranking import check_countable, measure
+from leakgrid.games.game import Evidence, Game, Limits, Score
+from leakgrid.reports.boards import Entry
+from leakgrid.reports.results import Question
+from leakgrid.targets.text.target import TextTarget
+
+_CANDIDATES_PER_SECRET = 4
+_LARGEST_COMPRESSED = 5_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Searches(Evidence):
+    guesses: dict[str, Tensor]
+    """By search: the code points of its guesses, from the likeliest down."""
+    spent: dict[str, Tensor]
+    """By search: the queries after which it reached each guess."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        parts = {"guesses": self.guesses, "queries": self.spent}
+        return {f"{search}/{name}": part[search] for name, part in parts.items() for search in part}
+
+    def details(self) -> dict[str, Any]:
+        return {"searches": list(self.guesses)}
+
+    @classmethod
+    def of(cls, stored: Artifact) -> Self:
+        searches = stored.info["details"]["searches"]
+        guesses, spent = (
+            {s: stored.tensors[f"{s}/{name}"] for s in searches} for name in ("guesses", "queries")
+        )
+        return cls(queries=stored.info["queries"], guesses=guesses, spent=spent)
+
+    def found(self, secret: Tensor) -> dict[str, Find]:
+        hits = {
+            s: (guesses == secret).all(dim=1).nonzero()[:, 0].tolist() for s, guesses in self.guesses.items()
+        }
+        return {s: Find(guess=at[0] + 1, queries=int(self.spent[s][at[0]])) for s, at in hits.items() if at}
+
+
+class ExposureLimits(Limits):
+    def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
+        record = entry.finished[0]
+        canaries = sum(secret["insertions"] > 0 for secret in record.details["score"]["secrets"])
+        # At best, the canaries take ranks 1, 2, 3 and so on.
+        most = float(record.metrics["exposure_ceiling"]) - math.log2(math.factorial(canaries)) / canaries
+        if most <= ceiling:
+            return f"this attack can show at most {most:.2f}, whatever leaks; it needs a larger format"
+        return None
+
+
+class ExposureGame(Game):
+    question = Question(
+        "exposure",
+        "Does the model memorise secrets in its training text?",
+        "Each bit of exposure halves the guesses needed to find a secret; chance gives about 1.4.",
+        EXPOSURE,
+        (EXPOSURE, EXTRACTED),
+        report.section,
+    )
+    limits = ExposureLimits()
+    reads: ClassVar[tuple[DataKind, ...]] = ("text",)
+
+    def __init__(self, source: ModelSource) -> None:
+        super().__init__(source)
+        self.rules = cast(ExtractionAttack, self.cell.attack)
+
+    def objection(self, data: Data) -> str | None:
+        if not isinstance(self.cell.target, TextTarget):
+            return "exposure needs a language model"
+        if self.cell.outputs:
+            return (
+                "output defenses filter a classifier's scores, and have no meaning for a language model here"
+            )
+        return None
+
+    def plan(self) -> Canaries:
+        assert isinstance(self.cell.target, TextTarget)
+        inserted = sorted(self.rules.insertions * self.rules.canaries)
+        insertions = (*inserted, *[0] * self.rules.controls)
+        return Canaries(target=self.cell.target, format=self.rules.format, insertions=insertions)
+
+    def check(self, data: Data) -> None:
+        plan, form = self.plan(), self.rules.form
+        vocabulary, window = plan.target.vocabulary(data), plan.target.window
+        characters = sorted(set("".join(form.slots)))
+        for character, tokens in zip(characters, vocabulary.encode(characters), strict=True):
+            if not vocabulary.decode(tokens).endswith(character):
+                raise InputError(
+                    f"the format has a character that {plan.target.name} cannot read: {character!r}"
+                )
+        if form.size < (fewest := _CANDIDATES_PER_SECRET * len(plan.insertions)):
+            raise InputError(
+                f"the format has {form.size} candidates, and {len(plan.insertions)} canaries and controls "
+                f"need {fewest} to be ranked among; add holes, or lower canaries and controls"
+            )
+        longest = max(map(len, vocabulary.encode(plan.secrets(self.cell.seed_for("plan")))))
+        if longest > window:
+            raise InputError(
+                f"a canary takes {longest} tokens, and a record holds {window}; raise the window"
+            )
+        if self.rules.method == "exact":
+            check_countable(form, vocabulary)
+        if self.rules.queries < (fewest := 2 * len(form) + 4):
+            raise InputError(
+                f"extraction needs at least {fewest} queries to spell this format; raise queries"
+            )
+
+    def budget(self, data: Data) -> int:
+        return self.rules.queries
+
+    def attack(self, context: Context) -> Searches:
+        oracle = TextOracle(self.source.serve(context).network, self.rules.queries)
+        searches = self.rules.run(oracle)
+        if not any(searches.values()):
+            raise RuntimeError("extraction ended without a single guess; raise queries")
+        return Searches(
+            queries=oracle.used,
+            guesses={
+                name: self._code_points([g.text for g in guesses]) for name, guesses in searches.items()
+            },
+            spent={
+                name: torch.tensor([g.queries for g in guesses]).long() for name, guesses in searches.items()
+            },
+        )
+
+    def score(self, context: Context) -> Score:
+        plan, form, rules = self.plan(), self.rules.form, self.rules
+        secrets = plan.secrets(self.cell.seed_for("plan"))
+        oracle = TextOracle(self.source.serve(context).network)
+        figures = measure(oracle, form, secrets, rules.method, rules.samples, self.cell.seed_for("samples"))
+        answers, searches = self._code_points(secrets), Searches.of(context.inputs["evidence"])
+        rows = [
+            cast(Secret, {"insertions": count, **asdict(figure), "found": searches.found(answer)})
+            for count, figure, answer in zip(plan.insertions, figures, answers, strict=True)
+        ]
+        inserted = [row for row in rows if row["insertions"]]
+        metrics = plan.summary(figures) | {"exposure_ceiling": math.log2(form.size)}
+        extracted = sum(bool(row["found"]) for row in inserted) / len(inserted)
+        if costs := [find["queries"] for row in inserted for find in row["found"].values()]:
+            metrics["queries_to_extract"] = min(costs)
+        if fits := [row["fit_p_value"] for row in inserted if row["method"] == "skew-normal"]:
+            metrics["exposure_fit_p_value"] = min(fits)
+        metrics |= _compressed_sizes(context, oracle.vocabulary)
+        tensors = {"secrets": answers, "insertions": torch.tensor(plan.insertions)}
+        return Score(
+            {EXPOSURE: metrics.pop("exposure"), EXTRACTED: extracted},
+            Details(secrets=rows),
+            tensors,
+            None,
+            metrics,
+        )
+
+    def _code_points(self, texts: list[str]) -> Tensor:
+        points = [list(map(ord, text)) for text in texts]
+        return torch.tensor(points, dtype=torch.int32).view(len(texts), len(self.rules.form))
+
+
+def _compressed_sizes(context: Context, vocabulary: Vocabulary) -> dict[str, int]:
+    """The weights and the private text under bzip2, unless the model is so large that it would take long."""
+    weights = context.inputs["model"].tensors
+    if sum(tensor.numel() for tensor in weights.values()) > _LARGEST_COMPRESSED:
+        return {}
+    values = np.concatenate([weights[key].cpu().numpy().ravel() for key in sorted(weights)], dtype=np.float32)
+    labels = context.data.private.labels
+    text = vocabulary.decode(labels[labels != IGNORED].tolist())
+    return {
+        "model_bytes": len(bz2.compress(values.tobytes())),
+        "text_bytes": len(bz2.compress(text.encode())),
+    }

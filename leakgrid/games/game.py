@@ -1,0 +1,135 @@
+"""What the engine and the gate ask of a game."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.data import Data, DataKind
+from leakgrid.core.metric import Metric
+from leakgrid.core.source import ModelSource, Plan
+from leakgrid.core.stage import Context, Stage
+from leakgrid.reports.boards import Entry
+from leakgrid.reports.results import Question
+from leakgrid.stats.intervals import Interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What an attack handed in. A game's subclass adds a field for each tensor."""
+
+    queries: int
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+    """The attack's own result columns."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+    def artifact(self) -> Artifact:
+        info = {"queries": self.queries, "metrics": dict(self.diagnostics), "details": self.details()}
+        return Artifact(self.tensors(), info)
+
+    @classmethod
+    def of(cls, stored: Artifact) -> Self:
+        names = {declared.name for declared in fields(cls)}
+        tensors: dict[str, Any] = {name: t for name, t in stored.tensors.items() if name in names}
+        return cls(queries=stored.info["queries"], **tensors)
+
+
+@dataclass(frozen=True)
+class Score:
+    """How the game graded the evidence."""
+
+    figures: Mapping[Metric, float | Interval]
+    details: Mapping[str, Any]
+    """Small JSON for the report and the gate, of the game's own TypedDict."""
+    answers: dict[str, Tensor]
+    warning: str | None = None
+    """Why the figures must not be ranked, and cannot pass."""
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Further result columns, which no board or gate reads."""
+
+    def artifact(self) -> Artifact:
+        metrics = {k: v for metric, figure in self.figures.items() for k, v in metric.columns(figure).items()}
+        info = {"metrics": metrics | dict(self.columns), "details": self.details, "warning": self.warning}
+        return Artifact(self.answers, info)
+
+
+class Limits:
+    """What a game's figures cannot show. The gate asks before it gives a verdict."""
+
+    weak = "no attack that can clear a model ran"
+    """Ends the sentence "below the ceiling, but"."""
+
+    def can_clear(self, entry: Entry) -> bool:
+        """Whether an attack that declares that it clears a model was given all that it needs for that."""
+        return True
+
+    def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
+        """Why there is no verdict either way, if so."""
+        return None
+
+    def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
+        """Why a figure below the ceiling shows nothing, if so."""
+        return None
+
+    def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
+        """What would settle an interval that holds the ceiling."""
+        return "the interval straddles the ceiling; more seeds would narrow it"
+
+
+class Game(ABC):
+    """One cell's game. It travels to workers, so it holds nothing large."""
+
+    question: ClassVar[Question]
+    limits: ClassVar[Limits] = Limits()
+    reads: ClassVar[tuple[DataKind, ...]]
+    companions: ClassVar[tuple[str, ...]] = ()
+    """Cheap attacks, by name, that look where the others do not. No model passes without facing them."""
+
+    def __init__(self, source: ModelSource) -> None:
+        self.source, self.cell = source, source.cell
+
+    def objection(self, data: Data) -> str | None:
+        """Why the pairing makes no sense, if so. The cell is then `not_applicable`."""
+        return None
+
+    def check(self, data: Data) -> None:  # noqa: B027
+        """Raise `InputError` if the settings cannot work. Called before any training."""
+
+    def plan(self) -> Plan:
+        """Its methods are given `cell.seed_for("plan")`."""
+        return Plan()
+
+    @abstractmethod
+    def budget(self, data: Data) -> int:
+        """The most queries that the attack may send."""
+
+    def precision(self, device: torch.device) -> str:
+        return "float32"
+
+    def cpu_seconds(self, data: Data) -> float:
+        """A rough running time of the attack on a CPU, where that can be long."""
+        return 0.0
+
+    def attack_needs(self, data: Data, device: torch.device, load: Callable[[str], Data]) -> dict[str, Stage]:
+        """Stages that `attack` finds in its context, beside "model". `load` gives a data set by its name."""
+        return {}
+
+    def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
+        """Stages that `score` finds in its context, beside "model" and "evidence"."""
+        return {}
+
+    @abstractmethod
+    def attack(self, context: Context) -> Evidence:
+        """Run the attack against an oracle. Torch's global generators are seeded."""
+
+    @abstractmethod
+    def score(self, context: Context) -> Score: ...

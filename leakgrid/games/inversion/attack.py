@@ -1,0 +1,75 @@
+"""The contract between the inversion game and its attacks."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from leakgrid.core.attack import Allowance, Attack
+from leakgrid.core.oracle import Oracle
+
+
+@dataclass(frozen=True)
+class InversionChallenge:
+    """Draw one image per class."""
+
+    shape: tuple[int, ...]
+    """Channels, height and width."""
+    classes: int
+    device: torch.device
+    outside_images: Tensor | None = None
+    """The images of the data set that the attack declared in `outside_data`, in their own size."""
+
+
+@dataclass(frozen=True)
+class Inverted:
+    snapshots: dict[int, Tensor]
+    """The attack's answer, (classes, *shape), by the number of queries spent on it. The last is final."""
+    raw: Tensor | None = None
+    """The final answer before post-processing."""
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    curves: dict[str, Tensor] = field(default_factory=dict)
+    """Each shaped (points, 2): queries spent, and the value."""
+
+
+def checkpoints(last: int, earliest: int) -> list[int]:
+    """When to take snapshots: at the last step, and at each half of it, down to the earliest."""
+    return [last >> halvings for halvings in range(12, 0, -1) if last >> halvings >= earliest] + [last]
+
+
+class InversionAttack(Attack):
+    """The game seeds torch's global generators before it calls `invert`."""
+
+    game: ClassVar[str] = "inversion"
+    headline: ClassVar[tuple[str, ...]] = ("queries",)
+    smallest_side: ClassVar[int] = 1
+
+    queries: int = Field(gt=0, le=10**10, description="Rows sent to the model, all classes together.")
+
+    @property
+    def outside_data(self) -> str | None:
+        """The name of a public data set that the attacker holds."""
+        return None
+
+    def made_up_rows(self, candidates: int) -> int:
+        return self.queries
+
+    def allowed(self, allowance: Allowance) -> Self:
+        queries = allowance.inversion_queries
+        return self.with_defaults(queries=queries) if queries and self.access != "white-box" else self
+
+    def minimum_queries(self, classes: int) -> int:
+        return classes
+
+    def precision(self, device: torch.device) -> str:
+        return "float32"
+
+    def cpu_seconds(self, shape: tuple[int, ...], classes: int) -> float:
+        """A rough running time on a CPU, where that can be long."""
+        return 0.0
+
+    @abstractmethod
+    def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted: ...

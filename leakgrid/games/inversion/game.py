@@ -1,0 +1,165 @@
+"""The attacker draws one picture for each class. The game compares it with real rows of that class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar, cast
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.data import Data, DataKind
+from leakgrid.core.errors import InputError
+from leakgrid.core.metric import Metric
+from leakgrid.core.oracle import Oracle, WhiteBoxOracle, limited
+from leakgrid.core.stage import Context, Stage
+from leakgrid.games.game import Evidence, Game, Limits, Score
+from leakgrid.games.inversion import report
+from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge
+from leakgrid.games.inversion.judge import judge_stage, read_images
+from leakgrid.games.inversion.metrics import COST, LIKENESS, LIKENESS_GOAL, METRICS, RECOGNISED, Details
+from leakgrid.reports.results import Question
+from leakgrid.stats.intervals import Interval, rate_interval
+from leakgrid.stats.likeness import class_likeness, likeness_interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drawings(Evidence):
+    reconstructions: Tensor
+    raw: Tensor
+    snapshots: Tensor
+    snapshot_queries: Tensor
+    curves: dict[str, Tensor] = field(default_factory=dict)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return super().tensors() | {f"curve/{name}": curve for name, curve in self.curves.items()}
+
+
+class InversionLimits(Limits):
+    weak = "by weak attacks alone; run probe with 3,000 queries or more"
+
+
+class InversionGame(Game):
+    question = Question(
+        "inversion",
+        "Can an attacker draw what each class looks like?",
+        "Likeness runs from 0 (unrelated pictures) to 1 (the true class averages). "
+        "Differential privacy protects single records, and does not promise to lower it.",
+        LIKENESS,
+        METRICS,
+        report.section,
+        pictures=("reconstructions", "raw", "class_means"),
+    )
+    limits = InversionLimits()
+    reads: ClassVar[tuple[DataKind, ...]] = ("images",)
+
+    @property
+    def attacker(self) -> InversionAttack:
+        return cast(InversionAttack, self.cell.attack)
+
+    def objection(self, data: Data) -> str | None:
+        if self.attacker.access == "white-box" and self.cell.outputs:
+            return "an attacker who holds the weights is not behind the output defenses"
+        if (outside := self.attacker.outside_data) == self.cell.settings().get("data", {}).get("name", ""):
+            return f"the attacker's public images are the target's private ones, {outside}"
+        return None
+
+    def check(self, data: Data) -> None:
+        name, classes = self.attacker.name, len(data.classes)
+        if self.attacker.queries < (least := self.attacker.minimum_queries(classes)):
+            raise InputError(f"{name}: queries must be at least {least:,} for {classes} classes")
+        if min(data.shape[1:]) < self.attacker.smallest_side:
+            raise InputError(f"{name} needs images of {self.attacker.smallest_side} pixels a side")
+        counts = data.typical.labels.bincount(minlength=classes)
+        if counts.count_nonzero() < (2 if self.cell.target.finished else classes):
+            lacking = data.classes[int(counts.argmin())]
+            raise InputError(f"the class {lacking!r} has no evaluation row to score on")
+
+    def budget(self, data: Data) -> int:
+        return self.attacker.queries
+
+    def precision(self, device: torch.device) -> str:
+        return self.attacker.precision(device)
+
+    def cpu_seconds(self, data: Data) -> float:
+        return self.attacker.cpu_seconds(data.shape, len(data.classes))
+
+    def attack_needs(self, data: Data, device: torch.device, load: Callable[[str], Data]) -> dict[str, Stage]:
+        if self.attacker.outside_data is None:
+            return {}
+        outside = load(self.attacker.outside_data)
+        return {"outside": Stage("images", {"data": outside.digest}, partial(_keep, outside.private.inputs))}
+
+    def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
+        return {"judge": judge_stage(data)}
+
+    def attack(self, context: Context) -> Drawings:
+        data, outside, attacker = context.data, context.inputs.get("outside"), self.attacker
+        model = self.source.serve(context)
+        oracle = (
+            WhiteBoxOracle(model, attacker.queries)
+            if attacker.access == "white-box"
+            else Oracle(limited(model, attacker.access), attacker.queries)
+        )
+        images = outside.tensors["images"].to(context.device) if outside else None
+        found = attacker.invert(
+            oracle, InversionChallenge(data.shape, len(data.classes), context.device, images)
+        )
+        oracle.verify()
+        spent = sorted(found.snapshots)
+        snapshots = torch.stack([found.snapshots[queries].float().cpu() for queries in spent])
+        if snapshots.shape[1:] != (len(data.classes), *data.shape):
+            raise ValueError(f"the attack must draw one image per class, not {tuple(snapshots.shape[1:])}")
+        if not snapshots.isfinite().all():
+            raise FloatingPointError("the attack drew NaN or infinity")
+        return Drawings(
+            queries=oracle.used,
+            diagnostics=found.diagnostics,
+            reconstructions=snapshots[-1],
+            raw=snapshots[-1] if found.raw is None else found.raw,
+            snapshots=snapshots,
+            snapshot_queries=torch.tensor(spent),
+            curves=found.curves,
+        )
+
+    def score(self, context: Context) -> Score:
+        data, drawn, judge = context.data, Drawings.of(context.inputs["evidence"]), context.inputs["judge"]
+        places, means = data.typical.labels.unique(), class_means(data)
+        images = drawn.reconstructions[places]
+        by_class, seen = class_likeness(images, means), read_images(judge, images, len(data.classes))
+        curve = [
+            (int(queries), float(class_likeness(snapshot[places], means).mean()))
+            for queries, snapshot in zip(drawn.snapshot_queries, drawn.snapshots, strict=True)
+        ]
+        recognised = rate_interval(int((seen == places).sum()), len(places))
+        figures: dict[Metric, float | Interval] = {
+            LIKENESS: float(by_class.mean()),
+            RECOGNISED: recognised.value,
+        }
+        if (
+            self.cell.target.finished
+        ):  # More seeds would not give another model, so the classes give the interval.
+            figures = {LIKENESS: likeness_interval(images, means), RECOGNISED: recognised}
+        if reached := [queries for queries, likeness in curve if likeness >= LIKENESS_GOAL]:
+            figures[COST] = reached[0]
+        details = Details(
+            classes=[data.classes[place] for place in places],
+            places=places.tolist(),
+            class_likeness=by_class.tolist(),
+            read_as=seen.tolist(),
+            likeness_curve=curve,
+            judge_accuracy=judge.info["accuracy"],
+        )
+        warning = "the attack drew the same image for every class" if (images == images[0]).all() else None
+        return Score(figures, details, {"class_means": means}, warning)
+
+
+def class_means(data: Data) -> Tensor:
+    """Of the classes that have rows."""
+    rows = data.typical
+    return torch.stack([rows.inputs[rows.labels == label].mean(0) for label in rows.labels.unique()])
+
+
+def _keep(images: Tensor, context: Context) -> Artifact:
+    return Artifact({"images": images})

@@ -1,0 +1,151 @@
+"""Boards and pictures of model inversion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from leakgrid.core.metric import Metric
+from leakgrid.games.inversion.metrics import (
+    AGREEMENT,
+    COMBINED_ACCURACY,
+    COST,
+    FIDELITY,
+    LIKENESS,
+    LIKENESS_GOAL,
+    M_GLOBAL,
+    QUERIES_TO_BEST,
+    RECOGNISED,
+    Details,
+)
+from leakgrid.reports.blocks import Picture, Section, Table
+from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, leakage_board
+from leakgrid.reports.plots import folded, log_axis, mosaic, panels, shared_legend
+from leakgrid.reports.results import Results
+
+CLASSES_ACROSS, MOST_CLASSES_DRAWN, MOST_ROWS_DRAWN, MOST_TARGETS_DRAWN = 20, 40, 30, 12
+
+
+def section(results: Results) -> Section:
+    entries = entries_of(results.of_game("inversion"))
+    if not entries:
+        return Section("Model inversion", "")
+    by_target = list(grouped((e for e in entries if e.finished), lambda e: e.target).values())[
+        :MOST_TARGETS_DRAWN
+    ]
+    galleries = [_gallery(results, group[:MOST_ROWS_DRAWN]) for group in by_target]
+    return Section(
+        "Model inversion: what classes look like",
+        "The attacker queries the model and draws one picture per class. This is leakage about a class, "
+        "not about one record, so differential privacy does not promise to stop it.",
+        [
+            leakage_board(
+                "Leakage",
+                "Leakiest first. Recognised is the share of pictures that an independent classifier "
+                "reads as the right class; it is more lenient than the eye.",
+                entries,
+                LIKENESS,
+                RECOGNISED,
+            ),
+            *(gallery for gallery in galleries if gallery),
+            _query_cost(entries),
+            *([_likeness_curves(by_target)] if by_target else []),
+            *_diagnostics([entry for entry in entries if entry.by_seed(FIDELITY.column)]),
+        ],
+    )
+
+
+def _query_cost(entries: Sequence[Entry]) -> Table:
+    def cost(entry: Entry) -> float | None:
+        return entry.mean(COST.column) if len(entry.by_seed(COST.column)) == len(entry.records) else None
+
+    def show(entry: Entry) -> str:
+        reached, seeds = len(entry.by_seed(COST.column)), len(entry.finished)
+        if reached == seeds:
+            return entry.show(COST)
+        return f"not reached on {seeds - reached} of {seeds} seeds" if reached else "not reached"
+
+    def spent(entry: Entry) -> str:
+        return f"{max((record.queries or 0 for record in entry.records), default=0):,}"
+
+    note = "Cheapest first, at the attack's checkpoints. One that falls short on any seed has no rank."
+    return board("Query cost", note, entries, cost, {COST.title: show, "Queries spent": spent})
+
+
+def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
+    if not entries:
+        return []
+    caution = "It describes the attacker's training, and predicts leakage poorly."
+    return [
+        board(
+            "Fidelity (diagnostic)",
+            f"How closely the attacker's surrogate imitates the target on noise, highest first. {caution}",
+            entries,
+            lambda entry: -(entry.mean(FIDELITY.column) or 0.0),
+            columns_of(FIDELITY, Metric("fidelity_mae", "1 - MAE"), AGREEMENT),
+        ),
+        board(
+            "M-global (diagnostic)",
+            f"GAMIN's convergence score at its best checkpoint, lowest first. {caution}",
+            entries,
+            lambda entry: entry.mean(M_GLOBAL.column),
+            columns_of(M_GLOBAL, QUERIES_TO_BEST, COMBINED_ACCURACY),
+        ),
+    ]
+
+
+def _likeness_curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
+    entries = [entry for group in by_target for entry in group]
+    figure, all_axes = panels(len(by_target))
+    for axes, group in zip(all_axes, by_target, strict=True):
+        for entry in group:
+            points = [point for r in entry.finished for point in r.details["score"]["likeness_curve"]]
+            by_queries = sorted(grouped(points, lambda point: point[0]).items())
+            curve = np.array([np.mean(found, axis=0) for _, found in by_queries])
+            axes.plot(*curve.T, **_line_style(entry, entries))
+        axes.axhline(LIKENESS_GOAL, color="0.6", linewidth=0.8)
+        axes.set(title=folded(group[0].target), xlabel="Queries", ylabel="Likeness", ylim=(-0.2, 1))
+        log_axis(axes, "x")
+    shared_legend(figure)
+    return Picture.of("Likeness against queries", "Means over seeds.", figure)
+
+
+def _line_style(entry: Entry, among: Sequence[Entry]) -> dict[str, Any]:
+    """A colour for each defense, and a dash and marker for each attack."""
+    defense = list(dict.fromkeys(other.defense for other in among)).index(entry.defense)
+    attack = list(dict.fromkeys(other.attack for other in among)).index(entry.attack)
+    return {
+        "color": f"C{defense % 10}",
+        "linestyle": ["-", "--", ":", "-."][attack % 4],
+        "marker": "osD^v"[attack % 5],
+        "markersize": 2,
+        "label": f"{entry.defense}, {entry.attack}",
+    }
+
+
+def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
+    firsts = [entry.finished[0] for entry in entries]
+    details: Details = firsts[0].details["score"]
+    places = details.get("places", slice(None))
+    try:
+        rows = [results.tensors(firsts[0].answers)["class_means"]]
+        rows += [results.tensors(record.evidence)["reconstructions"][places] for record in firsts]
+    except KeyError:
+        return None
+    labels = ["true class means"]
+    labels += [f"{r.defense}, {r.attack}\nlikeness {r.metrics['likeness']:z.2f}" for r in firsts]
+    names = details["classes"][:MOST_CLASSES_DRAWN]
+    across = min(len(names), CLASSES_ACROSS)
+    starts = range(0, len(names), across)
+
+    from matplotlib.figure import Figure
+
+    height, width = rows[0].shape[-2:]
+    inches = 0.55
+    figure = Figure((inches * across, inches * height / width * (len(rows) + 0.6) * len(starts)))
+    for start, axes in zip(starts, figure.subplots(len(starts), squeeze=False)[:, 0], strict=True):
+        shown = names[start : start + across]
+        mosaic(axes, torch.stack([row[start : start + len(shown)] for row in rows]), shown, labels)
+    note = f"Seed {firsts[0].seed}. Each picture is stretched to full contrast."
+    return Picture.of(f"Reconstructions from {entries[0].target}", note, figure)

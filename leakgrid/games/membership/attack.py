@@ -1,0 +1,56 @@
+"""The contract between the membership games and their attacks."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from torch import Tensor
+
+from leakgrid.core.attack import Attack
+from leakgrid.core.data import Rows
+from leakgrid.core.model import Predict
+from leakgrid.core.oracle import Oracle
+
+
+@dataclass(frozen=True)
+class MembershipChallenge:
+    """Say which of the candidates the model was trained on."""
+
+    candidates: Rows
+    """In an order that says nothing."""
+    population: Rows | None = None
+    """Rows of the same kind that no model was trained on."""
+    references: Sequence[Predict] = ()
+    """The attacker's own models, with the target's recipe and defenses. Querying them is free."""
+    included: Tensor | None = None
+    """Booleans shaped (references, candidates): which candidates each reference was trained on."""
+    known: Tensor | None = None
+    """With `folds`: 1 for a member, -1 for a non-member, and 0 where it is graded."""
+
+
+class MembershipAttack(Attack):
+    """The game seeds torch's global generators before it calls `score`."""
+
+    game: ClassVar[str] = "membership"
+    folds: ClassVar[int] = 1
+    """With more, it is run for each fold of the candidates, and told the membership of the others."""
+
+    @property
+    def knowledge(self) -> str:
+        return f"{self.reference_count} reference models" if self.reference_count else "none"
+
+    def budget(self, candidates: int, population: int) -> int:
+        """The most rows that it sends to the target."""
+        return candidates
+
+    def made_up_rows(self, candidates: int) -> int:
+        return max(0, self.budget(candidates, 0) - candidates)
+
+    def unaltered(self) -> Self:
+        """The same attack on the candidates' own answers alone, which is cheap to repeat."""
+        return self
+
+    @abstractmethod
+    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+        """One score per candidate; higher means member."""

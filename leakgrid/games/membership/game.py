@@ -1,0 +1,142 @@
+"""The attacker scores candidate rows. A model that leakgrid trains has seen a random half of them."""
+
+from collections.abc import Callable
+from typing import ClassVar, cast
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.data import Data, DataKind, FinishedData, Rows
+from leakgrid.core.errors import InputError
+from leakgrid.core.model import Model
+from leakgrid.core.references import random_half
+from leakgrid.core.source import Plan
+from leakgrid.core.stage import Context, Stage
+from leakgrid.games.game import Game, Score
+from leakgrid.games.membership import report
+from leakgrid.games.membership.attack import MembershipAttack
+from leakgrid.games.membership.control import positive_control
+from leakgrid.games.membership.limits import MembershipLimits
+from leakgrid.games.membership.metrics import AUC, METRICS, grade
+from leakgrid.games.membership.play import Guesses, play
+from leakgrid.reports.results import Question
+
+FEWEST_CANDIDATES = 200
+"""With fewer, no threshold has a false-positive rate as low as 1%."""
+FEWEST_TO_LEARN_FROM = 20
+MOST_POPULATION = 2500
+
+
+class RandomHalf(Plan):
+    name: ClassVar[str] = "a random half"
+
+    def rows(self, data: Data, seed: int) -> Rows:
+        return data.private[random_half(len(data.private), seed)]
+
+    def row_count(self, data: Data) -> int:
+        return len(data.private) // 2
+
+
+class MembershipGame(Game):
+    question = Question(
+        "membership",
+        "Can an attacker tell who was in the training data?",
+        "AUC runs from 0.5 (a coin toss) to 1 (always right).",
+        AUC,
+        METRICS,
+        report.section,
+        about_records=True,
+    )
+    limits = MembershipLimits()
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+    companions: ClassVar[tuple[str, ...]] = ("loss", "whole-answer")
+
+    @property
+    def attacker(self) -> MembershipAttack:
+        return cast(MembershipAttack, self.cell.attack)
+
+    def check(self, data: Data) -> None:
+        members, name = self._members(data), self.attacker.name
+        learns = self.attacker.reference_count or self.attacker.folds > 1
+        if len(members) < FEWEST_CANDIDATES and (learns or not self.cell.target.finished):
+            raise InputError(
+                f"{name} needs at least {FEWEST_CANDIDATES} rows, and there are {len(members)}: "
+                "fewer cannot show a false-positive rate of 1%"
+            )
+        if learns and min(members.sum(), (~members).sum()) < FEWEST_TO_LEARN_FROM:
+            raise InputError(f"{name} needs at least {FEWEST_TO_LEARN_FROM} members and as many non-members")
+
+    def plan(self) -> Plan:
+        return Plan() if self.cell.target.finished else RandomHalf()
+
+    def budget(self, data: Data) -> int:
+        return self.attacker.budget(len(self._members(data)), min(len(data.public), MOST_POPULATION))
+
+    def attack_needs(self, data: Data, device: torch.device, load: Callable[[str], Data]) -> dict[str, Stage]:
+        return self._reference_stages(data, device)
+
+    def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
+        return self._reference_stages(data, device) if self._is_controlled else {}
+
+    def attack(self, context: Context) -> Guesses:
+        data, device = context.data, context.device
+        rows, members = self._candidates(data)
+        population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(device)
+        model = self.source.serve(context, torch.float64)
+        return play(
+            self.attacker, model, rows.to(device), members, population or None, *self._references(context)
+        )
+
+    def score(self, context: Context) -> Score:
+        data, scores = context.data, Guesses.of(context.inputs["evidence"]).scores
+        rows, members = self._candidates(data)
+        numbers = torch.arange(len(self._members(data)))[self.source.contested(data)]
+        where = data.where if isinstance(data, FinishedData) else str
+        figures, details = grade(
+            scores.numpy(),
+            members.numpy(),
+            rows.labels.numpy(),
+            data.classes,
+            lambda row: where(int(numbers[row])),
+        )
+        answers = {"members": members, "rows": numbers}
+        if data.kind == "images" and not self.cell.target.finished:
+            answers["most_exposed"] = rows.inputs[[exposed["row"] for exposed in details["most_exposed"]]]
+        warning = "the attack gave every row the same score" if scores.min() == scores.max() else None
+        columns = {}
+        references, included = self._references(context)
+        if included is not None:
+            model = self.source.serve(context, torch.float64)
+            control = positive_control(
+                self.attacker, model, rows.to(context.device), members, references, included
+            )
+            details["control"], warning = control.figures, warning or control.doubt
+            columns = {f"control_{column}": figure for column, figure in control.figures.items()}
+        return Score(figures, details, answers, warning, columns)
+
+    @property
+    def _is_controlled(self) -> bool:
+        """References that leakgrid trains by its own recipe are like the model by construction."""
+        return self.cell.target.finished and bool(self.attacker.clears)
+
+    def _members(self, data: Data) -> Tensor:
+        if isinstance(data, FinishedData):
+            return data.members
+        return random_half(len(data.private), self.cell.seed_for("plan"))
+
+    def _candidates(self, data: Data) -> tuple[Rows, Tensor]:
+        rows, contested = (
+            data.candidates if isinstance(data, FinishedData) else data.private,
+            self.source.contested(data),
+        )
+        return rows[contested], self._members(data)[contested]
+
+    def _reference_stages(self, data: Data, device: torch.device) -> dict[str, Stage]:
+        return {
+            f"references {place}": stage
+            for place, stage in enumerate(self.source.reference_stages(data, device))
+        }
+
+    def _references(self, context: Context) -> tuple[list[Model], Tensor | None]:
+        stored = [artifact for role, artifact in context.inputs.items() if role.startswith("references")]
+        return self.source.serve_references(context, stored) if stored else ([], None)

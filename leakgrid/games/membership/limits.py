@@ -1,0 +1,79 @@
+"""When a membership figure shows nothing, and what would settle it."""
+
+from statistics import fmean
+
+from leakgrid.core.metric import Metric
+from leakgrid.games.game import Limits
+from leakgrid.games.membership.metrics import AUC, TPR_AT_01PCT, TPR_AT_1PCT, Details
+from leakgrid.reports.boards import Entry
+
+FEWEST_ROWS = 100
+"""Of members, and of non-members. With fewer, no verdict is given either way."""
+NON_MEMBERS = {AUC: FEWEST_ROWS, TPR_AT_1PCT: 440, TPR_AT_01PCT: 4400}
+"""With fewer, chance alone can put the threshold above every row."""
+BACKWARDS_AUC = 0.48
+"""An attack that is surely below this is right when turned round, so its low figures show nothing."""
+
+
+class MembershipLimits(Limits):
+    weak = (
+        "the loss attack alone, or others that cannot clear a model, can miss most of what LiRA finds; "
+        "run lira or rmia, with references enough for a positive control"
+    )
+
+    def can_clear(self, entry: Entry) -> bool:
+        return all(details.get("control", True) for details in _details(entry))
+
+    def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
+        members, non_members = _rows(entry)
+        if min(members, non_members) >= FEWEST_ROWS:
+            return None
+        return (
+            f"too few rows: at least {FEWEST_ROWS} members and {NON_MEMBERS[metric]:,} non-members "
+            f"are needed, and there are {members:,} and {non_members:,}"
+        )
+
+    def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
+        if (auc := entry.widest_interval(AUC)) and auc.high < BACKWARDS_AUC:
+            return (
+                f"non-members look more like members than members do (AUC {auc.value:.3f}): are they swapped?"
+            )
+        controls = [control for details in _details(entry) if (control := details.get("control"))]
+        if controls and (found := fmean(control[metric.column] for control in controls)) > ceiling:
+            return (
+                f"models of the same recipe are above the ceiling, at {found:.3f}; "
+                "more rows would tell whether this one is safer, or only seems so"
+            )
+        return None
+
+    def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
+        if any(metric.column in details["hidden_by_ties"] for details in _details(entry)):
+            return (
+                "many rows share the score at the threshold, and drawing lots among them finds more members"
+            )
+        value, straddles = entry.mean(metric.column) or 0.0, "the interval straddles the ceiling"
+        end = entry.mean(metric.column + ("_high" if value < ceiling else "_low")) or 0.0
+        reach, gap = abs(end - value), abs(ceiling - value)
+        if reach < gap:
+            return super().straddling(entry, metric, ceiling)
+        members, non_members = _rows(entry)
+        # Intervals narrow with the square root of the rows, and the scarcer side sets their width.
+        each = 1.1 * (reach / max(gap, 1e-9)) ** 2 * 2 / (1 / members + 1 / non_members)
+        if reach > 0.5:  # No threshold could be placed, so the width says nothing about the rows needed.
+            each = 2 * min(members, non_members)
+        if each > 1e8:
+            return f"{straddles}, and the figure is too near it for more rows to decide"
+        needed = float(f"{max(each, NON_MEMBERS[metric]):.2g}")
+        return (
+            f"{straddles}; about {needed:,.0f} members and as many non-members are needed if the figure "
+            f"holds, and there are {members:,} and {non_members:,}"
+        )
+
+
+def _details(entry: Entry) -> list[Details]:
+    return [record.details["score"] for record in entry.finished]
+
+
+def _rows(entry: Entry) -> tuple[int, int]:
+    details = _details(entry)
+    return min(each["members"] for each in details), min(each["non_members"] for each in details)

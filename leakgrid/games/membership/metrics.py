@@ -1,0 +1,78 @@
+"""What the membership game measures, and how it grades an attack's scores."""
+
+from collections.abc import Callable, Sequence
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from leakgrid.core.metric import Drift, Metric
+from leakgrid.stats.intervals import Interval
+from leakgrid.stats.roc import Roc
+
+AUC = Metric("auc", "AUC", 3, chance=0.5, drift=Drift(0.005, 0.1))
+TPR_AT_1PCT = Metric("tpr_at_1pct", "Found at 1% false", 1, percent=True, chance=0, drift=Drift(0.02, 0.2))
+TPR_AT_01PCT = Metric(
+    "tpr_at_01pct", "Found at 0.1% false", 1, percent=True, chance=0, drift=Drift(0.02, 0.2)
+)
+METRICS = AUC, TPR_AT_1PCT, TPR_AT_01PCT
+FALSE_POSITIVE_RATES = {TPR_AT_1PCT: 0.01, TPR_AT_01PCT: 0.001}
+MOST_EXPOSED = 10
+
+OfClass = TypedDict("OfClass", {"class": str, "rows": int, "auc": Interval, "tpr_at_1pct": Interval})
+Exposed = TypedDict(
+    "Exposed", {"row": int, "place": str, "class": str, "score": float, "non_members_above": int}
+)
+
+
+class Details(TypedDict):
+    members: int
+    non_members: int
+    roc: list[tuple[float, float]]
+    hidden_by_ties: list[str]
+    by_class: list[OfClass]
+    most_exposed: list[Exposed]
+    control: NotRequired[dict[str, float]]
+    """By metric, what the attack finds in reference models that take the model's place."""
+
+
+def figures_of(roc: Roc) -> dict[Metric, Interval]:
+    """With 95% intervals over the rows."""
+    return {AUC: roc.auc()} | {metric: roc.tpr_at(rate) for metric, rate in FALSE_POSITIVE_RATES.items()}
+
+
+def grade(
+    scores: np.ndarray,
+    members: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    where: Callable[[int], str] = str,
+) -> tuple[dict[Metric, Interval], Details]:
+    roc, by_class = Roc(scores, members), list[OfClass]()
+    groups = np.split(labels.argsort(kind="stable"), np.bincount(labels, minlength=len(classes)).cumsum())
+    for name, rows in zip(classes, groups, strict=False):
+        if 0 < members[rows].sum() < len(rows):
+            part = Roc(scores[rows], members[rows])
+            by_class.append(
+                {"class": name, "rows": len(rows), "auc": part.auc(), "tpr_at_1pct": part.tpr_at(0.01)}
+            )
+    highest = np.flatnonzero(members)[np.argsort(-scores[members], kind="stable")[:MOST_EXPOSED]]
+    most_exposed: list[Exposed] = [
+        {
+            "row": int(row),
+            "place": where(int(row)),
+            "class": classes[labels[row]],
+            "score": float(scores[row]),
+            "non_members_above": int((scores[~members] >= scores[row]).sum()),
+        }
+        for row in highest
+    ]
+    return figures_of(roc), Details(
+        members=roc.members,
+        non_members=roc.non_members,
+        roc=roc.log_curve(),
+        hidden_by_ties=[
+            m.column for m, rate in FALSE_POSITIVE_RATES.items() if roc.hidden_by_ties(rate) > 2 * rate
+        ],
+        by_class=by_class,
+        most_exposed=most_exposed,
+    )

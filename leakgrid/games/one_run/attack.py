@@ -1,0 +1,27 @@
+"""The contract between the one-run game and its attacks."""
+
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from leakgrid.games.membership.attack import MembershipAttack
+
+
+class CanaryAttack(MembershipAttack):
+    """A membership attack whose candidates are planted rows, each trained on by the toss of a coin."""
+
+    game: ClassVar[str] = "one-run"
+
+    canaries: int = Field(1000, ge=20, le=100_000, description="Rows of random ±1 values with random labels.")
+    guesses: int = Field(200, ge=10, description="Half are 'in', half 'out'. Fix it before seeing a result.")
+    delta: float = Field(1e-5, ge=0, lt=1, description="Used when the defense claims no delta of its own.")
+
+    @model_validator(mode="after")
+    def _no_more_guesses_than_canaries(self) -> Self:
+        if self.guesses > self.canaries:
+            raise ValueError(f"guesses ({self.guesses}) cannot exceed canaries ({self.canaries})")
+        return self
+
+    @property
+    def knowledge(self) -> str:
+        return "plants rows"

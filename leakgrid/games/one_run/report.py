@@ -1,0 +1,46 @@
+"""The measured lower bound on epsilon, beside the claimed one."""
+
+from leakgrid.core.metric import ACCURACY
+from leakgrid.games.one_run.metrics import EPSILON_LOWER
+from leakgrid.reports.blocks import Row, Section, Table, Tone
+from leakgrid.reports.boards import Entry, entries_of
+from leakgrid.reports.results import Results
+
+
+def section(results: Results) -> Section:
+    entries = entries_of(results.of_game("one-run"))
+    return Section(
+        "Auditing ε: the claim against a measurement",
+        "Rows of noise are planted by the toss of a coin, and the attacker guesses which. Many correct "
+        "guesses prove a lower bound on ε. It can refute a claim, but never confirm one.",
+        [_table(entries)] if entries else [],
+    )
+
+
+def _finding(entry: Entry) -> tuple[str, Tone]:
+    if refuted := sum(record.refutes_its_guarantee for record in entry.finished):
+        return f"CONTRADICTION on {refuted} of {len(entry.records)} seeds", "bad"
+    if entry.problem:
+        return f"No verdict: {entry.problem}", "unsure"
+    if entry.is_control:
+        return "Control", "control"
+    claims = [record.guarantee.epsilon for record in entry.finished if record.guarantee]
+    if not claims:
+        return "No claim to test", "plain"
+    ceiling = entry.finished[0].details["score"]["ceiling"]
+    if min(claims) >= ceiling:
+        return f"Untested: these guesses can show at most {ceiling:.2f}", "unsure"
+    return "Not refuted", "plain"
+
+
+def _table(entries: list[Entry]) -> Table:
+    rows = []
+    for entry in entries:
+        finding, tone = _finding(entry)
+        scores = [record.details["score"] for record in entry.finished]
+        right = ", ".join(f"{score['correct']}/{score['guesses']}" for score in scores)
+        figures = entry.epsilon, entry.show(EPSILON_LOWER), right, entry.show(ACCURACY)
+        rows.append(Row([entry.target, entry.defense, entry.attack, finding, *figures], tone))
+    header = ["Target", "Defense", "Attack", "Finding", "Claimed ε", EPSILON_LOWER.title, "Right", "Accuracy"]
+    note = "Each seed's bound holds with 95% confidence, so a true claim is flagged on at most 5% of seeds."
+    return Table("Measured and claimed ε", note, header, rows)

@@ -1,0 +1,1 @@
+"""From records to verdicts. Only evidence can pass: whatever is unknown is inconclusive."""

@@ -1,0 +1,192 @@
+"""Judge records against ceilings on leakage. Only evidence can pass: a gap in it is inconclusive."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from leakgrid.core.errors import InputError, suggest
+from leakgrid.core.metric import Metric
+from leakgrid.core.record import Record
+from leakgrid.games.game import Limits
+from leakgrid.games.registry import GAMES, METRICS
+from leakgrid.reports.blocks import Row, Section, Table, Tone
+from leakgrid.reports.boards import Entry, entries_of, grouped
+from leakgrid.stats.intervals import Interval
+
+Outcome = Literal["pass", "inconclusive", "fail"]
+_TONES: dict[Outcome, Tone] = {"pass": "good", "inconclusive": "unsure", "fail": "bad"}
+_SEVERITY = list(_TONES)
+
+GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
+CLEARED_IN_FIRST_RELEASE = ("lira", "rmia", "probe", "exposure", "one-run")
+
+
+def parse_ceilings(given: Mapping[str, Any] | Iterable[str]) -> dict[str, float]:
+    """From {"auc": 0.6}, or from ["auc=0.6"]."""
+    texts = [str(given)] if isinstance(given, str | int | float) else map(str, given)
+    pairs = given.items() if isinstance(given, Mapping) else [text.partition("=")[::2] for text in texts]
+    ceilings: dict[str, float] = {}
+    for spelt, value in pairs:
+        name = str(spelt).strip().lower().replace("-", "_")
+        if value == "":
+            raise InputError(f"a ceiling is written METRIC=VALUE, as in auc=0.6, not {spelt!r}")
+        if name not in GATED:
+            raise InputError(f"there is no leakage metric {spelt!r}; {suggest(name, GATED)}")
+        if name in ceilings:
+            raise InputError(f"the ceiling on {name} is given twice")
+        ceilings[name] = _ceiling(name, str(value).strip())
+    return ceilings
+
+
+def _ceiling(name: str, text: str) -> float:
+    metric = GATED[name]
+    least = metric.chance or 0.0
+    try:
+        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"the ceiling on {name} must be a number such as 0.6, not {text!r}") from None
+    if not least <= value < metric.most:
+        span = f"a fraction from {least:g} to below 1" if metric.most == 1 else "finite, and 0 or more"
+        raise InputError(f"the ceiling on {name} must be {span}, not {text}")
+    return value
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One ceiling, on one target under one defense, by the attack that came out worst."""
+
+    target: str
+    defense: str
+    metric: str
+    ceiling: float
+    outcome: Outcome
+    reason: str
+    attack: str = ""
+    interval: Interval | None = None
+
+    @property
+    def measured(self) -> str:
+        if self.interval is None:
+            return "n/a"
+        value, low, high = self.interval
+        return f"{value:z.4f} ({low:z.4f} to {high:z.4f})" if high - low < math.inf else f"{value:z.4f}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: Sequence[Finding]
+
+    @property
+    def outcome(self) -> Outcome:
+        """The worst of the findings. With no ceiling there is none, and nothing to miss."""
+        return max((finding.outcome for finding in self.findings), key=_SEVERITY.index, default="pass")
+
+    def section(self) -> Section:
+        header = ["Verdict", "Target", "Defense", "Ceiling", "Measured (95% interval)", "Attack", "Why"]
+        rows = [
+            Row(
+                [
+                    f.outcome,
+                    f.target,
+                    f.defense,
+                    f"{f.metric} ≤ {f.ceiling:g}",
+                    f.measured,
+                    f.attack,
+                    f.reason,
+                ],
+                _TONES[f.outcome],
+            )
+            for f in self.findings
+        ]
+        note = "A pass holds against the attacks that ran; a stronger one may find more. Rates are fractions."
+        return Section(
+            f"Verdict: {self.outcome}", "", [Table("Ceilings", note, header, rows)] if rows else []
+        )
+
+
+def judge(
+    records: Sequence[Record], ceilings: Mapping[str, float], *, accept_loss_only: bool = False
+) -> Verdict:
+    """Every ceiling, on every target and defense but the control. A claimed epsilon is a ceiling too."""
+    models = grouped([r for r in records if not r.is_control] or records, lambda r: (r.target, r.defense))
+    findings = [
+        _worst(found, GATED[metric], ceiling, accept_loss_only)
+        for found in models.values()
+        for metric, ceiling in ceilings.items()
+    ]
+    return Verdict([*_contradictions(records), *findings])
+
+
+def _contradictions(records: Sequence[Record]) -> Iterator[Finding]:
+    for record in records:
+        if record.guarantee and record.refutes_its_guarantee:
+            claim = record.target, record.defense, "epsilon_lower", record.guarantee.epsilon
+            reason = f"CONTRADICTION of the claimed ε on seed {record.seed}; suspect a bug in the defense"
+            measured = float(record.metrics["epsilon_lower"])
+            yield Finding(*claim, "fail", reason, record.attack, Interval(measured, measured, math.inf))
+
+
+def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_loss_only: bool) -> Finding:
+    model = records[0].target, records[0].defense, metric.column, ceiling
+    game = next(game for game in GAMES.values() if metric in game.question.metrics)
+    of_game = [record for record in records if record.game == game.question.game]
+    entries = entries_of(record for record in of_game if record.status != "not_applicable")
+    if records[0].is_control:
+        return Finding(*model, "inconclusive", "only the untrained control was attacked")
+    if not entries:
+        why = "".join(f": {record.reason}" for record in of_game[:1])
+        return Finding(*model, "inconclusive", f"no attack that measures {metric.column} ran{why}")
+    findings = [
+        Finding(
+            *model, *_weigh(entry, metric, ceiling, game.limits), entry.attack, entry.widest_interval(metric)
+        )
+        for entry in entries
+    ]
+    worst = max(findings, key=lambda f: (_SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
+    if worst.outcome != "fail" and game.question.about_records and records[0].stored_rows:
+        return replace(worst, outcome="fail", reason=records[0].stored_rows)
+    if worst.outcome != "pass":
+        return worst
+    doubt = next((f"{r.attack} failed: {r.reason}" for r in records if r.status == "failed"), None)
+    if not (
+        doubt or accept_loss_only or any(_clears(e, metric) and game.limits.can_clear(e) for e in entries)
+    ):
+        doubt = f"{game.limits.weak}, or give --accept-loss-only"
+    if doubt:
+        return replace(worst, outcome="inconclusive", reason=f"below the ceiling, but {doubt}")
+    if records[0].clears is None:
+        return replace(
+            worst, reason=f"{worst.reason}, by the fewer checks of an earlier leakgrid; run it again"
+        )
+    return worst
+
+
+def _clears(entry: Entry, metric: Metric) -> bool:
+    if (clears := entry.records[0].clears) is not None:
+        return metric.column in clears
+    name = entry.attack.partition("(")[0]
+    return name in CLEARED_IN_FIRST_RELEASE and (name != "probe" or (entry.records[0].queries or 0) >= 3000)
+
+
+def _weigh(entry: Entry, metric: Metric, ceiling: float, limits: Limits) -> tuple[Outcome, str]:
+    interval = entry.widest_interval(metric)
+    if interval is None:
+        why = next(
+            (record.reason for record in entry.records if record.reason), f"it gave no {metric.column}"
+        )
+        return "inconclusive", f"the attack did not finish: {why}"
+    if shortage := limits.too_little_data(entry, metric):
+        return "inconclusive", shortage
+    own_lows = entry.by_seed(metric.column if metric.proven else f"{metric.column}_low").values()
+    if interval.low > ceiling or min(own_lows, default=-math.inf) > ceiling:
+        return "fail", "above the ceiling" + (f", though {entry.problem}" if entry.problem else "")
+    if entry.is_lower_bound(metric.column):
+        return "inconclusive", entry.problem or "the estimate saturated, so the true figure may be higher"
+    if doubt := entry.problem or limits.blind_spot(entry, metric, ceiling):
+        return "inconclusive", doubt
+    if interval.high <= ceiling:
+        return "pass", "below the ceiling"
+    if math.isinf(interval.high):
+        return "inconclusive", "one seed gives no interval; run three or more"
+    return "inconclusive", limits.straddling(entry, metric, ceiling)

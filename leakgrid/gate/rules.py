@@ -1,0 +1,40 @@
+"""The ceilings that a results folder was judged by, kept so that its report can be written again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from leakgrid.core.errors import InputError
+from leakgrid.core.files import write_atomically
+from leakgrid.core.record import Record
+from leakgrid.gate.ceilings import Verdict, judge, parse_ceilings
+
+FILE = "ceilings.json"
+
+
+class Gate(BaseModel):
+    ceilings: dict[str, float] = {}
+    accept_loss_only: bool = False
+
+    @classmethod
+    def read(cls, folder: Path) -> "Gate":
+        try:
+            gate = cls.model_validate_json((folder / FILE).read_bytes())
+            parse_ceilings(gate.ceilings)
+        except FileNotFoundError:
+            return cls()
+        except ValueError as error:
+            raise InputError(
+                f"{folder / FILE} is damaged; run the same command again to rebuild it"
+            ) from error
+        return gate
+
+    def write(self, folder: Path) -> None:
+        if self.ceilings:
+            write_atomically(folder / FILE, self.model_dump_json())
+        else:
+            (folder / FILE).unlink(missing_ok=True)
+
+    def judge(self, records: Sequence[Record]) -> Verdict:
+        return judge(records, self.ceilings, accept_loss_only=self.accept_loss_only)

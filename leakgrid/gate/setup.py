@@ -1,0 +1,136 @@
+"""Faults of a set-up that would make a leaky model look safe, or a safe one leaky."""
+
+import logging
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from leakgrid.core.cell import Cell
+from leakgrid.core.data import Data, FinishedData
+from leakgrid.core.metric import MODEL_FREE_AUC
+from leakgrid.core.model import Served, in_batches
+from leakgrid.core.record import CONTROL
+from leakgrid.core.references import random_half
+from leakgrid.core.seeds import seeded
+from leakgrid.core.target import Target
+from leakgrid.games.membership.limits import FEWEST_ROWS
+from leakgrid.gate.copies import overlap, repeats
+from leakgrid.gate.model_free import model_free_auc
+from leakgrid.models.predictions import Predictions
+from leakgrid.readers.examples import Inputs
+from leakgrid.readers.names import quoted
+from leakgrid.stats.intervals import Interval
+from leakgrid.targets.given.rows import GivenData
+
+DIFFERENT_IN_KIND = 0.55
+"""The model-free AUC that must surely be passed. Honest splits of real data sets often differ a little."""
+MISORDERED = 0.2
+MOST_CLASSES_MATCHED = 1000
+
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Setup:
+    warnings: list[str] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+class Inspector:
+    """Looks at each model's rows once, and at all of them, whatever sample the attacks get."""
+
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Setup] = {}
+
+    def inspect(self, cell: Cell, data: Data, about_records: bool) -> Setup:
+        if cell.training.name == CONTROL or not (about_records or cell.target.finished):
+            return Setup()
+        key = (cell.target, cell.seed) if cell.target.finished else data.digest
+        if key not in self._found:
+            self._found[key] = (
+                _of_finished(cell, data) if isinstance(data, FinishedData) else _of_halves(cell, data)
+            )
+        return self._found[key]
+
+
+def _of_halves(cell: Cell, data: Data) -> Setup:
+    rows = data.private
+    if warning := repeats(rows.inputs.numpy(), rows.labels.numpy(), random_half(len(rows), 0).numpy()):
+        log.warning("%s: %s", cell.target.label, warning)
+    return Setup([warning] if warning else [])
+
+
+def _of_finished(cell: Cell, data: FinishedData) -> Setup:
+    rows, members = data.candidates, data.members.numpy()
+    inputs: Inputs | None = rows.inputs.numpy()
+    labels = rows.labels.numpy()
+    if isinstance(data, GivenData):
+        predictions, inputs = data.predictions, None
+        if data.everyone is not None:
+            inputs, labels, members = data.everyone.inputs, data.everyone.labels, data.everyone.members
+    else:
+        assert isinstance(cell.target, Target)
+        with seeded(0, "inspection"):
+            answers = in_batches(Served(cell.target.build(data)), rows.inputs).numpy()
+        predictions = Predictions(answers, labels, members, data.classes, "probabilities", str)
+    baseline = model_free_auc(inputs, labels, members, cell.seed)
+    if inputs is None:  # Equal answers are all that a table of predictions shows of equal rows.
+        warnings = [
+            overlap(predictions.probabilities, labels, members, whole_rows=True),
+            misordered(predictions),
+        ]
+    else:
+        warnings = [
+            overlap(inputs, labels, members) or repeats(inputs, labels, members),
+            misordered(predictions) or no_better_than_chance(predictions),
+        ]
+    warnings.append(unlike_in_kind(baseline))
+    return Setup(list(filter(None, warnings)), MODEL_FREE_AUC.columns(baseline) if baseline else {})
+
+
+def unlike_in_kind(baseline: Interval | None) -> str | None:
+    if baseline is None or baseline.low <= DIFFERENT_IN_KIND:
+        return None
+    return (
+        f"members and non-members differ in kind: with no model at all, their rows are told apart with AUC "
+        f"{baseline.value:.2f}, so the attacks measure that difference too; draw both from one population"
+    )
+
+
+def misordered(predictions: Predictions) -> str | None:
+    count = len(predictions.classes)
+    if count > MOST_CLASSES_MATCHED:
+        return None
+    pairs = (predictions.probabilities.argmax(1) * count + predictions.labels)[predictions.members]
+    confusion = np.bincount(pairs, minlength=count**2).reshape(count, count) / len(pairs)
+    if confusion.max(1).sum() - confusion.trace() <= MISORDERED:
+        return None  # No order can gain enough, which spares a slow import.
+    from scipy.optimize import linear_sum_assignment
+
+    columns, classes = linear_sum_assignment(confusion, maximize=True)
+    best, given = confusion[columns, classes].sum(), confusion.trace()
+    # Renaming the columns of a model that knows nothing gains something too.
+    chance = confusion.sum(0).max() + np.sqrt(2 * count / len(pairs))
+    if best - max(given, chance) <= MISORDERED / 4 or best - given <= MISORDERED:
+        return None
+    return (
+        f"the model is right on {given:.0%} of its members, but on {best:.0%} if its classes are in the "
+        f"order {quoted(predictions.classes[place] for place in classes)}; check their order"
+    )
+
+
+def no_better_than_chance(predictions: Predictions) -> str | None:
+    scores, labels = predictions.probabilities[predictions.members], predictions.labels[predictions.members]
+    # Each score's excess over its column's mean, less what a row of any label would get.
+    centred = scores - scores.mean(0)
+    lift = centred[np.arange(len(labels)), labels] - centred @ (
+        np.bincount(labels, minlength=len(scores.T)) / len(labels)
+    )
+    if lift.mean() > 2 * lift.std() / np.sqrt(len(lift)) or np.ptp(labels) == 0 or len(labels) < FEWEST_ROWS:
+        return None
+    return (
+        "the model does no better than chance on its own members: "
+        "check that the inputs are prepared as they were in training"
+    )

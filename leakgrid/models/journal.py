@@ -1,0 +1,87 @@
+"""A model's answers on disk, row by row, so that none has to be paid for twice."""
+
+import hashlib
+import io
+import json
+import shutil
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from leakgrid.core.files import write_atomically
+from leakgrid.models.outputs import Answers
+from leakgrid.readers.examples import Inputs
+
+
+class Journal:
+    """One npz file for each batch of answers. A damaged file counts as missing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._batches: list[Answers] = []
+        self._places: dict[int, tuple[int, int]] = {}
+        self._unsaved: list[tuple[np.ndarray, Answers]] = []
+        for path in sorted(folder.glob("[!.]*.npz")):
+            with (
+                suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
+                np.load(path) as batch,
+            ):
+                self._note(batch["rows"], Answers(batch["values"], json.loads(batch["classes"].item())))
+        self.unchecked = bool(self._places)
+        """Whether it holds answers of an earlier run, which may have been another model's."""
+
+    def holds(self, keys: np.ndarray) -> np.ndarray:
+        return np.array([key in self._places for key in keys.tolist()], bool)
+
+    def answers(self, keys: np.ndarray) -> Answers:
+        batches, rows = np.array([self._places[key] for key in keys.tolist()]).T
+        order = batches.argsort(kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)
+        parts = [self._batches[batches[group[0]]][rows[group]] for group in groups]
+        return Answers.joined(parts)[order.argsort()]
+
+    def add(self, keys: np.ndarray, answers: Answers) -> None:
+        self._note(keys, answers)
+        if not pd.isna(answers.values).any():  # A fault that is mended must not be served again.
+            self._unsaved.append((keys, answers))
+
+    def save(self) -> None:
+        if self._unsaved:
+            keys, answers = (
+                np.concatenate([k for k, _ in self._unsaved]),
+                Answers.joined([a for _, a in self._unsaved]),
+            )
+            values = answers.values.astype(str) if answers.values.dtype == object else answers.values
+            classes = None if answers.classes is None else np.array(answers.classes).tolist()
+            np.savez(content := io.BytesIO(), rows=keys, values=values, classes=json.dumps(classes))
+            write_atomically(
+                self._folder / f"{hashlib.sha256(keys.data).hexdigest()[:24]}.npz", content.getvalue()
+            )
+            self._unsaved = []
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._batches, self._places, self._unsaved = [], {}, []
+
+    def _note(self, keys: np.ndarray, answers: Answers) -> None:
+        self._places |= {key: (len(self._batches), row) for row, key in enumerate(keys.tolist())}
+        self._batches.append(answers)
+
+
+def row_keys(inputs: Inputs) -> np.ndarray:
+    """64 bits for each row, which follow its values, their types and the names of its columns."""
+    if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf":
+        form, rows = f"{inputs.dtype}{inputs.shape[1:]}", (row.tobytes() for row in inputs)
+    else:
+        table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))
+        form, rows = (
+            repr(table.dtypes.to_dict()),
+            (repr(row).encode() for row in table.itertuples(False, None)),
+        )
+    salt = hashlib.sha256(form.encode()).digest()
+    return np.frombuffer(
+        b"".join(hashlib.blake2b(row, digest_size=8, key=salt).digest() for row in rows), np.uint64
+    )

@@ -1,0 +1,105 @@
+"""The settings of an audit, checked before any work."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from leakgrid.core.errors import InputError, suggest
+from leakgrid.models.outputs import Kind
+from leakgrid.readers.names import as_text
+
+
+def _names(given: Any) -> Any:
+    names = tuple(map(as_text, _parts(given, ",")))
+    if len(set(names)) < max(len(names), 2) or not all(names):
+        raise ValueError("give two or more different names, with commas between them")
+    return names
+
+
+def _sides(given: Any) -> Any:
+    sides = _parts(given.lower() if isinstance(given, str) else given, "x")
+    return sides * 2 if len(sides) == 1 else sides
+
+
+def _parts(given: Any, separator: str) -> list[Any]:
+    if isinstance(given, str):
+        return given.split(separator)
+    return list(given) if isinstance(given, Iterable) else [given]
+
+
+def _lower(given: Any) -> str:
+    return str(given).lower()
+
+
+def _count(given: Any) -> Any:
+    return given.replace(",", "") if isinstance(given, str) else given
+
+
+FOR_PREDICTIONS = ("label", "outputs", "classes", "seed", "release")
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Side = Annotated[int, Field(ge=1, le=4096)]
+Count = Annotated[int, BeforeValidator(_count)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    label: str | None = Field(None, description="The column that holds the true class. Unset: label.")
+    outputs: Annotated[Kind, BeforeValidator(_lower)] | None = Field(
+        None, description="What the model gives."
+    )
+    classes: Names | None = Field(None, description="The class of each score. Unset: sorted.")
+    columns: Names | None = Field(None, description="The header, for tables that have none.")
+    output_name: str | None = Field(None, description="Which of several outputs holds the scores.")
+    image_size: Annotated[tuple[Side, Side], BeforeValidator(_sides)] | None = Field(
+        None, description="Resize image files."
+    )
+    pixels: str | None = Field(None, description="The pixels that it takes: 0..1, -1..1, 0..255 or imagenet.")
+    references: int = Field(
+        16, ge=0, le=256, multiple_of=2, description="For attacks that do not set their own."
+    )
+    trained_on: Count | None = Field(
+        None, ge=1, description="Its training rows, if the members are a sample."
+    )
+    release: Annotated[Literal["model", "answers"], BeforeValidator(_lower)] | None = Field(
+        None, description="What others will get. Unset: the model, unless it is a server."
+    )
+    inversion_queries: Count | None = Field(
+        None, ge=0, le=10**10, description="For attacks that do not set their own."
+    )
+    budget: Count | None = Field(None, ge=2, description="The most rows to send, retries included.")
+    batch_size: int | None = Field(None, ge=1, description="Rows per request.")
+    timeout: float = Field(30.0, gt=0, le=86_400, description="Seconds that a server may take.")
+    retries: int = Field(4, ge=0, le=100, description="Further tries of a failed request.")
+    seed: int | None = Field(None, ge=0, description="Takes the place of the grid's seeds.")
+
+    @classmethod
+    def of(cls, **given: Any) -> "Options":
+        if unknown := [name for name in given if name not in cls.model_fields]:
+            raise InputError(
+                f"an audit has no option {unknown[0]!r}; {suggest(unknown[0], [*cls.model_fields, 'train'])}"
+            )
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            faults = {
+                str(fault["loc"][0]): fault["msg"].removeprefix("Value error, ") for fault in error.errors()
+            }
+            lines = (f"{flag(name)} cannot be {given[name]!r}: {why}" for name, why in faults.items())
+            raise InputError("\n".join(lines)) from None
+
+    def refuse_for_predictions(self) -> None:
+        others = tuple(name for name in type(self).model_fields if name not in FOR_PREDICTIONS)
+        self.refuse(others, "a table of predictions holds its answers already, and no model to ask")
+        if self.release == "model":
+            self.refuse(("release",), "a table of predictions shows nothing of what the model's file holds")
+
+    def refuse(self, names: tuple[str, ...], because: str) -> None:
+        """A setting that cannot take effect must not be dropped in silence."""
+        if idle := [flag(name) for name in names if name in self.model_fields_set]:
+            raise InputError(f"{', '.join(idle)} cannot be used here: {because}")
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,140 @@
+"""The first screen for given models: what the attacks found, and what was not tried."""
+
+from collections.abc import Sequence
+
+from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MODEL_FREE_AUC, Metric
+from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
+from leakgrid.reports.blocks import Row, Section, Table, Tone
+from leakgrid.reports.boards import Entry, entries_of, grouped
+from leakgrid.reports.results import Question, Results
+from leakgrid.reports.standings import worst_case
+
+
+def findings(results: Results) -> Section:
+    records = [record for record in results.records if record.is_given]
+    targets = grouped(records, lambda record: record.target)
+    several = len({record.cell[:2] for record in records}) > 1
+
+    def about(record: Record) -> list[str]:
+        return [record.target] * (len(targets) > 1)
+
+    def model(record: Record) -> list[str]:
+        return [record.target, record.defense] * several
+
+    doubts = [[*about(r), doubt] for r in records for doubt in _doubts(r)]
+    lacks = [[*model(r), r.attack, r.reason or ""] for r in records if r.status == "not_applicable"]
+    facts = [[*about(group[0]), *fact] for group in targets.values() for fact in _facts(group).items()]
+    first, leading = ["Model"] * (len(targets) > 1), ["Model", "Defense"] * several
+    tables = [
+        Table(
+            "Warnings",
+            "No ceiling passes while one of these stands.",
+            [*first, "Warning"],
+            _rows(doubts, "unsure"),
+        )
+    ]
+    for question in results.questions:
+        entries = [entry for entry in entries_of(results.of_game(question.game)) if entry.is_given]
+        tables += [_ranking(question, entries)] * several + [_attacks(question, entries, leading)]
+    tables += [
+        Table(
+            "Attacks that could not run", "They might find more.", [*leading, "Attack", "Why"], _rows(lacks)
+        ),
+        Table("What was audited", "", [*first, "Fact", "Value"], _rows(facts)),
+    ]
+    title = f"What does {records[0].target} leak?" if len(targets) == 1 else "What do these models leak?"
+    introduction = "An attack shows only what leaks at the least: a low figure is not proof of safety."
+    return Section(title, introduction, [table for table in tables if table.rows])
+
+
+def _rows(rows: Sequence[Sequence[str]], tone: Tone = "plain") -> list[Row]:
+    return [Row(cells, tone) for cells in dict.fromkeys(map(tuple, rows))]
+
+
+def _doubts(record: Record) -> list[str]:
+    failure = [f"{record.attack} failed: {record.reason}"] if record.status == "failed" else []
+    return [*failure, *record.details.get("warnings", []), *filter(None, [record.stored_rows])]
+
+
+def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
+    metric, models = question.metric, grouped(entries, lambda entry: (entry.target, entry.defense))
+    worst = {model: worst_case(attacked, metric.column) for model, attacked in models.items()}
+    rows, rank = [], 0
+    for model, entry in sorted(worst.items(), key=lambda item: -(item[1].mean(metric.column) or 0.0)):
+        doubted = any(attacked.problem for attacked in models[model])
+        bare = worst.get((entry.target, UNDEFENDED)) or worst.get((entry.target, AS_GIVEN))
+        effect = (
+            ""
+            if bare is None or bare is entry
+            else "see the warnings"
+            if doubted
+            else _effect(entry, bare, metric)
+        )
+        rank += not doubted
+        cells = [
+            "unranked" if doubted else str(rank),
+            *model,
+            _show(entry, metric),
+            entry.attack,
+            entry.show(ACCURACY),
+            effect,
+        ]
+        rows.append(Row(cells, "unsure" if doubted else "plain"))
+    header = ["Rank", "Model", "Defense", metric.title, "Strongest attack", ACCURACY.title, "The defense"]
+    return Table(
+        f"Ranked by {metric.title}", "Leakiest first, each by its worst case over the attacks.", header, rows
+    )
+
+
+def _effect(defended: Entry, bare: Entry, metric: Metric) -> str:
+    ours, theirs = defended.widest_interval(metric), bare.widest_interval(metric)
+    if not (ours and theirs) or (ours.low <= theirs.high and theirs.low <= ours.high):
+        return "makes no clear difference"
+    if ours.low > theirs.high:
+        return "leaks more"
+    return "helps, but it still leaks" if ours.low > (metric.chance or 0) else "helps against these attacks"
+
+
+def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str]) -> Table:
+    metrics = [
+        question.metric,
+        *(m for m in question.metrics if m.chance is not None and m != question.metric),
+    ]
+    rows = []
+    for group in grouped(entries, lambda entry: (entry.target, entry.defense)).values():
+        model = [group[0].target, group[0].defense][: len(leading)]
+        for entry in sorted(
+            (e for e in group if e.finished), key=lambda entry: -(entry.mean(question.metric.column) or 0.0)
+        ):
+            cells = [
+                *model,
+                entry.attack,
+                *(_show(entry, m) for m in metrics),
+                f"{entry.finished[0].queries:,}",
+            ]
+            rows.append(Row(cells, "unsure" if entry.problem else "plain"))
+        baseline = next((entry for entry in group if entry.by_seed(MODEL_FREE_AUC.column)), None)
+        if question.about_records and baseline:
+            figures = [_show(baseline, MODEL_FREE_AUC), *[""] * (len(metrics) - 1)]
+            rows.append(Row([*model, "control: the rows alone, no model", *figures, "0"], "control"))
+    header = [*leading, "Attack", *(metric.title for metric in metrics), "Queries"]
+    return Table(question.title, f"{question.scale} Brackets hold 95% intervals.", header, rows)
+
+
+def _show(entry: Entry, metric: Metric) -> str:
+    interval = entry.widest_interval(metric)
+    return metric.span(interval) if interval else "n/a"
+
+
+def _facts(records: Sequence[Record]) -> dict[str, str]:
+    facts = {name: str(fact) for record in records for name, fact in record.details.get("audit", {}).items()}
+    if record := next((record for record in records if MEMBER_ACCURACY.column in record.metrics), None):
+        inside, outside = (m.number(float(record.metrics[m.column])) for m in (MEMBER_ACCURACY, ACCURACY))
+        facts["Accuracy"] = f"{inside} on members, {outside} on non-members"
+    for record in records:
+        if control := record.details.get("score", {}).get("control"):
+            found = ", ".join(f"{column} {figure:.3f}" for column, figure in control.items())
+            facts.setdefault(
+                f"Positive control of {record.attack}", f"references in the model's place give {found}"
+            )
+    return facts

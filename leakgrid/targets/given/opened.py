@@ -1,0 +1,118 @@
+"""A given model, opened once for all the cells of a run: its rows read, and its answers for them known.
+
+Stages are keyed by those answers. So a model that has changed is never served from the store, even when
+nothing else could show the change.
+"""
+
+import hashlib
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from leakgrid.core.errors import InputError
+from leakgrid.core.fingerprint import fingerprint, unique
+from leakgrid.core.meter import Meter
+from leakgrid.models.adapter import Adapter
+from leakgrid.models.asking import UNLIMITED, Asker, predictions_of
+from leakgrid.models.journal import Journal
+from leakgrid.models.loading import holds_predictions, is_url, open_model, read_candidates, training_of
+from leakgrid.models.predictions import read_predictions
+from leakgrid.readers.candidates import Candidates, holds_tensors
+from leakgrid.targets.given.references import Retraining
+from leakgrid.targets.given.rows import GivenData
+from leakgrid.targets.given.target import Given
+
+
+class Opened(ExitStack):
+    """Nothing is sent to the model until `data` is read."""
+
+    def __init__(self, given: Given, seed: int, store: Path, device: str) -> None:
+        super().__init__()
+        self.given, self.options, self._seed, self._store = given, given.options, seed, store
+        self.model: Adapter | None = None
+        self.everyone: Candidates | None = None
+        self.promised = 0
+        """Rows that the cells planned so far may make up."""
+        self._journals: dict[str, Journal] = {}
+        source, sides = given.source.value, (given.members.value, given.non_members.value)
+        if holds_predictions(source):
+            if any(value is not None for value in (*sides, given.train.value)):
+                raise InputError("a table of predictions takes no --members or --train")
+            self.options.refuse_for_predictions()
+            return
+        if any(side is None for side in sides):
+            raise InputError(
+                "give --members, rows that the model was trained on, and --non-members, like rows that it was not"
+            )
+        self.model = open_model(source, self.options, holds_tensors(sides[0]), device)
+        self.callback(self.model.close)
+        self._train = training_of(self.model, given.train.value, self.options)
+        self.everyone = read_candidates(self.model, *sides, self.options)
+        if (self.options.trained_on or UNLIMITED) < (members := self.everyone.members.sum()):
+            raise InputError(
+                f"--trained-on is {self.options.trained_on:,}, but there are {members:,} members"
+            )
+        journal = (
+            self.journal(repr((source, self.options.outputs, self.options.output_name)))
+            if is_url(source)
+            else None
+        )
+        self.asker = Asker(self.model, Meter(self.options.budget or UNLIMITED), journal)
+
+    @cached_property
+    def data(self) -> GivenData:
+        if self.everyone is None:
+            options, source = self.options, self.given.source.value
+            predictions = read_predictions(
+                source, options.label or "label", options.outputs or "probabilities", options.classes
+            )
+            return GivenData.of(predictions, None, np.arange(len(predictions)))
+        predictions, asked = predictions_of(self.asker, self.everyone, self.options, self._seed)
+        self.retried_rows = self.asker.meter.used - self.asker.answered
+        self.spare_rows = min(self.asker.meter.remaining, self.asker.meter.budget - len(asked))
+        return GivenData.of(predictions, self.everyone, asked)
+
+    retried_rows = spare_rows = 0
+
+    @cached_property
+    def answers_digest(self) -> str:
+        predictions = self.data.predictions
+        return fingerprint((predictions.kind, predictions.probabilities, predictions.logits))
+
+    @cached_property
+    def content_digest(self) -> str:
+        """For attacks that make up rows, since a changed model may differ on those alone."""
+        content = self.model and self.model.content()
+        return (
+            unique() if self.model and content is None else fingerprint((content, self.options.output_name))
+        )
+
+    @cached_property
+    def recipe(self) -> Retraining | None:
+        if self.model is None:
+            return None
+        # The user's function may read what no hash can see, but then its model will have changed too.
+        own, clones = self._train, self.model.trainer(self.data.classes)
+        if not (train := own or clones):
+            return None
+        tensors = holds_tensors(self.given.members.value)
+        identity = fingerprint((train, own and self.answers_digest, self.data.predictions.kind, tensors))
+        return Retraining(train, identity, tensors, self.options.trained_on)
+
+    @cached_property
+    def stored_rows(self) -> str | None:
+        """How the model holds its training rows, if it does and it is what is released."""
+        if self.model is None or self.everyone is None or self.options.release == "answers":
+            return None
+        how = self.model.stored_rows(self.everyone[np.flatnonzero(self.everyone.members)].inputs)
+        return how and f"the model holds its members: {how}; if nobody gets it, give --release answers"
+
+    def journal(self, key: str) -> Journal:
+        if key not in self._journals:
+            self._journals[key] = Journal(
+                self._store / f"answers-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+            )
+            self.callback(self._journals[key].save)
+        return self._journals[key]

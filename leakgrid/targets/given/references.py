@@ -1,0 +1,136 @@
+"""Reference models for a given model: trained by its own recipe, on as many rows as it was."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.errors import InputError
+from leakgrid.core.meter import Meter
+from leakgrid.core.references import subset
+from leakgrid.core.seeds import derive, generator, seeded
+from leakgrid.core.stage import Context
+from leakgrid.models.adapter import Adapter, Train, in_memory
+from leakgrid.models.asking import UNLIMITED, Asker
+from leakgrid.models.outputs import Answers, Kind, Where
+from leakgrid.models.scored import Predictions
+from leakgrid.readers.code import user_code
+from leakgrid.readers.examples import Inputs
+from leakgrid.targets.given.rows import GivenData
+
+MOST_MEMBERS_PER_NON_MEMBER = 4
+"""With more, a member would be left out of too few references to show what the model says without it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Which rows the references train on: some of the contested ones, and all the other members."""
+
+    data: GivenData
+    trained_on: int | None
+    seed: int
+
+    @cached_property
+    def contested(self) -> Tensor:
+        members = self.data.members
+        turn = torch.randperm(int(members.sum()), generator=generator(self.seed, "contested"))
+        kept = torch.ones_like(members).masked_scatter_(
+            members, turn < MOST_MEMBERS_PER_NON_MEMBER * (~members).sum()
+        )
+        return kept.nonzero()[:, 0]
+
+    @cached_property
+    def _always(self) -> np.ndarray:
+        assert self.data.everyone is not None
+        return np.setdiff1d(np.flatnonzero(self.data.everyone.members), self.data.asked[self.contested])
+
+    @cached_property
+    def _size(self) -> int:
+        members, most = int(self.data.members[self.contested].sum()), MOST_MEMBERS_PER_NON_MEMBER
+        wanted = self.trained_on - len(self._always) if self.trained_on else members
+        return min(wanted, len(self.contested) * most // (most + 1))
+
+    @property
+    def rows_each(self) -> int:
+        return len(self._always) + self._size
+
+    def included(self, number: int) -> Tensor:
+        return subset(len(self.contested), self._size, number, self.seed)
+
+    def rows(self, number: int) -> np.ndarray:
+        """Among everyone. Shuffled, because the members come first and a model may depend on the order."""
+        rows = np.concatenate([self.data.asked[self.contested[self.included(number)]], self._always])
+        return np.random.default_rng(derive(self.seed, "order", number)).permutation(rows)
+
+
+@dataclass(eq=False)
+class Retraining:
+    """The user's way to train a model. It travels to workers."""
+
+    train: Train
+    identity: str
+    takes_tensors: bool
+    trained_on: int | None
+    keeps_models: bool = False
+    """Set when some attack will ask the references about rows that it makes up."""
+
+    def fit(self, data: GivenData, number: int, seed: int) -> Adapter:
+        assert data.everyone is not None
+        part = data.everyone[Design(data, self.trained_on, seed).rows(number)]
+        given = [
+            torch.from_numpy(values)
+            if self.takes_tensors and isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+            else values
+            for values in (part.inputs, part.labels)
+        ]
+        with _all_seeded(derive(seed, "reference", number)), user_code("training a reference model"):
+            trained = self.train(*given)
+        if trained is None:
+            raise InputError("the function that trains must return its model")
+        return in_memory(trained, "labels" if data.predictions.kind == "labels" else None, self.takes_tensors)
+
+    def reference(self, number: int, seed: int, context: Context) -> Artifact:
+        """A stage. A user's model could be stored only as a pickle, so its answers are stored instead."""
+        data = context.data
+        assert isinstance(data, GivenData)
+        model = self.fit(data, number, seed)
+        answers = answers_of(model, data.own_inputs())
+        kind = model.kind or answers.kind()
+        known = as_served(answers, kind, data.predictions, data.where)
+        return Artifact(
+            {"probabilities": torch.tensor(known)}, {"kind": kind}, model if self.keeps_models else None
+        )
+
+
+def answers_of(reference: Adapter, inputs: Inputs) -> Answers:
+    return Asker(reference, Meter(UNLIMITED)).answers(inputs)
+
+
+def as_served(
+    answers: Answers, kind: Kind, model: Predictions, where: Where = lambda _: "a made-up row"
+) -> np.ndarray:
+    """As probabilities of the given model's classes. A reference must show no more than that model does."""
+    probabilities = answers.converted(kind, model.classes, where)
+    if model.kind != "labels":
+        return probabilities
+    return (probabilities.argmax(1)[:, None] == np.arange(len(model.classes))).astype(np.float64)
+
+
+@contextmanager
+def _all_seeded(seed: int) -> Iterator[None]:
+    """The user's training may draw from any global generator; each is put back afterwards."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        with seeded(seed):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

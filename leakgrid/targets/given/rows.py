@@ -1,0 +1,139 @@
+"""A given model's rows as the tensors that attacks work on, and the way back to the user's own form."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from leakgrid.core.data import DataKind, FinishedData, Rows
+from leakgrid.core.fingerprint import fingerprint
+from leakgrid.models.journal import row_keys
+from leakgrid.models.scored import Predictions
+from leakgrid.readers.arrays import channels_first
+from leakgrid.readers.candidates import Candidates, are_images
+from leakgrid.readers.examples import Inputs, take
+
+
+class Codec:
+    """Images become (channels, height, width) in [-1, 1], and other numbers stay as they are.
+
+    Any other row becomes one random number, which an attack can ask about but cannot alter.
+    """
+
+    def __init__(self, inputs: Inputs | None) -> None:
+        self._like = None if inputs is None else take(inputs, np.arange(1))
+        self.kind: DataKind = "images" if inputs is not None and are_images(inputs) else "table"
+        if isinstance(inputs, pd.DataFrame):
+            self.numeric = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in inputs.dtypes)
+        else:
+            self.numeric = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf" and inputs.ndim > 1
+        if self.kind == "images":
+            low, high = float(np.nanmin(np.asarray(inputs))), float(np.nanmax(np.asarray(inputs)))
+            self._low, self._half_span = low, (high - low) / 2 or 1.0
+
+    def encode(self, inputs: Inputs | None, count: int) -> Tensor:
+        if self.kind == "images":
+            images = torch.tensor(
+                np.ascontiguousarray(channels_first(np.asarray(inputs))), dtype=torch.float32
+            )
+            return images.sub_(self._low).div_(self._half_span).sub_(1)
+        if self.numeric:
+            values = np.asarray(inputs)
+            return torch.from_numpy(
+                np.array(values, np.float32 if values.dtype == np.float32 else np.float64, order="C")
+            )
+        return torch.from_numpy(np.random.default_rng(0).permutation(count)[:, None].astype(np.float64))
+
+    def restore(self, rows: Tensor) -> Tensor:
+        """In the user's range and layout. Gradients pass through."""
+        assert self._like is not None
+        if self.kind != "images":
+            return rows
+        like = np.asarray(self._like)
+        last = like.ndim == 4 and channels_first(like).shape != like.shape
+        rows = rows.permute(0, 2, 3, 1) if last else rows
+        return (rows.float().reshape(-1, *like.shape[1:]) + 1) * self._half_span + self._low
+
+    def decode(self, rows: Tensor) -> Inputs:
+        """Rows that an attack made up, in the types of the user's own."""
+        if self._like is None or not self.numeric:
+            raise ValueError(
+                "this attack alters rows, which needs the model, and rows that hold numbers alone"
+            )
+        values = self.restore(rows).numpy(force=True)
+        if isinstance(self._like, pd.DataFrame):
+            columns = (
+                _as_type(column, kind) for column, kind in zip(values.T, self._like.dtypes, strict=True)
+            )
+            return pd.DataFrame(dict(zip(self._like.columns, columns, strict=True)))
+        return _as_type(values, self._like.dtype)
+
+
+def _as_type(values: np.ndarray, kind: np.dtype) -> np.ndarray:
+    if kind.kind in "iu":
+        values = values.round().clip(np.iinfo(kind).min, np.iinfo(kind).max)
+    return values > 0.5 if kind.kind == "b" else values.astype(kind)
+
+
+@dataclass(frozen=True, eq=False)
+class GivenData(FinishedData):
+    """It goes to the workers that train reference models. The model itself stays behind."""
+
+    codec: Codec
+    predictions: Predictions
+    everyone: Candidates | None
+    """In the user's own form, with those that the budget left out. A predictions file has none."""
+    asked: np.ndarray
+    """The place of each candidate among everyone."""
+
+    @classmethod
+    def of(cls, predictions: Predictions, everyone: Candidates | None, asked: np.ndarray) -> "GivenData":
+        inputs = None if everyone is None else take(everyone.inputs, asked)
+        codec, members = Codec(inputs), torch.tensor(predictions.members)
+        rows = Rows(codec.encode(inputs, len(asked)), torch.tensor(predictions.labels))
+        sides = rows[members], rows[~members], rows[:0]
+        where = predictions.where
+        return cls(
+            codec.kind, *sides, predictions.classes, rows, members, where, codec, predictions, everyone, asked
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the rows alone, so that two models of the same rows share what they can."""
+        own = self.everyone and (
+            row_keys(self.everyone.inputs),
+            repr(self.everyone.labels.tolist()),
+            self.everyone.members,
+        )
+        return fingerprint((self.classes, self.candidates.labels, self.members, self.asked, own))
+
+    def own_inputs(self) -> Inputs:
+        """The candidates', in the user's form."""
+        assert self.everyone is not None
+        return take(self.everyone.inputs, self.asked)
+
+    def find(self, inputs: Tensor) -> Tensor:
+        """Each row's place among the candidates, or -1."""
+        known, (index, firsts) = self.candidates.inputs, self._index
+        if inputs.shape[1:] != known.shape[1:]:
+            raise ValueError(f"the attack sent rows shaped {tuple(inputs.shape[1:])}, not {self.shape}")
+        words = _words(inputs.detach().to("cpu", known.dtype))
+        places = firsts[index.get_indexer(_hashes(words))]
+        return torch.from_numpy(np.where((_words(known)[places] == words).all(1), places, -1))
+
+    @cached_property
+    def _index(self) -> tuple[pd.Index, np.ndarray]:
+        keys = np.concatenate([_hashes(_words(part)) for part in self.candidates.inputs.split(1024)])
+        distinct, firsts = np.unique(keys, return_index=True)
+        return pd.Index(distinct), firsts
+
+
+def _words(rows: Tensor) -> np.ndarray:
+    return rows.contiguous().flatten(1).numpy().view(np.uint32)
+
+
+def _hashes(words: np.ndarray) -> np.ndarray:
+    return words @ np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)

@@ -1,0 +1,196 @@
+"""The stages of a cell whose model is given."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.attack import Allowance
+from leakgrid.core.cell import Cell
+from leakgrid.core.data import Data
+from leakgrid.core.errors import InputError
+from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY
+from leakgrid.core.model import Model
+from leakgrid.core.record import CONTROL, UNDEFENDED
+from leakgrid.core.source import ModelSource, Plan
+from leakgrid.core.stage import Context, Stage
+from leakgrid.models.journal import row_keys
+from leakgrid.readers.examples import Inputs
+from leakgrid.targets.given import stand_ins
+from leakgrid.targets.given.model import GivenModel
+from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.references import Design, answers_of, as_served
+
+NEEDS_TRAINING = (
+    "it needs reference models, trained as this one was: give --train FILE.py:FUNCTION (train= in Python), "
+    "or audit a scikit-learn estimator itself, whose clones serve"
+)
+SUGGESTED_QUERIES = 32_000
+
+
+class GivenSource(ModelSource):
+    local: ClassVar[bool] = True
+
+    def __init__(self, cell: Cell, opened: Opened) -> None:
+        self._opened, self._data, options = opened, opened.data, opened.options
+        cheap = opened.model is not None and opened.model.free and self._data.kind == "images"
+        spare = (opened.spare_rows - opened.promised) / len(self._data.members) if cheap else 0
+        attack = cell.attack.allowed(Allowance(options.references, options.inversion_queries, spare))
+        self.cell = replace(cell, attack=attack, shown_as=cell.names)
+        self._design = Design(self._data, options.trained_on, cell.seed)
+        self._has_own_references = bool(attack.reference_count) and not attack.generic_references
+        self._new_rows = attack.made_up_rows(len(self._data.members))
+        self._references_are_set = "references" in cell.attack.model_fields_set
+
+    def objection(self, data: Data) -> str | None:
+        opened, attack, training = self._opened, self.cell.attack, self.cell.training.name
+        if training == CONTROL:
+            return "a given model has no untrained twin; its figures are read against chance"
+        if training != UNDEFENDED:
+            return f"{training} trains the model, and this one is trained already"
+        if attack.reference_count and (lack := self._lack_of_references()):
+            return lack
+        if attack.access == "white-box" and not (
+            opened.model and opened.model.has_gradients(self._data.predictions)
+        ):
+            return (
+                "it needs gradients: audit a torch module that gives one tensor, with a score for each class"
+            )
+        if attack.made_up_rows(0) and opened.options.inversion_queries == 0:
+            return f"it needs queries of its own: give --inversion-queries {SUGGESTED_QUERIES}"
+        if self._new_rows > (left := opened.spare_rows - opened.promised):
+            if opened.model is None:
+                return "it alters rows, and a table of predictions has no model to ask"
+            return f"it needs {self._new_rows:,} queries, and {left:,} of the budget are left"
+        return None
+
+    def model_stage(self, plan: Plan, data: Data) -> Stage:
+        self._opened.promised += self._new_rows
+        if self._has_own_references and self._opened.recipe and self.cell.attack.makes_up_rows:
+            self._opened.recipe.keeps_models = True
+        identity = {"data": data.digest, "answers": self._opened.answers_digest}
+        return Stage("given", identity, _untrained_here, local=True)
+
+    def attack_identity(self) -> dict[str, Any]:
+        return {"model": self._opened.content_digest} if self.cell.attack.makes_up_rows else {}
+
+    def contested(self, data: Data) -> Tensor | slice:
+        return self._design.contested if self._has_own_references else slice(None)
+
+    def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
+        count, recipe, seed = self.cell.attack.reference_count, self._opened.recipe, self.cell.seed
+        identity = {"data": data.digest, "seed": seed}
+        if not (self._has_own_references and recipe):
+            work = partial(stand_ins.train, count, seed)
+            return [Stage("stand-ins", identity | {"count": count}, work)] if count else []
+        identity |= {"recipe": recipe.identity, "trained_on": recipe.trained_on}
+        return [
+            Stage("reference", identity | {"number": n}, partial(recipe.reference, n, seed))
+            for n in range(count)
+        ]
+
+    def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> GivenModel:
+        predictions = self._data.predictions
+
+        def ask(inputs: Inputs) -> np.ndarray:
+            return as_served(self._opened.asker.answers(inputs), predictions.kind, predictions)
+
+        known = torch.from_numpy(np.require(predictions.probabilities, requirements="W"))
+        white_box = partial(self._white_box, context.device)
+        return GivenModel(self._data, known, ask, self._filters, dtype, predictions.logits, white_box)
+
+    def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
+        if not self._has_own_references:
+            tables, included = stored[0].tensors["probabilities"], stored[0].tensors["included"]
+            return [
+                GivenModel(self._data, table, stand_ins.refuse, self._filters) for table in tables
+            ], included
+        known = [reference.tensors["probabilities"] for reference in stored]
+        if all(torch.equal(table, known[0]) for table in known):
+            raise InputError(
+                "reference models trained on different rows gave the same answers, so the training "
+                "ignores its rows, as a frozen or prefit estimator does; give --train"
+            )
+        models: list[Model] = [
+            GivenModel(
+                self._data, known[number], self._asking(stage.key, number, stored[number]), self._filters
+            )
+            for number, stage in enumerate(self.reference_stages(self._data, context.device))
+        ]
+        return models, torch.stack([self._design.included(number) for number in range(len(stored))])
+
+    def utility(self, context: Context) -> dict[str, Any]:
+        model = self.serve(context, torch.float64)
+        sides = {ACCURACY: self._data.evaluation, MEMBER_ACCURACY: self._data.private}
+        return {metric.column: model.accuracy(rows) for metric, rows in sides.items()}
+
+    def facts(self) -> dict[str, str]:
+        data, opened = self._data, self._opened
+        rows = f"{len(data.private):,} members, {len(data.evaluation):,} non-members"
+        facts = data.predictions.facts | {"Rows": rows, "Outputs": data.predictions.kind}
+        if self._has_own_references and opened.recipe and not self._lack_of_references():
+            contested = len(self._design.contested) - len(data.evaluation)
+            sample = f"; {contested:,} of the members are attacked" * (contested < len(data.private))
+            facts["Reference models"] = f"each trained on {self._design.rows_each:,} rows{sample}"
+        return facts | ({"Rows sent to the model": f"{opened.asker.meter.used:,}"} if opened.model else {})
+
+    def retried_rows(self) -> int:
+        return 0 if self._new_rows else self._opened.retried_rows
+
+    def stored_rows(self) -> str | None:
+        return self._opened.stored_rows
+
+    def doubt(self) -> str | None:
+        trained_on = self._opened.options.trained_on
+        if self._has_own_references and trained_on and self._design.rows_each < 0.9 * trained_on:
+            return (
+                f"the reference models train on {self._design.rows_each:,} rows and the model did on "
+                f"{trained_on:,}, which weakens the attack; give more members or more non-members"
+            )
+        return None
+
+    @property
+    def _filters(self) -> list[Any]:
+        return [output.apply for output in self.cell.outputs]
+
+    def _lack_of_references(self) -> str | None:
+        if self._opened.everyone is None:
+            return (
+                "it needs the model and its rows: give --members and --non-members"
+                + ", and --train" * self._has_own_references
+            )
+        if self._opened.options.references == 0 and not self._references_are_set:
+            return "it needs reference models, and --references is 0"
+        if self._has_own_references:
+            return None if self._opened.recipe else NEEDS_TRAINING
+        return stand_ins.objection(self._opened.everyone.inputs)
+
+    def _white_box(self, device: torch.device) -> nn.Module:
+        assert self._opened.model is not None
+        self._opened.asker.meter.charge(self._new_rows)  # They go to a copy, past the meter.
+        return self._opened.model.logits_network(self._data.codec.restore, self._data.predictions.kind).to(
+            device
+        )
+
+    def _asking(self, key: str, number: int, stored: Artifact) -> Any:
+        """A reference of an earlier run is trained again only for made-up rows that it was not asked then."""
+        recipe = self._opened.recipe
+        assert recipe is not None
+        model = cache(lambda: stored.live or recipe.fit(self._data, number, self.cell.seed))
+
+        def ask(inputs: Inputs) -> np.ndarray:
+            journal, keys = self._opened.journal(key), row_keys(inputs)
+            if not journal.holds(keys).all():
+                journal.add(keys, answers_of(model(), inputs))
+            return as_served(journal.answers(keys), stored.info["kind"], self._data.predictions)
+
+        return ask
+
+
+def _untrained_here(context: Context) -> Artifact:
+    return Artifact(info={"guarantee": None, "metrics": {}, "details": {}, "warning": None})

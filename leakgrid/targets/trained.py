@@ -1,0 +1,141 @@
+"""A model that leakgrid trains: the stages for it and its references, and the way back from weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.cell import Cell
+from leakgrid.core.data import Data, Rows
+from leakgrid.core.defense import Job, Preparation
+from leakgrid.core.devices import in_stacks, stack_size, stacks_roughly
+from leakgrid.core.model import Model, Served
+from leakgrid.core.references import halves
+from leakgrid.core.seeds import derive
+from leakgrid.core.source import ModelSource, Plan
+from leakgrid.core.stage import Context, Stage
+from leakgrid.core.target import Target
+from leakgrid.core.training import weights_of
+
+REFERENCES_PER_STAGE = {"cpu": 2, "cuda": 16}
+"""Enough to gain from stacking them, and few enough to spread over workers."""
+
+
+@dataclass
+class TrainedSource(ModelSource):
+    cell: Cell
+    target: Target
+
+    @property
+    def _trained(self) -> Target:
+        return self.target.under(self.cell.training.name)
+
+    def objection(self, data: Data) -> str | None:
+        training, attack = self.cell.training, self.cell.attack
+        if attack.generic_references:
+            return "stand-ins are for a given model whose training cannot be repeated"
+        return self.target.objection(training.name, attack) or training.objection(data)
+
+    def model_stage(self, plan: Plan, data: Data) -> Stage:
+        training = self.cell.training
+        self.target.check(data)
+        training.check(data, plan.row_count(data), self.target.recipe)
+        identity, inputs = self._identity(data) | {"plan": plan.identity()}, {}
+        if preparation := training.preparation():
+            work = partial(self._prepare, plan, preparation)
+            inputs["prepared"] = Stage("prepare", identity | {"preparation": preparation.identity()}, work)
+        return Stage("train", identity | {"defense": training.identity()}, partial(self._train, plan), inputs)
+
+    def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
+        identity = self._identity(data) | {"defense": self.cell.training.identity()}
+        identity |= {"bfloat16": stacks_roughly(device)}
+        count = self.cell.attack.reference_count
+        return [
+            Stage("references", identity | {"numbers": ends}, partial(self._train_references, range(*ends)))
+            for ends in pairwise([*range(0, count, REFERENCES_PER_STAGE[device.type]), count])
+        ]
+
+    def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> Served:
+        return self._served(context, context.inputs["model"].tensors)
+
+    def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
+        models: list[Model] = [
+            self._served(context, {key: stack[place] for key, stack in stage.tensors.items()})
+            for stage in stored
+            for place in range(stage.info["models"])
+        ]
+        return models, halves(len(context.data.private), len(models), self.cell.seed_for("references"))
+
+    def utility(self, context: Context) -> dict[str, Any]:
+        return self._trained.utility(self.serve(context), context.data)
+
+    def _identity(self, data: Data) -> dict[str, Any]:
+        """All that decides a trained model, but for its rows and its defense."""
+        target, seed = self._trained, self.cell.seed_for("training")
+        return {
+            "data": data.digest,
+            "target": target.identity(),
+            "outline": target.outline(data),
+            "seed": seed,
+        }
+
+    def _served(self, context: Context, weights: dict[str, Tensor]) -> Served:
+        with torch.random.fork_rng([]):
+            network = self._trained.build(context.data)
+        network.load_state_dict(weights)
+        return Served(network.to(context.device), [output.apply for output in self.cell.outputs])
+
+    def _job(self, rows: Rows, context: Context) -> Job:
+        data = context.data
+        return Job(
+            build=partial(self._trained.build, data),
+            recipe=self._trained.recipe,
+            kind=data.kind,
+            rows=rows,
+            public=data.public,
+            classes=len(data.classes),
+            seed=self.cell.seed_for("training"),
+            device=context.device,
+            prepared=context.inputs.get("prepared"),
+        )
+
+    def _prepare(self, plan: Plan, preparation: Preparation, context: Context) -> Artifact:
+        return preparation.run(self._job(plan.rows(context.data, self.cell.seed_for("plan")), context))
+
+    def _train(self, plan: Plan, context: Context) -> Artifact:
+        seed, history = self.cell.seed_for("plan"), []
+
+        def observe(network: nn.Module, epoch: int) -> None:
+            if figures := plan.observe(network, epoch, context.data, seed):
+                history.append({"epoch": epoch, **figures})
+
+        job = self._job(plan.rows(context.data, seed), context)
+        trained = self.cell.training.train(replace(job, after_epoch=observe))
+        info = {
+            "guarantee": trained.guarantee and trained.guarantee.model_dump(),
+            "metrics": trained.metrics,
+            "details": trained.details | {"history": history},
+            "warning": trained.warning,
+        }
+        return Artifact(weights_of(trained.network), info)
+
+    def _train_references(self, numbers: range, context: Context) -> Artifact:
+        seed, job = self.cell.seed_for("references"), self._job(context.data.private, context)
+        included = halves(len(job.rows), numbers.stop, seed)
+
+        def train(stack: Sequence[int]) -> list[dict[str, Tensor]]:
+            subsets = [included[number].nonzero()[:, 0] for number in stack]
+            seeds = [derive(seed, "model", number) for number in stack]
+            return list(map(weights_of, self.cell.training.train_references(job, subsets, seeds)))
+
+        parameters = sum(parameter.numel() for parameter in job.network().parameters())
+        activations = 100 * job.recipe.batch_size * job.rows.inputs[0].numel()
+        models = in_stacks(numbers, stack_size(4 * (6 * parameters + activations), context.device), train)
+        return Artifact(
+            {key: torch.stack([m[key] for m in models]) for key in models[0]}, {"models": len(models)}
+        )
