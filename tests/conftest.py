@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -46,6 +47,12 @@ def unreported(monkeypatch):
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Runs the command line in this process, and gives its exit status and all that it printed."""
+
+    logger = logging.getLogger("leakgrid")
+    monkeypatch.setattr(
+        logger, "handlers", []
+    )  # The command line sets these, and they would outlive the test.
+    monkeypatch.setattr(logger, "propagate", True)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["leakgrid", *map(str, arguments)])

@@ -9,7 +9,9 @@ import pytest
 
 import leakgrid
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS
+from leakgrid.core.fingerprint import package_digest
 from leakgrid.games.inversion import judge
+from tests.audited import audit, predictions
 from tests.harness import ROOT, SMALL, SMALL_TOML, small_grid
 
 
@@ -22,7 +24,7 @@ def install(source, site):
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")
-    return install(shutil.copytree(ROOT / "tests/plugin", folder / "source"), folder / "site")
+    return install(shutil.copytree(ROOT / "tests/released/plugin", folder / "source"), folder / "site")
 
 
 @pytest.fixture
@@ -98,3 +100,17 @@ def test_a_broken_plug_in_is_a_named_error(file, old, new, named, site, tmp_path
     assert status == 2
     assert "leakgrid_example" in printed
     assert named in printed
+
+
+def test_an_audit_takes_plug_ins_and_an_edit_to_one_reruns_it(site, tmp_path, unreported):
+    def run():
+        found = audit(tmp_path, predictions(600), attacks="confidence", defenses="top-k(k=1)")
+        return found.auc.tolist()
+
+    bare, defended = run()
+    assert bare == defended > 0.6
+    path = site / "leakgrid_example.py"
+    path.write_text(path.read_text().replace(".amax(1)", ".amax(1).neg()"))
+    sys.modules.pop("leakgrid_example")
+    package_digest.cache_clear()
+    assert run()[0] == pytest.approx(1 - bare)

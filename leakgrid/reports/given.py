@@ -133,7 +133,7 @@ def _facts(records: Sequence[Record]) -> dict[str, str]:
         facts["Accuracy"] = f"{inside} on members, {outside} on non-members"
     for record in records:
         if control := record.details.get("score", {}).get("control"):
-            found = ", ".join(f"{column} {figure:.3f}" for column, figure in control.items())
+            found = ", ".join(f"{column} {figure[0]:.3f}" for column, figure in control.items())
             facts.setdefault(
                 f"Positive control of {record.attack}", f"references in the model's place give {found}"
             )

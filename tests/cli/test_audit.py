@@ -79,3 +79,12 @@ def test_the_results_never_overwrite_the_input(cli, tmp_path):
     before = path.read_bytes()
     assert cli("audit", path, "--out", tmp_path)[0] == 2
     assert path.read_bytes() == before
+
+
+def test_one_command_says_whether_a_defense_would_help(audit):
+    flags = "--defense", "rounding(decimals=6)", "--defense", "Labels-Only", "--attack", "loss"
+    status, printed = audit(predictions(3000, gap=2), *flags)
+    ranking = printed.split("Can an attacker")[0].splitlines()
+    assert status == 0
+    assert any("rounding(decimals=6)" in line and "no clear difference" in line for line in ranking)
+    assert any("labels-only" in line and "helps, but it still leaks" in line for line in ranking)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -59,3 +60,7 @@ def test_bad_arguments_exit_2_and_write_nothing(arguments, named, tmp_path, cli,
     status, printed = cli(*arguments)
     assert (status, named in printed) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["grid.toml"]
+
+
+def test_the_version_is_shown(cli):
+    assert cli("--version") == (0, f"leakgrid {version('leakgrid')}\n")

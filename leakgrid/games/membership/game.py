@@ -110,8 +110,11 @@ class MembershipGame(Game):
             control = positive_control(
                 self.attacker, model, rows.to(context.device), members, references, included
             )
-            details["control"], warning = control.figures, warning or control.doubt
-            columns = {f"control_{column}": figure for column, figure in control.figures.items()}
+            details["control"] = {metric.column: interval for metric, interval in control.figures.items()}
+            warning = warning or control.doubt
+            columns = {
+                f"control_{k}": v for m, found in control.figures.items() for k, v in m.columns(found).items()
+            }
         return Score(figures, details, answers, warning, columns)
 
     @property

@@ -1,7 +1,5 @@
 """When a membership figure shows nothing, and what would settle it."""
 
-from statistics import fmean
-
 from leakgrid.core.metric import Metric
 from leakgrid.games.game import Limits
 from leakgrid.games.membership.metrics import AUC, TPR_AT_01PCT, TPR_AT_1PCT, Details
@@ -38,11 +36,11 @@ class MembershipLimits(Limits):
             return (
                 f"non-members look more like members than members do (AUC {auc.value:.3f}): are they swapped?"
             )
-        controls = [control for details in _details(entry) if (control := details.get("control"))]
-        if controls and (found := fmean(control[metric.column] for control in controls)) > ceiling:
+        own, control = entry.widest_interval(metric), f"control_{metric.column}"
+        if own and own.high <= ceiling < (entry.mean(f"{control}_high") or 0.0):
             return (
-                f"models of the same recipe are above the ceiling, at {found:.3f}; "
-                "more rows would tell whether this one is safer, or only seems so"
+                f"models of the same recipe give {entry.mean(control):.3f}, which is not surely below the "
+                "ceiling; more rows would tell whether this one is safer, or only seems so"
             )
         return None
 

@@ -31,7 +31,7 @@ class Details(TypedDict):
     hidden_by_ties: list[str]
     by_class: list[OfClass]
     most_exposed: list[Exposed]
-    control: NotRequired[dict[str, float]]
+    control: NotRequired[dict[str, Interval]]
     """By metric, what the attack finds in reference models that take the model's place."""
 
 

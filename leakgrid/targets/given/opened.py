@@ -44,7 +44,7 @@ class Opened(ExitStack):
             return
         if any(side is None for side in sides):
             raise InputError(
-                "give --members, rows that the model was trained on, and --non-members, like rows that it was not"
+                "give --members, the rows that trained the model, and --non-members, like rows that did not"
             )
         self.model = open_model(source, self.options, holds_tensors(sides[0]), device)
         self.callback(self.model.close)
