@@ -34,7 +34,7 @@ COLOURS = [
 
 @contextmanager
 def report_style() -> Iterator[None]:
-    """Every section is drawn inside this. Users' text must not be read as mathematics."""
+    """Every figure is drawn inside this. Users' text must not be read as mathematics."""
     import matplotlib
     from cycler import cycler
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from leakgrid.core.files import write_atomically
 from leakgrid.reports import given, pate, render, summary
 from leakgrid.reports.blocks import Picture, Section
-from leakgrid.reports.plots import report_style
 from leakgrid.reports.results import Results
 from leakgrid.reports.tensorboard import write_tensorboard
 
@@ -18,14 +17,13 @@ def first_screen(results: Results) -> list[Section]:
 
 
 def in_depth(results: Results) -> list[Section | None]:
-    with report_style():
-        games = [question.section(results) for question in results.questions]
-        return [
-            summary.trade_offs(results.trained()),
-            *games,
-            pate.section(results),
-            summary.swapped_layers(results),
-        ]
+    games = [question.section(results) for question in results.questions]
+    return [
+        summary.trade_offs(results.trained()),
+        *games,
+        pate.section(results),
+        summary.swapped_layers(results),
+    ]
 
 
 def publish(results: Results, first: Sequence[Section] = ()) -> None:

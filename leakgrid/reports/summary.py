@@ -7,7 +7,7 @@ from leakgrid.core.metric import ACCURACY
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import grouped
-from leakgrid.reports.plots import folded, panels, shared_legend
+from leakgrid.reports.plots import folded, panels, report_style, shared_legend
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.standings import Standing, standings
 
@@ -83,6 +83,7 @@ def _unfinished(results: Results, status: str) -> list[Table]:
     return [Table(title, note, ["Target", "Defense", "Attack", "Seeds", "Why"], rows)] if rows else []
 
 
+@report_style()
 def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
     entries = [standing.worst for standing in found if standing.worst.finished and not standing.worst.problem]
     by_target = list(grouped(entries, lambda entry: entry.target).items())[:MOST_TARGETS_DRAWN]

@@ -9,7 +9,7 @@ from leakgrid.core.record import Record
 from leakgrid.games.exposure.metrics import EXPOSURE, Secret
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped
-from leakgrid.reports.plots import panels, shared_legend
+from leakgrid.reports.plots import panels, report_style, shared_legend
 from leakgrid.reports.results import Results
 from leakgrid.stats.exposure import POOR_FIT
 
@@ -179,6 +179,7 @@ def _extraction(entries: Sequence[Entry]) -> Table:
     return Table("Extraction", note, header, rows)
 
 
+@report_style()
 def _curves(entries: Sequence[Entry]) -> Picture | None:
     drawn = [entry for entry in entries if history(entry.finished[0])][:MOST_CURVES_DRAWN]
     if not drawn:

@@ -21,7 +21,7 @@ from leakgrid.games.inversion.metrics import (
 )
 from leakgrid.reports.blocks import Picture, Section, Table
 from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, leakage_board
-from leakgrid.reports.plots import folded, log_axis, mosaic, panels, shared_legend
+from leakgrid.reports.plots import folded, log_axis, mosaic, panels, report_style, shared_legend
 from leakgrid.reports.results import Results
 
 CLASSES_ACROSS, MOST_CLASSES_DRAWN, MOST_ROWS_DRAWN, MOST_TARGETS_DRAWN = 20, 40, 30, 12
@@ -95,6 +95,7 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
     ]
 
 
+@report_style()
 def _likeness_curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
     entries = [entry for group in by_target for entry in group]
     figure, all_axes = panels(len(by_target))
@@ -124,6 +125,7 @@ def _line_style(entry: Entry, among: Sequence[Entry]) -> dict[str, Any]:
     }
 
 
+@report_style()
 def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
     firsts = [entry.finished[0] for entry in entries]
     details: Details = firsts[0].details["score"]

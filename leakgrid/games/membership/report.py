@@ -6,9 +6,10 @@ import numpy as np
 
 from leakgrid.core.record import Record
 from leakgrid.games.membership.metrics import AUC, METRICS, TPR_AT_1PCT
+from leakgrid.games.membership.roc_picture import roc_png
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, entries_of, grouped, leakage_board
-from leakgrid.reports.plots import folded, log_axis, mosaic, panels, shared_legend
+from leakgrid.reports.plots import folded, mosaic, panels, report_style
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import worst_case
 
@@ -59,24 +60,16 @@ def _over_rows(entries: Sequence[Entry]) -> Table:
 
 
 def _curves(entries: Sequence[Entry]) -> Picture:
-    attacks = list(dict.fromkeys(entry.attack for entry in entries))
-    by_model = list(grouped(entries, lambda entry: (entry.target, entry.defense)).values())[:MOST_PANELS]
-    figure, all_axes = panels(len(by_model))
-    for axes, group in zip(all_axes, by_model, strict=True):
-        for entry in group:
-            curve = np.mean([record.details["score"]["roc"] for record in entry.finished], axis=0)
-            axes.plot(*curve.T, color=f"C{attacks.index(entry.attack) % 10}", label=entry.attack)
-        lowest = curve[0, 0]
-        axes.plot([lowest, 1], [lowest, 1], color="0.6", linewidth=0.8)
-        for which in "xy":
-            log_axis(axes, which)
-        axes.set_title(f"{folded(group[0].target)}\n{folded(group[0].defense)}")
-        axes.set(
-            xlabel="False-positive rate", ylabel="True-positive rate", xlim=(lowest, 1), ylim=(lowest, 1)
-        )
-    shared_legend(figure)
+    by_model = list(grouped(entries, lambda entry: (entry.target, entry.defense)).items())[:MOST_PANELS]
+    curves = {
+        "\n".join(map(folded, model)): {
+            entry.attack: np.mean([record.details["score"]["roc"] for record in entry.finished], axis=0)
+            for entry in group
+        }
+        for model, group in by_model
+    }
     note = "Means over seeds. The grey diagonal is chance; the left edge is where an attacker is sure."
-    return Picture.of("ROC curves", note, figure)
+    return Picture("ROC curves", note, roc_png(curves))
 
 
 def _by_class(records: Sequence[Record]) -> Table:
@@ -113,6 +106,11 @@ def _exposed_images(results: Results, record: Record) -> Picture | None:
     images = results.tensors(record.answers).get("most_exposed")
     if images is None:
         return None
-    figure, (axes,) = panels(1, 0.6 * len(images), 0.6 * images.shape[-2] / images.shape[-1] + 0.3)
-    mosaic(axes, images[None], [found["class"] for found in record.details["score"]["most_exposed"]], [""])
-    return Picture.of(f"Most exposed images of {record.target}", "These are private training rows.", figure)
+    with report_style():
+        figure, (axes,) = panels(1, 0.6 * len(images), 0.6 * images.shape[-2] / images.shape[-1] + 0.3)
+        mosaic(
+            axes, images[None], [found["class"] for found in record.details["score"]["most_exposed"]], [""]
+        )
+        return Picture.of(
+            f"Most exposed images of {record.target}", "These are private training rows.", figure
+        )

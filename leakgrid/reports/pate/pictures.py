@@ -9,7 +9,7 @@ from leakgrid.core.record import UNDEFENDED
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.pate.models import TrainedCell
-from leakgrid.reports.plots import folded, log_axis, panels, shared_legend
+from leakgrid.reports.plots import folded, log_axis, panels, report_style, shared_legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +19,7 @@ COLOURS = {"confident-gnmax": "C0", "gnmax": "C1", "lnmax": "C2"}
 MARKERS = "oXs^vDP<>*"
 
 
+@report_style()
 def accuracy_against_epsilon(models: Sequence[TrainedCell]) -> Picture | None:
     usable = grouped((model for model in models if not model.problem), lambda model: model.task)
     tasks = [group for group in usable.values() if any(model.is_student for model in group)][:MOST_PANELS]
@@ -50,6 +51,7 @@ def accuracy_against_epsilon(models: Sequence[TrainedCell]) -> Picture | None:
     return Picture.of("Accuracy against ε", note, figure)
 
 
+@report_style()
 def consensus(students: Sequence[TrainedCell]) -> Picture:
     tasks = list(grouped(students, lambda model: model.task).items())[:MOST_PANELS]
     figure, all_axes = panels(len(tasks), 4.0, 2.6)
