@@ -11,6 +11,7 @@ from torch.func import functional_call, stack_module_state, vmap
 
 from leakgrid.core.data import IGNORED, Rows
 from leakgrid.core.devices import GraphedStep, without_denormals
+from leakgrid.core.networks import is_capturable
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.training import Recipe, device_of, fit, row_losses
 
@@ -28,7 +29,7 @@ def fit_stacked(
 
     If `rough`, products are taken in bfloat16. The weights stay in float32.
     """
-    if hasattr(networks[0], "trial_inputs"):  # A user's network, which vmap or a CUDA graph may not take.
+    if not is_capturable(networks[0]):
         for network, subset, seed in zip(networks, subsets, seeds, strict=True):
             fit(network, rows[subset], recipe, seed)
         return

@@ -30,9 +30,9 @@ class Recipe:
     weight_decay: float = 0.0
 
     def optimizer_for(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
-        rate, decay = self.learning_rate, self.weight_decay
+        parameters, rate, decay = list(parameters), self.learning_rate, self.weight_decay
         if self.optimizer == "adam":
-            return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
+            return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=can_fuse(parameters))
         if self.optimizer == "sgd":
             return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay)
         return torch.optim.RMSprop(parameters, rate, weight_decay=decay)
@@ -43,6 +43,11 @@ class Recipe:
 
     def scheduler_for(self, optimizer: torch.optim.Optimizer, steps: int) -> LambdaLR:
         return LambdaLR(optimizer, lambda step: self.rate_factor(step / max(steps, 1)))
+
+
+def can_fuse(parameters: Iterable[Tensor]) -> bool:
+    """Fused optimizers pair weights with gradients by their place in memory, whatever their strides."""
+    return all(p.is_contiguous() or p.is_contiguous(memory_format=torch.channels_last) for p in parameters)
 
 
 def row_losses(logits: Tensor, labels: Tensor) -> Tensor:

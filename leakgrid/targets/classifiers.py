@@ -12,6 +12,12 @@ from leakgrid.core.errors import InputError
 from leakgrid.core.target import Target
 
 
+class FeedForward(nn.Sequential):
+    """Opts in to the fast paths that `core.networks` describes."""
+
+    row_wise = capturable = True
+
+
 class Classifier(Target):
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
     convolutions: ClassVar[tuple[int, ...]] = ()
@@ -34,7 +40,7 @@ class Classifier(Target):
         for width in self.hidden:
             layers += [nn.Linear(features, width), nn.ReLU()]
             features = width
-        network = nn.Sequential(*layers, nn.Linear(features, len(data.classes)))
+        network = FeedForward(*layers, nn.Linear(features, len(data.classes)))
         return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

@@ -37,17 +37,12 @@ def ask(aggregator: Aggregator, votes: Floats, noise: Noise) -> NoisyLabels:
     return NoisyLabels(votes, answered, noisy.argmax(axis=1)[answered])
 
 
-def within_budget(
-    aggregator: Aggregator, answers: NoisyLabels, epsilon: float, delta: float, *, use_votes: bool
-) -> NoisyLabels:
-    """Stop before the first question that would pass the budget if it were answered."""
+def within_budget(aggregator: Aggregator, answers: NoisyLabels, epsilon: float, delta: float) -> NoisyLabels:
+    """Stop before the first question that would pass the budget if it were answered.
 
-    def costs(weights: NDArray[np.bool_]) -> Floats:
-        return (
-            aggregator.costs(answers.votes, weights) if use_votes else aggregator.independent_costs(weights)
-        )
-
-    realised = costs(answers.answered)
-    at_worst = realised.cumsum(axis=0) - realised + costs(np.ones_like(answers.answered))
+    Questions are priced at their worst case. Where asking stops is seen, so it must not depend on the votes.
+    """
+    realised = aggregator.independent_costs(answers.answered)
+    at_worst = realised.cumsum(axis=0) - realised + aggregator.independent_costs([1])
     too_dear = epsilon_at(at_worst, delta).min(axis=1) > epsilon
     return answers.first(int(too_dear.argmax())) if too_dear.any() else answers

@@ -17,7 +17,7 @@ from leakgrid.core.record import Guarantee
 from leakgrid.core.seeds import derive, generator
 from leakgrid.core.training import Recipe
 from leakgrid.defenses.pate.answers import NoisyLabels, ask, within_budget
-from leakgrid.defenses.pate.features import Atlas, fit_ridge
+from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge
 from leakgrid.defenses.pate.students import Student, fit_student
 from leakgrid.defenses.pate.teachers import MAX_POOL, Teacher, Teachers, pool_of
 from leakgrid.stats.pate import Aggregator, ConsensusCheck, GNMax, LNMax
@@ -43,6 +43,7 @@ class Pate(TrainingDefense):
     """Train a student on public inputs that private teachers label with noise (Papernot et al., 2018)."""
 
     name: ClassVar[str] = "pate"
+    version: ClassVar[int] = 2
 
     teachers: int = Field(250, ge=2, le=10_000, description="Each trains on its own shard of the rows.")
     teacher: Teacher = Field(
@@ -69,7 +70,9 @@ class Pate(TrainingDefense):
         le=MAX_POOL,
         description=f"Public rows to ask about. Unset: {QUESTIONS}, or as epsilon allows.",
     )
-    epsilon: float | None = Field(None, gt=0, description="Stop asking before this would be passed.")
+    epsilon: float | None = Field(
+        None, gt=0, description="Stop asking before the worst case would pass this."
+    )
     delta: float = Field(1e-5, gt=0, lt=1, description="The guarantee's delta.")
     choice: Literal["representative", "random"] = Field(
         "representative", description="Which rows to ask about."
@@ -93,8 +96,7 @@ class Pate(TrainingDefense):
                 raise ValueError(f"{key} applies only when {switch} is {' or '.join(values)}")
         if self.accounting == "sanitised" and self.epsilon is not None:
             raise ValueError(
-                "a sanitised epsilon needs a fixed number of questions, because stopping at a "
-                "data-dependent epsilon would give it away: set questions instead of epsilon"
+                "a sanitised epsilon is noisy, so no budget can hold it: set questions instead of epsilon"
             )
         dearest = self.mechanism.independent_costs([1])[0]
         least = self._epsilon(dearest if self.accounting == "data-independent" else np.zeros_like(ORDERS))
@@ -144,19 +146,18 @@ class Pate(TrainingDefense):
     def train(self, job: Job) -> Trained:
         votes = (job.prepared or self.preparation().run(job)).tensors["votes"]
         pool, noise = pool_of(job), Noise(self.noise, derive(job.seed, "pate noise"))
-        atlas = cache(partial(Atlas, pool.inputs, job.classes))  # slow, and not every setting needs it
-        questions = self._questions(atlas, len(pool), job.seed)
+        features = cache(partial(PublicFeatures, pool.inputs, job.classes))  # slow, and not always needed
+        questions = self._questions(features, len(pool), job.seed)
         answers = ask(self.mechanism, votes[questions].double().numpy(), noise)
         if self.epsilon is not None:
-            use_votes = self.accounting == "data-dependent"
-            answers = within_budget(self.mechanism, answers, self.epsilon, self.delta, use_votes=use_votes)
+            answers = within_budget(self.mechanism, answers, self.epsilon, self.delta)
 
         labelled = questions[answers.answered.nonzero()[0]].to(job.device)
         labels = torch.from_numpy(answers.labels).to(job.device)
         network = job.network()
         if len(labels):
-            lessons = self._lessons(atlas, pool.inputs, labelled, labels, job.classes)
-            fit_student(network, self.student, lessons, pool.inputs, self.steps, self.learning_rate, job.seed)
+            rows = self._training_rows(features, pool.inputs, labelled, labels, job.classes)
+            fit_student(network, self.student, rows, pool.inputs, self.steps, self.learning_rate, job.seed)
 
         metrics, details = _grade_teachers(votes, pool.labels.cpu())
         metrics |= {
@@ -168,24 +169,29 @@ class Pate(TrainingDefense):
         if len(labels):
             metrics["label_accuracy"] = (labels == pool.labels[labelled]).double().mean().item()
         guarantee = self._guarantee(answers, metrics["epsilon_independent"], noise)
-        return Trained(network.eval(), guarantee, metrics, details, _shortage(answers, job.classes))
+        return Trained(network.eval(), guarantee, metrics, details, _too_few_answers(answers, job.classes))
 
     def _most_questions(self, pool: int) -> int:
         return min(pool, self.questions or (QUESTIONS if self.epsilon is None else MAX_POOL))
 
-    def _questions(self, atlas: Callable[[], Atlas], pool: int, seed: int) -> Tensor:
+    def _questions(self, features: Callable[[], PublicFeatures], pool: int, seed: int) -> Tensor:
         if self.choice == "representative":
-            return atlas().representatives()[: self._most_questions(pool)]
+            return features().representatives()[: self._most_questions(pool)]
         return torch.randperm(pool, generator=generator(seed, "questions"))[: self._most_questions(pool)]
 
-    def _lessons(
-        self, atlas: Callable[[], Atlas], pool: Tensor, labelled: Tensor, labels: Tensor, classes: int
+    def _training_rows(
+        self,
+        features: Callable[[], PublicFeatures],
+        pool: Tensor,
+        labelled: Tensor,
+        labels: Tensor,
+        classes: int,
     ) -> Rows:
         """The rows that the student treats as labelled."""
         if self.student != "spreading":
             return Rows(pool[labelled], labels)
-        features = atlas()(pool)
-        spread = fit_ridge(features[labelled], labels, classes)(features).argmax(1)
+        points = features()(pool)
+        spread = fit_ridge(points[labelled], labels, classes)(points).argmax(1)
         return Rows(pool, spread.index_put((labelled,), labels))
 
     def _guarantee(self, answers: NoisyLabels, independent: float, noise: Noise) -> Guarantee:
@@ -213,7 +219,7 @@ class Pate(TrainingDefense):
     def _independent_epsilon(self, asked: int, most: int) -> float:
         """What holds whatever the votes. Which checks pass depends on them, so every one counts as passed."""
         worst = self.mechanism.independent_costs([1])[0]
-        if self.epsilon is not None and self.accounting == "data-independent" and self.mechanism.check:
+        if self.epsilon is not None and self.mechanism.check:
             # So does the place where asking stopped: only the budget itself was fixed beforehand.
             return min(self.epsilon, self._epsilon(most * worst))
         return self._epsilon(asked * worst)
@@ -233,7 +239,7 @@ def _grade_teachers(votes: Tensor, truth: Tensor) -> tuple[dict[str, float], dic
     return metrics, {"consensus": histogram.tolist(), "classes": votes.shape[1]}
 
 
-def _shortage(answers: NoisyLabels, classes: int) -> str | None:
+def _too_few_answers(answers: NoisyLabels, classes: int) -> str | None:
     asked, answered = len(answers.answered), len(answers.labels)
     if answered == 0:
         return f"no question was answered ({asked:,} asked), so the student is untrained"

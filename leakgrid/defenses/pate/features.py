@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from leakgrid.core.seeds import seeded
-from leakgrid.defenses.pate.gradients import describe_images
+from leakgrid.defenses.pate.image_features import describe_images
 
 NEIGHBOURS = 10
 DENSE_POOL = 100
@@ -18,7 +18,7 @@ INTERCEPT = 0.3
 ROWS_AT_ONCE = 256
 
 
-class Components:
+class MainAxes:
     """Maps inputs to unit vectors along the main axes of the pool's descriptions."""
 
     def __init__(self, pool: Tensor, classes: int, describe: Callable[[Tensor], Tensor]) -> None:
@@ -36,19 +36,19 @@ class Components:
         )
 
 
-class Atlas:
+class PublicFeatures:
     """Places any input among the public ones, by its own description and that of its neighbourhood."""
 
     def __init__(self, pool: Tensor, classes: int) -> None:
         describe = describe_images if pool.ndim == 4 else _standardiser(pool)
-        self._components = Components(pool, classes, describe)
-        self._points = self._components(pool)
+        self._main_axes = MainAxes(pool, classes, describe)
+        self._points = self._main_axes(pool)
         self._neighbours = self._nearest(self._points)
         self._surroundings = self._points[self._neighbours].mean(1)[self._neighbours].mean(1)
         self._dense = len(pool) >= DENSE_POOL * classes
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        points = self._components(inputs)
+        points = self._main_axes(inputs)
         if not self._dense:
             return points
         around = functional.embedding_bag(self._nearest(points), self._surroundings)
@@ -78,17 +78,17 @@ class Atlas:
 
 
 def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Callable[[Tensor], Tensor]:
-    """Ridge classifiers, one for each table of features shaped (..., rows, features), as one function."""
+    """A ridge classifier, as a function from features to scores."""
     features = functional.pad(features, (0, 1), value=INTERCEPT)
     targets = functional.one_hot(labels, classes).to(features.dtype)
-    gram = features.mT @ features + RIDGE * torch.eye(features.shape[-1], device=features.device)
-    weights = torch.cholesky_solve(features.mT @ targets, torch.linalg.cholesky(gram))
-    return lambda queries: (weights.mT @ functional.pad(queries, (0, 1), value=INTERCEPT).T).mT
+    gram = features.T @ features + RIDGE * torch.eye(features.shape[1], device=features.device)
+    weights = torch.cholesky_solve(features.T @ targets, torch.linalg.cholesky(gram))
+    return lambda queries: torch.addmm(INTERCEPT * weights[-1], queries, weights[:-1])
 
 
-def raw_features(pool: Tensor, classes: int) -> Components:
+def raw_features(pool: Tensor, classes: int) -> MainAxes:
     """The main axes of the inputs themselves, with no knowledge of images and no neighbourhoods."""
-    return Components(pool, classes, torch.nn.Flatten() if pool.ndim == 4 else _standardiser(pool))
+    return MainAxes(pool, classes, torch.nn.Flatten() if pool.ndim == 4 else _standardiser(pool))
 
 
 def _standardiser(pool: Tensor) -> Callable[[Tensor], Tensor]:

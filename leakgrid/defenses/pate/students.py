@@ -15,7 +15,9 @@ from torch.nn import functional
 
 from leakgrid.core.data import Rows
 from leakgrid.core.devices import GraphedStep
+from leakgrid.core.networks import is_capturable
 from leakgrid.core.seeds import seeded
+from leakgrid.core.training import can_fuse
 
 Student = Literal["spreading", "consistency", "vat", "gan", "supervised"]
 
@@ -37,8 +39,9 @@ def fit_student(
     perturb = partial(_warp, WARP.to(pool.device)) if pool.ndim == 4 else partial(_swap_columns, pool)
     # Whatever changes between steps is a tensor, so that a GPU can replay the step as a graph.
     unlabelled_weight, current_rate = pool.new_zeros(()), pool.new_tensor(rate)
+    weights = list(network.parameters())
     optimizer = torch.optim.AdamW(
-        network.parameters(), current_rate, weight_decay=WEIGHT_DECAY, fused=True, capturable=pool.is_cuda
+        weights, current_rate, weight_decay=WEIGHT_DECAY, fused=can_fuse(weights), capturable=pool.is_cuda
     )
 
     def step() -> None:
@@ -54,7 +57,7 @@ def fit_student(
     network.train()
     with seeded(seed, "student"):
         unlabelled_loss = _unlabelled_loss(student, network, labelled, pool, perturb)
-        graphed = GraphedStep(step, enabled=pool.is_cuda)
+        graphed = GraphedStep(step, enabled=pool.is_cuda and is_capturable(network))
         for done in range(steps):
             current_rate.fill_(rate * (1 + math.cos(math.pi * done / steps)) / 2)
             # The weight rises from zero, or the student would entrench its first guesses.

@@ -1,7 +1,10 @@
 """The teachers, and the only part of PATE that reads private rows."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import ClassVar, Literal
 
 import torch
@@ -10,10 +13,12 @@ from torch import Tensor
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
 from leakgrid.core.defense import Job, Preparation
-from leakgrid.core.devices import stack_size
-from leakgrid.core.seeds import derive, generator
+from leakgrid.core.devices import in_stacks, stack_size
+from leakgrid.core.hashing import row_hashes
+from leakgrid.core.seeds import derive
 from leakgrid.core.stacked import fit_stacked
-from leakgrid.defenses.pate.features import Atlas, fit_ridge, raw_features
+from leakgrid.core.training import fit
+from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge, raw_features
 
 Teacher = Literal["features", "raw", "network"]
 
@@ -29,62 +34,77 @@ def pool_of(job: Job) -> Rows:
     return job.public[:MAX_POOL].to(job.device)
 
 
-def shards(rows: int, teachers: int, seed: int) -> tuple[Tensor, ...]:
-    """Each row goes to one teacher, by its place and never by its content."""
-    return torch.randperm(rows, generator=generator(seed, "shards")).tensor_split(teachers)
+def shards(rows: Rows, teachers: int, seed: int) -> tuple[Tensor, ...]:
+    """Each teacher's rows. A row's inputs alone decide: to add, remove or relabel it changes one shard."""
+    owners = row_hashes(rows.inputs, seed, "shards") % teachers
+    return owners.argsort(stable=True).split(owners.bincount(minlength=teachers).tolist())
 
 
 class Teachers(Preparation):
     """Counts the teachers' votes on every row of the public pool."""
 
     name: ClassVar[str] = "pate-teachers"
+    version: ClassVar[int] = 2
 
     count: int
     kind: Teacher
     epochs: int
 
     def run(self, job: Job) -> Artifact:
-        votes = torch.zeros(len(pool_of(job)), job.classes, dtype=torch.int32, device=job.device)
-        for ballots in self.ballots(job):
-            votes.scatter_add_(1, ballots.T, torch.ones_like(ballots.T, dtype=votes.dtype))
-        return Artifact({"votes": votes.cpu()})
+        votes = torch.zeros(len(pool_of(job)), job.classes, dtype=torch.int32)
+        for _, choices in self.predictions(job):
+            votes[torch.arange(len(votes)), choices] += 1
+        return Artifact({"votes": votes})
 
-    def ballots(self, job: Job) -> Iterator[Tensor]:
-        """For one stack of teachers at a time, the class that each gives each row of the pool."""
-        pool = pool_of(job).inputs
-        return self._networks(job, pool) if self.kind == "network" else self._ridges(job, pool)
+    def predictions(self, job: Job) -> Iterator[tuple[int, Tensor]]:
+        """Each teacher's number, and the class that it gives each row of the pool."""
+        pool, taught = pool_of(job).inputs, {}
+        for teacher, shard in enumerate(shards(job.rows, self.count, job.seed)):
+            if len(shard):
+                taught[teacher] = shard
+            else:  # The accounting needs a vote from every teacher. These favour no class.
+                yield teacher, torch.full((len(pool),), teacher % job.classes)
+        yield from (self._networks if self.kind == "network" else self._ridges)(job, pool, taught)
 
-    def _ridges(self, job: Job, pool: Tensor) -> Iterator[Tensor]:
-        embed = Atlas(pool, job.classes) if self.kind == "features" else raw_features(pool, job.classes)
-        private = job.rows.to(job.device)
-        features, queries = embed(private.inputs), embed(pool)
-        width = features.shape[1]
-        floats_each = (width + job.classes) * (2 * len(private) / self.count + 3 * width + ROWS_AT_ONCE)
-        for stack in self._stacks(job, stack_size(4 * floats_each, job.device)):
-            scores = fit_ridge(features[stack], private.labels[stack], job.classes)
-            yield torch.cat([_choose(scores(part)) for part in queries.split(ROWS_AT_ONCE)], dim=1)
+    def _ridges(self, job: Job, pool: Tensor, taught: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
+        embed = (PublicFeatures if self.kind == "features" else raw_features)(pool, job.classes)
+        queries = embed(pool)
+        for teacher, shard in taught.items():
+            # Shard by shard, so that not even rounding errors depend on another teacher's rows.
+            rows = job.rows[shard].to(job.device)
+            yield teacher, _choose(fit_ridge(embed(rows.inputs), rows.labels, job.classes)(queries))
 
-    def _networks(self, job: Job, pool: Tensor) -> Iterator[Tensor]:
+    def _networks(self, job: Job, pool: Tensor, taught: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
+        def batches(teacher: int) -> int:
+            return math.ceil(len(taught[teacher]) / BATCH_SIZE)
+
+        size, train = teachers_at_once(job), partial(self._train_stack, job, pool, taught)
+        # A stack takes as many steps as its longest shard needs, which must not change the other teachers.
+        for _, alike in groupby(sorted(taught, key=batches), batches):
+            yield from in_stacks(list(alike), size, train)
+
+    def _train_stack(
+        self, job: Job, pool: Tensor, taught: dict[int, Tensor], stack: Sequence[int]
+    ) -> list[tuple[int, Tensor]]:
         recipe = replace(job.recipe, epochs=self.epochs, batch_size=BATCH_SIZE)
-        size = sum(parameter.numel() for parameter in job.network().parameters())
-        for stack in self._stacks(job, stack_size(BYTES_PER_PARAMETER * size, job.device)):
-            seeds = [derive(job.seed, "teacher", first) for first in stack[:, 0].tolist()]
-            networks = [replace(job, seed=seed).network() for seed in seeds]
-            fit_stacked(networks, job.rows, list(stack), recipe, seeds)
-            with torch.no_grad():
-                ballots = [
-                    _choose(torch.cat([net(part) for part in pool.split(ROWS_AT_ONCE)])) for net in networks
-                ]
-            yield torch.stack(ballots)
+        seeds = [derive(job.seed, "teacher", teacher) for teacher in stack]
+        networks = [replace(job, seed=seed).network() for seed in seeds]
+        if len(stack) == 1:
+            fit(networks[0], job.rows[taught[stack[0]]], recipe, seeds[0])
+        else:
+            fit_stacked(networks, job.rows, [taught[teacher] for teacher in stack], recipe, seeds)
+        with torch.no_grad():
+            scores = (torch.cat([net(part) for part in pool.split(ROWS_AT_ONCE)]) for net in networks)
+            return list(zip(stack, map(_choose, scores), strict=True))
 
-    def _stacks(self, job: Job, most: int) -> Iterator[Tensor]:
-        """Shards of equal size, shaped (teachers, rows), so that none is padded with another's rows."""
-        every = shards(len(job.rows), self.count, job.seed)
-        for size in sorted({len(shard) for shard in every}):
-            yield from torch.stack([shard for shard in every if len(shard) == size]).split(most)
+
+def teachers_at_once(job: Job) -> int:
+    """A CPU gains little from stacks, and one teacher at a time keeps their rounding errors apart."""
+    size = sum(parameter.numel() for parameter in job.network().parameters())
+    return stack_size(BYTES_PER_PARAMETER * size, job.device) if job.device.type == "cuda" else 1
 
 
 def _choose(scores: Tensor) -> Tensor:
     if not scores.isfinite().all():
         raise FloatingPointError("a teacher diverged: some of its scores are NaN or infinite")
-    return scores.argmax(-1)
+    return scores.argmax(-1).cpu()

@@ -1,5 +1,6 @@
 """A fixed description of an image: histograms of its oriented gradients, after straightening it.
 
+The histograms follow Dalal and Triggs (2005). The straightening and the constants were made for digits.
 Nothing here is fitted, and no row affects another, so private images can pass through freely.
 """
 
