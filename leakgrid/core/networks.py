@@ -6,7 +6,14 @@ A class opts in by setting one of these to True. A subclass may do anything, so 
 - `capturable`: it can also run under `vmap` and be captured in a CUDA graph.
 """
 
-from torch import nn
+import copy
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from leakgrid.core.errors import InputError
+from leakgrid.core.seeds import seeded
 
 ROW_WISE_LAYERS = {
     *(nn.Sequential, nn.ModuleList, nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout2d),
@@ -26,3 +33,21 @@ def is_row_wise(network: nn.Module) -> bool:
 
 def is_capturable(network: nn.Module) -> bool:
     return declares(network, "capturable") and is_row_wise(network)
+
+
+@torch.no_grad()
+def refuse_running_statistics(network: nn.Module, inputs: Tensor) -> None:
+    """A tensor that follows the data cannot be learnt through noisy gradients. The network's mode is kept."""
+    states = []
+    for batch in (inputs.clone(), inputs + 1):
+        trial = copy.deepcopy(network)
+        with seeded(0):
+            trial(batch)
+        states.append(dict(trial.named_buffers()) | dict(trial.named_parameters()))
+    refuse_differences(*states)
+
+
+def refuse_differences(state: Mapping[str, Tensor], after_other_rows: Mapping[str, Tensor]) -> None:
+    for name, tensor in state.items():
+        if not torch.equal(tensor.nan_to_num(), after_other_rows[name].nan_to_num()):
+            raise InputError(f"{name} keeps statistics of the data, which no defense can protect")

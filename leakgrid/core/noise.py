@@ -1,6 +1,7 @@
 """The randomness of private mechanisms: seeded for a benchmark, unpredictable for a real release."""
 
 import os
+import secrets
 from math import prod
 from typing import Literal
 
@@ -19,6 +20,8 @@ class Noise:
 
     def __init__(self, kind: NoiseKind, seed: int, device: torch.device | str = "cpu") -> None:
         self._device = torch.device(device)
+        self.seed = seed if kind == "seeded" else secrets.randbits(128)
+        """For the mechanism's other draws, such as dropout."""
         self._generator = torch.Generator(self._device).manual_seed(seed) if kind == "seeded" else None
 
     def uniform(self, *shape: int) -> Tensor:

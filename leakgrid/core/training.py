@@ -46,8 +46,8 @@ class Recipe:
 
 
 def can_fuse(parameters: Iterable[Tensor]) -> bool:
-    """Fused optimizers pair weights with gradients by their place in memory, whatever their strides."""
-    return all(p.is_contiguous() or p.is_contiguous(memory_format=torch.channels_last) for p in parameters)
+    """Fused optimizers pair weights with gradients by their place in memory, so the two must lie alike."""
+    return all(torch.empty_like(each, device="meta").stride() == each.stride() for each in parameters)
 
 
 def row_losses(logits: Tensor, labels: Tensor) -> Tensor:

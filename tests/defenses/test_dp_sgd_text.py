@@ -11,7 +11,7 @@ from tests.language_models import small
 @pytest.mark.parametrize("model", [CharLstm, CharGru, CharCnn])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_clipping_equals_one_backward_pass_a_record(model, device, monkeypatch):
-    monkeypatch.setattr(clipping, "_TOKENS_AT_ONCE", 3 * 64)
+    monkeypatch.setattr(clipping, "TOKENS_AT_ONCE", 3 * 64)
     _, data, network = small(model, depth=2)
     network, names = network.double().to(device).train(), list(network.state_dict())
     batch = data.private[-8:].to(device)  # The last record is padded.
@@ -19,7 +19,8 @@ def test_clipping_equals_one_backward_pass_a_record(model, device, monkeypatch):
     one_record = torch.cat([part.flatten() for part in RowByRow(network, clip=0.01)(batch[:1])])
     assert one_record.norm().item() == pytest.approx(0.01)
 
-    gradients = clipped_gradients(network, clip=0.01)
+    gradients = clipped_gradients(network, clip=0.01, like=batch)
+    assert isinstance(gradients, clipping.ClippedGradients)
     torch.testing.assert_close(gradients(batch), expected, rtol=1e-3, atol=1e-7)
     assert not any(total.any() for total in gradients(batch[:0]))
     gradients.release()

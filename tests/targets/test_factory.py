@@ -151,9 +151,9 @@ def test_clipping_is_right_for_any_network_and_fast_for_plain_ones(code, digits,
         if isinstance(layer, nn.Dropout):
             layer.p = 0
     right = RowByRow(network, 0.1)(digits.private[:8])
-    chosen = clipped_gradients(network, 0.1)
+    chosen = clipped_gradients(network, 0.1, digits.private)
     torch.testing.assert_close(chosen(digits.private[:8]), right, atol=1e-5, rtol=1e-3)
-    assert isinstance(chosen, ClippedGradients) or function not in ("plain", "batch_norm", "lstm")
+    assert isinstance(chosen, ClippedGradients) == (function in ("plain", "batch_norm"))
 
 
 def test_a_recurrent_network_goes_through_every_defense(code):

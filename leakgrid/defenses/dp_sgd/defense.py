@@ -1,7 +1,10 @@
+"""The `dp-sgd` defense: Abadi et al., "Deep Learning with Differential Privacy" (2016)."""
+
 import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import torch
 from pydantic import Field, model_validator
 
 from leakgrid.core.data import Data
@@ -35,6 +38,7 @@ class DpSgd(TrainingDefense):
     """Clip each row's gradient and add Gaussian noise (Abadi et al., 2016). Protects single rows."""
 
     name: ClassVar[str] = "dp-sgd"
+    version: ClassVar[int] = 2
 
     epsilon: float | None = Field(
         None, gt=0, le=1e6, description=f"The most to spend; {DEFAULT_EPSILON} unless the noise is given."
@@ -74,22 +78,23 @@ class DpSgd(TrainingDefense):
         network, rows = job.network(), job.rows.to(job.device)
         gain = TEXT_LEARNING_RATE_GAIN if job.kind == "text" else LEARNING_RATE_GAIN
         learning_rate = self.learning_rate or gain * job.recipe.learning_rate
-        gradients = clipped_gradients(network, self.clip)
+        gradients = clipped_gradients(network, self.clip, like=rows)
         optimizer = replace(job.recipe, learning_rate=learning_rate).optimizer_for(gradients.parameters)
         scheduler = job.recipe.scheduler_for(optimizer, mechanism.steps)
         noise = Noise(self.noise, derive(job.seed, "dp-sgd"), job.device)
         deviation, expected_rows = mechanism.noise_multiplier * self.clip, mechanism.rate * len(rows)
 
         for epoch in range(mechanism.epochs):
-            network.train()
-            with seeded(job.seed, "dropout", epoch):
-                for _ in range(mechanism.steps_per_epoch):
-                    batch = rows[(noise.uniform(len(rows)) < mechanism.rate).nonzero()[:, 0]]
-                    for parameter, total in zip(gradients.parameters, gradients(batch), strict=True):
-                        noised = noise.gaussian(*total.shape).mul_(deviation).add_(total)
-                        parameter.grad = noised.div_(expected_rows)
-                    optimizer.step()
-                    scheduler.step()
+            for step in range(mechanism.steps_per_epoch):
+                batch = rows[(noise.uniform(len(rows)) < mechanism.rate).nonzero()[:, 0]]
+                with seeded(noise.seed, "dropout", epoch, step):
+                    totals = gradients(batch)
+                for parameter, total in zip(gradients.parameters, totals, strict=True):
+                    noised = noise.gaussian(*total.shape).mul_(deviation).add_(total).div_(expected_rows)
+                    # Fused optimizers need a gradient laid out in memory as its parameter is.
+                    parameter.grad = torch.empty_like(parameter).copy_(noised)
+                optimizer.step()
+                scheduler.step()
             if job.after_epoch:
                 job.after_epoch(network.eval(), epoch + 1)
         gradients.release()

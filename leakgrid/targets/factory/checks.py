@@ -1,7 +1,5 @@
 """Refuse a user's network that would make a grid's figures wrong without anything failing."""
 
-import copy
-
 import torch
 from torch import Tensor, nn
 
@@ -12,20 +10,6 @@ from leakgrid.core.training import row_losses
 from leakgrid.stats.roc import Roc
 
 SAMPLE_ROWS = 300
-
-
-@torch.no_grad()
-def refuse_running_statistics(network: nn.Module, inputs: Tensor) -> None:
-    """A tensor that follows the data would carry private rows past DP-SGD's noise."""
-    states = []
-    for batch in (inputs, inputs + 1):
-        trial = copy.deepcopy(network).train()
-        with seeded(0):
-            trial(batch)
-        states.append(dict(trial.named_buffers()) | dict(trial.named_parameters()))
-    for name, tensor in states[0].items():
-        if not torch.equal(tensor, states[1][name]):
-            raise InputError(f"{name} keeps statistics of the data, which no defense can protect")
 
 
 @torch.no_grad()

@@ -6,15 +6,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 
 class OwnNetwork(nn.Module):
-    """Gives logits, even where the network ends in a softmax.
+    """Gives logits, even where the network ends in a softmax."""
 
-    Stacked training and ghost clipping are right for some networks only. `trial_inputs` tells them that
-    this one is unknown, and gives them rows to try it on.
-    """
+    row_wise = True
 
-    def __init__(self, network: nn.Module, gives_probabilities: bool, trial_inputs: Tensor) -> None:
+    def __init__(self, network: nn.Module, gives_probabilities: bool) -> None:
         super().__init__()
-        self.network, self.gives_probabilities, self.trial_inputs = network, gives_probabilities, trial_inputs
+        self.network, self.gives_probabilities = network, gives_probabilities
 
     def forward(self, inputs: Tensor) -> Tensor:
         scores = self.network(inputs)

@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from leakgrid.core.component import UserPath
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.errors import InputError
+from leakgrid.core.networks import refuse_running_statistics
 from leakgrid.core.oracle import Served
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.target import Target
 from leakgrid.core.training import Recipe
 from leakgrid.readers.code import load_function, source_digests, user_code
-from leakgrid.targets.factory.checks import refuse_running_statistics, refuse_trained, refuse_unsaved_state
+from leakgrid.targets.factory.checks import refuse_trained, refuse_unsaved_state
 from leakgrid.targets.factory.layers import OwnNetwork, swap_layers
 from leakgrid.targets.factory.weights import load_weights
 
@@ -55,7 +56,7 @@ class Factory(Target):
             network = self.build(data)
             refuse_unsaved_state(network, self.build(data), _trial_inputs(data))
             if not self.weights:
-                refuse_running_statistics(network, _trial_inputs(data))
+                refuse_running_statistics(network.train(), _trial_inputs(data))
                 refuse_trained(network, data)
 
     def outline(self, data: Data) -> str:
@@ -95,7 +96,7 @@ class Factory(Target):
             load_weights(network, self.weights)
         swaps = [] if self.weights else swap_layers(network)
         probabilities = bool((scores >= 0).all() and (scores.sum(1) - 1).abs().max() < 1e-4)
-        return OwnNetwork(network, probabilities, _trial_inputs(data)).train(), swaps
+        return OwnNetwork(network, probabilities).train(), swaps
 
 
 def _trial_inputs(data: Data) -> Tensor:

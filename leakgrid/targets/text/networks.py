@@ -13,6 +13,8 @@ EMBEDDING = 32
 class CharacterNetwork(LanguageModel):
     """An embedding, a stack of layers that each remember something of the past, and a head."""
 
+    row_wise = True
+
     def __init__(self, vocabulary: Vocabulary, layer: type["Layer"], width: int, depth: int) -> None:
         super().__init__(vocabulary)
         self.embedding = nn.Embedding(len(vocabulary.pieces), EMBEDDING)
@@ -50,6 +52,8 @@ class Layer(nn.Module):
 
 
 class LstmLayer(Layer):
+    row_wise = True
+
     def __init__(self, inputs: int, width: int, level: int) -> None:
         super().__init__(inputs, width, level)
         self.cell = nn.LSTM(inputs, width, batch_first=True)
@@ -62,6 +66,8 @@ class LstmLayer(Layer):
 
 
 class GruLayer(Layer):
+    row_wise = True
+
     def __init__(self, inputs: int, width: int, level: int) -> None:
         super().__init__(inputs, width, level)
         self.cell = nn.GRU(inputs, width, batch_first=True)
@@ -74,6 +80,8 @@ class GruLayer(Layer):
 
 class ConvolutionLayer(Layer):
     """A causal convolution with three taps, twice as far apart at each level."""
+
+    row_wise = True
 
     def __init__(self, inputs: int, width: int, level: int) -> None:
         super().__init__(inputs, width, level)
