@@ -77,7 +77,7 @@ def _train(cell: Cell, plan: Plan, context: Context) -> Artifact:
     job = job_for(cell, plan.rows(context.data, seed), context)
     trained = cell.training.train(replace(job, after_epoch=observe))
     info = {
-        "guarantee": trained.guarantee and trained.guarantee.model_dump(),
+        "guarantee": (guarantee := trained.guarantee_on(context.data)) and guarantee.model_dump(),
         "metrics": trained.metrics,
         "details": trained.details | {"history": history},
         "warning": trained.warning,

@@ -48,6 +48,8 @@ class Data:
     public: Rows
     classes: tuple[str, ...]
     """The name of each class, or for text the spelling of each token."""
+    caveat: str | None = None
+    """For a user's file, what of it no epsilon covers. It is shown beside every guarantee."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,7 +58,7 @@ class Data:
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256(repr((self.kind, self.classes)).encode())
+        digest = hashlib.sha256((repr((self.kind, self.classes)) + (self.caveat or "")).encode())
         for rows in (self.private, self.evaluation, self.public):
             for tensor in (rows.inputs, rows.labels):
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())

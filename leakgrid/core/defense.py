@@ -51,6 +51,13 @@ class Trained:
     warning: str | None = None
     """Set when the model is unfit for use. The boards show it, and do not rank the defense."""
 
+    def guarantee_on(self, data: Data) -> Guarantee | None:
+        """A defense answers for the rows that it was given. This adds what else of the data is exposed."""
+        if not (self.guarantee and data.caveat):
+            return self.guarantee
+        caveat = ", ".join(filter(None, [self.guarantee.caveat, data.caveat]))
+        return self.guarantee.model_copy(update={"caveat": caveat})
+
 
 class Preparation(Component):
     """Work that many settings of a defense share, such as teachers' votes: a cached stage of its own."""

@@ -31,7 +31,7 @@ def place_in_class(labels: Tensor) -> Tensor:
     return torch.empty_like(places).scatter_(0, order, places)
 
 
-class LabelledSource(DataSource):
+class ClassificationSource(DataSource):
     kind: ClassVar[DataKind] = "images"
 
     private_rows: int | None = Field(None, ge=2, description="Train on only the first so many rows.")
@@ -45,12 +45,8 @@ class LabelledSource(DataSource):
         1.0, ge=1, description="Thin the private rows: the last class keeps one in so many, the first all."
     )
 
-    @abstractmethod
-    def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
-        """The training rows, the test rows and the names of the classes."""
-
-    def load(self, data_dir: Path) -> Data:
-        private, test, classes = self.read(data_dir)
+    def splits(self, private: Rows, test: Rows, public: Tensor, classes: tuple[str, ...]) -> Data:
+        """`public` marks the test rows that anyone may see."""
         if len(classes) < 2:
             raise InputError(f"{self.label} has only one class")
         if (self.private_rows or 0) > len(private):
@@ -58,11 +54,12 @@ class LabelledSource(DataSource):
         if (self.public_rows or 0) >= len(test):
             raise InputError(f"public_rows must leave some of the {len(test)} test rows for evaluation")
         private = self._mislabel(self._unbalance(private[: self.private_rows], len(classes)), len(classes))
-        if self.public_rows is None:
-            public = place_in_class(test.labels) % 2 == 1
-        else:
-            public = torch.arange(len(test)) < self.public_rows
         return Data(self.kind, private, evaluation=test[~public], public=test[public], classes=classes)
+
+    def public_among(self, labels: Tensor) -> Tensor:
+        if self.public_rows is None:
+            return place_in_class(labels) % 2 == 1
+        return torch.arange(len(labels)) < self.public_rows
 
     def _unbalance(self, rows: Rows, classes: int) -> Rows:
         if self.imbalance == 1:
@@ -77,3 +74,15 @@ class LabelledSource(DataSource):
         labels = rows.labels.clone()
         labels[wrong] = (labels[wrong] + torch.randint(1, classes, wrong.shape, generator=draws)) % classes
         return Rows(rows.inputs, labels)
+
+
+class LabelledSource(ClassificationSource):
+    """A published data set, which comes split into training and test rows."""
+
+    @abstractmethod
+    def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
+        """The training rows, the test rows and the names of the classes."""
+
+    def load(self, data_dir: Path) -> Data:
+        private, test, classes = self.read(data_dir)
+        return self.splits(private, test, self.public_among(test.labels), classes)

@@ -1,6 +1,13 @@
-"""A user's table, arrays or image folder as the data of a grid."""
+"""A user's table, arrays or image folder as the data of a grid.
 
+An epsilon is to hold for the user's file, so a row's own inputs decide where it goes, and no private row
+decides anything about another. What is left uncovered is said in the data's caveat.
+"""
+
+import logging
+import zlib
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,22 +18,28 @@ from pydantic import Field
 from torch import Tensor
 
 from leakgrid.core.component import UserPath
-from leakgrid.core.data import DataKind, Rows
+from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.errors import InputError
-from leakgrid.core.seeds import generator
-from leakgrid.data.labelled import LabelledSource, image_rows, place_in_class
+from leakgrid.core.hashing import row_hashes
+from leakgrid.data.labelled import ClassificationSource, image_rows
 from leakgrid.readers.arrays import channels_first, read_arrays
 from leakgrid.readers.encoding import encode
-from leakgrid.readers.examples import Inputs, Reading, joined, read_examples
-from leakgrid.readers.names import classes_of, codes_of, refuse_twins
+from leakgrid.readers.examples import Examples, Inputs, Reading, joined, read_examples
+from leakgrid.readers.identifiers import identifiers
+from leakgrid.readers.names import as_text, classes_of, codes_of, label_key, quoted, refuse_twins
 
-HELD_OUT = 3
-"""Without a test file, one row in so many of each class is a test row."""
+HELD_OUT = 6
+"""Without a test file, about one row in so many is public, and as many are for evaluation."""
+
+log = logging.getLogger(__name__)
 
 
-class OwnSource(LabelledSource):
+class OwnSource(ClassificationSource):
     path: UserPath = Field(description="The private rows.")
-    test: UserPath | None = Field(None, description="The test rows. Unset: a third of each class.")
+    test: UserPath | None = Field(None, description="The test rows. Unset: about a third of the rows.")
+    classes: tuple[str | int, ...] | None = Field(
+        None, description="Every label that a row may have. Unset: those found, which no epsilon then hides."
+    )
 
     @abstractmethod
     def reading(self) -> Reading: ...
@@ -35,20 +48,60 @@ class OwnSource(LabelledSource):
     def encode(self, inputs: Inputs, public: np.ndarray) -> Tensor:
         """All rows as a network takes them. Any constant must come from the public ones."""
 
-    def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
+    def load(self, data_dir: Path) -> Data:
         parts = [read_examples(path, "", self.reading()) for path in (self.path, self.test) if path]
-        classes = classes_of(*(part.labels for part in parts))
-        refuse_twins(classes)
-        labels = torch.from_numpy(np.concatenate([codes_of(part.labels, classes) for part in parts]))
-        # Files are often sorted by class, and `private_rows` takes the first rows.
-        order = torch.randperm(len(labels), generator=generator(0, "own rows"))
-        held = order >= len(parts[0]) if self.test else place_in_class(labels[order]) % HELD_OUT == 1
+        classes, labels = self._labels(parts)
+        inputs = joined(*parts) if self.test else parts[0].inputs
+        hashes, order = self.hashes(inputs).sort(stable=True)
+        if self.test:
+            held = order >= len(parts[0])
+            public = self.public_among(labels[order[held]])
+        else:
+            held, public = _hold_out(hashes, labels[order])
+            public = self.public_among(labels[order[held]]) if self.public_rows else public[held]
         private, test = order[~held], order[held]
-        public = test[: self.public_rows] if self.public_rows else test[place_in_class(labels[test]) % 2 == 1]
-        if len(public) == 0:
-            raise InputError(f"{self.path.name} has too few rows to hold some out for testing")
-        rows = Rows(self.encode(joined(*parts) if self.test else parts[0].inputs, public.numpy()), labels)
-        return rows[private], rows[test], classes
+        if not self.private_rows:  # That takes the first rows, and files are often sorted by class.
+            private = private.sort().values
+        if public.all() or not public.any() or len(private) == 0:
+            raise InputError(f"{parts[-1].name} has too few different rows to hold some out for testing")
+        rows = Rows(self.encode(inputs, test[public].numpy()), labels)
+        return replace(self.splits(rows[private], rows[test], public, classes), caveat=self._caveat())
+
+    def hashes(self, inputs: Inputs) -> Tensor:
+        return row_hashes(np.asarray(inputs), 0, "own rows")
+
+    def _labels(self, parts: list[Examples]) -> tuple[tuple[str, ...], Tensor]:
+        given = [np.array(self.classes, object)] if self.classes else [part.labels for part in parts]
+        refuse_twins(classes := classes_of(*given))
+        codes = [codes_of(part.labels, classes) for part in parts]
+        for part, found in zip(parts, codes, strict=True):
+            if found[row := int(found.argmin())] < 0:
+                raise InputError(
+                    f"{part.where(row)} has the label {quoted([part.labels[row]])}, which is not in classes"
+                )
+        return classes, torch.from_numpy(np.concatenate(codes))
+
+    def _caveat(self) -> str:
+        exposed = ["the test rows" if self.test else "the held-out third of the file"]
+        exposed += ["the file's size and format"] + ([] if self.classes else ["which classes occur"])
+        # Under these, one row decides whether others are kept or mislabelled.
+        settings = {
+            "private_rows": self.private_rows,
+            "imbalance": self.imbalance > 1,
+            "mislabelled": self.mislabelled,
+        }
+        exposed += [f"the choice of rows by {name}" for name, used in settings.items() if used]
+        return f"not covered: {'; '.join(exposed)}"
+
+
+def _hold_out(hashes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Which rows are held out, and which of those are public."""
+    public, evaluation = (hashes % HELD_OUT == lot for lot in (0, 1))
+    # A small class may draw no evaluation row. Its first row is then one, which moves no other private row.
+    for label in set(labels[~public].tolist()) - set(labels[evaluation].tolist()):
+        rows = (labels == label) & ~public
+        evaluation |= rows & (hashes == hashes[rows].min())
+    return public | evaluation, public
 
 
 class TableFile(OwnSource):
@@ -65,7 +118,7 @@ class TableFile(OwnSource):
     def reading(self) -> Reading:
         return Reading(self.label_column, self.columns)
 
-    def encode(self, inputs: Inputs, public: np.ndarray) -> Tensor:
+    def hashes(self, inputs: Inputs) -> Tensor:
         if not isinstance(inputs, pd.DataFrame):
             raise InputError(f"{self.path.name} is not a CSV or Parquet table")
         for column, cells in inputs.items():
@@ -73,7 +126,26 @@ class TableFile(OwnSource):
                 raise InputError(
                     f"{self.path.name}, column {column!r}: a cell holds several values; give each a column"
                 )
+        return super().hashes(np.column_stack([_cell_codes(cells) for _, cells in inputs.items()]))
+
+    def encode(self, inputs: Inputs, public: np.ndarray) -> Tensor:
+        if named := identifiers(inputs):
+            log.warning(
+                "%s: %s differs in nearly every row, as an identifier does. A model would learn its rows by "
+                "it, and it hides repeated rows. If it is no real feature, remove it from the file.",
+                self.path.name,
+                quoted(named),
+            )
         return torch.from_numpy(np.hstack(encode(inputs, public, self.scale)))
+
+
+def _cell_codes(cells: pd.Series) -> np.ndarray:
+    """A number for each cell that depends on its value alone, and not on how the file spells or types it."""
+    if pd.api.types.is_numeric_dtype(cells) or pd.api.types.is_bool_dtype(cells):
+        with np.errstate(over="ignore"):
+            return np.nan_to_num(cells.to_numpy(np.float32, na_value=np.nan), nan=-np.pi).astype(float) + 0.0
+    codes, distinct = pd.factorize(cells)
+    return np.array([*(zlib.crc32(label_key(as_text(value)).encode()) for value in distinct), -1.0])[codes]
 
 
 class Arrays(OwnSource):

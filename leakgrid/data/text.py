@@ -21,6 +21,7 @@ _PASSAGES = 100
 
 class TextSource(DataSource):
     kind: ClassVar[DataKind] = "text"
+    caveat: ClassVar[str | None] = None
 
     characters: int | None = Field(
         None, ge=SHORTEST, le=LONGEST, description="Use only this many characters from the start of the text."
@@ -32,7 +33,7 @@ class TextSource(DataSource):
 
     def load(self, data_dir: Path) -> Data:
         private, evaluation, public = map(_rows_of, self.splits(data_dir))
-        return Data("text", private, evaluation, public, classes=())
+        return Data("text", private, evaluation, public, classes=(), caveat=self.caveat)
 
     def read(self, path: Path) -> str:
         try:
@@ -69,6 +70,7 @@ class TextFile(TextSource):
 
     name: ClassVar[str] = "text"
     suffixes: ClassVar[tuple[str, ...]] = (".txt", ".md", ".text", ".log")
+    caveat: ClassVar[str | None] = "not covered: the held-out fifth of the file; edits that change its length"
 
     path: UserPath = Field(description="The file, relative to the grid file.")
 

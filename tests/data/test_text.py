@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from leakgrid.core.errors import InputError
+from leakgrid.data import text as texts
 from leakgrid.data.text import Opticks, PennTreebank, TextFile, text_of
-from leakgrid.targets.text import data as texts
 from leakgrid.targets.text.characters import CharLstm
 
 TEXT = "".join(f"Line {number}, naïve.\n" for number in range(200))

@@ -14,6 +14,7 @@ from leakgrid.benchmark.stage import Context, Stage
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.errors import InputError
+from leakgrid.core.hashing import row_hashes
 from leakgrid.core.membership import MembershipAttack, MembershipChallenge
 from leakgrid.core.oracle import Oracle
 from leakgrid.stats.roc import Roc
@@ -29,6 +30,8 @@ class RandomHalf(Plan):
     name: ClassVar[str] = "a random half"
 
     def members(self, data: Data, seed: int) -> Tensor:
+        if data.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
+            return row_hashes(data.private.inputs, seed, "half") % 2 == 1
         return random_half(len(data.private), seed)
 
     def rows(self, data: Data, seed: int) -> Rows:
