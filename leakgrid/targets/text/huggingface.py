@@ -1,18 +1,20 @@
 """Fine-tune a Hugging Face causal language model. Only safetensors are read, and no remote code is run."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 from torch import Tensor, nn
 
 from leakgrid.core.data import Data
 from leakgrid.core.errors import InputError
 from leakgrid.core.language import LanguageModel, Vocabulary
 from leakgrid.core.secret_format import LONGEST
+from leakgrid.core.seeds import generator
 from leakgrid.targets.text.target import TextTarget
 
 
@@ -26,6 +28,7 @@ class HuggingFace(TextTarget):
     epochs: int = Field(3, ge=1, le=10_000, description="Passes over the private text.")
     batch_size: int = Field(8, ge=1, description="Records per step.")
     learning_rate: float = Field(2e-4, gt=0, description="The optimizer's initial rate.")
+    _revision: str | None = PrivateAttr(None)
 
     @field_validator("checkpoint")
     @classmethod
@@ -33,14 +36,25 @@ class HuggingFace(TextTarget):
         folder = (info.context or {}).get("folder", Path()) / Path(checkpoint).expanduser()
         return folder.resolve() if folder.is_dir() else str(checkpoint)
 
+    def model_post_init(self, context: Any) -> None:
+        # A name on the Hub may come to mean other weights. Settled once, so that every worker loads the same.
+        if isinstance(self.checkpoint, str):
+            with _loading(self.checkpoint) as transformers:
+                self._revision = Path(
+                    transformers.utils.cached_file(self.checkpoint, "config.json")
+                ).parent.name
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({"revision": self._revision} if self._revision else {})
+
     def reading(self) -> Any:
-        return {"tokenizer": str(self.checkpoint), "tokens": self.window}
+        return {"tokenizer": str(self.checkpoint), "revision": self._revision, "tokens": self.window}
 
     def prepare(self, data: Data) -> Data:
         return self.tokenised(data, self.vocabulary(data))
 
     def vocabulary(self, data: Data) -> Vocabulary:
-        return _subwords(self.checkpoint, _modified(self.checkpoint))
+        return _subwords(self.checkpoint, self._revision, _modified(self.checkpoint))
 
     def check(self, data: Data) -> None:
         model = self._pretrained()
@@ -48,18 +62,20 @@ class HuggingFace(TextTarget):
             raise InputError(f"{self.checkpoint} reads at most {positions} tokens; lower window to that")
         if len(data.classes) > model.get_input_embeddings().num_embeddings:
             raise InputError(f"the tokenizer of {self.checkpoint} has more tokens than its model")
+        if _reads_ahead(Transformer(self.vocabulary(data), model)):
+            raise InputError(
+                f"{self.checkpoint} reads ahead, as an encoder does; give a causal language model"
+            )
 
     def build(self, data: Data) -> nn.Module:
         return Transformer(self.vocabulary(data), self._pretrained())
 
     def _pretrained(self) -> Any:
         options = {"use_safetensors": True, "dtype": torch.float32, "output_loading_info": True}
-        model, report = _load("AutoModelForCausalLM", self.checkpoint, **options)
+        model, report = _load("AutoModelForCausalLM", self.checkpoint, self._revision, **options)
         # Weights that were drawn at random in place of the user's would have nothing to leak.
         if missing := sorted(report["missing_keys"]):
             raise InputError(f"{self.checkpoint} lacks {len(missing)} weights, such as {missing[0]}")
-        if hasattr(model.config, "is_decoder") and not model.config.is_decoder:
-            raise InputError(f"{self.checkpoint} is an encoder, not a causal language model")
         return model
 
 
@@ -79,6 +95,10 @@ class Subwords(Vocabulary):
             pairs, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
         self.pieces = [text.removeprefix(alone) for text in spelt]
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        """It never changes, and DP-SGD copies a network for every record."""
+        return self
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         encoded = self._tokenizer(
@@ -116,9 +136,19 @@ class Transformer(LanguageModel):
         return output.logits[..., : len(self.vocabulary.pieces)]
 
 
+@torch.no_grad()
+def _reads_ahead(network: Transformer) -> bool:
+    """Whether later tokens change earlier logits. No setting in a configuration tells that reliably."""
+    tokens = torch.randint(len(network.vocabulary.pieces), (2, 8), generator=generator(0, "causality"))
+    tokens[1, :4] = tokens[0, :4]
+    first, second = (network.eval()(row[None])[0] for row in tokens)
+    change = (first - second).abs()
+    return bool(change[:4].max() > 1e-4 * change[4:].max())  # Mixtures of experts differ in their rounding.
+
+
 @functools.cache
-def _subwords(checkpoint: Path | str, modified: float) -> Subwords:
-    return Subwords(_load("AutoTokenizer", checkpoint))
+def _subwords(checkpoint: Path | str, revision: str | None, modified: float) -> Subwords:
+    return Subwords(_load("AutoTokenizer", checkpoint, revision))
 
 
 def _modified(checkpoint: Path | str) -> float:
@@ -126,14 +156,22 @@ def _modified(checkpoint: Path | str) -> float:
     return max((file.stat().st_mtime for file in files), default=0)
 
 
-def _load(loader: str, checkpoint: Path | str, **options: Any) -> Any:
+def _load(loader: str, checkpoint: Path | str, revision: str | None, **options: Any) -> Any:
+    with _loading(checkpoint) as transformers:
+        load = getattr(transformers, loader).from_pretrained
+        return load(checkpoint, revision=revision or "main", trust_remote_code=False, **options)
+
+
+@contextmanager
+def _loading(checkpoint: Path | str) -> Iterator[Any]:
+    """Gives the transformers package, and turns what it raises into one message."""
     try:
         import transformers
     except ImportError:
         raise InputError("Hugging Face models need an extra: pip install 'leakgrid[transformers]'") from None
     transformers.logging.disable_progress_bar()
     try:
-        return getattr(transformers, loader).from_pretrained(checkpoint, trust_remote_code=False, **options)
+        yield transformers
     except Exception as error:  # Each file format's reader has errors of its own.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load {checkpoint} as a folder or a name on the Hub: {cause}") from error

@@ -1,4 +1,6 @@
 import math
+import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -101,6 +103,41 @@ def test_unusable_folders_are_refused(folder, tmp_path, spoil, message):
 def test_a_window_that_the_model_cannot_read_is_refused(folder, tmp_path):
     with pytest.raises(InputError, match="at most 32 tokens"):
         leakgrid.run(grid(folder, window=64), out=tmp_path / "out", dry_run=True)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "causal"),
+    [("GPTNeoX", {}, True), ("Llama", {}, True), ("Bert", {"is_decoder": True}, True), ("Bert", {}, False)],
+)
+def test_a_model_is_causal_if_it_behaves_so(folder, family, settings, causal):
+    size = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = getattr(transformers, f"{family}Config")(**size, **settings, vocab_size=500)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    target = HuggingFace(checkpoint=folder, data=Opticks(characters=2000))
+    data = target.prepare(target.data.load(Path()))
+    if causal:
+        assert target.check(data) is None
+    else:
+        with pytest.raises(InputError, match="reads ahead"):
+            target.check(data)
+
+
+def test_a_name_on_the_hub_is_keyed_and_loaded_by_its_revision(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    repository, targets = tmp_path / "models--someone--tiny", []
+    (repository / "refs").mkdir(parents=True)
+    for revision in ("a" * 40, "b" * 40):
+        shutil.copytree(folder, repository / "snapshots" / revision)
+        (repository / "refs" / "main").write_text(revision)
+        targets.append(HuggingFace(checkpoint="someone/tiny", data=Opticks(characters=2000)))
+    incomplete(repository / "snapshots" / revision)
+    old, new = pickle.loads(pickle.dumps(targets))  # As workers get them.
+    assert (old.identity()["revision"], new.identity()["revision"]) == ("a" * 40, "b" * 40)
+    assert old.label == new.label
+    old.check(data := old.prepare(old.data.load(Path())))
+    with pytest.raises(InputError, match="lacks 1 weights"):
+        new.check(data)
 
 
 def test_fine_tuning_distilgpt2_exposes_a_canary(tmp_path):
