@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import shutil
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -62,6 +63,12 @@ def test_when_all_fail_the_folder_stays_clean_and_the_error_says_what_to_do(serv
         fetch(tmp_path / "book.gz", bad_mirrors(server), CHECKSUM)
     assert str(tmp_path) in str(raised.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_silent_mirror_is_given_up(server, tmp_path, monkeypatch):
+    monkeypatch.setattr("pooch.downloaders.DEFAULT_TIMEOUT", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(InputError, match="Timeout"):
+        fetch(tmp_path / "book.gz", [f"http://127.0.0.1:{silent.getsockname()[1]}"], CHECKSUM)
 
 
 def test_mnist_is_downloaded_once_into_its_fixed_splits(server, served, data_dir, tmp_path):
