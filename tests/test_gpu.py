@@ -8,6 +8,7 @@ import torch
 
 import leakgrid
 from leakgrid.attacks.gamin.paper import Gamin
+from leakgrid.core.devices import WARM_UP_STEPS, GraphedStep
 from leakgrid.core.inversion import InversionChallenge
 from leakgrid.core.oracle import Oracle, Served
 from leakgrid.core.stacked import fit_stacked
@@ -28,6 +29,7 @@ def test_the_meter_counts_replayed_steps(digits):
         return model(inputs)
 
     oracle = Oracle(counting, 40_000)
+    oracle.capturable = True
     Gamin(queries=40_000).invert(oracle, InversionChallenge(digits.shape, 10, GPU))
     assert 38_000 < seen.item() == oracle.used <= 40_000
 
@@ -68,3 +70,40 @@ def test_every_image_attack_and_defense_runs(tmp_path):
     }
     results = leakgrid.run(grid, out=tmp_path, device="cuda")
     assert results.reason[results.status == "failed"].tolist() == []
+
+
+def test_a_users_network_may_read_values_back(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\n"
+        "class build(nn.Linear):\n"
+        "    def __init__(self): super().__init__(784, 10)\n"
+        "    def forward(self, x): return super().forward(x.flatten(1)) * (x.isfinite().all().item())\n"
+    )
+    data = {"name": "mnist-sample", "private_rows": 500}
+    grid = {
+        "targets": [{"model": "factory", "path": str(tmp_path / "net.py"), "data": data, "epochs": 1}],
+        "defenses": ["dp-sgd", {"name": "pate", "teachers": 10, "teacher": "network", "steps": 20}],
+        "attacks": [{"name": "gamin-shared", "queries": 1280}],
+    }
+    assert list(leakgrid.run(grid, out=tmp_path / "out", device="cuda").status) == ["ok"] * 2
+
+
+def test_a_seeded_run_repeats(tmp_path):
+    grid = {
+        "targets": [{"model": "cnn2", "data": {"name": "mnist-sample", "private_rows": 1000}, "epochs": 2}],
+        "defenses": ["none", "dp-sgd", {"name": "pate", "teachers": 10, "steps": 20}],
+        "attacks": [{"name": "gamin-shared", "queries": 1280}, {"name": "lira", "references": 2}],
+    }
+    first, second = (leakgrid.run(grid, out=tmp_path / out, device="cuda") for out in "ab")
+    assert (first.status == "ok").all()
+    assert first.drop(columns="seconds").equals(second.drop(columns="seconds"))
+
+
+def test_a_failed_capture_leaves_the_usual_stream():
+    stream, step = torch.cuda.current_stream(), GraphedStep(lambda: torch.ones(1, device=GPU).item(), True)
+    for _ in range(WARM_UP_STEPS):
+        step()
+    with pytest.raises(RuntimeError):
+        step()
+    assert torch.cuda.current_stream() == stream
+    assert torch.ones(1, device=GPU).item() == 1

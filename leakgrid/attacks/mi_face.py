@@ -1,3 +1,5 @@
+"""MI-Face: Fredrikson et al., "Model Inversion Attacks that Exploit Confidence Information" (2015)."""
+
 from typing import ClassVar
 
 import torch

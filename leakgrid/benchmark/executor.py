@@ -13,6 +13,7 @@ import leakgrid
 from leakgrid.benchmark.shelf import Shelved
 from leakgrid.benchmark.stage import Context
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.devices import repeatable
 from leakgrid.core.errors import InputError
 
 Work = Callable[[Context], Artifact]
@@ -57,7 +58,8 @@ def perform(work: Work, context: Context) -> Artifact:
     if on_gpu:
         torch.cuda.init()
     try:
-        made = work(context)
+        with repeatable(context.device):
+            made = work(context)
     except torch.OutOfMemoryError:
         raise MemoryError(
             "the GPU ran out of memory; free some, use smaller batches, fewer workers, or --device cpu"

@@ -1,10 +1,12 @@
-"""Using the hardware well: replaying a step as a CUDA graph, and sizing stacks to the memory."""
+"""Using the hardware well: repeatable arithmetic, CUDA graphs, and stacks sized to the memory."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
+from torch import nn
 
 from leakgrid.core.meter import Meter
 
@@ -19,8 +21,8 @@ CPU_STACK_BYTES = 2**29
 class GraphedStep:
     """Calls `step`, and on a GPU replays it as a CUDA graph after the first few calls.
 
-    The step must keep its state in place, in tensors, and never wait for the host. Queries that it
-    sends are charged to the meter at every replay.
+    The step must keep its state in place, in tensors, and never wait for the host, so enable this only
+    for networks that opt in (see `core.networks`). Its queries are charged to the meter at every replay.
     """
 
     def __init__(self, step: Callable[[], None], enabled: bool, meter: Meter | None = None) -> None:
@@ -32,11 +34,47 @@ class GraphedStep:
         if not self._enabled or self._calls <= WARM_UP_STEPS:
             return self._step()
         if self._calls == WARM_UP_STEPS + 1:
-            self._graph = torch.cuda.CUDAGraph()
-            with self._meter.recording() as self._charge, torch.cuda.graph(self._graph):
-                self._step()
+            self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+            try:
+                with self._meter.recording() as self._charge, torch.cuda.graph(self._graph):
+                    self._step()
+            finally:  # After a failed capture, torch stays on the stream that it captured.
+                torch.cuda.set_stream(stream)
         self._charge()
         self._graph.replay()
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """On a GPU, deterministic kernels and full float32 products. A CPU has both already.
+
+    An operation with no deterministic kernel, which a user's network may hold, warns and runs.
+    """
+    with ExitStack() as undo:
+        if device.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            if not torch.are_deterministic_algorithms_enabled():
+                torch.use_deterministic_algorithms(True, warn_only=True)
+                undo.callback(torch.use_deterministic_algorithms, False)
+            cudnn = torch.backends.cudnn
+            undo.enter_context(_setting(cudnn, deterministic=True, benchmark=False, allow_tf32=False))
+            undo.enter_context(_setting(torch.backends.cuda.matmul, allow_tf32=False))
+        yield
+
+
+def without_cudnn_recurrence(network: nn.Module) -> AbstractContextManager[None]:
+    """cuDNN's recurrent layers give no gradients in evaluation mode, and keep dropout seeds of their own."""
+    recurrent = any(isinstance(layer, nn.RNNBase) for layer in network.modules())
+    return _setting(torch.backends.cudnn, enabled=False) if recurrent else nullcontext()
+
+
+@contextmanager
+def _setting(backend: object, **flags: bool) -> Iterator[None]:
+    with ExitStack() as undo:
+        for flag, value in flags.items():
+            undo.callback(setattr, backend, flag, getattr(backend, flag))
+            setattr(backend, flag, value)
+        yield
 
 
 @contextmanager

@@ -6,7 +6,9 @@ from math import prod
 import torch
 from torch import Tensor, nn
 
+from leakgrid.core.devices import without_cudnn_recurrence
 from leakgrid.core.meter import Meter
+from leakgrid.core.networks import declares, is_capturable
 from leakgrid.core.training import device_of
 
 Predict = Callable[[Tensor], Tensor]
@@ -19,6 +21,8 @@ class Served(nn.Module):
         super().__init__()
         self.network, self.filters = network.eval().requires_grad_(False), filters
         self.device = device_of(network)
+        defenses = (getattr(apply, "__self__", apply) for apply in filters)
+        self.capturable = is_capturable(network) and all(declares(each, "capturable") for each in defenses)
 
     def forward(self, inputs: Tensor) -> Tensor:
         scores = self.network(inputs.to(self.device)).float().softmax(-1)
@@ -41,6 +45,8 @@ class Oracle(Meter):
     def __init__(self, predict: Predict, budget: int) -> None:
         super().__init__(budget)
         self._predict = predict
+        self.capturable = isinstance(predict, Served) and predict.capturable
+        """Whether a query may be captured in a CUDA graph."""
         self._all_finite: Tensor | None = None
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -72,6 +78,7 @@ class WhiteBoxOracle(Oracle):
         """Each row's log-probability of its class, and the gradient of that with respect to the row."""
         self.charge(len(inputs))
         inputs = inputs.detach().requires_grad_()
-        chosen = self._network(inputs).log_softmax(-1).gather(1, classes[:, None])[:, 0]
+        with without_cudnn_recurrence(self._network):
+            chosen = self._network(inputs).log_softmax(-1).gather(1, classes[:, None])[:, 0]
         (gradient,) = torch.autograd.grad(chosen.sum(), inputs)
         return self._watch(chosen.detach()), gradient

@@ -1,3 +1,5 @@
+"""Labels alone: Shokri et al., "Membership Inference Attacks against Machine Learning Models" (2017)."""
+
 from typing import ClassVar
 
 import torch
@@ -10,6 +12,7 @@ class LabelsOnly(OutputDefense):
     """Answer with the winning class alone, as a one-hot row. Gives no formal guarantee."""
 
     name: ClassVar[str] = "labels-only"
+    capturable: ClassVar[bool] = True
 
     def apply(self, scores: Tensor) -> Tensor:
         winners = torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)

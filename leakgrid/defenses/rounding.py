@@ -1,3 +1,5 @@
+"""Rounded scores: Fredrikson et al., "Model Inversion Attacks that Exploit Confidence Information" (2015)."""
+
 from typing import ClassVar
 
 from pydantic import Field
@@ -11,6 +13,7 @@ class Rounding(OutputDefense):
 
     name: ClassVar[str] = "rounding"
     headline: ClassVar[tuple[str, ...]] = ("decimals",)
+    capturable: ClassVar[bool] = True
 
     decimals: int = Field(2, ge=0, le=15, description="Decimal places kept.")
 

@@ -20,10 +20,10 @@ def test_gamin_step(versus, device, scale, digits):
             trainers[execution] = Gamin(recipe="literal", execution=execution).start(
                 oracle, challenge, classes
             )
-        duel, step = trainers[execution]
+        trainer, step = trainers[execution]
         for _ in range(steps):
             step()
-        return duel.latest
+        return trainer.latest
 
     latest = versus(
         "GAMIN step",

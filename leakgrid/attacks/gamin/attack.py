@@ -16,8 +16,8 @@ from leakgrid.attacks.gamin.training import (
     BATCH,
     CURVES,
     QUERIES_PER_STEP,
-    Duel,
     Loss,
+    Trainer,
     Tuning,
     adam,
     class_loss,
@@ -154,7 +154,7 @@ class GaminAttack(InversionAttack):
 
     def start(
         self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor
-    ) -> tuple[Duel, GraphedStep]:
+    ) -> tuple[Trainer, GraphedStep]:
         """The networks for one stack of classes, and the call that trains them for a step."""
         device = challenge.device
         layout = (
@@ -169,58 +169,63 @@ class GaminAttack(InversionAttack):
             return classes.gather(1, torch.randint(classes.shape[1], (len(classes), BATCH), device=device))
 
         networks = type(self).surrogate(*layout), type(self).generator(*layout)
-        duel = Duel(oracle, *networks, wanted, self.tuning(challenge.shape))
-        return duel, GraphedStep(duel.step, self.execution == "fast" and device.type == "cuda", oracle)
+        trainer = Trainer(oracle, *networks, wanted, self.tuning(challenge.shape))
+        capture = self.execution == "fast" and device.type == "cuda" and oracle.capturable
+        return trainer, GraphedStep(trainer.step, capture, oracle)
 
     @without_denormals()
     def _attack_stack(
         self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor, steps: int, fidelity_rows: int
     ) -> StackResult:
-        duel, train = self.start(oracle, challenge, classes)
+        trainer, train = self.start(oracle, challenge, classes)
         tuning, read_outs = self.tuning(challenge.shape), checkpoints(steps, earliest=8)
         pictures, curves = {}, {}
         for step in trange(1, steps + 1, desc=self.name, unit="step", delay=10, leave=False, disable=None):
             train()
             if step % max(1, steps // CURVE_POINTS) == 0:
-                curves[step] = duel.latest.clone()
+                curves[step] = trainer.latest.clone()
             if step in read_outs:
-                weights, draw = _read_out(duel, challenge, classes, tuning)
+                weights, draw = _read_out(trainer, challenge, classes, tuning)
                 pictures[step], raw = _pictures(draw, classes, tuning)
 
         with torch.no_grad():
             noise = 2 * torch.rand(len(classes), fidelity_rows, *challenge.shape, device=challenge.device) - 1
-            theirs = duel.ask(noise)
-            ours = torch.cat([duel.surrogate(part, weights) for part in noise.split(BATCH, 1)], 1).softmax(-1)
+            theirs = trainer.ask(noise)
+            ours = torch.cat([trainer.surrogate(part, weights) for part in noise.split(BATCH, 1)], 1).softmax(
+                -1
+            )
             wanted = classes.repeat(1, -(-BATCH // classes.shape[1]))
-            convinced = duel.surrogate(draw(wanted), weights).argmax(-1) == wanted
+            convinced = trainer.surrogate(draw(wanted), weights).argmax(-1) == wanted
         diagnostics = {
             "fidelity": 1 - (ours - theirs).abs().sum(2).mean(1) / 2,
             "fidelity_mae": 1 - (ours - theirs).abs().mean((1, 2)),
             "agreement": (ours.argmax(2) == theirs.argmax(2)).float().mean(1),
             "combined_accuracy": convinced.float().mean(1),
-            "m_global": duel.best_m_global,
-            "best_step": duel.best_step,
+            "m_global": trainer.best_m_global,
+            "best_step": trainer.best_step,
         }
         return StackResult(pictures, raw, diagnostics, curves)
 
 
 def _read_out(
-    duel: Duel, challenge: InversionChallenge, classes: Tensor, tuning: Tuning
+    trainer: Trainer, challenge: InversionChallenge, classes: Tensor, tuning: Tuning
 ) -> tuple[Tensor, Draw]:
     """The surrogate's weights and the generator that give the answer. It costs no queries."""
     if tuning.refit_steps == 0:
-        return duel.best_surrogate, lambda wanted: duel.generator(wanted, duel.best_generator)
+        return trainer.best_surrogate, lambda wanted: trainer.generator(wanted, trainer.best_generator)
     # The first generator saturates while the surrogate still knows nothing; a fresh one does not.
     # Each member has its own, or the pictures would depend on which classes share a stack.
     members = len(classes)
     fresh = ConditionalGenerator(challenge.shape, challenge.classes, members, challenge.device, torch.float32)
     fresh.blank()
-    optimizer, weights = adam(fresh, REFIT_RATE), duel.surrogate.weights.detach()
+    optimizer, weights = adam(fresh, REFIT_RATE), trainer.surrogate.weights.detach()
     wanted = classes.repeat(1, REFIT_ROWS_PER_CLASS)
     for _ in range(tuning.refit_steps):
         images = fresh(wanted)
         # Under noise, only a pattern that convinces in any setting survives.
-        descend(optimizer, class_loss(duel.surrogate(images + duel.noise_like(images), weights), wanted))
+        descend(
+            optimizer, class_loss(trainer.surrogate(images + trainer.noise_like(images), weights), wanted)
+        )
     return weights, fresh
 
 

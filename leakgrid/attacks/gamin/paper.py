@@ -1,3 +1,5 @@
+"""Aïvodji et al., "GAMIN: An Adversarial Approach to Black-Box Model Inversion" (2019)."""
+
 from collections.abc import Callable
 from math import prod
 from typing import ClassVar

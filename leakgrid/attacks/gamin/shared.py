@@ -1,3 +1,5 @@
+"""A cheaper form of GAMIN (Aïvodji et al., 2019), in which all classes share one pair of networks."""
+
 from collections.abc import Callable
 from typing import ClassVar
 

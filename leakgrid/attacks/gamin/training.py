@@ -1,4 +1,4 @@
-"""Algorithm 1 of the paper, for a stack of surrogates and generators."""
+"""Algorithm 1 of GAMIN (Aïvodji et al., 2019), for a stack of surrogates and generators."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ def m_global(errors: Tensor) -> Tensor:
     return errors[:, 0] + (GAMMA * errors[:, 0] - errors[:, 1]).abs()
 
 
-class Duel:
+class Trainer:
     """All state is updated in place and nothing waits for the host, so a CUDA graph can capture `step`."""
 
     def __init__(
