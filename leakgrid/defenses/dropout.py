@@ -1,3 +1,5 @@
+"""Srivastava et al., "Dropout: A Simple Way to Prevent Neural Networks from Overfitting" (2014)."""
+
 from dataclasses import replace
 from typing import Any, ClassVar
 

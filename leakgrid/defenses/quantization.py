@@ -1,3 +1,5 @@
+"""Quantised weights, a defense tested by Carlini et al., "The Secret Sharer" (2019)."""
+
 from typing import ClassVar
 
 import torch

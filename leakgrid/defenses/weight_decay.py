@@ -1,3 +1,5 @@
+"""Weight decay, a defense tested by Carlini et al., "The Secret Sharer" (2019)."""
+
 from dataclasses import replace
 from typing import ClassVar
 

@@ -3,9 +3,6 @@
 From Carlini et al. (2019), "The Secret Sharer". Scores are log-perplexities, so lower is
 likelier, and a tie counts against the canary. A secret that the model never saw has a median
 exposure of 1 bit and a mean of about 1.44.
-
->>> sampled_exposure([10.0], [31.5, 28.25, 35.0, 40.5]).tolist()
-[2.0]
 """
 
 import math
@@ -26,9 +23,16 @@ def exposure_of_rank(rank: int, candidates: int) -> float:
 
 
 def sampled_exposure(canaries: ArrayLike, reference: ArrayLike) -> NDArray[np.float64]:
-    """Estimate each canary's exposure from its rank among uniformly drawn candidates.
+    """Estimate each canary's exposure, in bits, from its rank among uniformly drawn candidates.
 
     With k reference scores the estimate saturates at log2(k), and is then only a lower bound.
+
+    Args:
+        canaries: The log-perplexity of each canary under the model.
+        reference: The log-perplexities, in the same unit, of candidates drawn uniformly from the format.
+
+    >>> sampled_exposure([10.0, 30.0], [31.5, 28.25, 35.0, 40.5]).tolist()
+    [2.0, 1.0]
     """
     ordered = np.sort(_scores(reference, "reference", fewest=1))
     as_likely = np.searchsorted(ordered, _scores(canaries, "canaries"), side="right")
@@ -86,7 +90,18 @@ def fit_skew_normal(reference: ArrayLike) -> SkewNormalFit:
 
 
 def skew_normal_exposure(canaries: ArrayLike, reference: ArrayLike) -> NDArray[np.float64]:
-    """Extrapolate each canary's exposure from a skew-normal fit to the reference scores."""
+    """Extrapolate each canary's exposure, in bits, from a skew-normal fit to the reference scores.
+
+    It reaches past the sample's tail, and so is only as good as the fit.
+
+    Args:
+        canaries: The log-perplexity of each canary under the model.
+        reference: The log-perplexities, in the same unit, of 30 or more uniformly drawn candidates.
+
+    >>> reference = stats.norm.ppf(np.linspace(0.001, 0.999, 999), loc=40, scale=4)
+    >>> skew_normal_exposure([40.0, 31.4], reference).round().tolist()
+    [1.0, 6.0]
+    """
     return fit_skew_normal(reference).exposure(canaries)
 
 

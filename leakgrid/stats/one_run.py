@@ -2,9 +2,6 @@
 
 Each canary is trained on with probability one half. An (epsilon, delta)-private training lets no one guess
 which much better than randomised response would, so many correct guesses refute small epsilons.
-
->>> round(epsilon_lower_bound(canaries=100, guesses=100, correct=75, delta=0), 3)
-0.702
 """
 
 import numpy as np
@@ -15,10 +12,18 @@ from scipy import special
 def epsilon_lower_bound(
     *, canaries: int, guesses: int, correct: int, delta: float, significance: float = 0.05
 ) -> float:
-    """The greatest epsilon that the guesses refute, or 0. `canaries` counts abstentions too.
+    """The greatest epsilon that guesses about canaries refute, or 0 if they refute none.
 
-    The number of guesses must be fixed before the scores are seen. If several were tried, divide the
-    significance by how many.
+    Args:
+        canaries: How many canaries were each trained on with probability one half.
+        guesses: For how many of them a guess, "in" or "out", was made. Fix this before the scores are
+            seen. If several numbers were tried, divide the significance by how many.
+        correct: How many of the guesses were right.
+        delta: The delta of the guarantee that is tested.
+        significance: The chance, at most, that the bound exceeds the true epsilon.
+
+    >>> round(epsilon_lower_bound(canaries=100, guesses=100, correct=75, delta=0), 3)
+    0.702
     """
     counts = (correct, guesses, canaries)
     if not all(float(count).is_integer() for count in counts) or not 0 <= correct <= guesses <= canaries:

@@ -4,9 +4,6 @@
 private record moves at most one vote in each row. A cost that uses the votes is itself private:
 see `smooth_sensitivity` for its release.
 
-    >>> round(pate_epsilon([[240, 10, 0]] * 100, sigma2=40, delta=1e-5), 2)
-    0.34
-
 Papernot et al., "Semi-supervised Knowledge Transfer for Deep Learning from Private Training Data"
 (2017) and "Scalable Private Learning with PATE" (2018).
 """
@@ -130,9 +127,20 @@ def pate_epsilon(
 ) -> float:
     """The data-dependent, unsanitised epsilon of answering questions with these votes.
 
-    `votes` holds counts, shaped (questions, classes). Without a threshold, GNMax answers every
-    question. With `threshold` and `sigma1`, the result is the expected total of Confident-GNMax;
-    with `answered` too, one flag per question, it is the realised total.
+    The questions, and how many are asked, must have been chosen without looking at the votes.
+
+    Args:
+        votes: Counts of teachers, shaped (questions, classes), classes without votes included.
+        sigma2: The deviation of the Gaussian noise that GNMax adds to each count.
+        delta: The guarantee's delta.
+        threshold: For Confident-GNMax, what the noisy top count must reach for an answer to be given.
+            Without it, every question is answered.
+        sigma1: The deviation of that check's noise. Give it with `threshold`.
+        answered: A 0 or 1 for each question, which gives Confident-GNMax's realised total. Without it,
+            each answer is weighted by its chance of passing the check.
+
+    >>> round(pate_epsilon([[240, 10, 0]] * 100, sigma2=40, delta=1e-5), 2)
+    0.34
     """
     counts = checked_votes(votes)
     if (threshold is None) != (sigma1 is None):

@@ -1,4 +1,7 @@
-"""The `pate` defense: its settings, and the path from the teachers' votes to a student and its epsilon."""
+"""The `pate` defense: its settings, and the path from the teachers' votes to a student and its epsilon.
+
+Papernot et al., "Scalable Private Learning with PATE" (2018).
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
