@@ -7,7 +7,6 @@ from scipy.stats import norm
 from leakgrid.core.noise import Noise
 from leakgrid.defenses.pate import Pate
 from leakgrid.defenses.pate.answers import ask, within_budget
-from leakgrid.stats import pate_epsilon
 
 TRIALS = 100_000
 SOURCES = ["seeded", "unpredictable"]
@@ -56,17 +55,17 @@ def test_a_class_without_votes_can_win():
     assert np.bincount(labels) / TRIALS == pytest.approx([1 / 3] * 3, abs=0.01)
 
 
-def test_asking_stops_just_before_the_budget_would_be_passed():
-    aggregator, votes = Pate().mechanism, repeated([190, 50, 10], 2000)
-    everything = ask(aggregator, votes, Noise("seeded", 0))
-    kept = within_budget(aggregator, everything, 1.5, 1e-5, use_votes=True)
+def test_asking_stops_just_before_the_worst_case_would_pass_the_budget():
+    aggregator = Pate().mechanism
+    everything = ask(aggregator, repeated([190, 50, 10], 2000), Noise("seeded", 0))
+    kept = within_budget(aggregator, everything, 1.5, 1e-5)
     asked = len(kept.answered)
 
-    def spent(answered):
-        counts = votes[: len(answered)]
-        return pate_epsilon(counts, sigma2=40, delta=1e-5, threshold=200, sigma1=150, answered=answered)
+    def spent(asked, answered):
+        rho = asked / (2 * 150**2) + answered / 40**2
+        return rho + 2 * math.sqrt(rho * math.log(1e5))
 
-    assert spent(kept.answered) <= 1.5 < spent([*kept.answered, True])
+    assert spent(asked, len(kept.labels)) <= 1.5 < spent(asked + 1, len(kept.labels) + 1)
     assert (kept.labels == everything.labels[: everything.answered[:asked].sum()]).all()
 
 
@@ -75,4 +74,4 @@ def test_a_data_independent_budget_buys_the_closed_form_number_of_answers():
     answers = ask(aggregator, repeated([250, 0], 1000), Noise("seeded", 0))
     # n answers cost rho = n / sigma^2, and epsilon = rho + 2 sqrt(rho ln(1 / delta)).
     rho = (math.sqrt(math.log(1e5) + 2) - math.sqrt(math.log(1e5))) ** 2
-    assert len(within_budget(aggregator, answers, 2, 1e-5, use_votes=False).labels) == int(rho * 40**2)
+    assert len(within_budget(aggregator, answers, 2, 1e-5).labels) == int(rho * 40**2)

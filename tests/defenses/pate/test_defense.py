@@ -86,12 +86,19 @@ def test_fewer_answers_than_classes_make_an_unfit_student(voted):
 
 @pytest.mark.parametrize("aggregator", ["confident-gnmax", "gnmax", "lnmax"])
 @pytest.mark.parametrize("accounting", ["data-dependent", "data-independent"])
-def test_a_run_stays_within_its_epsilon_and_uses_most_of_it(aggregator, accounting, voted):
+def test_the_worst_case_stays_within_the_budget_and_uses_most_of_it(aggregator, accounting, voted):
     settings = QUICK | {"questions": None, "aggregator": aggregator, "accounting": accounting}
-    epsilon = 0.4 if accounting == "data-dependent" else 1
-    trained = Pate(**settings, epsilon=epsilon).train(voted)
+    trained = Pate(**settings, epsilon=1).train(voted)
     assert 0 < trained.metrics["questions"] < len(voted.public)
-    assert 0.85 * epsilon < trained.guarantee.epsilon <= epsilon
+    assert 0.85 < trained.metrics["epsilon_independent"] <= 1
+    assert trained.guarantee.epsilon <= trained.metrics["epsilon_independent"]
+
+
+@pytest.mark.parametrize("aggregator", ["gnmax", "lnmax"])
+def test_the_number_of_questions_does_not_move_with_the_votes(aggregator, voted):
+    split = replace(voted, prepared=Artifact({"votes": torch.full((120, 10), 25)}))
+    defense = Pate(**QUICK, aggregator=aggregator, epsilon=1)
+    assert defense.train(voted).metrics["questions"] == defense.train(split).metrics["questions"] < 100
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from leakgrid.core.data import Rows
-from leakgrid.defenses.pate.features import Atlas
+from leakgrid.defenses.pate.features import PublicFeatures
 from leakgrid.defenses.pate.students import fit_student
 from leakgrid.targets.classifiers import Cnn2, Soft
 
@@ -48,6 +48,6 @@ def test_a_student_learns_a_table(student, job_of):
 
 def test_representatives_come_once_each_and_cover_the_classes_early(digits):
     pool = digits.public[:1000]
-    order = Atlas(pool.inputs, 10).representatives()
+    order = PublicFeatures(pool.inputs, 10).representatives()
     assert sorted(order.tolist()) == list(range(1000))
     assert len(pool.labels[order[:20]].unique()) == 10

@@ -4,31 +4,33 @@ import pytest
 import torch
 
 from leakgrid.core.data import Rows
+from leakgrid.core.stacked import fit_stacked
+from leakgrid.defenses.pate import teachers
 from leakgrid.defenses.pate.teachers import Teachers, shards
 
 KINDS = ["features", "raw", "network"]
 
 
-def ballots(kind, job):
-    return torch.cat(list(Teachers(count=10, kind=kind, epochs=20).ballots(job)))
+def predictions(kind, job, count=10):
+    made = dict(Teachers(count=count, kind=kind, epochs=10).predictions(job))
+    return torch.stack([made[teacher] for teacher in range(count)])
 
 
-def test_shards_are_disjoint_and_leave_no_row_out():
-    parts = shards(103, 10, seed=0)
-    assert sorted(torch.cat(parts).tolist()) == list(range(103))
-    assert sorted(map(len, parts)) == [10] * 7 + [11] * 3
+def test_shards_are_disjoint_and_leave_no_row_out(digits):
+    parts = shards(digits.private[:1003], 10, seed=0)
+    assert sorted(torch.cat(parts).tolist()) == list(range(1003))
+    assert all(50 < len(part) < 150 for part in parts)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_changing_one_private_row_changes_one_teacher(kind, job_of, digits):
+def test_adding_removing_or_relabelling_a_row_changes_one_teacher(kind, job_of):
     job = job_of(private=103, public=150)
-    before = ballots(kind, job)
-    # The last row is where a padded stack would read from; 1e6 would show in any scale fitted on the rows.
-    for row, image in [(0, digits.private.inputs[500]), (102, digits.private.inputs[501]), (50, 1e6)]:
-        inputs, labels = job.rows.inputs.clone(), job.rows.labels.clone()
-        inputs[row], labels[row] = image, (labels[row] + 1) % 10
-        after = ballots(kind, replace(job, rows=Rows(inputs, labels)))
-        assert (after != before).any(dim=1).sum() == 1
+    rows, before = job.rows, predictions(kind, job)
+    # 1e6 would show in any scale fitted on the rows.
+    wild = Rows(torch.full_like(rows.inputs[:1], 1e6), rows.labels[:1])
+    relabelled = Rows(rows.inputs[:1], rows.labels[:1] + 1) + rows[1:]
+    for neighbour in (rows[1:], wild + rows, relabelled):
+        assert (predictions(kind, replace(job, rows=neighbour)) != before).any(dim=1).sum() == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -36,10 +38,25 @@ def test_a_table_is_not_scaled_by_its_private_rows(kind, job_of):
     job = job_of(private=103, public=150)
     rows, public = (Rows(part.inputs.flatten(1), part.labels) for part in (job.rows, job.public))
     job = replace(job, kind="table", rows=rows, public=public)
-    inputs = rows.inputs.clone()
-    inputs[7, 400] = 1e6
-    after = ballots(kind, replace(job, rows=Rows(inputs, rows.labels)))
-    assert (after != ballots(kind, job)).any(dim=1).sum() == 1
+    wild = Rows(rows.inputs[:1].index_fill(1, torch.tensor([400]), 1e6), rows.labels[:1])
+    after = predictions(kind, replace(job, rows=rows + wild))
+    assert (after != predictions(kind, job)).any(dim=1).sum() == 1
+
+
+def test_stacks_are_halved_when_memory_runs_out_and_vote_as_single_teachers_do(job_of, monkeypatch):
+    job, sizes = job_of(private=250, public=100), []
+    single = predictions("network", job, count=8)
+
+    def cramped(networks, *others):
+        sizes.append(len(networks))
+        if len(networks) > 2:
+            raise torch.OutOfMemoryError
+        fit_stacked(networks, *others)
+
+    monkeypatch.setattr(teachers, "teachers_at_once", lambda job: 8)
+    monkeypatch.setattr(teachers, "fit_stacked", cramped)
+    assert (predictions("network", job, count=8) == single).double().mean() > 0.99
+    assert max(sizes) > 2 == min(sizes)
 
 
 @pytest.mark.parametrize(("kind", "least"), [("features", 0.9), ("raw", 0.7), ("network", 0.7)])
@@ -56,11 +73,16 @@ def test_there_may_be_a_teacher_for_every_row(job_of):
     assert (votes.sum(1) == 20).all()
 
 
+def test_teachers_without_a_row_favour_no_class(job_of):
+    votes = Teachers(count=100, kind="raw", epochs=1).run(job_of(private=1)).tensors["votes"]
+    assert 9 <= votes.min() <= votes.max() <= 11
+
+
 def test_a_teacher_that_diverges_casts_no_vote(job_of):
     job = job_of(private=103)
     job = replace(job, recipe=replace(job.recipe, learning_rate=1e30))
     with pytest.raises(FloatingPointError, match="diverged"):
-        ballots("network", job)
+        predictions("network", job)
 
 
 @pytest.mark.gpu
