@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-SUITES ?= quickstart defenses inversion faces secret-sharer pate benchmarks/gamin-short.toml
+SUITES ?= quickstart defenses inversion faces secret-sharer pate benchmarks/pate-mnist.toml benchmarks/gamin-short.toml
 
 .PHONY: demo test bench peers results gpu baseline
 
