@@ -13,7 +13,7 @@ import torch
 import leakgrid
 from leakgrid.benchmark.loading import DataHandle
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.devices import bfloat16_if, has_bfloat16
+from leakgrid.core.devices import bfloat16_if, has_bfloat16, repeatable
 from leakgrid.core.errors import InputError
 from leakgrid.core.stage import Context, Stage
 
@@ -68,7 +68,8 @@ def perform(work: Work, context: Context) -> Artifact:
     if on_gpu:
         torch.cuda.init()
     try:
-        made = work(context)
+        with repeatable(context.device):
+            made = work(context)
     except torch.OutOfMemoryError:
         raise MemoryError(
             "the GPU ran out of memory; free some, use smaller batches, fewer workers, or --device cpu"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgrid.core.data import Rows
+from leakgrid.core.networks import declares, is_capturable
 from leakgrid.core.training import device_of
 
 Predict = Callable[[Tensor], Tensor]
@@ -17,6 +18,8 @@ class Model(ABC):
     """A model as its users meet it: class probabilities, passed through the output defenses."""
 
     filters: Sequence[Predict]
+    capturable = False
+    """Whether a query may be captured in a CUDA graph."""
 
     @abstractmethod
     def probabilities(self, inputs: Tensor) -> Tensor:
@@ -50,6 +53,8 @@ class Served(Model):
     def __init__(self, network: nn.Module, filters: Sequence[Predict] = ()) -> None:
         self._network, self.filters = network.eval().requires_grad_(False), filters
         self.device = device_of(network)
+        defenses = (getattr(apply, "__self__", apply) for apply in filters)
+        self.capturable = is_capturable(network) and all(declares(each, "capturable") for each in defenses)
 
     @property
     def network(self) -> nn.Module:

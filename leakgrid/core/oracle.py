@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.attack import Access
+from leakgrid.core.devices import without_cudnn_recurrence
 from leakgrid.core.meter import Meter
 from leakgrid.core.model import Model, Predict, in_batches
 
@@ -14,6 +15,7 @@ class Oracle(Meter):
     def __init__(self, predict: Predict, budget: int) -> None:
         super().__init__(budget)
         self._predict = predict
+        self.capturable = isinstance(predict, Model) and predict.capturable
         self._all_finite: Tensor | None = None
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -51,7 +53,8 @@ class WhiteBoxOracle(Oracle):
         """Each row's log-probability of its class, and the gradient of that with respect to the row."""
         self.charge(len(inputs))
         inputs = inputs.detach().requires_grad_()
-        chosen = self._network(inputs).log_softmax(-1).gather(1, classes[:, None])[:, 0]
+        with without_cudnn_recurrence(self._network):
+            chosen = self._network(inputs).log_softmax(-1).gather(1, classes[:, None])[:, 0]
         (gradient,) = torch.autograd.grad(chosen.sum(), inputs)
         return self._watch(chosen.detach()), gradient
 

@@ -1,3 +1,5 @@
+"""Labels alone: Shokri et al., "Membership Inference Attacks against Machine Learning Models" (2017)."""
+
 from typing import ClassVar
 
 from torch import Tensor
@@ -10,6 +12,7 @@ class LabelsOnly(OutputDefense):
     """Answer with the winning class alone, as a one-hot row. Gives no formal guarantee."""
 
     name: ClassVar[str] = "labels-only"
+    capturable: ClassVar[bool] = True
 
     def apply(self, scores: Tensor) -> Tensor:
         return winners(scores)

@@ -117,7 +117,7 @@ class TrainedSource(ModelSource):
         job = self._job(plan.rows(context.data, seed), context)
         trained = self.cell.training.train(replace(job, after_epoch=observe))
         info = {
-            "guarantee": trained.guarantee and trained.guarantee.model_dump(),
+            "guarantee": (guarantee := trained.guarantee_on(context.data)) and guarantee.model_dump(),
             "metrics": trained.metrics,
             "details": trained.details | {"history": history},
             "warning": trained.warning,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from leakgrid.core.data import Data, DataKind, FinishedData, Rows
 from leakgrid.core.errors import InputError
+from leakgrid.core.hashing import row_hashes
 from leakgrid.core.model import Model
 from leakgrid.core.references import random_half
 from leakgrid.core.source import Plan
@@ -30,8 +31,13 @@ MOST_POPULATION = 2500
 class RandomHalf(Plan):
     name: ClassVar[str] = "a random half"
 
+    def members(self, data: Data, seed: int) -> Tensor:
+        if data.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
+            return row_hashes(data.private.inputs, seed, "half") % 2 == 1
+        return random_half(len(data.private), seed)
+
     def rows(self, data: Data, seed: int) -> Rows:
-        return data.private[random_half(len(data.private), seed)]
+        return data.private[self.members(data, seed)]
 
     def row_count(self, data: Data) -> int:
         return len(data.private) // 2
@@ -125,7 +131,7 @@ class MembershipGame(Game):
     def _members(self, data: Data) -> Tensor:
         if isinstance(data, FinishedData):
             return data.members
-        return random_half(len(data.private), self.cell.seed_for("plan"))
+        return RandomHalf().members(data, self.cell.seed_for("plan"))
 
     def _candidates(self, data: Data) -> tuple[Rows, Tensor]:
         rows, contested = (
