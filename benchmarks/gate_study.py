@@ -1,8 +1,8 @@
-"""How often the gate passes wrongly, and how often it holds up a sound audit: `gate_study.py adult.data [SEEDS]`.
+"""Wrong passes of the gate, and sound audits that it holds up: `gate_study.py adult.data [SEEDS [FIRST]]`.
 
-Each model is audited in sound set-ups and in broken ones, with the default 16 references. Its true AUC is the
-worst that the sound audit of all its members finds. A pass is wrong if it would be given at some ceiling below
-that. For a sound set-up, which has no better audit to be held to, the true AUC is its own mean over the seeds.
+Each model is audited in sound set-ups and in broken ones, with the default 16 references. Its true AUC is
+the worst that the sound audit of all its members finds. A pass is wrong if it would be given at any ceiling
+below that. A sound set-up has no better audit to be held to, so its true AUC is its mean over the seeds.
 """
 
 import logging
@@ -29,7 +29,7 @@ from xgboost import XGBClassifier
 from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import read_grid
 
-COLUMNS = "age workclass weight education years marital occupation relationship race sex gain loss hours country income"
+COLUMNS = "age work weight education years marital occupation family race sex gain loss hours country income"
 FAMILIES = {
     "logistic regression": (LogisticRegression(), {"C": 0.01}),
     "decision tree": (DecisionTreeClassifier(min_samples_leaf=5), {"min_samples_leaf": 20}),
@@ -112,26 +112,27 @@ def summary(found: pd.DataFrame) -> str:
         (own if row.setup in SOUND else sound)[row.family, row.like, row.seed] for row in found.itertuples()
     ]
     found = found.assign(held=found.lowest.isna(), wrong=found.lowest < truth, missed=truth - found.auc)
-    lines = [
-        "| Set-up | Audits | AUC missed, on average | Held up by a warning | Wrong passes |",
-        "|---|---|---|---|---|",
+    found = found.assign(kind=np.where(found.setup.isin(SOUND), "Sound", "Broken"))
+    figures = {
+        "Audits": ("auc", "size"),
+        "Mean AUC": ("auc", "mean"),
+        "AUC missed": ("missed", "mean"),
+        "Held up": ("held", "sum"),
+        "Wrong passes": ("wrong", "sum"),
+    }
+    tables = (found.groupby(["kind", by], sort=False).agg(**figures) for by in ("setup", "family"))
+    return "\n\n".join(
+        _markdown(table.sort_index(level=0, ascending=False, sort_remaining=False)) for table in tables
+    )
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    rows = [
+        [": ".join(name), *(f"{v:z.3f}" if isinstance(v, float) else str(v) for v in cells)]
+        for name, *cells in table.itertuples()
     ]
-    for name, part in found.groupby("setup", sort=False):
-        kind = "Sound" if name in SOUND else "Broken"
-        lines.append(
-            f"| {kind}: {name} | {len(part)} | {part.missed.mean():z.3f} | {part.held.sum()} | {part.wrong.sum()} |"
-        )
-    lines += [
-        "",
-        "| Family | AUC at 1,000 + 1,000 | Sound audits | Held up | Broken audits | Wrong passes |",
-        "|---|---|---|---|---|---|",
-    ]
-    for name, part in found.groupby("family", sort=False):
-        fair, auc = part[part.setup.isin(SOUND)], part.auc[part.setup == SOUND[0]].mean()
-        lines.append(
-            f"| {name} | {auc:.3f} | {len(fair)} | {fair.held.sum()} | {len(part) - len(fair)} | {part.wrong.sum()} |"
-        )
-    return "\n".join(lines)
+    header = ["", *table.columns]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def main(path: str, seeds: str = "10", first: str = "0") -> None:

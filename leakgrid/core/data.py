@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -49,7 +49,7 @@ class Data:
     public: Rows
     classes: tuple[str, ...]
     """The name of each class, or for text the spelling of each token."""
-    caveat: str | None = None
+    caveat: str | None = field(default=None, kw_only=True)
     """For a user's file, what of it no epsilon covers. It is shown beside every guarantee."""
 
     @property

@@ -61,10 +61,7 @@ def positive_control(
     seen, usual = attacked(model, members)[AUC], figures[AUC].value
     noise = max((seen.high - seen.low) / 4, stdev(each[AUC].value for each in found))
     if usual - seen.value > 3 * noise:
-        doubt = (
-            doubt
-            or f"the recipe leaks more than the model seems to (AUC {usual:.2f} against {seen.value:.2f}); {ADVICE}"
-        )
+        doubt = doubt or f"the recipe leaks more (AUC {usual:.2f}) than the model seems to; {ADVICE}"
     return Control(figures, doubt)
 
 

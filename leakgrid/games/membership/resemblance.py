@@ -53,7 +53,7 @@ def _standing(figures: np.ndarray, least_spread: float) -> float:
 
 
 def _moments(signal: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each model and row: the count, mean and variance of the other references that have it on that side."""
+    """For each model and row: the count, mean and variance of the other references with it on that side."""
     references = side & (np.arange(len(side)) > 0)[:, None]
     count, total, squares = ((parts := references * signal**power).sum(0) - parts for power in range(3))
     mean = total / count.clip(1)
@@ -70,7 +70,7 @@ def _differences(signal: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.n
     count, mean, _ = _moments(signal, side)
     levels = _means(signal - mean, side & (count > 0))
     distances = _means(np.abs(signal - mean) / np.sqrt(1 + 1 / count.clip(1)), side & (count > 0))
-    # Where the references have no rows in common on this side, their plain means are all that can be compared.
+    # Where the references share no rows on this side, only their plain means can be compared.
     return _means(signal, side) if np.isnan(levels).any() else levels, np.log(distances + 1e-3)
 
 

@@ -32,7 +32,7 @@ class TextTarget(Target):
         private, evaluation, public = (
             vocabulary.records(tokens, self.window) for tokens in vocabulary.encode(texts)
         )
-        return Data("text", private, evaluation, public, tuple(vocabulary.pieces), data.caveat)
+        return Data("text", private, evaluation, public, tuple(vocabulary.pieces), caveat=data.caveat)
 
     def utility(self, model: Served, data: Data) -> dict[str, float]:
         labels = data.evaluation.labels[data.evaluation.labels != IGNORED]

@@ -90,8 +90,17 @@ def test_a_grid_file_finds_its_model_beside_it(tmp_path, train, cli):
     for name, (inputs, labels) in zip("ab", ROWS, strict=True):
         np.savez(tmp_path / name, x=inputs, y=labels)
     (tmp_path / "grid.toml").write_text(
-        'defenses = ["none", "dp-sgd", "untrained"]\nattacks = ["rmia", "one-run"]\n[[targets]]\nmodel = "given"\n'
-        'source = "model.onnx"\nmembers = "a.npz"\nnon-members = "b.npz"\ntrain = "recipe.py:train"\nreferences = 2'
+        """
+        defenses = ["none", "dp-sgd", "untrained"]
+        attacks = ["rmia", "one-run"]
+        [[targets]]
+        model = "given"
+        source = "model.onnx"
+        members = "a.npz"
+        non-members = "b.npz"
+        train = "recipe.py:train"
+        references = 2
+        """
     )
     assert cli("run", tmp_path / "grid.toml", "--out", tmp_path / "out")[0] == 0
     found = pd.read_csv(tmp_path / "out/results.csv")
