@@ -29,5 +29,5 @@ def test_audit_my_model_and_put_my_network_in_a_grid(tmp_path, monkeypatch, caps
             runpy.run_path(*arguments, run_name="__main__")
             printed = capsys.readouterr().out
         assert all(line in printed for line in shown), printed
-    assert statuses == [3, 1, 0]
+    assert statuses == [3, 1, 0, 0]
     assert list(pd.read_csv("leakgrid-out/results.csv").status) == ["ok"] * 6
