@@ -14,6 +14,7 @@ from leakgrid.benchmark.sweep import listed
 from leakgrid.core.cell import Cell
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED
 from leakgrid.gate.ceilings import Verdict, parse_ceilings
+from leakgrid.models.training import refuse_unused
 from leakgrid.readers.candidates import are_images
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.opened import Opened
@@ -86,6 +87,7 @@ def run_audit(
 ) -> tuple[Results, Verdict]:
     given, defenses = given_model(arguments), [UNDEFENDED, *listed(defenses or ())]
     cells = cells_for(given, defenses, attacks or MEMBERSHIP)
+    refuse_unused(given.options, given.train.value, [cell.attack for cell in cells])
     engine.check_outputs(given.files())
     with engine.started() as (loader, executor):
         opened = loader.opened(given, cells[0].seed)

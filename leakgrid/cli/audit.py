@@ -71,9 +71,7 @@ def audit(
     inversion_queries: Annotated[str | None, _option("N", "Spend so many on drawing the classes.")] = None,
     budget: Annotated[str | None, _option("N", "Send at most so many rows, retries included.")] = None,
     batch_size: Annotated[int | None, _option("N", "Rows per request. Over HTTP: 64.")] = None,
-    timeout: Annotated[
-        float | None, _option("SECONDS", "How long a server may be silent. Default: 30.")
-    ] = None,
+    timeout: Annotated[float | None, _option("SECONDS", "How long a reply may take. Default: 30.")] = None,
     retries: Annotated[int | None, _option("N", "Further tries of a failed request. Default: 4.")] = None,
     seed: Annotated[int | None, _option("N", "Default: 0.")] = None,
     data_dir: DataDir = None,

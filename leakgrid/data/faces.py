@@ -8,7 +8,6 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from PIL import Image
 from pydantic import Field
 
 from leakgrid.core.data import Rows
@@ -17,7 +16,6 @@ from leakgrid.core.images import resize
 from leakgrid.core.seeds import generator
 from leakgrid.data.download import DAMAGED, fetch
 from leakgrid.data.labelled import LabelledSource, image_rows, place_in_class
-from leakgrid.readers.images import read_pictures
 from leakgrid.readers.names import as_text, label_key, unlabelled
 from leakgrid.readers.tables import read_table
 
@@ -56,6 +54,8 @@ class AttFaces(LabelledSource):
 
 
 def _portraits(path: Path) -> tuple[np.ndarray, list[int]]:
+    from PIL import Image
+
     found = {}
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
@@ -83,6 +83,8 @@ class PilotParliaments(LabelledSource):
     side: int = Field(64, ge=8, le=512, description="Portraits are resized to a square of this many pixels.")
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
+        from leakgrid.readers.images import read_pictures
+
         folder = data_dir / self.name
         metadata = min(folder.glob(f"**/{PPB_METADATA}"), default=None)
         if metadata is None:

@@ -6,7 +6,6 @@ from pathlib import Path, PurePosixPath
 from typing import ClassVar
 
 import numpy as np
-from PIL import Image
 from pydantic import Field
 
 from leakgrid.core.data import Rows
@@ -60,6 +59,8 @@ class Omniglot(LabelledSource):
 
 
 def _drawings(path: Path) -> list[tuple[PurePosixPath, np.ndarray]]:
+    from PIL import Image
+
     found = []
     try:
         with zipfile.ZipFile(path) as archive:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.readers.examples import Inputs
+from leakgrid.readers.sparse import folded, is_sparse
 
 LEAST_OVERLAP, LEAST_REPEATS = 0.005, 0.15
 """Shares of the non-members."""
@@ -56,6 +57,8 @@ def _keys(columns: list[np.ndarray]) -> np.ndarray:
 def _views(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> Iterator[list[np.ndarray]]:
     """Each column's hashes, with the labels: all of them, and then without those that may be identifiers."""
     label = pd.util.hash_array(pd.factorize(labels)[0])
+    if is_sparse(inputs):  # Rows that differ seldom become equal in so many columns.
+        inputs = folded(inputs, MOST_COLUMNS + 1)
     if (
         isinstance(inputs, np.ndarray)
         and inputs.dtype.kind in "biuf"

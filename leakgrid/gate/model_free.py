@@ -10,6 +10,7 @@ from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.candidates import are_images
 from leakgrid.readers.encoding import encode
 from leakgrid.readers.examples import Inputs
+from leakgrid.readers.sparse import folded, is_sparse
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
 
@@ -48,6 +49,8 @@ def model_free_auc(
 def _table(inputs: Inputs, rows: np.ndarray) -> pd.DataFrame:
     if isinstance(inputs, pd.DataFrame):
         table = inputs.iloc[rows].reset_index(drop=True)
+    elif is_sparse(inputs):
+        return pd.DataFrame(folded(inputs[rows], MOST_VALUES))
     elif inputs.dtype.kind not in "biuf":
         table = pd.DataFrame(inputs[rows].reshape(len(rows), -1)).infer_objects()
     else:

@@ -86,7 +86,7 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
             overlap(inputs, labels, members) or repeats(inputs, labels, members),
             misordered(predictions) or no_better_than_chance(predictions),
         ]
-    warnings.append(unlike_in_kind(baseline))
+    warnings += [unlike_in_kind(baseline), predictions.doubt]
     return Setup(list(filter(None, warnings)), MODEL_FREE_AUC.columns(baseline) if baseline else {})
 
 

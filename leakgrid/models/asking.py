@@ -1,8 +1,8 @@
 """Ask a model about rows: in batches, within the budget, and never for what its journal holds."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -19,9 +19,11 @@ from leakgrid.models.outputs import Answers, label_codes
 from leakgrid.models.scored import Predictions
 from leakgrid.readers.candidates import Candidates
 from leakgrid.readers.examples import Inputs, take
-from leakgrid.readers.names import quoted
+from leakgrid.readers.names import classes_of, codes_of, find, quoted
+from leakgrid.readers.sparse import is_sparse
 
 UNLIMITED = 2**62
+RARE = 0.1
 BATCH_VALUES, MOST_BATCH_ROWS = 2**20, 8192
 CHECKED_SCORES, CHECKED_LABELS = 16, 300
 """Rows asked again, to see that a server still holds the same model. Two models often give the same label."""
@@ -49,13 +51,13 @@ class Asker:
             self.journal.add(keys[lacking[: len(batch)]], batch)
             self.journal.save()
             lacking = lacking[len(batch) :]
-        return self.journal.answers(keys[: lacking[0] if lacking.size else None])
+        answers = self.journal.answers(keys[: lacking[0] if lacking.size else None])
+        return replace(answers, trained=self.model.classes)
 
     def _batches(self, inputs: Inputs, partly: bool) -> Iterator[Answers]:
         count, start = inputs.shape[0], 0
-        size = self.model.batch_size or min(
-            MOST_BATCH_ROWS, max(1, BATCH_VALUES // max(1, prod(inputs.shape[1:])))
-        )
+        width = 1 if is_sparse(inputs) and self.model.takes_sparse else max(1, prod(inputs.shape[1:]))
+        size = self.model.batch_size or min(MOST_BATCH_ROWS, max(1, BATCH_VALUES // width))
         with tqdm(total=count, desc="Asking", unit="row", delay=2, leave=False, disable=None) as progress:
             while start < count:
                 rows = min(size, self.meter.remaining or size) if partly else size
@@ -90,6 +92,9 @@ def predictions_of(
     """Also gives the places of the candidates that the budget covered."""
     model, spent = asker.model, f"the budget of {asker.meter.budget:,} rows was spent on requests that failed"
     order = _asking_order(everyone.members, seed)[: asker.meter.budget]
+    model.classes = trained_classes(
+        everyone.labels[everyone.members], options.classes or classes_of(everyone.labels)
+    )
     try:
         answers = asker.answers(everyone[order].inputs, partly=True)
     except BudgetExceeded:
@@ -99,9 +104,20 @@ def predictions_of(
     asked = order[: len(answers)]
     candidates, answers = everyone[np.sort(asked)], answers[asked.argsort()]
     kind = options.outputs or model.kind or answers.kind()
-    classes = options.classes or answers.class_names(kind, everyone.labels)
+    classes = options.classes or _with_unseen(answers.class_names(kind, everyone.labels), everyone)
+    if (
+        options.classes
+        and answers.classes
+        and sorted(find(answers.classes, classes)) == [*range(len(classes))]
+    ):
+        log.warning("The model names its classes, so --classes does not change their order.")
     labels = label_codes(candidates.labels, classes, candidates.where)
     probabilities = answers.probabilities(kind, classes, candidates.where)
+    # Calibration on noise can turn probabilities against the labels, but their names leave no misreading.
+    if (doubt := answers.contradiction(kind, probabilities, classes)) and not (
+        answers.classes and kind == "probabilities"
+    ):
+        raise InputError(doubt)
     facts = {"Model": model.description, "Inputs": candidates.describe(), "Classes": quoted(classes)}
     if len(candidates) < len(everyone):
         facts["Budget"] = f"it covered a random {len(candidates):,} of the {len(everyone):,} rows"
@@ -109,9 +125,35 @@ def predictions_of(
             "The budget covers a random %s of the %s rows.", f"{len(candidates):,}", f"{len(everyone):,}"
         )
     logits = answers.logits(kind, probabilities)
-    return Predictions(
+    predictions = Predictions(
         probabilities, labels, candidates.members, classes, kind, candidates.where, logits, facts
-    ), np.sort(asked)
+    )
+    top_only = answers.are_confidences(kind, classes)
+    return replace(predictions, top_only=top_only, doubt=doubt or _lost_zeros(everyone)), np.sort(asked)
+
+
+def trained_classes(labels: np.ndarray, classes: Sequence[str]) -> list[str]:
+    """Those that some label names, in their order."""
+    return [classes[code] for code in np.unique(codes_of(labels, classes)) if code >= 0]
+
+
+def _with_unseen(classes: tuple[str, ...], everyone: Candidates) -> tuple[str, ...]:
+    """A rare class may have missed the training rows. A common one is rather spelt in another way."""
+    unseen = (codes_of(everyone.labels, classes) < 0) & ~everyone.members
+    return (
+        classes + classes_of(everyone.labels[unseen])
+        if unseen.sum() <= RARE * (~everyone.members).sum()
+        else classes
+    )
+
+
+def _lost_zeros(everyone: Candidates) -> str | None:
+    if not (padded := [column for part in everyone.parts for column in part.padded]):
+        return None
+    return (
+        f"the column {padded[0]!r} has leading zeros and was sent as numbers, but the model may take text; "
+        "give the rows as Parquet or as a DataFrame, or save the column without the zeros"
+    )
 
 
 def _asking_order(members: np.ndarray, seed: int) -> np.ndarray:

@@ -3,9 +3,12 @@
 import json
 import logging
 import os
+import re
 import time
+from concurrent.futures import Future
+from threading import Thread
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import unquote, unquote_plus, urlsplit
 
 import requests
 from urllib3.exceptions import InvalidHeader
@@ -14,6 +17,7 @@ from urllib3.util import Retry
 from leakgrid.core.errors import InputError
 from leakgrid.core.meter import Meter
 from leakgrid.readers.limits import refuse_beyond
+from leakgrid.readers.names import as_text
 
 TOKEN = "LEAKGRID_TOKEN"
 PASSING = {408, 429, 500, 502, 503, 504}
@@ -45,7 +49,7 @@ def public_name(url: str) -> str:
 class Endpoint:
     def __init__(self, url: str, timeout: float, retries: int) -> None:
         self.name, self._url = public_name(url), urlsplit(url.strip())
-        self.path = self._url.path.rstrip("/")
+        self.path, self._signature = self._url.path, ""
         self._timeout, self._retries, self._session = timeout, retries, requests.Session()
         self._token = os.environ.get(TOKEN, "").strip().removeprefix("Bearer ")
         if not (self._token.isascii() and self._token.isprintable()):
@@ -60,7 +64,7 @@ class Endpoint:
 
     def post(self, path: str, body: Any, meter: Meter, rows: int) -> Any:
         """Every try is charged, because the model may have seen a request that then failed."""
-        return self._send("POST", path, json.dumps(body).encode(), meter, rows)
+        return self._send("POST", path, json.dumps(body, default=as_text).encode(), meter, rows)
 
     def close(self) -> None:
         self._session.close()
@@ -70,10 +74,10 @@ class Endpoint:
             meter.charge(rows)
             status, wait = 0, min(FIRST_WAIT * 2**attempt, LONGEST_WAIT)
             try:
-                reply, content = self._exchange(method, path, body)
+                reply, content = self._in_time(method, path, body)
             except requests.exceptions.SSLError:
                 raise InputError(f"TLS to {self.name} failed; REQUESTS_CA_BUNDLE names your own CA") from None
-            except requests.Timeout:
+            except (requests.Timeout, TimeoutError):
                 fault = f"gave no answer within {self._timeout:g} s"
             except requests.RequestException as error:  # Its text holds the URL's query.
                 fault = f"could not be reached ({type(error).__name__})"
@@ -89,6 +93,19 @@ class Endpoint:
                 time.sleep(wait)
         raise Refused(f"{self.name} {fault}, on try {self._retries + 1} of {self._retries + 1}", status)
 
+    def _in_time(self, method: str, path: str, body: bytes | None) -> tuple[requests.Response, bytes]:
+        """A socket's time-out starts again with every byte, so a reply that drips would never end."""
+        outcome: Future = Future()
+
+        def exchange() -> None:
+            try:
+                outcome.set_result(self._exchange(method, path, body))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        Thread(target=exchange, daemon=True).start()
+        return outcome.result(self._timeout)
+
     def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[requests.Response, bytes]:
         # A redirect would take the private rows to an address that the user never gave.
         with self._session.request(
@@ -100,7 +117,7 @@ class Endpoint:
             allow_redirects=False,
             stream=True,
         ) as reply:
-            content = bytearray()
+            content, self._signature = bytearray(), str(reply.request.headers.get("Authorization", ""))
             for piece in reply.iter_content(2**16):
                 content += piece
                 refuse_beyond(MOST_REPLY_BYTES, len(content), "bytes or more", f"the reply of {self.name}")
@@ -118,9 +135,14 @@ class Endpoint:
 
     def _excerpt(self, content: bytes) -> str:
         text = content[: 2**16].decode(errors="replace")
-        secrets = [self._token, self._url.password, *(value for _, value in parse_qsl(self._url.query))]
-        for secret in filter(None, secrets):
-            text = text.replace(secret, "***")
+        values = [pair.partition("=")[2] or pair for pair in self._url.query.split("&")]
+        typed = [*values, self._url.password or self._url.username or ""]
+        secrets = {self._token, self._signature.partition(" ")[2], *typed}
+        secrets |= {decode(secret) for secret in typed for decode in (unquote, unquote_plus)}
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            # A server may echo any other character than these escaped for a URL, for JSON or for HTML.
+            pattern = re.sub("[^A-Za-z0-9]+", lambda run: f".{{1,{12 * len(run[0])}}}?", secret)
+            text = re.sub(pattern, "***", text)
         return repr(" ".join(text.split())[:300])
 
     def _advice(self, reply: requests.Response) -> str:

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import zipfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pandas as pd
 from leakgrid.core.files import write_atomically
 from leakgrid.models.outputs import Answers
 from leakgrid.readers.examples import Inputs
+from leakgrid.readers.sparse import is_sparse, row_bytes
 
 
 class Journal:
@@ -29,7 +31,8 @@ class Journal:
                 suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
                 np.load(path) as batch,
             ):
-                self._note(batch["rows"], Answers(batch["values"], json.loads(batch["classes"].item())))
+                classes = json.loads(batch["classes"].item())
+                self._note(batch["rows"], Answers(batch["values"], classes, batch.get("said")))
         self.unchecked = bool(self._places)
         """Whether it holds answers of an earlier run, which may have been another model's."""
 
@@ -54,9 +57,10 @@ class Journal:
                 np.concatenate([k for k, _ in self._unsaved]),
                 Answers.joined([a for _, a in self._unsaved]),
             )
-            values = answers.values.astype(str) if answers.values.dtype == object else answers.values
+            given = {"values": answers.values} | ({} if answers.said is None else {"said": answers.said})
+            arrays: dict = {name: a.astype(str) if a.dtype == object else a for name, a in given.items()}
             classes = None if answers.classes is None else np.array(answers.classes).tolist()
-            np.savez(content := io.BytesIO(), rows=keys, values=values, classes=json.dumps(classes))
+            np.savez(content := io.BytesIO(), rows=keys, classes=json.dumps(classes), **arrays)
             write_atomically(
                 self._folder / f"{hashlib.sha256(keys.data).hexdigest()[:24]}.npz", content.getvalue()
             )
@@ -73,7 +77,10 @@ class Journal:
 
 def row_keys(inputs: Inputs) -> np.ndarray:
     """64 bits for each row, which follow its values, their types and the names of its columns."""
-    if isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf":
+    rows: Iterable[bytes]
+    if is_sparse(inputs):
+        form, rows = f"sparse {inputs.dtype}{inputs.shape[1:]}", row_bytes(inputs)
+    elif isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf":
         form, rows = f"{inputs.dtype}{inputs.shape[1:]}", (row.tobytes() for row in inputs)
     else:
         table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))

@@ -2,22 +2,22 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from torch import nn
 
 from leakgrid.core.errors import InputError
-from leakgrid.models.adapter import Adapter, Estimator, Network, Train, in_memory
+from leakgrid.models.adapter import Adapter
+from leakgrid.models.estimator import Estimator
+from leakgrid.models.function import Function
+from leakgrid.models.network import Network
 from leakgrid.models.onnx_file import OnnxFile
 from leakgrid.models.options import Options
-from leakgrid.readers.candidates import Candidates, are_images
-from leakgrid.readers.code import load_function, source_digests, user_code
-from leakgrid.readers.examples import Examples, Reading, read_examples, select
-from leakgrid.readers.names import column_key, find
+from leakgrid.models.outputs import Kind
+from leakgrid.readers.code import load_function, user_code
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".bin", ".sav")
 WEIGHTS = (".safetensors", ".h5", ".keras")
@@ -45,14 +45,23 @@ def function_at(place: str | Path) -> Callable[..., Any]:
 
 def existing(path: Path) -> Path:
     if not (path := path.expanduser()).is_file():
-        advice = "; a server's URL begins with http:// or https://" if re.search(r":[\d/]", str(path)) else ""
-        raise InputError(
-            f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist{advice}"
-        )
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, not a file")
+        if re.search(r":[\d/]|[@?]", str(path)):
+            raise InputError(
+                f"{_public(path)} does not exist; a server's URL begins with http:// or https://"
+            )
+        raise InputError(f"{path} does not exist")
     return path
 
 
+def _public(path: Path) -> Path:
+    """What is no file may be a URL with no scheme, and hold a password or a key."""
+    return path if path.exists() else Path(re.sub(r"^[^?]*@|\?.*", "", str(path), flags=re.S))
+
+
 def refuse_bare_weights(path: Path) -> None:
+    path = _public(path)
     if path.suffix.lower() in PICKLES:
         raise InputError(f"{path.name} is a pickle, which can run code, so it is never opened; {FORMS}")
     if path.suffix.lower() in WEIGHTS:
@@ -82,7 +91,7 @@ def name_of(source: Any) -> str:
 
         return public_name(source)
     if isinstance(source, pd.DataFrame | Path):
-        return source.name if isinstance(source, Path) else "the predictions"
+        return _public(source).name if isinstance(source, Path) else "the predictions"
     return in_memory(source, None, False).name
 
 
@@ -101,68 +110,26 @@ def open_model(source: Any, options: Options, tensors: bool, device: str) -> Ada
         opened = open_file(source) if isinstance(source, Path) else source
         model = in_memory(opened, options.outputs, tensors)
         model = model.on(device) if isinstance(model, Network) and device != "auto" else model
+        if isinstance(model, Estimator):
+            options.refuse(("output_name",), "an estimator has one output; --outputs chooses its kind")
         model.output = options.output_name
     model.batch_size = options.batch_size or model.batch_size
     return model
 
 
-@dataclass(frozen=True)
-class _InFile:
-    """A function that each process loads for itself, known by the content of its files."""
-
-    place: Path
-    digests: tuple[str, ...]
-
-    def __call__(self, inputs: Any, labels: Any) -> Any:
-        return function_at(self.place)(inputs, labels)
-
-
-def training_of(model: Adapter, train: Any, options: Options) -> Train | None:
-    """The user's own way to train reference models."""
-    if train is None and options.references and not isinstance(model, Estimator):
-        options.refuse(("references",), "reference models need --train")
-    if not isinstance(train, Path):
-        if not (train is None or callable(train)):
-            raise InputError(f"--train must be a function or FILE.py:FUNCTION, not {type(train).__name__}")
-        return train
-    function_at(train)
-    place = train.resolve()
-    return _InFile(place, tuple(source_digests(Path(str(place).rpartition(":")[0])).values()))
-
-
-def read_candidates(model: Adapter, members: Any, non_members: Any, options: Options) -> Candidates:
-    size, channels = model.slot.image() if model.slot else (None, None)
-    reading = Reading(options.label, options.columns, options.image_size or size, channels)
-    first, second = (
-        read_examples(members, "members", reading),
-        read_examples(non_members, "non-members", reading),
+def in_memory(model: Any, kind: Kind | None, takes_tensors: bool) -> Adapter:
+    if isinstance(model, Adapter):
+        return model
+    if isinstance(model, nn.Module):
+        return Network(model)
+    owner, method = getattr(model, "__self__", None), getattr(model, "__name__", "")
+    if method in Estimator.METHODS and hasattr(owner, "classes_"):
+        return Estimator(owner, kind or Estimator.METHODS[method])
+    if hasattr(model, "get_params") or (hasattr(model, "classes_") and not callable(model)):
+        return Estimator(model, kind)
+    if callable(model):
+        return Function(model, takes_tensors)
+    raise InputError(
+        "a model is a file, a URL, a torch module, a scikit-learn estimator or a callable, "
+        f"not {type(model).__name__}"
     )
-    if not first.pictures:
-        options.refuse(("image_size",), "only image files are resized")
-    if not are_images(first.inputs):
-        options.refuse(
-            ("inversion_queries",) if options.inversion_queries else (), "the inputs are not images"
-        )
-    takes_bytes = model.slot is not None and model.slot.dtype.kind in "iu"
-    takes_floats = isinstance(model, Network) or (model.slot is not None and not takes_bytes)
-    pixels = options.pixels or (("0..255" if takes_bytes else "0..1") if first.pictures else None)
-    if (
-        takes_floats
-        and not pixels
-        and are_images(first.inputs)
-        and np.asarray(first.inputs).dtype == np.uint8
-    ):
-        raise InputError(
-            f"{first.name} holds bytes, and the model takes floats: "
-            "give its range with --pixels 0..1, -1..1, 0..255 or imagenet"
-        )
-    return Candidates.of(_as_read(first, model), _as_read(second, model), pixels)
-
-
-def _as_read(examples: Examples, model: Adapter) -> Examples:
-    """Without the columns that the model ignores: an identifier would tell the two sides apart."""
-    if not (model.columns and isinstance(examples.inputs, pd.DataFrame)):
-        return examples
-    select(examples.inputs, model.columns, examples.name)  # Names any that is missing.
-    places = np.sort(find(model.columns, list(examples.inputs), column_key))
-    return replace(examples, inputs=examples.inputs.iloc[:, places])

@@ -1,6 +1,6 @@
-"""A model in an ONNX file, run on the CPU by ONNX Runtime."""
+"""A model in an ONNX file."""
 
-import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,11 @@ import numpy as np
 from leakgrid.core.errors import InputError
 from leakgrid.core.fingerprint import content_digest
 from leakgrid.models.adapter import Local
+from leakgrid.models.columns import Column
+from leakgrid.models.onnx_rows import rows_in_graph, words_in_graph
+from leakgrid.models.onnx_session import Session
 from leakgrid.models.outputs import Answers
-from leakgrid.models.signature import InputSpec, as_answers, fill
 from leakgrid.readers.examples import Inputs
-
-TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
 class OnnxFile(Local):
@@ -21,30 +21,27 @@ class OnnxFile(Local):
     free = True
 
     def __init__(self, path: Path) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:
-            import onnxruntime
+            self._session = Session(path)
         except ImportError:
             raise InputError("reading ONNX needs an extra: pip install 'leakgrid[onnx]'") from None
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # Errors reach the user once, as exceptions.
-        try:
-            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-            self._slots = [_slot(declared) for declared in self._session.get_inputs()]
-            rows = self._session.get_inputs()[0].shape[:1]
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise InputError(f"{path.name} cannot be read as an ONNX classifier: {error}") from None
         self.name, self._path = path.name, path
-        self.declare(self._slots)
-        self._fixed_rows = rows[0] if rows and isinstance(rows[0], int) and rows[0] > 0 else None
+        self.declare(self._session.slots)
 
     def answer(self, inputs: Inputs) -> Answers:
-        feed, rows = fill(self._slots, inputs), len(inputs)
-        step = self._fixed_rows or rows
-        # A graph exported for a fixed number of rows gets the last row again, to fill its last batch.
-        batches = np.arange(-(-rows // step) * step).clip(max=rows - 1).reshape(-1, step)
-        parts = [self._run({name: values[batch] for name, values in feed.items()}, step) for batch in batches]
-        return Answers(np.concatenate([part.values for part in parts])[:rows], parts[0].classes)
+        batches = [self.answers_in(outputs, rows) for rows, outputs in self._session.run(inputs)]
+        return Answers.joined(batches)[np.arange(inputs.shape[0])]
+
+    def known_columns(self) -> dict[str, Column]:
+        text = [slot.name for slot in self.slots if slot.dtype == object]
+        with suppress(ImportError):
+            return dict.fromkeys(text, Column(words_in_graph(self._path))) if text else {}
+        return {}
+
+    def stored_rows(self, members: Inputs) -> str | None:
+        return rows_in_graph(self._path, members)
 
     def content(self) -> Any:
         """Large graphs keep their weights in a file of a like name."""
@@ -53,13 +50,3 @@ class OnnxFile(Local):
             for path in sorted(self._path.parent.iterdir())
             if path.is_file() and path.name.startswith(self._path.name)
         ]
-
-    def _run(self, feed: dict[str, np.ndarray], rows: int) -> Answers:
-        names = [output.name for output in self._session.get_outputs()]
-        return as_answers(dict(zip(names, self._session.run(None, feed), strict=True)), rows, self.output)
-
-
-def _slot(declared: Any) -> InputSpec:
-    kind = declared.type.removeprefix("tensor(").removesuffix(")")
-    shape = tuple(side if isinstance(side, int) else -1 for side in declared.shape[1:])
-    return InputSpec(declared.name, np.dtype(TYPES.get(kind, kind)), shape if declared.shape else (-1,))

@@ -1,7 +1,7 @@
 """What a model answers, as probabilities of named classes. Answers that contradict their kind are refused."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,8 +9,18 @@ import pandas as pd
 from scipy import special
 
 from leakgrid.core.errors import InputError
+from leakgrid.models.own_labels import contradicted, is_confidence, mended_order, no_threshold, spread
 from leakgrid.readers.limits import MOST_CELLS, MOST_CLASSES, refuse_beyond
-from leakgrid.readers.names import are_whole, as_text, classes_of, codes_of, find, quoted, refuse_twins
+from leakgrid.readers.names import (
+    are_whole,
+    as_text,
+    classes_of,
+    codes_of,
+    find,
+    quoted,
+    refuse_twins,
+    without_affix,
+)
 
 Kind = Literal["probabilities", "logits", "labels"]
 Where = Callable[[int], str]
@@ -18,6 +28,8 @@ Where = Callable[[int], str]
 
 SLACK = 0.01
 """Half precision leaves a sum of probabilities this far from 1."""
+OVERSHOOT = 1e-3
+"""Adding thousands of trees in float32 leaves a probability a little below 0 or above 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,19 +38,28 @@ class Answers:
     """Shaped (rows, columns). A single column is a label, or the score of the second of two classes."""
     classes: Sequence[Any] | None = None
     """Of the columns, where the model names them."""
+    said: np.ndarray | None = None
+    """The label that the model gave beside each row's scores, if it did."""
+    trained: Sequence[str] = ()
+    """The classes of its training rows, which are all that unnamed columns may cover."""
 
     @classmethod
     def joined(cls, batches: Sequence["Answers"]) -> "Answers":
         first = batches[0]
         if any(batch.values.shape[1] != first.values.shape[1] for batch in batches):
             raise InputError("the model gives another number of scores from one batch to the next")
-        return cls(np.concatenate([batch.in_order(first.classes) for batch in batches]), first.classes)
+        said = [np.full(len(batch), None) if batch.said is None else batch.said for batch in batches]
+        return replace(
+            first,
+            values=np.concatenate([batch.in_order(first.classes) for batch in batches]),
+            said=None if first.said is None else np.concatenate(said),
+        )
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: np.ndarray) -> "Answers":
-        return Answers(self.values[rows], self.classes)
+        return replace(self, values=self.values[rows], said=None if self.said is None else self.said[rows])
 
     def are_labels(self) -> bool:
         return self.kind() == "labels" or bool(np.isin(self.values, (0, 1)).all())
@@ -48,6 +69,8 @@ class Answers:
         if self.values.shape != other.values.shape or set(map(str, self.classes or ())) != set(
             map(str, other.classes or ())
         ):
+            return False
+        if (self.said is None) != (other.said is None):
             return False
         ours, theirs = self.values, other.in_order(self.classes)
         if ours.dtype.kind == theirs.dtype.kind == "f":
@@ -77,9 +100,9 @@ class Answers:
         """The class of each column. Unnamed columns are in the sorted order of the labels."""
         known, width = classes_of(labels), self.values.shape[1]
         if self.classes is not None and not _are_places(np.array(self.classes), known):
-            return tuple(map(as_text, self.classes))
-        if kind == "labels" and width == 1:
-            given = self.values[:, 0]
+            return tuple(map(as_text, _bare(self.classes, known)))
+        if width == 1 and (kind == "labels" or self._has_one_score()):
+            given = self.values[:, 0] if self.said is None else self.said
             names = known if _are_places(given, known) else classes_of(labels, given[_named(given)])
             refuse_twins(names)
             return names
@@ -88,6 +111,8 @@ class Answers:
             return known
         if are_whole(known) and all(0 <= int(name) < width for name in known):
             return tuple(map(str, range(width)))
+        if len(self.trained) == width:
+            return tuple(self.trained)
         raise InputError(
             f"the model scores {width} classes, but the labels are {quoted(known)}; "
             "name the class of each score, in order, with --classes"
@@ -118,8 +143,9 @@ class Answers:
         """One float64 column of probabilities for each of `classes`."""
         refuse_beyond(MOST_CLASSES, len(classes), "classes", "the model")
         refuse_beyond(MOST_CELLS, len(self.values) * len(classes), "scores", "the audit")
-        if kind == "labels" and self.values.shape[1] == 1:
-            return _one_hot(self.values[:, 0], classes, where)
+        if kind == "labels" and (self.said is not None or self.values.shape[1] == 1):
+            given = self.values[:, 0] if self.said is None else self.said
+            return spread(_given_codes(given, classes, where), np.ones(len(self)), len(classes))
         if self.values.dtype.kind not in "biuf":
             raise InputError(f"{where(0)}: the output {quoted(self.values[0])} is text, not {kind}")
         scores = self.values.astype(np.float64, copy=False)
@@ -129,23 +155,75 @@ class Answers:
         found = {"probabilities": _from_probabilities, "logits": _from_logits, "labels": _from_votes}[kind](
             scores, where
         )
-        if found.shape[1] != len(self.classes if self.classes is not None else classes):
-            raise InputError(
-                f"the model scores {found.shape[1]} classes, not the {len(classes)} {quoted(classes)}"
-            )
-        if self.classes is None or tuple(map(as_text, self.classes)) == tuple(classes):
+        if self.are_confidences(kind, classes):
+            return spread(_given_codes(self.said, classes, where), found[:, 1], len(classes))
+        placed = self._placed(found, classes)
+        rows, said = self._said_codes(classes)
+        # A label that is always the place of the highest score says nothing about the order.
+        if rows.any() and not (found[rows].argmax(1) == np.asarray(self.said)[rows]).all():
+            order = mended_order(placed[rows], said)
+            # A threshold can give every row one label, but a margin's sign cannot.
+            if order is not None and (np.ptp(said) or kind == "logits"):
+                return placed[:, order]
+        return placed
+
+    def are_confidences(self, kind: Kind, classes: Sequence[str]) -> bool:
+        """Whether each row has only a label, and that label's probability."""
+        if kind != "probabilities" or not self._has_one_score():
+            return False
+        said = _given_codes(self.said, classes, lambda _: "the model's answer")
+        return is_confidence(self.values[:, 0], said, len(classes))
+
+    def contradiction(self, kind: Kind, probabilities: np.ndarray, classes: Sequence[str]) -> str | None:
+        rows, said = self._said_codes(classes)
+        if not rows.any():
+            return None
+        # A confidence in per cent would pass for a margin.
+        no_margin = kind == "logits" and self._has_one_score() and no_threshold(self.values[rows, 0], said)
+        if not (no_margin or contradicted(probabilities[rows], said)):
+            return None
+        share = (probabilities[rows].argmax(1) != said).mean()
+        return (
+            f"the model's scores contradict its own labels on {share:.0%} of the rows, so they are not "
+            "one score for each class; give another output, or --outputs labels"
+        )
+
+    def _has_one_score(self) -> bool:
+        """Beside a label, with nothing to say whose score it is."""
+        return self.values.shape[1] == 1 and self.classes is None and self.said is not None
+
+    def _said_codes(self, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that have the model's label, and its place. Labels that are no classes tell nothing."""
+        labels = np.full(len(self), None) if self.said is None else self.said
+        rows = ~pd.isna(labels)
+        codes = _codes(pd.Series(labels[rows]).infer_objects().to_numpy(), classes)
+        return rows & (codes >= 0).all(), codes
+
+    def _placed(self, found: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        own = self.classes
+        if own is None:
+            own = self.trained if len(self.trained) == found.shape[1] < len(classes) else classes
+        if found.shape[1] != len(own):
+            raise InputError(f"the model scores {found.shape[1]} classes, not the {len(own)} {quoted(own)}")
+        if tuple(map(as_text, own)) == tuple(classes):
             return found
         placed = np.zeros((len(found), len(classes)))
-        placed[:, places_of(self.classes, classes)] = found
+        placed[:, places_of(own, classes)] = found
         return placed
 
 
 def places_of(own: Sequence[Any], classes: Sequence[str]) -> np.ndarray:
     """Where each of a model's own classes is among those of the audit."""
-    places = np.array(own, np.int64) if _are_places(np.array(own), classes) else find(own, classes)
-    if (places < 0).any():
+    in_place = _are_places(np.array(own), classes)
+    places = np.array(own, np.int64) if in_place else find(_bare(own, classes), classes)
+    if (places < 0).any() or len(set(places)) < len(places):
         raise InputError(f"the model's classes are {quoted(own)}, not {quoted(classes)}")
     return places
+
+
+def _bare(own: Sequence[Any], classes: Sequence[str]) -> list[Any]:
+    names = without_affix(own, classes)
+    return [names.get(name, name) for name in own]
 
 
 def label_codes(labels: np.ndarray, classes: Sequence[str], where: Where) -> np.ndarray:
@@ -187,14 +265,18 @@ def _from_votes(scores: np.ndarray, where: Where) -> np.ndarray:
     return scores
 
 
-def _one_hot(given: np.ndarray, classes: Sequence[str], where: Where) -> np.ndarray:
-    codes = given.astype(np.int64) if _are_places(given, classes) else codes_of(given, classes)
+def _codes(given: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    return given.astype(np.int64) if _are_places(given, classes) else codes_of(given, classes)
+
+
+def _given_codes(given: Any, classes: Sequence[str], where: Where) -> np.ndarray:
+    codes = _codes(given, classes)
     _refuse(
         codes < 0,
         where,
         lambda row: f"the output {quoted([given[row]])} is not a label; the classes are {quoted(classes)}",
     )
-    return (codes[:, None] == np.arange(len(classes))).astype(np.float64)
+    return codes
 
 
 def _are_places(given: np.ndarray, classes: Sequence[str]) -> bool:
@@ -220,7 +302,7 @@ def _refuse(wrong: np.ndarray, where: Where, why: Callable[[int], str]) -> None:
 
 
 def _unit(scores: np.ndarray) -> np.ndarray:
-    return (scores.min(1) >= -1e-6) & (scores.max(1) <= 1 + 1e-6)
+    return (scores.min(1) >= -OVERSHOOT) & (scores.max(1) <= 1 + OVERSHOOT)
 
 
 def _whole(values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A table of predictions: `member`, `label`, and one score column per class, headed by the class's name."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from leakgrid.readers.names import (
     find,
     label_key,
     quoted,
+    without_affix,
 )
 from leakgrid.readers.tables import numbers, read_table, tidy
 
@@ -26,6 +28,8 @@ MEMBER = "member"
 INSIDE = ("1", "yes", "y", "t", "member", "in", "train")
 OUTSIDE = ("0", "no", "n", "f", "non-member", "non_member", "nonmember", "out", "test")
 PREDICTED = ("prediction", "predicted", "pred", "predictedlabel", "ypred")
+FIGURES = "loss|nll|entropy|confidence|prob|score|margin|weight|error|latency|seconds"
+"""In the headings of what is often saved beside the scores."""
 
 
 def read_predictions(
@@ -46,6 +50,7 @@ def read_predictions(
     outputs = table.drop(columns=[MEMBER, label])
     if outputs.shape[1] == 0:
         raise InputError(f"{name} has no score column; it needs one per class, headed by the class's name")
+    doubt, renamed = None, {}
     if kind == "labels" and (column := _predicted(outputs)) is not None:
         used = outputs[[column]]
         if isinstance(source, Path):
@@ -55,10 +60,15 @@ def read_predictions(
                 used = written.astype(object).where(is_label, used[column]).to_frame()
         answers = Answers(used.to_numpy())
     else:
-        used = _score_columns(outputs, labels, kind, classes, name, where)
-        answers = Answers(used.to_numpy(np.float64, na_value=np.nan), list(used.columns))
+        renamed = _renamed(list(outputs.columns), labels, classes)
+        scores = outputs[list(renamed)].rename(columns=renamed) if renamed else outputs
+        used = _score_columns(scores, labels, kind, classes, name, where)
+        column = _predicted(outputs) if outputs.shape[1] > used.shape[1] else None
+        said = None if column is None or column in used else outputs[column].to_numpy()
+        answers = Answers(used.to_numpy(np.float64, na_value=np.nan), list(used.columns), said)
+        outputs = outputs.rename(columns=renamed)
     _refuse_gaps(used, where)
-    named = answers.class_names(kind, labels)
+    named = tuple(classes) if classes and answers.classes is None else answers.class_names(kind, labels)
     if len(named) < 2:
         raise InputError(f"{name} has only one class, {quoted(named)}; it needs a score column for each")
     facts = {"Model": "a table of predictions"}
@@ -67,10 +77,16 @@ def read_predictions(
     codes = label_codes(labels, named, where)
     if unseen := [named[place] for place in np.flatnonzero(np.bincount(codes, minlength=len(named)) == 0)]:
         facts["Classes that no row has"] = quoted(unseen)
+        if kind == "logits" and not (classes or renamed or are_whole(named)):
+            doubt = (
+                f"no row has the label {quoted(unseen)}, so that column may not be a class; give --classes"
+            )
     probabilities = answers.probabilities(kind, named, where)
-    return Predictions(
-        probabilities, codes, members, named, kind, where, answers.logits(kind, probabilities), facts
+    logits, doubt = (
+        answers.logits(kind, probabilities),
+        answers.contradiction(kind, probabilities, named) or doubt,
     )
+    return Predictions(probabilities, codes, members, named, kind, where, logits, facts, doubt=doubt)
 
 
 def _members(column: pd.Series, name: str, where: Where) -> np.ndarray:
@@ -93,6 +109,16 @@ def _predicted(outputs: pd.DataFrame) -> str | None:
     if outputs.shape[1] == 1:
         return outputs.columns[0]
     return next((column for column in outputs.columns if column_key(str(column)) in PREDICTED), None)
+
+
+def _renamed(headings: list[str], labels: np.ndarray, classes: Sequence[str] | None) -> dict[str, str]:
+    """The class of each heading such as prob_cat. Those such as prob_0 may count through `classes`."""
+    renamed = without_affix(headings, classes or classes_of(labels))
+    if renamed or not classes or (find(classes, headings) >= 0).any():
+        return renamed
+    places = {str(place): name for place, name in enumerate(classes)}
+    numbered = without_affix(headings, list(places)) or {h: str(h) for h in headings if are_whole([str(h)])}
+    return {h: places[n] for h, n in numbered.items()} if set(numbered.values()) == set(places) else {}
 
 
 def _score_columns(
@@ -131,8 +157,9 @@ def _score_columns(
 
 
 def _could_be_scores(column: pd.Series, kind: Kind) -> bool:
-    """An identifier or a fold number must not pass for a class."""
-    if not pd.api.types.is_numeric_dtype(column):
+    """An identifier, a fold number or each row's loss must not pass for a class."""
+    is_figure = re.search(FIGURES, str(column.name), re.I) and column.nunique() > 1
+    if is_figure or not pd.api.types.is_numeric_dtype(column):
         return False
     values = column.dropna()
     return bool((values % 1 != 0).any() if kind == "logits" else len(values) and values.between(0, 1).all())

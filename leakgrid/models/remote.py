@@ -1,5 +1,6 @@
 """A model behind HTTP: the Open Inference Protocol v2, or the `instances` and `predictions` form."""
 
+import operator
 import re
 from abc import abstractmethod
 from collections.abc import Callable
@@ -14,16 +15,17 @@ from leakgrid.core.meter import Meter
 from leakgrid.models.adapter import Adapter
 from leakgrid.models.endpoint import Endpoint, Refused
 from leakgrid.models.outputs import Answers, Kind
-from leakgrid.models.signature import InputSpec, as_answers, as_numbers, fill
+from leakgrid.models.signature import InputSpec, as_numbers, fill
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
+from leakgrid.readers.sparse import dense
 
 Form = Callable[[Inputs], Any]
 """From rows to the body of a request."""
 
-V2_PATH = r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:/infer)?"
+V2_PATH = r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:(/infer/?)|/?)"
 DISLIKED = (400, 404, 415, 422, 500)
-V2_TYPES = {"BOOL": "bool", "BYTES": "object"} | {
+V2_TYPES = {"BOOL": "bool", "BYTES": "object", "BF16": "float32"} | {
     f"{prefix}{bits}": f"{kind}{bits}"
     for prefix, kind in (("FP", "float"), ("INT", "int"), ("UINT", "uint"))
     for bits in (8, 16, 32, 64)
@@ -33,7 +35,7 @@ V2_TYPES = {"BOOL": "bool", "BYTES": "object"} | {
 
 def remote(endpoint: Endpoint, kind: Kind | None, output: str | None) -> Adapter:
     if v2 := re.fullmatch(V2_PATH, endpoint.path):
-        return OpenInference(endpoint, v2[1], kind, output)
+        return OpenInference(endpoint, v2[1], v2[2] or "/infer", kind, output)
     return Instances(endpoint, endpoint.path, output)
 
 
@@ -54,10 +56,10 @@ class Remote(Adapter):
     def read(self, reply: Any) -> Any: ...
 
     def ask(self, inputs: Inputs, meter: Meter) -> Answers:
-        refusals = []
+        refusals, inputs = [], dense(inputs)
         for form in [self._form] if self._form else self.forms(inputs):
             try:
-                reply = self._endpoint.post(self._path, form(inputs), meter, len(inputs))
+                reply = self._endpoint.post(self._path, form(inputs), meter, inputs.shape[0])
             except Refused as refusal:
                 if refusal.status not in DISLIKED:
                     raise
@@ -65,10 +67,10 @@ class Remote(Adapter):
                 continue
             self._form = form
             try:
-                return as_answers(self.read(reply), len(inputs), self.output)
+                return self.answers_in(self.read(reply), inputs.shape[0])
             except InputError:
                 raise
-            except (LookupError, TypeError, ValueError) as error:
+            except (LookupError, TypeError, ValueError, OverflowError) as error:
                 keys = f"; it holds {quoted(reply)}" if isinstance(reply, dict) else ""
                 cause = f"it lacks {error}" if isinstance(error, KeyError) else "its rows are irregular"
                 raise InputError(f"the reply of {self.name} cannot be read: {cause}{keys}") from None
@@ -97,45 +99,50 @@ class Instances(Remote):
 class OpenInference(Remote):
     description = "an Open Inference server"
 
-    def __init__(self, endpoint: Endpoint, model: str, kind: Kind | None, output: str | None) -> None:
-        super().__init__(endpoint, f"{model}/infer", output)
+    def __init__(
+        self, endpoint: Endpoint, model: str, ending: str, kind: Kind | None, output: str | None
+    ) -> None:
+        super().__init__(endpoint, model + ending, output)
         try:
             metadata = endpoint.get(model)
-            self._slots = [_slot(declared) for declared in metadata.get("inputs") or []]
+            self.declare([_slot(declared) for declared in metadata.get("inputs") or []])
         except Refused as refusal:  # A gateway may pass on inference alone.
             if refusal.status == 0:
                 raise
-            metadata, self._slots = {}, []
+            metadata = {}
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(f"the metadata of {self.name} cannot be read: {error!r}") from None
-        self.declare(self._slots)
+        self._types = {
+            str(declared["name"]): declared["datatype"] for declared in metadata.get("inputs") or []
+        }
         # MLServer gives labels unless it is asked for probabilities, and does not list that output.
         unlisted = not metadata.get("outputs") and kind in (None, "probabilities")
         self._wanted = [output] if output else ["predict_proba", None] if unlisted else [None]
 
     def forms(self, inputs: Inputs) -> list[Form]:
-        if self._slots:
-            layouts = [self._slots]
+        if self.slots:
+            layouts = [list(self.slots)]
         elif isinstance(inputs, pd.DataFrame):
             columns = [InputSpec(str(name), _dtype(cells), ()) for name, cells in inputs.items()]
-            layouts = (
-                [[InputSpec("input-0", np.dtype(float), (-1,))], columns] if _numeric(inputs) else [columns]
-            )
+            whole = InputSpec("input-0", np.dtype("f" if (inputs.dtypes == "float32").all() else "d"), (-1,))
+            layouts = [[whole], columns] if _numeric(inputs) else [columns]
         else:
             layouts = [[InputSpec("input-0", _dtype(inputs), (-1,))]]
-        return [partial(_request, slots, wanted) for wanted in self._wanted for slots in layouts]
+        return [partial(_request, slots, self._types, wanted) for wanted in self._wanted for slots in layouts]
 
     def read(self, reply: Any) -> Any:
         return {out["name"]: np.array(out["data"]).reshape(out["shape"]) for out in reply["outputs"]}
 
 
-def _request(slots: list[InputSpec], output: str | None, inputs: Inputs) -> dict[str, Any]:
+def _request(
+    slots: list[InputSpec], types: dict[str, str], output: str | None, inputs: Inputs
+) -> dict[str, Any]:
     names = {np.dtype(dtype): name for name, dtype in V2_TYPES.items()}
     tensors = [
         {
             "name": name,
             "shape": values.shape,
-            "datatype": names[values.dtype],
+            "datatype": types.get(name) or names[values.dtype],
             "data": _plain(values.ravel()).tolist(),
         }
         | ({"parameters": {"content_type": "str"}} if values.dtype == object else {})
@@ -148,13 +155,15 @@ def _request(slots: list[InputSpec], output: str | None, inputs: Inputs) -> dict
 
 
 def _slot(declared: dict[str, Any]) -> InputSpec:
-    return InputSpec(declared["name"], np.dtype(V2_TYPES[declared["datatype"]]), tuple(declared["shape"][1:]))
+    shape = tuple(map(operator.index, declared["shape"][1:]))
+    return InputSpec(str(declared["name"]), np.dtype(V2_TYPES[declared["datatype"]]), shape)
 
 
 def _dtype(values: pd.Series | np.ndarray) -> np.dtype:
-    if not pd.api.types.is_numeric_dtype(values):
-        return np.dtype(object)
-    return values.dtype if isinstance(values, np.ndarray) else as_numbers(values.to_frame()).dtype
+    if isinstance(values.dtype, np.dtype):
+        return values.dtype if values.dtype.kind in "biuf" else np.dtype(object)
+    kind = pd.Series(values).dropna().astype(object).infer_objects().dtype
+    return as_numbers(pd.DataFrame(values)).dtype if kind.kind in "biuf" else np.dtype(object)
 
 
 def _numeric(table: pd.DataFrame) -> bool:

@@ -21,6 +21,10 @@ class Predictions:
     """As the model gave them, if it did. Their level is lost in the probabilities."""
     facts: dict[str, str] = field(default_factory=dict)
     """How the input was understood, for the report."""
+    top_only: bool = False
+    """The model gave one label and its probability."""
+    doubt: str | None = None
+    """Why the rows or the answers may have been misread. It blocks a pass."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+from numpy.lib import format as npy
 
 from leakgrid.core.errors import InputError
 from leakgrid.readers.limits import MOST_BYTES, refuse_beyond
@@ -17,9 +18,10 @@ LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
 def read_arrays(path: Path, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The inputs and the labels. Of two arrays, the one that is not the labels may have any name."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            refuse_beyond(MOST_BYTES, sum(part.file_size for part in archive.infolist()), "bytes", path.name)
-        with np.load(path, allow_pickle=False) as arrays:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            refuse_beyond(
+                MOST_BYTES, sum(part.file_size for part in arrays.zip.infolist()), "bytes", path.name
+            )
             labels = _named(arrays.files, (label.lower(),) if label else LABELS)
             others = [key for key in arrays.files if key != labels]
             inputs = others[0] if len(others) == 1 else _named(others, INPUTS)
@@ -28,12 +30,11 @@ def read_arrays(path: Path, label: str | None = None) -> tuple[np.ndarray, np.nd
                     f"{path.name} must hold the inputs as 'x' and the labels as {label or 'y'!r}; "
                     f"it holds {quoted(arrays.files) or 'nothing'}"
                 )
-            return _native(arrays[inputs]), _native(arrays[labels])
+            return _array(arrays.zip, inputs), _array(arrays.zip, labels)
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it holds Python objects; save numbers or strings" if "pickle" in str(error) else error
-        raise InputError(f"{path.name} cannot be read as npz: {cause}") from None
+    except (OSError, KeyError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path.name} cannot be read as npz: {error}") from None
 
 
 def image_axes(shape: tuple[int, ...]) -> tuple[int, int, int] | None:
@@ -49,8 +50,14 @@ def channels_first(images: np.ndarray) -> np.ndarray:
     return images[:, None] if axes is None else images.transpose(0, *(axis + 1 for axis in axes))
 
 
-def _native(values: np.ndarray) -> np.ndarray:
-    """Arrays from IDX or FITS files are big-endian, which neither torch nor pandas takes."""
+def _array(archive: zipfile.ZipFile, key: str) -> np.ndarray:
+    with archive.open(f"{key}.npy") as file:
+        first = npy.read_magic(file) == (1, 0)
+        if (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)[2].hasobject:
+            raise ValueError("it holds Python objects; save numbers or strings")
+        file.seek(0)
+        values = npy.read_array(file, allow_pickle=False)
+    # Arrays from IDX or FITS files are big-endian, which neither torch nor pandas takes.
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 

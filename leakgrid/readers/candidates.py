@@ -12,6 +12,7 @@ from leakgrid.core.errors import InputError, suggest
 from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.examples import Examples, Inputs, joined, take
 from leakgrid.readers.names import are_whole, classes_of, codes_of
+from leakgrid.readers.sparse import is_sparse
 
 PIXELS = {
     "0..1": (0.0, 255.0),
@@ -56,6 +57,8 @@ class Candidates:
         if isinstance(self.inputs, pd.DataFrame):
             return f"a table of {self.inputs.shape[1]} columns"
         values = self.inputs
+        if is_sparse(values):
+            return f"a sparse matrix of {values.shape[1]:,} columns"
         span = f", from {values.min():.3g} to {values.max():.3g}" if values.dtype.kind in "iuf" else ""
         return f"{values.dtype} shaped {values.shape[1:]}{span}"
 
@@ -86,7 +89,7 @@ def _in_one_spelling(*sides: np.ndarray) -> np.ndarray:
 def _scaled(inputs: Inputs, pixels: str, pictures: bool) -> np.ndarray:
     if pixels not in PIXELS:
         raise InputError(f"--pixels cannot be {pixels!r}; {suggest('', PIXELS)}")
-    if isinstance(inputs, pd.DataFrame) or inputs.dtype != np.uint8:
+    if isinstance(inputs, pd.DataFrame) or is_sparse(inputs) or inputs.dtype != np.uint8:
         raise InputError("--pixels scales image files and arrays of bytes; this data is neither")
     values = inputs.transpose(0, 3, 1, 2) if pictures else inputs
     values = values.astype(np.float32, order="C")

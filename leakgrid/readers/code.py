@@ -18,14 +18,14 @@ KEPT = ("__main__", "leakgrid")
 
 
 @contextmanager
-def user_code(what: str) -> Iterator[None]:
+def user_code(what: str, advice: str = "") -> Iterator[None]:
     """Whatever the user's code raises becomes one message, and cannot set the run's exit status."""
     try:
         yield
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"{what} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"{what} failed: {type(error).__name__}: {error}{advice}") from error
 
 
 def load_function(path: Path, name: str) -> Callable[..., Any]:

@@ -1,7 +1,8 @@
 """Labelled rows as the user holds them: a table, arrays or an image folder, on disk or in memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,12 +14,14 @@ from torch.utils.data import DataLoader, Dataset
 
 from leakgrid.core.errors import InputError
 from leakgrid.readers.arrays import read_arrays
-from leakgrid.readers.images import class_folders, read_pictures
-from leakgrid.readers.limits import MOST_CELLS, MOST_CLASSES, refuse_beyond
+from leakgrid.readers.delimited import PADDED, IsText, MissingColumn
+from leakgrid.readers.limits import MOST_CLASSES, refuse_beyond
 from leakgrid.readers.names import column_key, find, quoted, unlabelled
-from leakgrid.readers.tables import MissingColumn, read_table, tidy, with_numbers
+from leakgrid.readers.sparse import dense, is_sparse, stacked
+from leakgrid.readers.tables import read_table, tidy, with_numbers
 
 Inputs: TypeAlias = pd.DataFrame | np.ndarray
+"""A sparse CSR matrix too, which has no `len`: count rows with `shape[0]`."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Reading:
     columns: Sequence[str] | None = None
     size: tuple[int, int] | None = None
     channels: int | None = None
+    is_text: IsText = lambda _: False
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +44,11 @@ class Examples:
     """Where the user finds each row: its number, or its file."""
     pictures: bool = False
     """Read from image files, so bytes shaped (rows, height, width, channels)."""
+    padded: Sequence[str] = ()
+    """Columns whose digits lost their leading zeros on being read as numbers."""
 
     def __post_init__(self) -> None:
-        if self.inputs.ndim == 0 or self.labels.ndim != 1 or len(self.inputs) != len(self.labels):
+        if self.inputs.ndim == 0 or self.labels.ndim != 1 or self.inputs.shape[0] != len(self.labels):
             raise InputError(
                 f"{self.name} must have one label a row, but its inputs are shaped {self.inputs.shape} "
                 f"and its labels {self.labels.shape}"
@@ -75,15 +81,20 @@ def read_examples(source: Any, name: str, reading: Reading) -> Examples:
             f"not {type(source).__name__}"
         )
     try:
-        inputs, labels = (
-            source[0] if isinstance(source[0], pd.DataFrame) else as_array(source[0]),
-            as_array(source[1]),
-        )
+        inputs, labels = _as_given(source[0]), as_array(source[1])
     except InputError:
         raise
     except ValueError:
         raise InputError(f"the rows of {name} must all have one shape") from None
     return _from_arrays(inputs, labels, name)
+
+
+def _as_given(inputs: Any) -> Inputs:
+    if isinstance(inputs, pd.DataFrame) or is_sparse(inputs):
+        return inputs.tocsr() if is_sparse(inputs) else inputs
+    values = as_array(inputs)
+    # Of a list's rows of numbers and words, NumPy would make words alone.
+    return np.array(inputs, object) if isinstance(inputs, list) and values.dtype.kind == "U" else values
 
 
 def _gathered(loader: DataLoader, name: str) -> list[np.ndarray]:
@@ -98,19 +109,31 @@ def _gathered(loader: DataLoader, name: str) -> list[np.ndarray]:
 
 
 def joined(first: Examples, second: Examples) -> Inputs:
-    """The inputs of both, in the first's order of columns."""
+    """The inputs of both, in the first's order of columns and, where no value changes, in its types."""
     ours, theirs = first.inputs, second.inputs
     if isinstance(ours, pd.DataFrame) and isinstance(theirs, pd.DataFrame):
         if theirs.shape[1] > ours.shape[1]:
             select(ours, list(theirs.columns), first.name)
         theirs = select(theirs, list(ours.columns), second.name)
-        for column in ours.columns[ours.notna().any() & theirs.notna().any()]:
-            if pd.api.types.is_numeric_dtype(ours[column]) != pd.api.types.is_numeric_dtype(theirs[column]):
+        for column in ours.columns[ours.dtypes != theirs.dtypes]:
+            if (
+                len({_holds_numbers(side[column]) for side in (ours, theirs) if side[column].notna().any()})
+                > 1
+            ):
                 raise InputError(
                     f"the column {column!r} holds numbers in only one of {first.name} and {second.name}"
                 )
+            if isinstance(kind := ours[column].dtype, pd.CategoricalDtype):  # Its codes must not move.
+                new = [level for level in theirs[column].dropna().unique() if level not in kind.categories]
+                ours = ours.copy(deep=False)
+                ours[column] = ours[column].cat.add_categories(new) if new else ours[column]
+            theirs[column] = _cast(theirs[column], ours[column].dtype)
         return pd.concat([ours, theirs], ignore_index=True)
-    if type(ours) is not type(theirs) or first.pictures != second.pictures:
+    if (
+        isinstance(ours, pd.DataFrame)
+        or isinstance(theirs, pd.DataFrame)
+        or first.pictures != second.pictures
+    ):
         raise InputError(f"{first.name} and {second.name} must both be tables, arrays or image folders")
     if ours.shape[1:] != theirs.shape[1:]:
         raise InputError(
@@ -118,7 +141,24 @@ def joined(first: Examples, second: Examples) -> Inputs:
         )
     if (ours.dtype == np.uint8) != (theirs.dtype == np.uint8):
         raise InputError(f"{first.name} holds {ours.dtype}, but {second.name} holds {theirs.dtype}")
-    return np.concatenate([ours, theirs])
+    if is_sparse(ours):
+        return stacked(ours, theirs)
+    return np.concatenate([ours, _cast(dense(theirs), ours.dtype)])
+
+
+def _holds_numbers(cells: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(cells.dropna().astype(object).infer_objects())
+
+
+@np.errstate(all="ignore")
+def _cast(values: Any, kind: Any) -> Any:
+    if values.dtype == kind:
+        return values
+    with suppress(TypeError, ValueError, OverflowError):
+        cast, given = values.astype(kind), ~pd.isna(values)
+        if (pd.isna(cast) != given).all() and (np.asarray(cast[given]) == np.asarray(values[given])).all():
+            return cast
+    return values
 
 
 def take(inputs: Inputs, rows: np.ndarray | slice) -> Inputs:
@@ -136,11 +176,8 @@ def select(table: pd.DataFrame, columns: Sequence[Any], name: str) -> pd.DataFra
 
 def as_array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    if hasattr(values, "toarray"):
-        refuse_beyond(MOST_CELLS, values.shape[0] * values.shape[1], "cells", "the sparse matrix")
-        return values.toarray()
-    return np.asarray(values)
+        return (values.float() if values.dtype == torch.bfloat16 else values).to_dense().numpy(force=True)
+    return np.asarray(dense(values))
 
 
 def _from_disk(path: Path, reading: Reading) -> Examples:
@@ -151,6 +188,8 @@ def _from_disk(path: Path, reading: Reading) -> Examples:
     if path.suffix.lower() == ".npy":
         raise InputError(f"{path.name} holds one array; save both with numpy.savez(file, x=inputs, y=labels)")
     if path.is_dir():
+        from leakgrid.readers.images import class_folders, read_pictures
+
         paths, labels = class_folders(path)
         places = [file.relative_to(path).as_posix() for file in paths]
         pixels = read_pictures(paths, reading.size, reading.channels)
@@ -159,13 +198,16 @@ def _from_disk(path: Path, reading: Reading) -> Examples:
         return _from_arrays(*read_arrays(path, reading.label), path.name)
     label = reading.label or "label"
     try:
-        table = read_table(path, [label], reading.columns)
+        table = read_table(path, [label], reading.columns, reading.is_text)
     except MissingColumn as error:
         raise InputError(f"{error}. Name the label column, or all columns if there is no header") from None
-    inputs = table.drop(columns=label)
-    if path.suffix.lower() != ".parquet":
-        inputs = with_numbers(inputs, path.name)
-    return _from_table(inputs.assign(**{label: table[label]}), label, path.name)
+    examples = _from_table(table, label, path.name)
+    if path.suffix.lower() == ".parquet":
+        return examples
+    inputs = with_numbers(examples.inputs, path.name, reading.is_text)
+    converted = table[inputs.columns].loc[:, inputs.dtypes != table.dtypes[inputs.columns]]
+    padded = [name for name, cells in converted.items() if cells.astype(str).str.fullmatch(PADDED).any()]
+    return replace(examples, inputs=inputs, padded=[name for name in padded if _holds_numbers(inputs[name])])
 
 
 def _from_table(table: pd.DataFrame, label: str, name: str) -> Examples:

@@ -46,6 +46,25 @@ def find(names: Iterable[Any], among: Sequence[Any], key: Callable[[str], str] =
     return np.array([exact.get(name, only.get(key(name), -1)) for name in map(as_text, names)], np.int64)
 
 
+def without_affix(headings: Sequence[Any], classes: Sequence[str]) -> dict[Any, str]:
+    """The class of each heading, where all of `classes` are headed in one pattern, such as prob_0 or X0.
+
+    >>> without_affix(["id", "p_cat", "p_dog", "p_fox"], ["cat", "dog"])
+    {'p_cat': 'cat', 'p_dog': 'dog', 'p_fox': 'fox'}
+    """
+    if len(classes) < 2 or (find(classes, headings) >= 0).all():
+        return {}
+    readings = {}
+    for heading in map(str, headings):
+        if around := re.fullmatch(f"(.*){re.escape(classes[0])}(.*)", heading, re.I):
+            pattern = f"{re.escape(around[1])}(.+){re.escape(around[2])}"
+            named = {other: match[1] for other in headings if (match := re.fullmatch(pattern, str(other)))}
+            if (find(classes, list(named.values())) >= 0).all():
+                readings[around[1] + around[2]] = named
+    likely = [affix for affix in readings if len(readings) == 1 or re.search("prob|score|logit", affix, re.I)]
+    return readings[likely[0]] if len(likely) == 1 else {}
+
+
 def codes_of(labels: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     """As `find`, for many rows of few labels."""
     codes, distinct = pd.factorize(labels, use_na_sentinel=False)

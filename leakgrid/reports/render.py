@@ -2,6 +2,7 @@
 
 import base64
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 
 from leakgrid.reports.blocks import Picture, Section, Table
@@ -14,7 +15,10 @@ def slug(text: str) -> str:
 
 
 def picture_path(picture: Picture) -> str:
-    return f"pictures/{slug(picture.title)}.png"
+    name = slug(picture.title)
+    if len(picture.title) > 120 or any(letter.isalnum() and not letter.isascii() for letter in picture.title):
+        name += f"-{zlib.crc32(picture.title.encode()):08x}"  # What the slug drops may be all that differs.
+    return f"pictures/{name}.png"
 
 
 def html(title: str, footnote: str, sections: Sequence[Section]) -> str:

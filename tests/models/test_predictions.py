@@ -40,6 +40,14 @@ SAVED = {
     + predictions(40, classes=range(3)).astype(float).to_csv(index=False, float_format="%.18e"),
     "other order": CLEAN[["éland", "label", "cat", "member", "dog"]],
     "other columns": CLEAN.assign(id=range(40), file="a.png", fold=np.arange(40) % 2, loss=0.25),
+    "prob_0": predictions(40, classes=range(3))
+    .rename(columns={n: f"prob_{n}" for n in range(3)})
+    .assign(x0=1),
+    "X0": predictions(40, classes=range(3)).rename(columns={n: f"X{n}" for n in range(3)}),
+    "tidymodels": CLEAN.rename(columns={name: f".pred_{name}" for name in CLEAN.columns[2:]}).assign(
+        **{".pred_class": "cat"}
+    ),
+    "predicted labels too": CLEAN.assign(prediction=CLEAN.iloc[:, 2:].idxmax(axis=1)),
     "classes 0, 2 and 3": predictions(40, classes=(0, 2, 3)).astype({"label": float}),
     "classes None, NA and null": predictions(40, classes=("None", "NA", "null")),
 }
@@ -71,6 +79,24 @@ def test_a_column_that_could_be_a_logit_or_not_must_be_settled(tmp_path):
     table = logits(40).assign(loss=0.25)
     assert "'loss'" in read(tmp_path, table, "logits").facts["Classes that no row has"]
     assert_clean(read(tmp_path, table, "logits", classes=["cat", "dog", "éland"]))
+
+
+def test_a_row_s_loss_is_no_class_and_an_unknown_column_blocks_a_pass(tmp_path):
+    figures = np.linspace(0, 2, 40)
+    assert_clean(read(tmp_path, logits(40).assign(loss=figures), "logits"))
+    assert "give --classes" in read(tmp_path, logits(40).assign(age=figures), "logits").doubt
+
+
+def test_numbered_scores_count_through_the_classes_that_are_given(tmp_path):
+    table = CLEAN.set_axis(["member", "label", "prob_0", "prob_1", "prob_2"], axis=1)
+    assert_clean(read(tmp_path, table, classes=["cat", "dog", "éland"]))
+    with pytest.raises(InputError, match="has no score column"):
+        read(tmp_path, table)
+
+
+def test_keys_in_the_index_and_headings_on_two_levels_are_read():
+    table = pd.concat({"scores": CLEAN.set_index(["member", "label"])}, axis=1)
+    assert_clean(read_predictions(table, "label", "probabilities"))
 
 
 def test_labels_may_be_one_column_or_one_hot(tmp_path):

@@ -3,6 +3,8 @@
 import json
 import threading
 import time
+from base64 import b64encode
+from contextlib import suppress
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -15,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from leakgrid import InputError
 from leakgrid.models import endpoint
 from tests.audited import audit, digit_rows, loss_auc, true_auc
+from tests.models.asked import read
 
 ROWS = digit_rows(103)
 MODEL = LogisticRegression(C=30, max_iter=300).fit(*ROWS[0])
@@ -41,9 +44,17 @@ class Handler(BaseHTTPRequestHandler):
         )
         scores = MODEL.predict_proba(rows)
         if server.cues and (cue := server.cues.pop(0)):
+            if cue == "drip":
+                return self.drip()
             return server.closing.wait() if cue == "hang" else self.reply(*cue)
         output = {"name": "y", "datatype": "FP64", "shape": scores.shape, "data": scores.ravel().tolist()}
         self.reply(200, {"outputs": [output]} if tensor else {"predictions": server.wrap(scores.tolist())})
+
+    def drip(self):
+        self.reply(200, "")
+        with suppress(OSError):
+            while not self.server.closing.wait(0.02):
+                self.wfile.write(b" ")
 
     def reply(self, status, body, headers=()):
         self.send_response(status)
@@ -132,6 +143,8 @@ def test_the_budget_is_hard_and_the_record_agrees_with_the_server(tmp_path, serv
     [
         ([(503, "busy")] * 9, "503: 'busy', on try 3 of 3", 3),
         (["hang"] * 9, "no answer within 0.2 s", 3),
+        ([(200, {"predictions": [[]] * 64})], "must give 64 rows of scores", 1),
+        ([(200, {"predictions": [{}] * 64})], "gives no scores", 1),
         ([(429, "", {"Retry-After": "3600"})], "wait of 3,600 s", 1),
         ([(401, "")], "Put a token in LEAKGRID_TOKEN", 1),
         ([(400, {"error": "wrong shape"})], "400.*wrong shape", 1),
@@ -150,6 +163,51 @@ def test_a_server_that_fails_is_named_and_never_reads_as_safe(tmp_path, server, 
         audit(tmp_path, server.url, *ROWS, retries=2, timeout=0.2 if "hang" in cues else 30)
     assert len(server.waits) == (requests - 1 if requests == 3 else 0)
     assert "hang" in cues or len(server.requests) == requests
+
+
+def test_a_reply_that_drips_times_out(tmp_path, server):
+    server.cues = ["drip"]
+    with pytest.raises(InputError, match=r"no answer within 0\.2 s"):
+        audit(tmp_path, server.url, *ROWS, retries=0, timeout=0.2)
+
+
+def test_a_closing_slash_is_sent(server):
+    read(server.url + "/predict/", *ROWS)
+    assert server.requests[0].path == "/predict/"
+
+
+def test_bfloat16_is_sent_under_its_own_name(server, monkeypatch):
+    monkeypatch.setitem(METADATA["inputs"][0], "datatype", "BF16")
+    found = read(server.url + "/v2/models/m", *ROWS)
+    assert server.requests[0].tensor["datatype"] == "BF16"
+    np.testing.assert_allclose(found.probabilities[:103], MODEL.predict_proba(ROWS[0][0]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        "key%2Bs3cret%2f",
+        "key+s3cret/",
+        "key+s3cret\\/",
+        "bare-s3cret",
+        "pass@s3cret",
+        b64encode(b"me:pass@s3cret").decode(),
+    ],
+)
+def test_a_secret_is_hidden_however_the_server_echoes_it(server, echo):
+    server.cues = [(403, f"wrong: {echo}")]
+    url = server.url.replace("//", "//me:pass%40s3cret@") + "/predict?key=key%2Bs3cret%2F&bare-s3cret"
+    with pytest.raises(InputError, match=r"'wrong: \*+/?'"):
+        read(url, *ROWS)
+
+
+@pytest.mark.parametrize(
+    "url", ["me:s3cret@127.0.0.1/predict", "127.0.0.1/predict?key=s3cret", "htp://me:s3cret@127.0.0.1"]
+)
+def test_a_url_with_no_scheme_shows_no_secret(tmp_path, url):
+    with pytest.raises(InputError, match="begins with http") as refusal:
+        audit(tmp_path, url, *ROWS)
+    assert "s3cret" not in str(refusal.value)
 
 
 def test_secrets_are_sent_and_never_shown(tmp_path, server, monkeypatch, cli):

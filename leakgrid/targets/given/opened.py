@@ -16,9 +16,11 @@ from leakgrid.core.fingerprint import fingerprint, unique
 from leakgrid.core.meter import Meter
 from leakgrid.models.adapter import Adapter
 from leakgrid.models.asking import UNLIMITED, Asker, predictions_of
+from leakgrid.models.feeding import read_candidates
 from leakgrid.models.journal import Journal
-from leakgrid.models.loading import holds_predictions, is_url, open_model, read_candidates, training_of
+from leakgrid.models.loading import holds_predictions, is_url, open_model
 from leakgrid.models.predictions import read_predictions
+from leakgrid.models.training import training_of
 from leakgrid.readers.candidates import Candidates, holds_tensors
 from leakgrid.targets.given.references import Retraining
 from leakgrid.targets.given.rows import GivenData

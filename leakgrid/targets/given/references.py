@@ -16,9 +16,11 @@ from leakgrid.core.meter import Meter
 from leakgrid.core.references import subset
 from leakgrid.core.seeds import derive, generator, seeded
 from leakgrid.core.stage import Context
-from leakgrid.models.adapter import Adapter, Train, in_memory
-from leakgrid.models.asking import UNLIMITED, Asker
+from leakgrid.models.adapter import Adapter, Train
+from leakgrid.models.asking import UNLIMITED, Asker, trained_classes
+from leakgrid.models.loading import in_memory
 from leakgrid.models.outputs import Answers, Kind, Where
+from leakgrid.models.own_labels import spread
 from leakgrid.models.scored import Predictions
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs
@@ -93,7 +95,11 @@ class Retraining:
             trained = self.train(*given)
         if trained is None:
             raise InputError("the function that trains must return its model")
-        return in_memory(trained, "labels" if data.predictions.kind == "labels" else None, self.takes_tensors)
+        model = in_memory(
+            trained, "labels" if data.predictions.kind == "labels" else None, self.takes_tensors
+        )
+        model.classes = trained_classes(part.labels, data.classes)
+        return model
 
     def reference(self, number: int, seed: int, context: Context) -> Artifact:
         """A stage. A user's model could be stored only as a pickle, so its answers are stored instead."""
@@ -117,6 +123,8 @@ def as_served(
 ) -> np.ndarray:
     """As probabilities of the given model's classes. A reference must show no more than that model does."""
     probabilities = answers.converted(kind, model.classes, where)
+    if model.top_only:
+        return spread(probabilities.argmax(1), probabilities.max(1), len(model.classes))
     if model.kind != "labels":
         return probabilities
     return (probabilities.argmax(1)[:, None] == np.arange(len(model.classes))).astype(np.float64)

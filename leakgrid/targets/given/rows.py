@@ -15,6 +15,10 @@ from leakgrid.models.scored import Predictions
 from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import Inputs, take
+from leakgrid.readers.sparse import dense, is_sparse
+
+MOST_SPARSE_CELLS = 2**25
+"""Attacks work on dense rows, so they can alter those of a sparse matrix only up to this size."""
 
 
 class Codec:
@@ -28,6 +32,8 @@ class Codec:
         self.kind: DataKind = "images" if inputs is not None and are_images(inputs) else "table"
         if isinstance(inputs, pd.DataFrame):
             self.numeric = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in inputs.dtypes)
+        elif inputs is not None and is_sparse(inputs):
+            self.numeric = inputs.shape[0] * inputs.shape[1] <= MOST_SPARSE_CELLS
         else:
             self.numeric = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf" and inputs.ndim > 1
         if self.kind == "images":
@@ -41,7 +47,7 @@ class Codec:
             )
             return images.sub_(self._low).div_(self._half_span).sub_(1)
         if self.numeric:
-            values = np.asarray(inputs)
+            values = np.asarray(dense(inputs))
             return torch.from_numpy(
                 np.array(values, np.float32 if values.dtype == np.float32 else np.float64, order="C")
             )
@@ -69,7 +75,8 @@ class Codec:
                 _as_type(column, kind) for column, kind in zip(values.T, self._like.dtypes, strict=True)
             )
             return pd.DataFrame(dict(zip(self._like.columns, columns, strict=True)))
-        return _as_type(values, self._like.dtype)
+        values = _as_type(values, self._like.dtype)
+        return type(self._like)(values) if is_sparse(self._like) else values
 
 
 def _as_type(values: np.ndarray, kind: np.dtype) -> np.ndarray:

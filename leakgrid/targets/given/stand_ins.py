@@ -24,6 +24,7 @@ from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.candidates import are_images
 from leakgrid.readers.encoding import encode
 from leakgrid.readers.examples import Inputs
+from leakgrid.readers.sparse import folded, is_sparse
 from leakgrid.targets.given.rows import GivenData
 
 WIDTH, RATE = 96, 3e-3
@@ -71,6 +72,8 @@ def _features(inputs: Inputs) -> Tensor:
         parts = (torch.tensor(images[n : n + 256], dtype=torch.float32) for n in range(0, len(images), 256))
         values = torch.cat([functional.adaptive_avg_pool2d(part, size) for part in parts]).flatten(1)
         return (values - values.mean(0)) / (2 * values.std() + 1e-12)
+    if is_sparse(inputs):
+        inputs = folded(inputs, MOST_VALUES)
     if isinstance(inputs, np.ndarray):
         flat = inputs.reshape(len(inputs), -1)
         inputs = pd.DataFrame(flat[:, :: math.ceil(flat.shape[1] / MOST_VALUES)]).infer_objects()

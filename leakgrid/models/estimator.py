@@ -1,0 +1,142 @@
+"""Anything with scikit-learn's interface as a model."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from leakgrid.core.errors import InputError
+from leakgrid.models.adapter import Local, Train
+from leakgrid.models.clones import GIVE_TRAIN, fit_clone, unfitted
+from leakgrid.models.columns import Column, fitted_columns
+from leakgrid.models.outputs import Answers, Kind, places_of
+from leakgrid.models.parts import parts
+from leakgrid.models.replies import as_answers
+from leakgrid.models.stored_rows import stored_rows
+from leakgrid.readers.examples import Inputs, select, take
+from leakgrid.readers.names import codes_of
+from leakgrid.readers.sparse import dense
+
+CHECKED_ROWS = 256
+"""Of each batch, for which its own labels are set against its scores."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """How an estimator takes its rows."""
+
+    columns: Sequence[str] | None
+    takes_documents: bool
+    as_given: bool
+    """Otherwise a table becomes an array, and an image a flat row."""
+
+    def of(self, inputs: Inputs) -> Inputs:
+        if isinstance(inputs, pd.DataFrame):
+            if self.columns or self.as_given:
+                return select(inputs, self.columns or list(inputs.columns), "the data")
+            return (inputs.iloc[:, 0] if self.takes_documents and inputs.shape[1] == 1 else inputs).to_numpy()
+        rows = inputs.reshape(len(inputs), -1) if inputs.ndim > 2 and not self.as_given else inputs
+        return pd.DataFrame(dense(rows), columns=self.columns) if self.columns else rows
+
+
+class Estimator(Local):
+    """Its clones are trained just as it was."""
+
+    description = "a scikit-learn estimator"
+    free = takes_sparse = True
+    METHODS: ClassVar[Mapping[str, Kind]] = {
+        "predict_proba": "probabilities",
+        "decision_function": "logits",
+        "predict_log_proba": "logits",
+        "predict": "labels",
+    }
+
+    def __init__(self, estimator: Any, kind: Kind | None, form: Form | None = None) -> None:
+        self._estimator, self.name, self._form = estimator, type(estimator).__name__, form
+        if not hasattr(estimator, "classes_"):
+            raise InputError(f"{self.name} has no `classes_`: an audit needs a classifier that is fitted")
+        if any(np.ndim(name) for name in estimator.classes_):
+            raise InputError(f"{self.name} gives several labels a row; an audit needs one")
+        self._classes = np.asarray(estimator.classes_)
+        self.columns = list(getattr(estimator, "feature_names_in_", ())) or None
+        if self.columns and self.columns[0] == "Column_0":  # LightGBM's names for an array's columns.
+            self.columns = None
+        offered = [(m, k) for m, k in self.METHODS.items() if hasattr(estimator, m) and kind in (None, k)]
+        if not offered:
+            raise InputError(f"{self.name} has no method that gives {kind}")
+        self._method, self.kind = offered[0]
+
+    def answer(self, inputs: Inputs) -> Answers:
+        if self._form is None:
+            likely = self._likely_form(inputs)
+            try:
+                return self._answer(inputs, likely)
+            except Exception:  # A user's own step does not say what it was fitted on, but it does object.
+                with suppress(Exception):
+                    return self._answer(inputs, replace(likely, as_given=not likely.as_given))
+                raise
+        return self._answer(inputs, self._form)
+
+    def declares_text(self, column: str) -> bool:
+        return not self.columns and any(
+            hasattr(type(part), "build_analyzer") for part in parts(self._estimator)
+        )
+
+    def known_columns(self) -> dict[str, Column]:
+        return fitted_columns(self._estimator)
+
+    def content(self) -> Any:
+        return self._estimator, self._method
+
+    def stored_rows(self, members: Inputs) -> str | None:
+        return stored_rows(self._estimator, (self._form or self._likely_form(members)).of(members))
+
+    def trainer(self, classes: Sequence[str]) -> Train | None:
+        if (blank := unfitted(self._estimator)) is None or self._form is None:
+            return None
+        in_order = [classes[place] for place in places_of(list(self._classes), classes)]
+        return _Clones(blank, self._classes, in_order, self.kind, self._form)
+
+    def _likely_form(self, inputs: Inputs) -> Form:
+        features = getattr(self._estimator, "n_features_in_", None)
+        # One that counts no features may take documents, as a text vectoriser does.
+        documents = features is None and inputs.shape[1:] == (1,)
+        if isinstance(inputs, pd.DataFrame):  # One that counts but names none was fitted without names.
+            as_given = features is None or not any(isinstance(name, str) for name in inputs.columns)
+        else:
+            as_given = features not in (None, prod(inputs.shape[1:]))
+        return Form(self.columns, documents, as_given and not documents)
+
+    def _answer(self, inputs: Inputs, form: Form) -> Answers:
+        rows, said = inputs.shape[0], None
+        values = as_answers(getattr(self._estimator, self._method)(form.of(inputs.copy())), rows).values
+        if self.kind != "labels" and hasattr(self._estimator, "predict"):
+            said, first = np.full(rows, None), take(inputs, slice(CHECKED_ROWS)).copy()
+            said[:CHECKED_ROWS] = np.ravel(self._estimator.predict(form.of(first)))
+        self._form = form
+        return Answers(values, list(self._classes), said)
+
+
+@dataclass(frozen=True, eq=False)
+class _Clones:
+    """It holds nothing that was learnt, so models of one recipe share their references."""
+
+    unfitted: Any
+    own_classes: np.ndarray
+    names: Sequence[str]
+    kind: Kind | None
+    form: Form
+
+    def __call__(self, inputs: Inputs, labels: np.ndarray) -> Estimator:
+        codes = codes_of(np.asarray(labels), self.names)
+        known = np.flatnonzero(codes >= 0)  # The model never trained on a class that it does not know.
+        rows = self.form.of(take(inputs, known))
+        clone = Estimator(
+            fit_clone(self.unfitted, rows, codes[known], self.own_classes), self.kind, self.form
+        )
+        clone.name, clone.advice = f"a clone of {clone.name}", GIVE_TRAIN
+        return clone

@@ -1,0 +1,95 @@
+"""Read the members and the non-members as one model takes them."""
+
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leakgrid.core.errors import InputError
+from leakgrid.models.adapter import Adapter
+from leakgrid.models.columns import Column
+from leakgrid.models.network import Network
+from leakgrid.models.options import Options
+from leakgrid.readers.candidates import Candidates, are_images
+from leakgrid.readers.examples import Examples, Reading, read_examples, select
+from leakgrid.readers.names import column_key, find
+
+
+def read_candidates(model: Adapter, members: Any, non_members: Any, options: Options) -> Candidates:
+    slot = model.slots[0] if len(model.slots) == 1 else None
+    size, channels = slot.image() if slot else (None, None)
+    reading = Reading(options.label, options.columns, options.image_size or size, channels)
+    first, second = _sides(model, members, non_members, reading)
+    _refuse_idle(options, first, {_form(members), _form(non_members)})
+    takes_bytes = slot is not None and slot.dtype.kind in "iu"
+    takes_floats = isinstance(model, Network) or (slot is not None and not takes_bytes)
+    pixels = options.pixels or (("0..255" if takes_bytes else "0..1") if first.pictures else None)
+    if (
+        takes_floats
+        and not pixels
+        and are_images(first.inputs)
+        and np.asarray(first.inputs).dtype == np.uint8
+    ):
+        raise InputError(
+            f"{first.name} holds bytes, and the model takes floats: "
+            "give its range with --pixels 0..1, -1..1, 0..255 or imagenet"
+        )
+    return Candidates.of(first, second, pixels)
+
+
+def _sides(model: Adapter, members: Any, non_members: Any, reading: Reading) -> list[Examples]:
+    in_files = {_form(members), _form(non_members)} & {"csv", "parquet"}
+    known = {column_key(name): column for name, column in model.known_columns().items()} if in_files else {}
+    text = {key for key, column in known.items() if column.is_text}
+    reading = replace(reading, is_text=lambda name: model.declares_text(name) or column_key(name) in text)
+    first = read_examples(members, "members", reading)
+    if isinstance(first.inputs, pd.DataFrame):
+        columns = {column_key(str(name)): cells for name, cells in first.inputs.items()}
+        unfit = {key for key in known.keys() & columns if not known[key].fits(columns[key])}
+        known = {key: column for key, column in known.items() if key not in unfit}
+        if text & unfit:
+            text -= unfit
+            first = read_examples(members, "members", reading)
+    second = read_examples(non_members, "non-members", reading)
+    return [
+        _as_taken(first, _form(members), model, known),
+        _as_taken(second, _form(non_members), model, known),
+    ]
+
+
+def _as_taken(examples: Examples, form: str, model: Adapter, known: dict[str, Column]) -> Examples:
+    if not isinstance(table := examples.inputs, pd.DataFrame):
+        return examples
+    if model.columns:  # Of the others, an identifier would tell the two sides apart.
+        select(table, model.columns, examples.name)  # Names any that is missing.
+        table = table.iloc[:, np.sort(find(model.columns, list(table), column_key))]
+    table = table.copy(deep=False)
+    for name in table.columns if form in ("csv", "parquet") else ():
+        if column := known.get(column_key(str(name))):
+            table[name] = column.typed(column.spelt(table[name]) if form == "csv" else table[name])
+    declares = model.free or model.slots
+    padded = [name for name in examples.padded if not (declares or column_key(name) in known)]
+    return replace(examples, inputs=table, padded=padded)
+
+
+def _form(source: Any) -> str:
+    if not isinstance(source, str | PathLike):
+        return "table" if isinstance(source, pd.DataFrame) else "pair"
+    path = Path(source)
+    return (
+        "folder" if path.is_dir() else {".npz": "npz", ".parquet": "parquet"}.get(path.suffix.lower(), "csv")
+    )
+
+
+def _refuse_idle(options: Options, first: Examples, forms: set[str]) -> None:
+    if forms <= {"pair", "folder"}:
+        options.refuse(("label",), "these rows have no named column of labels")
+    if "csv" not in forms:
+        options.refuse(("columns",), "only a CSV file can lack a header")
+    if not first.pictures:
+        options.refuse(("image_size",), "only image files are resized")
+    if options.inversion_queries and not are_images(first.inputs):
+        options.refuse(("inversion_queries",), "the inputs are not images")

@@ -1,0 +1,57 @@
+"""A model's own labels, set against our reading of its scores.
+
+A tuned threshold or a calibration parts the label from the highest score on many rows, and for good reason.
+So a reading is wrong only if a class's scores are no higher where the model names that class.
+"""
+
+import numpy as np
+import pandas as pd
+
+FEWEST = 10
+NEARLY_ALL = 0.98
+
+
+def contradicted(probabilities: np.ndarray, said: np.ndarray) -> bool:
+    agreement = (probabilities.argmax(1) == said).mean()
+    if agreement > 0.9 or len(said) < FEWEST:
+        return False
+    often = [code for code, count in enumerate(np.bincount(said)) if FEWEST <= count <= len(said) - FEWEST]
+    return (
+        any(_rises(probabilities[:, code], said == code) < 0.6 for code in often)
+        if often
+        else agreement < 0.05
+    )
+
+
+def mended_order(probabilities: np.ndarray, said: np.ndarray) -> np.ndarray | None:
+    """The column of each class, if another order of the columns gives the model's labels."""
+    top, count = probabilities.argmax(1), probabilities.shape[1]
+    if (top == said).mean() >= NEARLY_ALL or len(said) < FEWEST:
+        return None
+    from scipy.optimize import linear_sum_assignment
+
+    confusion = np.bincount(said * count + top, minlength=count**2).reshape(count, count)
+    order = linear_sum_assignment(confusion, maximize=True)[1]
+    return order if (order[said] == top).mean() >= NEARLY_ALL else None
+
+
+def is_confidence(scores: np.ndarray, said: np.ndarray, classes: int) -> bool:
+    """Whether a single score belongs to the label beside it, and not to the second of two classes."""
+    return bool(classes > 2 or scores.min() >= 0.5 or no_threshold(scores, said))
+
+
+def no_threshold(scores: np.ndarray, said: np.ndarray) -> bool:
+    """True if none parts the scores of two labels."""
+    return bool(np.ptp(said) and 1 - NEARLY_ALL < _rises(scores, said == said.max()) < NEARLY_ALL)
+
+
+def spread(top: np.ndarray, confidence: np.ndarray, classes: int) -> np.ndarray:
+    """The other classes share the rest evenly."""
+    confidence = confidence[:, None]
+    return np.where(top[:, None] == np.arange(classes), confidence, (1 - confidence) / max(1, classes - 1))
+
+
+def _rises(scores: np.ndarray, named: np.ndarray) -> float:
+    """The chance that a named row scores above another."""
+    ranks = pd.Series(scores).rank().to_numpy()
+    return 0.5 + (ranks[named].mean() - ranks[~named].mean()) / len(ranks)
