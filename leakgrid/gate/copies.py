@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from math import prod
 
 import numpy as np
 import pandas as pd
 
 from leakgrid.readers.examples import Inputs
-from leakgrid.readers.sparse import folded, is_sparse
+from leakgrid.readers.sparse import dense, is_sparse, row_bytes
 
 LEAST_OVERLAP, LEAST_REPEATS = 0.005, 0.15
 """Shares of the non-members."""
@@ -57,14 +58,11 @@ def _keys(columns: list[np.ndarray]) -> np.ndarray:
 def _views(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> Iterator[list[np.ndarray]]:
     """Each column's hashes, with the labels: all of them, and then without those that may be identifiers."""
     label = pd.util.hash_array(pd.factorize(labels)[0])
-    if is_sparse(inputs):  # Rows that differ seldom become equal in so many columns.
-        inputs = folded(inputs, MOST_COLUMNS + 1)
-    if (
-        isinstance(inputs, np.ndarray)
-        and inputs.dtype.kind in "biuf"
-        and (inputs.ndim > 2 or inputs[0].size > MOST_COLUMNS)
-    ):
-        rows = np.array([hash(row.astype(np.float32).tobytes()) for row in inputs]).astype(np.uint64)
+    if is_sparse(inputs) and inputs.shape[1] <= MOST_COLUMNS:
+        inputs = dense(inputs)
+    wide = inputs.ndim > 2 or prod(inputs.shape[1:]) > MOST_COLUMNS
+    if wide and not isinstance(inputs, pd.DataFrame) and inputs.dtype.kind in "biuf":
+        rows = np.array(list(map(hash, row_bytes(inputs, np.float32)))).astype(np.uint64)
         yield [rows, rows >> np.uint64(1), label]  # Twice, so that shuffling the columns parts the copies.
         return
     table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))

@@ -55,6 +55,10 @@ class Adapter(ABC):
         fed = (s for s in self.slots if len(self.slots) == 1 or column_key(s.name) == column_key(column))
         return any(slot.dtype == object for slot in fed)
 
+    def shows_types(self) -> bool:
+        """Whether it surely takes numbers in the columns that are neither declared as text nor known."""
+        return self.free or bool(self.slots)
+
     def known_columns(self) -> dict[str, Column]:
         """Those whose values it learnt, which a file does not describe."""
         return {}

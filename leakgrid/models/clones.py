@@ -23,7 +23,8 @@ def unfitted(estimator: Any) -> Any:
         blank = clone(estimator)
         fitted = estimator.get_params()
         for name, part in [("", blank), *blank.get_params().items()]:
-            if changes := _for_other_rows(fitted.get(name, estimator), part):
+            own = fitted.get(name, estimator)  # A frozen part is its own clone.
+            if part is not own and (changes := _for_other_rows(own, part)):
                 part.set_params(**changes)
     except Exception:  # Cloning runs the user's code, which may raise anything.
         return None

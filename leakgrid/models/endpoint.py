@@ -24,6 +24,8 @@ PASSING = {408, 429, 500, 502, 503, 504}
 """Statuses that may be gone at the next try."""
 FIRST_WAIT, LONGEST_WAIT = 0.5, 120.0
 MOST_REPLY_BYTES = 2**28
+ESCAPED = r"(?:(?:%(?:25)?\w\w){1,4}|\\u\w{4}|&#?\w+;|\\?.)"
+"""One character of a secret, which a server may echo escaped for a URL, for JSON or for HTML."""
 
 log = logging.getLogger(__name__)
 
@@ -140,9 +142,7 @@ class Endpoint:
         secrets = {self._token, self._signature.partition(" ")[2], *typed}
         secrets |= {decode(secret) for secret in typed for decode in (unquote, unquote_plus)}
         for secret in sorted(filter(None, secrets), key=len, reverse=True):
-            # A server may echo any other character than these escaped for a URL, for JSON or for HTML.
-            pattern = re.sub("[^A-Za-z0-9]+", lambda run: f".{{1,{12 * len(run[0])}}}?", secret)
-            text = re.sub(pattern, "***", text)
+            text = re.sub(re.sub("[^A-Za-z0-9]", lambda _: ESCAPED, secret), "***", text)
         return repr(" ".join(text.split())[:300])
 
     def _advice(self, reply: requests.Response) -> str:

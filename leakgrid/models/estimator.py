@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any, ClassVar
 
@@ -21,6 +22,7 @@ from leakgrid.readers.examples import Inputs, select, take
 from leakgrid.readers.names import codes_of
 from leakgrid.readers.sparse import dense
 
+LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")
 CHECKED_ROWS = 256
 """Of each batch, for which its own labels are set against its scores."""
 
@@ -82,8 +84,16 @@ class Estimator(Local):
         return self._answer(inputs, self._form)
 
     def declares_text(self, column: str) -> bool:
-        return not self.columns and any(
-            hasattr(type(part), "build_analyzer") for part in parts(self._estimator)
+        documents = not hasattr(self._estimator, "n_features_in_")
+        return documents and any(hasattr(step, "build_analyzer") for step in self._steps)
+
+    def shows_types(self) -> bool:
+        """Not with a step of the user's own, nor with an encoder of columns that have no names."""
+        return all(
+            type(step).__module__.startswith(LIBRARIES)
+            and not hasattr(step, "func")
+            and (self.columns or not hasattr(step, "categories_"))
+            for step in self._steps
         )
 
     def known_columns(self) -> dict[str, Column]:
@@ -101,6 +111,10 @@ class Estimator(Local):
         in_order = [classes[place] for place in places_of(list(self._classes), classes)]
         return _Clones(blank, self._classes, in_order, self.kind, self._form)
 
+    @cached_property
+    def _steps(self) -> list[Any]:
+        return [part for part in parts(self._estimator) if hasattr(type(part), "fit")]
+
     def _likely_form(self, inputs: Inputs) -> Form:
         features = getattr(self._estimator, "n_features_in_", None)
         # One that counts no features may take documents, as a text vectoriser does.
@@ -116,7 +130,8 @@ class Estimator(Local):
         values = as_answers(getattr(self._estimator, self._method)(form.of(inputs.copy())), rows).values
         if self.kind != "labels" and hasattr(self._estimator, "predict"):
             said, first = np.full(rows, None), take(inputs, slice(CHECKED_ROWS)).copy()
-            said[:CHECKED_ROWS] = np.ravel(self._estimator.predict(form.of(first)))
+            with suppress(Exception):  # The scores are all that an audit needs.
+                said[:CHECKED_ROWS] = np.ravel(self._estimator.predict(form.of(first)))
         self._form = form
         return Answers(values, list(self._classes), said)
 

@@ -70,8 +70,7 @@ def _as_taken(examples: Examples, form: str, model: Adapter, known: dict[str, Co
     for name in table.columns if form in ("csv", "parquet") else ():
         if column := known.get(column_key(str(name))):
             table[name] = column.typed(column.spelt(table[name]) if form == "csv" else table[name])
-    declares = model.free or model.slots
-    padded = [name for name in examples.padded if not (declares or column_key(name) in known)]
+    padded = [name for name in examples.padded if not (column_key(name) in known or model.shows_types())]
     return replace(examples, inputs=table, padded=padded)
 
 

@@ -5,7 +5,6 @@ import io
 import json
 import shutil
 import zipfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import pandas as pd
 from leakgrid.core.files import write_atomically
 from leakgrid.models.outputs import Answers
 from leakgrid.readers.examples import Inputs
-from leakgrid.readers.sparse import is_sparse, row_bytes
+from leakgrid.readers.sparse import row_bytes
 
 
 class Journal:
@@ -77,11 +76,8 @@ class Journal:
 
 def row_keys(inputs: Inputs) -> np.ndarray:
     """64 bits for each row, which follow its values, their types and the names of its columns."""
-    rows: Iterable[bytes]
-    if is_sparse(inputs):
-        form, rows = f"sparse {inputs.dtype}{inputs.shape[1:]}", row_bytes(inputs)
-    elif isinstance(inputs, np.ndarray) and inputs.dtype.kind in "biuf":
-        form, rows = f"{inputs.dtype}{inputs.shape[1:]}", (row.tobytes() for row in inputs)
+    if not isinstance(inputs, pd.DataFrame) and inputs.dtype.kind in "biuf":
+        form, rows = f"{inputs.dtype}{inputs.shape[1:]}", row_bytes(inputs, inputs.dtype)
     else:
         table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))
         form, rows = (

@@ -41,7 +41,12 @@ class OnnxFile(Local):
         return {}
 
     def stored_rows(self, members: Inputs) -> str | None:
-        return rows_in_graph(self._path, members)
+        try:
+            return rows_in_graph(self._path, members)
+        except ImportError:
+            return "it may, and searching its graph needs an extra: pip install 'leakgrid[onnx]'"
+        except Exception as error:
+            return f"it may, since its graph could not be searched ({type(error).__name__})"
 
     def content(self) -> Any:
         """Large graphs keep their weights in a file of a like name."""

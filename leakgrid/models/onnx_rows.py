@@ -13,15 +13,6 @@ from leakgrid.models.stored_rows import FEWEST, equal_rows, followed, widths
 from leakgrid.readers.examples import Inputs, take
 
 
-def rows_in_graph(source: str | Path | bytes, members: Inputs) -> str | None:
-    try:
-        return _rows(_read(source), members)
-    except ImportError:
-        return "it may, and searching its graph needs an extra: pip install 'leakgrid[onnx]'"
-    except Exception as error:  # Neither ONNX's errors nor its runtime's share another base.
-        return f"it may, since its graph could not be searched ({type(error).__name__})"
-
-
 def words_in_graph(path: Path) -> list[str]:
     """The categories of all its encoders."""
     settings = (
@@ -49,9 +40,10 @@ def _graphs(graph: Any) -> Iterator[Any]:
         yield from _graphs(setting.g)
 
 
-def _rows(model: Any, members: Inputs) -> str | None:
+def rows_in_graph(source: str | Path | bytes, members: Inputs) -> str | None:
     from onnx import numpy_helper
 
+    model = _read(source)
     graphs = list(_graphs(model.graph))
     nodes = [node for graph in graphs for node in graph.node]
     constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
@@ -72,7 +64,7 @@ def _rows(model: Any, members: Inputs) -> str | None:
     readers = [node for node in nodes if node.op_type not in ("Gather", "Conv", "FusedConv")]
     read = {name for node in readers for name in node.input}
     banks = [table for name, table in tables.items() if name in read]
-    return equal_rows(banks, _inside(model, followed(members), widths(banks))) if banks else None
+    return equal_rows(banks, _inside(model, followed(members, set()), widths(banks))) if banks else None
 
 
 def _inside(model: Any, rows: Inputs, wanted: set[int]) -> list[np.ndarray]:
@@ -84,7 +76,11 @@ def _inside(model: Any, rows: Inputs, wanted: set[int]) -> list[np.ndarray]:
         model.graph.output.extend(ValueInfoProto(name=name) for name in names)
         return Session(model.SerializeToString())
 
-    everything = showing([name for node in model.graph.node for name in node.output if name])
+    inputs = {value.name for value in model.graph.input} - {table.name for table in model.graph.initializer}
+    reached = set(inputs)  # What follows from a table alone would equal that table.
+    for node in model.graph.node:
+        reached.update(node.output if reached.intersection(node.input) else ())
+    everything = showing(sorted(reached - inputs - {""}))
     size, trial = next(everything.run(take(rows, slice(2))))
     names = [
         name

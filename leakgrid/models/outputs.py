@@ -101,7 +101,8 @@ class Answers:
         known, width = classes_of(labels), self.values.shape[1]
         if self.classes is not None and not _are_places(np.array(self.classes), known):
             return tuple(map(as_text, _bare(self.classes, known)))
-        if width == 1 and (kind == "labels" or self._has_one_score()):
+        named = self._has_one_score() and (_codes(self.said, known) >= 0).any()
+        if width == 1 and (kind == "labels" or named):
             given = self.values[:, 0] if self.said is None else self.said
             names = known if _are_places(given, known) else classes_of(labels, given[_named(given)])
             refuse_twins(names)
@@ -159,20 +160,17 @@ class Answers:
             return spread(_given_codes(self.said, classes, where), found[:, 1], len(classes))
         placed = self._placed(found, classes)
         rows, said = self._said_codes(classes)
-        # A label that is always the place of the highest score says nothing about the order.
-        if rows.any() and not (found[rows].argmax(1) == np.asarray(self.said)[rows]).all():
-            order = mended_order(placed[rows], said)
-            # A threshold can give every row one label, but a margin's sign cannot.
-            if order is not None and (np.ptp(said) or kind == "logits"):
-                return placed[:, order]
+        order = mended_order(placed[rows], said) if rows.any() else None
+        # A threshold can give every row one label, but a margin's sign cannot.
+        if order is not None and (np.ptp(said) or kind == "logits"):
+            return placed[:, order]
         return placed
 
     def are_confidences(self, kind: Kind, classes: Sequence[str]) -> bool:
         """Whether each row has only a label, and that label's probability."""
         if kind != "probabilities" or not self._has_one_score():
             return False
-        said = _given_codes(self.said, classes, lambda _: "the model's answer")
-        return is_confidence(self.values[:, 0], said, len(classes))
+        return is_confidence(self.values[:, 0], pd.factorize(self.said)[0], len(classes))
 
     def contradiction(self, kind: Kind, probabilities: np.ndarray, classes: Sequence[str]) -> str | None:
         rows, said = self._said_codes(classes)
@@ -196,6 +194,8 @@ class Answers:
         """The rows that have the model's label, and its place. Labels that are no classes tell nothing."""
         labels = np.full(len(self), None) if self.said is None else self.said
         rows = ~pd.isna(labels)
+        if self.values.shape[1] > 1 and (self.values[rows].argmax(1) == labels[rows].astype(object)).all():
+            rows[:] = False  # They are only the places of the highest scores.
         codes = _codes(pd.Series(labels[rows]).infer_objects().to_numpy(), classes)
         return rows & (codes >= 0).all(), codes
 
@@ -265,7 +265,7 @@ def _from_votes(scores: np.ndarray, where: Where) -> np.ndarray:
     return scores
 
 
-def _codes(given: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+def _codes(given: Any, classes: Sequence[str]) -> np.ndarray:
     return given.astype(np.int64) if _are_places(given, classes) else codes_of(given, classes)
 
 

@@ -1,6 +1,7 @@
 """Everything that a model holds or that its code uses, found without running it."""
 
 import dis
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,8 @@ import torch
 PLAIN = (str, bytes, int, float, type(None), np.generic, type, ModuleType)
 NOT_ROWS = {"columns", "dtypes", "shape", "mean", "std", "min", "max", "median", "append", "extend"}
 """A function that uses a table for these alone does not need its rows."""
+MAKING = "__init__|fit|^train|load|setup|eval"
+"""In the names of methods that use the data to make or to test the model, and not to answer."""
 
 
 def parts(model: Any) -> Iterator[Any]:
@@ -49,8 +52,9 @@ def _held(part: Any) -> list[Any]:
         # A logger or a thread would lead to everything in the process.
         return [vars(part)] if isinstance(part, SimpleNamespace) else [getattr(part, "__wrapped__", None)]
     slots = [getattr(part, name, None) for name in getattr(type(part), "__slots__", ())]
-    own = [vars(kind) for kind in type(part).__mro__ if _is_users(kind.__module__)]
-    return [getattr(part, "__dict__", None), *slots, *(value for held in own for value in held.values())]
+    kinds = [kind for kind in type(part).__mro__ if _is_users(kind.__module__)]
+    shared = [value for kind in kinds for name, value in vars(kind).items() if not re.search(MAKING, name)]
+    return [getattr(part, "__dict__", None), *slots, *shared]
 
 
 def _used(function: FunctionType) -> Iterator[Any]:

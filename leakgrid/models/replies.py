@@ -15,7 +15,7 @@ from leakgrid.readers.names import column_key, quoted
 
 SCORE_NAMES = ("prob", "logit", "score|conf")
 """Of several outputs, the one whose name fits the earliest of these is audited."""
-LABEL_NAME = "(output|top|y|pred|predicted|display)?(label|class(es|id)?|(class)?name|pred(ict(ion|ed)?)?)s?"
+LABEL_NAME = "(output|top|y|pred|predicted)?(label|class(es|id)?|(class|display)name|pred(ict(ion|ed)?)?)s?"
 
 
 def as_answers(given: Any, rows: int, output: str | None = None, classes: int = 0) -> Answers:
@@ -73,31 +73,30 @@ def _chosen(outputs: Mapping[str, Any], rows: int, wanted: str | None, classes: 
             read[name] = _scores(_tabled(given), rows)
     name = wanted or _likeliest(outputs, read, classes)
     scores = read[name] if name in read else _scores(_tabled(outputs[name]), rows)
-    labels = [
-        answers.values
+    labels = {
+        other: answers.values
         for other, answers in read.items()
-        if other != name and (_is_label(other) or other.isdigit()) and _could_be_labels(answers)
-    ]
-    for names in labels:  # Each row may list its own classes, often the best first.
-        if (
-            names.shape == scores.values.shape
-            and names.shape[1] > 1
-            and all(len(set(row)) == len(row) for row in names)
-        ):
+        if (_is_label(other) or other.isdigit()) and _could_be_labels(answers)
+    }
+    if name in labels:
+        return scores
+    for other, names in labels.items():  # Each row may list its own classes, often the best first.
+        width = names.shape[1]
+        one_hot = width == 2 and names.dtype.kind in "biu" and "class" not in other
+        if names.shape == scores.values.shape and width > 1 and not one_hot and _all_differ(names):
             by_class = [dict(zip(*row, strict=True)) for row in zip(names, scores.values, strict=True)]
             scores = _scores(pd.DataFrame(by_class), rows)
             break
-    said = [values[:, 0] for values in labels if values.shape[1] == 1]
-    return Answers(scores.values, scores.classes, said[0] if said else None)
+    said = (values[:, 0] for values in labels.values() if values.shape[1] == 1)
+    return Answers(scores.values, scores.classes, next(said, None))
 
 
 def _likeliest(outputs: Mapping[str, Any], read: Mapping[str, Answers], classes: int) -> str:
     widths = {name: answers.values.shape[1] for name, answers in read.items()}
     names = _scoring(name for name in read if widths[name] > 1) or _scoring(outputs) or list(read or outputs)
     if len(names) > 1:
-        margins = [
-            name for name in names if classes == 2 and widths.get(name) == 1 and not read[name].are_labels()
-        ]
+        single = (name for name in names if widths.get(name) == 1 and (name.isdigit() or _is_label(name)))
+        margins = [name for name in single if classes == 2 and not _could_be_labels(read[name])]
         fitting = [name for name in names if widths.get(name) == classes] or margins
         # Logits and their probabilities are one answer.
         alike = len({read[name].values.argmax(1).tobytes() for name in fitting}) == 1 and fitting != margins
@@ -126,6 +125,10 @@ def _scores(given: Any, rows: int) -> Answers:
 
 def _could_be_labels(answers: Answers) -> bool:
     return answers.values.dtype.kind != "f" or answers.kind() == "labels"
+
+
+def _all_differ(names: np.ndarray) -> bool:
+    return all(len(set(row)) == len(row) for row in names)
 
 
 def _is_label(name: str) -> bool:

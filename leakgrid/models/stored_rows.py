@@ -13,6 +13,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from leakgrid.models.parts import parts
+from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs, as_array, take
 from leakgrid.readers.sparse import is_sparse
 
@@ -32,6 +33,8 @@ FEWEST = 5
 """Fewer equal rows may be chance, or the mean of a class of one."""
 FOLLOWED = 256
 """Members that are followed through a network or a graph."""
+LOOK_UPS = ("embedding", "embedding_bag", "index_select", "__getitem__")
+"""They answer with a table's own rows."""
 
 
 def stored_rows(model: Any, members: Inputs, ask: Callable[[Inputs], Any] | None = None) -> str | None:
@@ -45,17 +48,17 @@ def stored_rows(model: Any, members: Inputs, ask: Callable[[Inputs], Any] | None
         if graph := own.get("_model_path") or own.get("_model_bytes"):  # A session of ONNX Runtime.
             from leakgrid.models.onnx_rows import rows_in_graph
 
-            if how := rows_in_graph(graph, members):
-                return how
+            with suppress(Exception):  # The code around it may prepare the rows that it takes.
+                if how := rows_in_graph(graph, members):
+                    return how
     tables = [table for part in held if (table := _table(part, members)) is not None]
     if not tables:
         return None
     views = [members, *_transformed(held, members)]
     if how := equal_rows(tables, views):
         return how
-    # An embedding answers with its own rows, and learnt weights equal no layer's output.
-    banks = [table for table in tables if not isinstance(table, nn.Parameter)]
-    return equal_rows(banks, _inside(ask, members, banks)) if ask and banks else None
+    banks = [table for table in tables if isinstance(table, torch.Tensor) and not table.requires_grad]
+    return _in_banks(banks, members, ask) if ask and banks else None
 
 
 def equal_rows(tables: Iterable[Any], views: Iterable[Any]) -> str | None:
@@ -75,8 +78,10 @@ def widths(tables: Iterable[Any]) -> set[int]:
     return {width for table in tables for width in (table.shape[0], prod(table.shape[1:]))}
 
 
-def followed(members: Inputs) -> Inputs:
-    return take(members, np.random.default_rng(0).permutation(members.shape[0])[:FOLLOWED])
+def followed(members: Inputs, taken: set[int]) -> Inputs:
+    """Not as many as a table has rows, or a copy of it would pass for them."""
+    count = max(set(range(1, min(FOLLOWED, members.shape[0]) + 1)) - taken, default=1)
+    return take(members, np.random.default_rng(0).permutation(members.shape[0])[:count])
 
 
 def _table(part: Any, members: Inputs) -> Any:
@@ -84,8 +89,10 @@ def _table(part: Any, members: Inputs) -> Any:
         with suppress(TypeError, ValueError):
             part = np.array(part, float)
     if isinstance(part, pd.DataFrame):  # It may have the labels as well.
-        named = isinstance(members, pd.DataFrame) and members.columns.isin(part.columns).all()
-        return part[members.columns] if named else part
+        names = list(getattr(members, "columns", ()))
+        return part[names] if names and set(names) <= set(part.columns) else part
+    if isinstance(part, torch.Tensor) and (nn.parameter.is_lazy(part) or part.is_quantized or part.is_meta):
+        return None
     is_array = isinstance(part, np.ndarray | torch.Tensor) or is_sparse(part)
     return part if is_array and part.ndim > 1 and max(part.shape) >= FEWEST else None
 
@@ -104,19 +111,23 @@ def _transformed(held: list[Any], members: Inputs) -> Iterator[Any]:
                     yield (rows := step.transform(rows.copy()))
 
 
-def _inside(ask: Callable[[Inputs], Any], members: Inputs, banks: list[Any]) -> list[torch.Tensor]:
-    rows, wanted, seen = followed(members), widths(banks), []
+def _in_banks(banks: list[torch.Tensor], members: Inputs, ask: Callable[[Inputs], Any]) -> str | None:
+    wanted, views, looked_up = widths(banks), [], set[int]()
+    rows = followed(members, wanted)
 
     class Recording(TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             given = func(*args, **(kwargs or {}))
             if isinstance(given, torch.Tensor) and given.shape[:1] == rows.shape[:1]:
-                seen.extend([given.clone()] if prod(given.shape[1:]) in wanted else [])
+                if getattr(func, "__name__", "") in LOOK_UPS:
+                    looked_up.update(map(id, args))
+                if prod(given.shape[1:]) in wanted:
+                    views.append(given.clone())
             return given
 
-    with torch.no_grad(), Recording():
+    with user_code("asking the module"), torch.no_grad(), Recording():
         ask(rows)
-    return seen
+    return equal_rows((bank for bank in banks if id(bank) not in looked_up), views)
 
 
 def _numbers(table: Any) -> Any:
@@ -141,6 +152,8 @@ def _matches(table: Any, rows: Any, half: torch.dtype | None) -> int:
     """How many different rows are in the table, but for rounding. Random projections make that quick."""
     from scipy.spatial import KDTree
 
+    if not is_sparse(table) and (table[1:] >= table[:-1]).all():
+        return 0  # Each column's quantiles or categories, which in coarse data are somebody's row by chance.
     if half and not is_sparse(rows):
         rows = torch.tensor(rows).to(half).float().nan_to_num().numpy()
     largest = as_array(abs(rows).max(axis=0)).ravel().astype(np.float64)

@@ -18,19 +18,18 @@ LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
 def read_arrays(path: Path, label: str | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The inputs and the labels. Of two arrays, the one that is not the labels may have any name."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            refuse_beyond(
-                MOST_BYTES, sum(part.file_size for part in arrays.zip.infolist()), "bytes", path.name
-            )
-            labels = _named(arrays.files, (label.lower(),) if label else LABELS)
-            others = [key for key in arrays.files if key != labels]
+        with zipfile.ZipFile(path) as archive:
+            refuse_beyond(MOST_BYTES, sum(part.file_size for part in archive.infolist()), "bytes", path.name)
+            keys = [name.removesuffix(".npy") for name in archive.namelist()]
+            labels = _named(keys, (label.lower(),) if label else LABELS)
+            others = [key for key in keys if key != labels]
             inputs = others[0] if len(others) == 1 else _named(others, INPUTS)
             if labels is None or inputs is None:
                 raise InputError(
                     f"{path.name} must hold the inputs as 'x' and the labels as {label or 'y'!r}; "
-                    f"it holds {quoted(arrays.files) or 'nothing'}"
+                    f"it holds {quoted(keys) or 'nothing'}"
                 )
-            return _array(arrays.zip, inputs), _array(arrays.zip, labels)
+            return _array(archive, inputs), _array(archive, labels)
     except InputError:
         raise
     except (OSError, KeyError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:

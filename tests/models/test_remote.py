@@ -197,7 +197,7 @@ def test_bfloat16_is_sent_under_its_own_name(server, monkeypatch):
 def test_a_secret_is_hidden_however_the_server_echoes_it(server, echo):
     server.cues = [(403, f"wrong: {echo}")]
     url = server.url.replace("//", "//me:pass%40s3cret@") + "/predict?key=key%2Bs3cret%2F&bare-s3cret"
-    with pytest.raises(InputError, match=r"'wrong: \*+/?'"):
+    with pytest.raises(InputError, match=r"'wrong: \*+'"):
         read(url, *ROWS)
 
 

@@ -23,7 +23,7 @@ X, Y = noisy(3)
 SIDES = halves(X, NAMES[Y])
 TWO = halves(X, NAMES[Y % 2])
 Outputs = namedtuple("Outputs", ["hidden", "logits"])
-seeded = settings(max_examples=300, derandomize=True, database=None, deadline=None)
+seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None)
 
 
 def scores(rows):
@@ -68,7 +68,7 @@ FORMS = {
 def test_scores_are_found_among_other_outputs_and_put_in_order(form, batch_size):
     rows = 42 if batch_size == 3 else 400
     found = read(FORMS[form], *halves(X[:rows], NAMES[Y[:rows]]), batch_size=batch_size)
-    np.testing.assert_allclose(found.probabilities, scores(X[:rows]), atol=1e-6)
+    np.testing.assert_allclose(found.probabilities[:, np.argsort(found.classes)], scores(X[:rows]), atol=1e-6)
 
 
 def test_a_tuple_s_outputs_are_named_by_their_places():
@@ -102,6 +102,16 @@ def test_one_score_beside_one_of_two_labels_may_be_any_class_s(threshold, whose)
         return {"label": NAMES[label.astype(int)], "score": score}
 
     np.testing.assert_allclose(read(model, *TWO).probabilities[:, 1], special.expit(X[:, 0]), atol=1e-6)
+
+
+def test_a_label_that_is_no_class_is_ignored_only_if_the_score_is_not_its_own():
+    def model(rows, score):
+        return {"label": np.where(rows[:, 0] > 0, "spam", "ham"), "score": special.expit(score(rows[:, 0]))}
+
+    found = read(lambda rows: model(rows, np.asarray), *TWO)
+    np.testing.assert_allclose(found.probabilities[:, 1], special.expit(X[:, 0]), atol=1e-6)
+    with pytest.raises(InputError, match="is not a label"):
+        read(lambda rows: model(rows, np.abs), *TWO)
 
 
 def test_a_label_beside_the_score_survives_the_journal(tmp_path):

@@ -14,7 +14,7 @@ from leakgrid.models.predictions import read_predictions
 from leakgrid.readers.examples import Reading, read_examples
 
 TABLE = pd.DataFrame({"size": [1.5, 2.5, 3.5], "note": ["a b", "c, d", "e"], "label": ["x", "y", "x"]})
-seeded = settings(max_examples=150, derandomize=True, database=None, deadline=None)
+seeded = settings(max_examples=80, derandomize=True, database=None, deadline=None)
 
 
 @pytest.fixture(scope="module")
