@@ -15,12 +15,9 @@ def contradicted(probabilities: np.ndarray, said: np.ndarray) -> bool:
     agreement = (probabilities.argmax(1) == said).mean()
     if agreement > 0.9 or len(said) < FEWEST:
         return False
-    often = [code for code, count in enumerate(np.bincount(said)) if FEWEST <= count <= len(said) - FEWEST]
-    return (
-        any(_rises(probabilities[:, code], said == code) < 0.6 for code in often)
-        if often
-        else agreement < 0.05
-    )
+    fewest = FEWEST if agreement > 0.05 else 1
+    named = [code for code, count in enumerate(np.bincount(said)) if fewest <= count <= len(said) - fewest]
+    return any(_rises(probabilities[:, code], said == code) < 0.6 for code in named) if named else fewest == 1
 
 
 def mended_order(probabilities: np.ndarray, said: np.ndarray) -> np.ndarray | None:
@@ -32,7 +29,11 @@ def mended_order(probabilities: np.ndarray, said: np.ndarray) -> np.ndarray | No
 
     confusion = np.bincount(said * count + top, minlength=count**2).reshape(count, count)
     order = linear_sum_assignment(confusion, maximize=True)[1]
-    return order if (order[said] == top).mean() >= NEARLY_ALL else None
+    agrees = order[said] == top
+    # For each label, because a low threshold gives nearly every row the label of its lower score.
+    return (
+        order if agrees.mean() >= NEARLY_ALL and pd.Series(agrees).groupby(said).mean().min() > 0.5 else None
+    )
 
 
 def is_confidence(scores: np.ndarray, said: np.ndarray, classes: int) -> bool:

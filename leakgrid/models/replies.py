@@ -48,7 +48,7 @@ def _outputs(given: Any, rows: int, wanted: str | None) -> Mapping[str, Any] | N
     if isinstance(given, pd.DataFrame):
         outputs = {str(name): cells.tolist() for name, cells in given.items()}
         labels = list(filter(_is_label, outputs))
-        scores = given.loc[:, [not _is_label(str(name)) for name in given.columns]]
+        scores = given.loc[:, [not _is_label(str(name)) for name in given.columns]].infer_objects()
         by_class = scores.shape[1] > 1 and all(map(pd.api.types.is_numeric_dtype, scores.dtypes))
         if wanted or not by_class or (labels and len(_scoring(outputs)) == 1):
             return outputs
@@ -98,6 +98,8 @@ def _likeliest(outputs: Mapping[str, Any], read: Mapping[str, Answers], classes:
         single = (name for name in names if widths.get(name) == 1 and (name.isdigit() or _is_label(name)))
         margins = [name for name in single if classes == 2 and not _could_be_labels(read[name])]
         fitting = [name for name in names if widths.get(name) == classes] or margins
+        if not fitting and len(wide := [n for n in names if n.isdigit() and widths.get(n, 0) > 1]) == 1:
+            return wide[0]  # The rows need not have every class.
         # Logits and their probabilities are one answer.
         alike = len({read[name].values.argmax(1).tobytes() for name in fitting}) == 1 and fitting != margins
         if len(fitting) == 1 or alike:

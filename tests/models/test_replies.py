@@ -22,6 +22,8 @@ NAMES = np.array(["ant", "bee", "cow"])
 X, Y = noisy(3)
 SIDES = halves(X, NAMES[Y])
 TWO = halves(X, NAMES[Y % 2])
+RARE = halves(X, X[:, 0] > 1)
+LOWEST = np.sort(LogisticRegression(C=1e-3).fit(*RARE[0]).predict_proba(X)[:, 1])[6]
 Outputs = namedtuple("Outputs", ["hidden", "logits"])
 seeded = settings(max_examples=200, derandomize=True, database=None, deadline=None)
 
@@ -140,6 +142,7 @@ def test_scores_that_contradict_the_model_s_own_labels_are_refused(model, sides)
 def test_a_threshold_or_a_calibration_is_no_contradiction():
     for model, sides in (
         (FixedThresholdClassifier(LogisticRegression(), threshold=0.1), TWO),
+        (FixedThresholdClassifier(LogisticRegression(C=1e-3), threshold=LOWEST), RARE),
         (SVC(probability=True, class_weight="balanced", random_state=0), SIDES),
     ):
         found = read(model.fit(*sides[0]), *sides)
