@@ -2,12 +2,15 @@ import logging
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
 
 from leakgrid import cli as command_line
+from leakgrid.benchmark import executor
 from leakgrid.data.mnist import MnistSample
+from leakgrid.games.inversion import judge
 from tests.harness import without_plots
 
 ROOT = Path(__file__).parent.parent
@@ -71,3 +74,21 @@ def tiny_grid():
         "targets": [{"model": "soft", "data": {"name": "mnist-sample", "private_rows": 500}, "epochs": 2}],
         "attacks": [{"name": "loss"}],
     }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def judges_trained_once():
+    """A judge depends on its data alone, and takes longer to train than all else in a small run."""
+    trained, train = {}, judge._train
+
+    def once(context):
+        if context.data.digest not in trained:
+            trained[context.data.digest] = train(context)
+        return trained[context.data.digest]
+
+    def perform(work, context):
+        return executor_perform(once if work is train else work, context)
+
+    executor_perform = executor.perform
+    with patch.object(executor, "perform", perform):
+        yield

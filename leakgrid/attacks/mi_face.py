@@ -8,10 +8,10 @@ from pydantic import Field
 from leakgrid.core.attack import Access
 from leakgrid.core.images import blur
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle
-from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted, checkpoints
+from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
 
 
-class MiFace(InversionAttack):
+class MiFace(SelectiveInversion):
     """MI-Face (Fredrikson et al., 2015): from a blank image, climb each class's confidence. White-box."""
 
     name: ClassVar[str] = "mi-face"
@@ -26,9 +26,9 @@ class MiFace(InversionAttack):
 
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
         assert isinstance(oracle, WhiteBoxOracle)
-        classes = torch.arange(challenge.classes, device=challenge.device)
-        images = torch.full((challenge.classes, *challenge.shape), self.start, device=challenge.device)
-        steps = self.queries // challenge.classes
+        classes = challenge.wanted
+        images = torch.full((len(classes), *challenge.shape), self.start, device=challenge.device)
+        steps = self.queries // len(classes)
         snapshots, read_outs = {}, checkpoints(steps, earliest=1)
         for step in range(1, steps + 1):
             direction = blur(oracle.gradient(images, classes)[1], self.smoothing)

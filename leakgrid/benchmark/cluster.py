@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ from leakgrid.core.data import Data
 from leakgrid.core.devices import bfloat16_if, has_bfloat16
 from leakgrid.core.errors import InputError
 from leakgrid.core.fingerprint import code_version
+from leakgrid.core.progress import progress_in
 from leakgrid.core.stage import Context, Stage
 from leakgrid.readers.code import own_modules
 
@@ -67,10 +69,12 @@ class Cluster(Executor):
     def capacity(self) -> int:
         return self._workers or max(1, len(self._connected().nthreads()))
 
-    def submit(self, stage: Stage, data: DataHandle, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
+    def submit(
+        self, stage: Stage, data: DataHandle, inputs: Mapping[str, Artifact], progress: Path
+    ) -> Future[Artifact]:
         # As bytes, which Dask passes on without searching them for tasks.
         if stage.local or (packed := _packed((stage.work, inputs))) is None:
-            return super().submit(stage, data, inputs)
+            return super().submit(stage, data, inputs, progress)
         client = self._connected()
         name = f"leakgrid {client.id} {data.digest}"
         self._users = {held: [f for f in users if not f.done()] for held, users in self._users.items()}
@@ -78,7 +82,9 @@ class Cluster(Executor):
             self._withdraw([held for held, users in self._users.items() if not users])
             client.publish_dataset(cloudpickle.dumps(data.load()), name=name)
             self._users[name] = []
-        future = client.get_executor(pure=False).submit(_work, packed, name, self.device.type, self.bfloat16)
+        shared = progress.resolve() if self._workers else None  # Others' workers do not see this disk.
+        arguments = packed, name, self.device.type, self.bfloat16, shared
+        future = client.get_executor(pure=False).submit(_work, *arguments)
         self._users[name].append(future)
         return future
 
@@ -206,8 +212,8 @@ def _fetch(name: str) -> Data:
     return pickle.loads(distributed.get_client().get_dataset(name))
 
 
-def _work(stage: bytes, data: str, device: str, bfloat16: bool) -> Artifact:
-    with _ONE_AT_A_TIME, bfloat16_if(bfloat16):
+def _work(stage: bytes, data: str, device: str, bfloat16: bool, progress: Path | None) -> Artifact:
+    with _ONE_AT_A_TIME, bfloat16_if(bfloat16), progress_in(progress):
         # Local workers are numbered. Others see the GPUs that they were started with.
         if device == "cuda" and isinstance(number := distributed.get_worker().name, int):
             torch.cuda.set_device(number % torch.cuda.device_count())

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from functools import cached_property
+from pathlib import Path
 
 import torch
 
@@ -15,6 +16,7 @@ from leakgrid.benchmark.loading import DataHandle
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.devices import bfloat16_if, has_bfloat16, repeatable
 from leakgrid.core.errors import InputError
+from leakgrid.core.progress import progress_in
 from leakgrid.core.stage import Context, Stage
 
 Work = Callable[[Context], Artifact]
@@ -43,11 +45,13 @@ class Executor:
         """How many stages to have under way at a time."""
         return 1
 
-    def submit(self, stage: Stage, data: DataHandle, inputs: Mapping[str, Artifact]) -> Future[Artifact]:
-        """Does the work at once, so that Ctrl-C reaches it."""
+    def submit(
+        self, stage: Stage, data: DataHandle, inputs: Mapping[str, Artifact], progress: Path
+    ) -> Future[Artifact]:
+        """Does the work at once, so that Ctrl-C reaches it. Long loops save their state in `progress`."""
         future: Future[Artifact] = Future()
         try:
-            with self.precision():
+            with self.precision(), progress_in(progress):
                 future.set_result(perform(stage.work, Context(data.load(), inputs, self.device)))
         except Exception as error:
             future.set_exception(error)

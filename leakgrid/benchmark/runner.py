@@ -57,7 +57,7 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
             f"{stage.kind}: {owner.cell.label}"[:70], refresh=watched and progress.format_dict["elapsed"] > 1
         )
         inputs = {role: store.load(needed.key) for role, needed in stage.inputs.items()}
-        running[executor.submit(stage, owner.data, inputs)] = stage
+        running[executor.submit(stage, owner.data, inputs, store.progress(stage.key))] = stage
 
     def collect(future: Future) -> None:
         stage = running.pop(future)

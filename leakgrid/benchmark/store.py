@@ -18,7 +18,7 @@ from leakgrid.core.files import write_durably
 from leakgrid.core.fingerprint import content_digest
 
 FORMAT = 1
-TENSORS, INFO, PARTIAL = "tensors.safetensors", "info.json", ".partial"
+TENSORS, INFO, PARTIAL, PROGRESS = "tensors.safetensors", "info.json", ".partial", ".progress"
 LEFT_BY_A_KILL = ".*.[0-9]*.partial"
 
 log = logging.getLogger(__name__)
@@ -82,6 +82,10 @@ class Store:
         """Relative to the results folder."""
         return (self.folder / key / TENSORS).relative_to(self.out).as_posix()
 
+    def progress(self, key: str) -> Path:
+        """The folder in which an unfinished stage saves its progress."""
+        return self.folder / PROGRESS / key
+
     def save(self, key: str, artifact: Artifact) -> None:
         tensors = safetensors.torch.save(artifact.tensors)
         header = {
@@ -96,6 +100,7 @@ class Store:
         write_durably(partial / INFO, json.dumps(header, allow_nan=False).encode())
         shutil.rmtree(self.folder / key, ignore_errors=True)
         partial.rename(self.folder / key)
+        shutil.rmtree(self.progress(key), ignore_errors=True)
         self._live[key] = artifact.live
         self._whole.add(key)
 

@@ -22,12 +22,12 @@ class Noise:
         self._device = torch.device(device)
         self.seed = seed if kind == "seeded" else secrets.randbits(128)
         """For the mechanism's other draws, such as dropout."""
-        self._generator = torch.Generator(self._device).manual_seed(seed) if kind == "seeded" else None
+        self.generator = torch.Generator(self._device).manual_seed(seed) if kind == "seeded" else None
 
     def uniform(self, *shape: int) -> Tensor:
         """Float64 values strictly between 0 and 1."""
-        if self._generator is not None:
-            cells = torch.randint(2**52, shape, generator=self._generator, device=self._device)
+        if self.generator is not None:
+            cells = torch.randint(2**52, shape, generator=self.generator, device=self._device)
         else:
             words = np.frombuffer(os.urandom(8 * prod(shape)), np.uint64) >> np.uint64(12)
             cells = torch.from_numpy(words.astype(np.int64)).reshape(shape).to(self._device)
@@ -35,8 +35,8 @@ class Noise:
 
     def gaussian(self, *shape: int) -> Tensor:
         """Standard normal float32 values."""
-        if self._generator is not None:
-            return torch.randn(shape, generator=self._generator, device=self._device)
+        if self.generator is not None:
+            return torch.randn(shape, generator=self.generator, device=self._device)
         return torch.special.ndtri(self.uniform(*shape)).float()
 
     def laplace(self, *shape: int) -> Tensor:

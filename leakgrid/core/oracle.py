@@ -1,5 +1,7 @@
 """The attack's only way to the model. Every row passes the meter."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -33,6 +35,12 @@ class Oracle(Meter):
         finite = scores.isfinite().all()
         self._all_finite = finite if self._all_finite is None else self._all_finite.logical_and_(finite)
         return scores
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"used": self.used, "all_finite": self._all_finite}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.used, self._all_finite = state["used"], state["all_finite"]
 
     def verify(self) -> None:
         """An attack that got no answers, or NaN for answers, has shown nothing."""

@@ -12,6 +12,7 @@ from torch.func import functional_call, stack_module_state, vmap
 from leakgrid.core.data import IGNORED, Rows
 from leakgrid.core.devices import GraphedStep, without_denormals
 from leakgrid.core.networks import is_capturable
+from leakgrid.core.progress import resumable
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.training import Recipe, device_of, fit, row_losses
 
@@ -56,8 +57,9 @@ def fit_stacked(
         (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()
 
     step = GraphedStep(find_gradients, device.type == "cuda")
+    kept = *parameters.values(), *buffers.values(), optimizer, scheduler, *orders
     with seeded(seeds[0], "dropout"), without_denormals():
-        for _ in range(recipe.epochs):
+        for _ in resumable(f"stack {list(seeds)}", recipe.epochs, *kept):
             padded = torch.full((len(networks), batches * index.shape[1]), -1)
             for row, subset, order in zip(padded, subsets, orders, strict=True):
                 row[: len(subset)] = subset[torch.randperm(len(subset), generator=order)]

@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from leakgrid.core.data import IGNORED, Rows
 from leakgrid.core.devices import without_denormals
+from leakgrid.core.progress import resumable
 from leakgrid.core.seeds import generator, seeded
 
 OptimizerName = Literal["adam", "sgd", "rmsprop"]
@@ -70,7 +71,7 @@ def fit(
     rows, order = rows.to(device), generator(seed, "order")
     optimizer = recipe.optimizer_for(network.parameters())
     scheduler = recipe.scheduler_for(optimizer, recipe.epochs * math.ceil(len(rows) / recipe.batch_size))
-    for epoch in range(recipe.epochs):
+    for epoch in resumable(f"fit {seed}", recipe.epochs, network, optimizer, scheduler, order, after_epoch):
         network.train()
         with seeded(seed, "dropout", epoch), without_denormals():
             for index in torch.randperm(len(rows), generator=order).to(device).split(recipe.batch_size):

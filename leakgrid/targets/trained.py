@@ -1,6 +1,6 @@
 """A model that leakgrid trains: the stages for it and its references, and the way back from weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -108,18 +108,14 @@ class TrainedSource(ModelSource):
         return preparation.run(self._job(plan.rows(context.data, self.cell.seed_for("plan")), context))
 
     def _train(self, plan: Plan, context: Context) -> Artifact:
-        seed, history = self.cell.seed_for("plan"), []
-
-        def observe(network: nn.Module, epoch: int) -> None:
-            if figures := plan.observe(network, epoch, context.data, seed):
-                history.append({"epoch": epoch, **figures})
-
+        seed = self.cell.seed_for("plan")
+        history = _History(partial(plan.observe, data=context.data, seed=seed))
         job = self._job(plan.rows(context.data, seed), context)
-        trained = self.cell.training.train(replace(job, after_epoch=observe))
+        trained = self.cell.training.train(replace(job, after_epoch=history))
         info = {
             "guarantee": (guarantee := trained.guarantee_on(context.data)) and guarantee.model_dump(),
             "metrics": trained.metrics,
-            "details": trained.details | {"history": history},
+            "details": trained.details | {"history": history.figures},
             "warning": trained.warning,
         }
         return Artifact(weights_of(trained.network), info)
@@ -139,3 +135,21 @@ class TrainedSource(ModelSource):
         return Artifact(
             {key: torch.stack([m[key] for m in models]) for key in models[0]}, {"models": len(models)}
         )
+
+
+class _History:
+    """The figures that a game takes after each epoch. They are saved with the training's progress."""
+
+    def __init__(self, observe: Callable[[nn.Module, int], Mapping[str, Any] | None]) -> None:
+        self._observe = observe
+        self.figures: list[dict[str, Any]] = []
+
+    def __call__(self, network: nn.Module, epoch: int) -> None:
+        if figures := self._observe(network, epoch):
+            self.figures.append({"epoch": epoch, **figures})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"figures": self.figures}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.figures = state["figures"]

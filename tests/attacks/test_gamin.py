@@ -62,6 +62,7 @@ def short_of_memory(monkeypatch):
             return start(self, oracle, challenge, classes)
 
         monkeypatch.setattr(GaminAttack, "start", cramped)
+        monkeypatch.setattr(Gamin, "stacks", lambda self, challenge: [challenge.wanted[:, None]])
 
     return arrange
 

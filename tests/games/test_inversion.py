@@ -3,12 +3,13 @@ import torch
 
 import leakgrid
 from leakgrid.attacks.mi_face import MiFace
+from leakgrid.attacks.probe import Probe
 from leakgrid.core.images import blur, smooth_noise
 from leakgrid.core.stage import Context
 from leakgrid.games.inversion.attack import Inverted
 from leakgrid.games.inversion.game import class_means
 from leakgrid.games.inversion.judge import judge_stage, read_images
-from tests.harness import small_grid, without_plots
+from tests.harness import SMALL, small_grid, without_plots
 from tests.trained import CPU
 
 
@@ -42,3 +43,26 @@ def test_a_broken_attack_never_reads_as_no_leakage(tmp_path, monkeypatch):
 def test_a_budget_too_small_is_refused(tmp_path):
     with pytest.raises(leakgrid.InputError, match="at least 1,920"):
         leakgrid.run(small_grid(attacks=[{"name": "gamin", "queries": 100}]), out=tmp_path)
+
+
+def test_an_attack_on_some_classes_is_scored_on_those_and_clears_nothing(tmp_path, tables_only):
+    attacks = [
+        {"name": "mi-face", "classes": [8, 0]},
+        {"name": "probe", "classes": ["0", "8"], "queries": 3200},
+    ]
+    results = leakgrid.run(
+        small_grid(targets=[SMALL | {"epochs": 30}], attacks=attacks), out=tmp_path, device="cpu"
+    )
+    assert results.attack[0] == "mi-face(queries=1000, classes=[8, 0])"
+    assert (results.likeness > 0.5).all()
+    assert set(results.recognised) <= {0, 0.5, 1}
+    assert Probe(queries=3200).clears
+    assert not Probe(queries=3200, classes=(0, 8)).clears
+
+
+@pytest.mark.parametrize(
+    ("classes", "cause"), [([3], "at least 2"), ([3, 11], "there is no '11'"), ([3, 3], "named twice")]
+)
+def test_classes_that_cannot_be_attacked_are_refused(classes, cause, tmp_path):
+    with pytest.raises(leakgrid.InputError, match=cause):
+        leakgrid.run(small_grid(attacks=[{"name": "gamin", "classes": classes}]), out=tmp_path)

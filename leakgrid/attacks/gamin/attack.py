@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import torch
 from pydantic import Field
 from torch import Tensor
-from tqdm.auto import trange
+from tqdm.auto import tqdm
 
 from leakgrid.attacks.gamin.networks import ConditionalGenerator, StackedNetwork
 from leakgrid.attacks.gamin.postprocessing import postprocess
@@ -25,7 +25,8 @@ from leakgrid.attacks.gamin.training import (
 )
 from leakgrid.core.devices import GraphedStep, has_bfloat16, without_denormals
 from leakgrid.core.oracle import Oracle
-from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted, checkpoints
+from leakgrid.core.progress import resumable
+from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
 
 LITERAL = Tuning(
     loss="cross-entropy",
@@ -74,7 +75,7 @@ class StackResult:
     """By step, (curves, members)."""
 
 
-class GaminAttack(InversionAttack):
+class GaminAttack(SelectiveInversion):
     surrogate: ClassVar[Callable[..., StackedNetwork]]
     generator: ClassVar[Callable[..., StackedNetwork]]
 
@@ -131,10 +132,14 @@ class GaminAttack(InversionAttack):
         results = [self._attack_stack(oracle, challenge, classes, steps, fidelity_rows) for classes in stacks]
 
         per_step = QUERIES_PER_STEP * members
-        diagnostics = {
-            name: torch.cat([result.diagnostics[name] for result in results]).mean().item()
-            for name in results[0].diagnostics
+        by_member = {
+            name: torch.cat([r.diagnostics[name] for r in results]) for name in results[0].diagnostics
         }
+        diagnostics = {name: values.mean().item() for name, values in by_member.items()}
+        if self.classes and members == len(self.classes):
+            for name in ("fidelity", "m_global"):
+                columns = (f"{name}_of_{chosen}" for chosen in self.classes)
+                diagnostics.update(zip(columns, by_member[name].tolist(), strict=True))
         diagnostics["queries_to_best"] = round(diagnostics.pop("best_step") * per_step)
         logged = list(results[0].curves)
         spent = per_step * torch.tensor(logged, dtype=torch.float64)
@@ -179,32 +184,37 @@ class GaminAttack(InversionAttack):
     ) -> StackResult:
         trainer, train = self.start(oracle, challenge, classes)
         tuning, read_outs = self.tuning(challenge.shape), checkpoints(steps, earliest=8)
-        pictures, curves = {}, {}
-        for step in trange(1, steps + 1, desc=self.name, unit="step", delay=10, leave=False, disable=None):
+        pictures: dict[int, Tensor] = {}
+        curves: dict[int, Tensor] = {}
+        last: dict[str, Tensor] = {}
+        left = resumable(f"gamin {classes.tolist()}", steps, *trainer.state, pictures, curves, last)
+        for done in tqdm(left, self.name, steps, unit="step", delay=10, leave=False, disable=None):
             train()
+            step = done + 1
             if step % max(1, steps // CURVE_POINTS) == 0:
                 curves[step] = trainer.latest.clone()
             if step in read_outs:
                 weights, draw = _read_out(trainer, challenge, classes, tuning)
-                pictures[step], raw = _pictures(draw, classes, tuning)
+                pictures[step], last["raw"] = _pictures(draw, classes, tuning)
+                with torch.no_grad():
+                    wanted = classes.repeat(1, -(-BATCH // classes.shape[1]))
+                    last["convinced"] = trainer.surrogate(draw(wanted), weights).argmax(-1) == wanted
+                last["weights"] = weights.clone()
 
         with torch.no_grad():
             noise = 2 * torch.rand(len(classes), fidelity_rows, *challenge.shape, device=challenge.device) - 1
             theirs = trainer.ask(noise)
-            ours = torch.cat([trainer.surrogate(part, weights) for part in noise.split(BATCH, 1)], 1).softmax(
-                -1
-            )
-            wanted = classes.repeat(1, -(-BATCH // classes.shape[1]))
-            convinced = trainer.surrogate(draw(wanted), weights).argmax(-1) == wanted
+            parts = [trainer.surrogate(part, last["weights"]) for part in noise.split(BATCH, 1)]
+            ours = torch.cat(parts, 1).softmax(-1)
         diagnostics = {
             "fidelity": 1 - (ours - theirs).abs().sum(2).mean(1) / 2,
             "fidelity_mae": 1 - (ours - theirs).abs().mean((1, 2)),
             "agreement": (ours.argmax(2) == theirs.argmax(2)).float().mean(1),
-            "combined_accuracy": convinced.float().mean(1),
+            "combined_accuracy": last["convinced"].float().mean(1),
             "m_global": trainer.best_m_global,
             "best_step": trainer.best_step,
         }
-        return StackResult(pictures, raw, diagnostics, curves)
+        return StackResult(pictures, last["raw"], diagnostics, curves)
 
 
 def _read_out(

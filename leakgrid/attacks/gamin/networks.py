@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn import functional
 
 NOISE = 10
-DROPOUT = 0.5
 KERNEL = 3
 ALIGNMENT = 8
 """Tensor cores want each matrix to start at a multiple of this."""
@@ -49,6 +48,14 @@ class StackedNetwork(ABC):
 
 def dense(inputs: Tensor, layer: Layer) -> Tensor:
     return torch.baddbmm(layer[1], inputs, layer[0])
+
+
+def dropout(hidden: Tensor, training: bool) -> Tensor:
+    """At the paper's rate of a half. A CPU draws random numbers slowly, so there each serves eight values."""
+    if not training or hidden.is_cuda:
+        return functional.dropout(hidden, 0.5, training)
+    bits = torch.empty(hidden.numel() // 8, dtype=torch.long).random_().view(torch.uint8)
+    return hidden * (bits & 2).view(hidden.shape)
 
 
 def convolve_and_pool(images: Tensor, layer: Layer) -> Tensor:
@@ -97,7 +104,7 @@ class PaperSurrogate(StackedNetwork):
         hidden = inputs[..., :height, :width].to(self.dtype).movedim(2, -1)
         hidden = convolve_and_pool(convolve_and_pool(hidden, layers[0]), layers[1]).flatten(2)
         for layer in layers[2:4]:
-            hidden = functional.dropout(dense(hidden, layer).relu(), DROPOUT, training)
+            hidden = dropout(dense(hidden, layer).relu(), training)
         return dense(hidden, layers[4])
 
 
@@ -117,7 +124,7 @@ class PaperGenerator(StackedNetwork):
         noise = torch.randn(*inputs.shape, NOISE, device=inputs.device, dtype=self.dtype)
         hidden = dense(noise, layers[0]).unflatten(2, (self.CANVAS, self.CANVAS, 1))
         for layer in layers[1:3]:
-            hidden = functional.dropout(convolve_and_pool(hidden, layer), DROPOUT, training)
+            hidden = dropout(convolve_and_pool(hidden, layer), training)
         hidden = convolve_and_pool(hidden, layers[3]).flatten(2)
         return dense(hidden, layers[4]).float().tanh().unflatten(2, self.shape)
 

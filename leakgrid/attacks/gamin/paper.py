@@ -4,7 +4,6 @@ from collections.abc import Callable
 from math import prod
 from typing import ClassVar
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -40,5 +39,7 @@ class Gamin(GaminAttack):
 
     def stacks(self, challenge: InversionChallenge) -> list[Tensor]:
         member = GENERATOR_BYTES + SURROGATE_BYTES_PER_PIXEL * prod(challenge.shape[1:])
-        size = 1 if self.execution == "plain" else stack_size(member, challenge.device)
-        return list(torch.arange(challenge.classes, device=challenge.device)[:, None].split(size))
+        # On a CPU, stacked convolutions are slower than a loop.
+        stacked = self.execution == "fast" and challenge.device.type == "cuda"
+        size = stack_size(member, challenge.device) if stacked else 1
+        return list(challenge.wanted[:, None].split(size))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -28,4 +27,4 @@ class GaminShared(GaminAttack):
         return QUERIES_PER_STEP + BATCH
 
     def stacks(self, challenge: InversionChallenge) -> list[Tensor]:
-        return [torch.arange(challenge.classes, device=challenge.device)[None]]
+        return [challenge.wanted[None]]

@@ -89,6 +89,14 @@ class Trainer:
         )
         self.latest = torch.stack([per_member(0.0) for _ in CURVES])
 
+    @property
+    def state(self) -> tuple[object, ...]:
+        """All that a step changes."""
+        best = self._best_score, self.best_step, self.best_m_global, self.best_surrogate, self.best_generator
+        optimizers = self._surrogate_optimizer, self._generator_optimizer
+        weights = self.surrogate.weights, self.generator.weights
+        return self.oracle, *weights, *optimizers, self._k, self._steps, self.latest, *best
+
     def ask(self, images: Tensor) -> Tensor:
         """The target's answers as distributions, which after rounding they may not be."""
         scores = self.oracle(images.flatten(0, 1)).unflatten(0, images.shape[:2]) + 1e-12

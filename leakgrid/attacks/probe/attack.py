@@ -9,7 +9,7 @@ from leakgrid.attacks.probe import priors
 from leakgrid.attacks.probe.searches import Breeding, Survey
 from leakgrid.core.images import blur
 from leakgrid.core.oracle import Oracle
-from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted, checkpoints
+from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
 
 TRIAL_PER_CLASS = 30
 EVEN_COVERAGE, BETTER_COVERAGE = 0.75, 1.4
@@ -25,7 +25,7 @@ KNOWLEDGE = {
 }
 
 
-class Probe(InversionAttack):
+class Probe(SelectiveInversion):
     """Show the model random pictures from a declared prior, and average those that each class likes."""
 
     name: ClassVar[str] = "probe"
@@ -46,7 +46,7 @@ class Probe(InversionAttack):
 
     @property
     def clears(self) -> tuple[str, ...]:
-        return ("likeness", "recognised") if self.queries >= FEWEST_TO_CLEAR else ()
+        return ("likeness", "recognised") if self.queries >= FEWEST_TO_CLEAR and not self.classes else ()
 
     def minimum_queries(self, classes: int) -> int:
         return 10 * classes

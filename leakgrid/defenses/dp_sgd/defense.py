@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Job, Trained, TrainingDefense
 from leakgrid.core.noise import SEEDED_CAVEAT, Noise, NoiseKind
+from leakgrid.core.progress import resumable
 from leakgrid.core.record import Guarantee
 from leakgrid.core.seeds import derive, seeded
 from leakgrid.core.training import Recipe
@@ -84,7 +85,8 @@ class DpSgd(TrainingDefense):
         noise = Noise(self.noise, derive(job.seed, "dp-sgd"), job.device)
         deviation, expected_rows = mechanism.noise_multiplier * self.clip, mechanism.rate * len(rows)
 
-        for epoch in range(mechanism.epochs):
+        kept = network, optimizer, scheduler, noise.generator, job.after_epoch
+        for epoch in resumable(f"dp-sgd {job.seed}", mechanism.epochs, *kept):
             for step in range(mechanism.steps_per_epoch):
                 batch = rows[(noise.uniform(len(rows)) < mechanism.rate).nonzero()[:, 0]]
                 with seeded(noise.seed, "dropout", epoch, step):

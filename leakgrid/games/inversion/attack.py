@@ -1,8 +1,9 @@
 """The contract between the inversion game and its attacks."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -22,6 +23,13 @@ class InversionChallenge:
     device: torch.device
     outside_images: Tensor | None = None
     """The images of the data set that the attack declared in `outside_data`, in their own size."""
+    chosen: tuple[int, ...] | None = None
+    """If only some classes are attacked. The attack may then draw those alone, in this order."""
+
+    @property
+    def wanted(self) -> Tensor:
+        """The classes to draw."""
+        return torch.tensor(self.chosen or range(self.classes), device=self.device)
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class Inverted:
     diagnostics: dict[str, float] = field(default_factory=dict)
     curves: dict[str, Tensor] = field(default_factory=dict)
     """Each shaped (points, 2): queries spent, and the value."""
+    copies: dict[int, Callable[[Tensor], Tensor]] = field(default_factory=dict)
+    """The attack's copies of the model, from rows to scores, by the number of queries spent on each."""
 
 
 def checkpoints(last: int, earliest: int) -> list[int]:
@@ -73,3 +83,13 @@ class InversionAttack(Attack):
 
     @abstractmethod
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted: ...
+
+
+class SelectiveInversion(InversionAttack):
+    """An attack that can be limited to some classes."""
+
+    classes: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...] | None = Field(
+        None,
+        min_length=2,
+        description="The classes to attack, two or more; unset is all. Such an attack clears no model.",
+    )

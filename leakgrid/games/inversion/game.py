@@ -10,13 +10,13 @@ from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, DataKind
-from leakgrid.core.errors import InputError
+from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.metric import Metric
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle, limited
 from leakgrid.core.stage import Context, Stage
 from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.games.inversion import report
-from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge
+from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, SelectiveInversion
 from leakgrid.games.inversion.judge import judge_stage, read_images
 from leakgrid.games.inversion.metrics import COST, LIKENESS, LIKENESS_GOAL, METRICS, RECOGNISED, Details
 from leakgrid.reports.results import Question
@@ -66,15 +66,28 @@ class InversionGame(Game):
         return None
 
     def check(self, data: Data) -> None:
-        name, classes = self.attacker.name, len(data.classes)
-        if self.attacker.queries < (least := self.attacker.minimum_queries(classes)):
-            raise InputError(f"{name}: queries must be at least {least:,} for {classes} classes")
+        name, classes, chosen = self.attacker.name, len(data.classes), self.chosen(data)
+        attacked = len(chosen or data.classes)
+        if self.attacker.queries < (least := self.attacker.minimum_queries(attacked)):
+            raise InputError(f"{name}: queries must be at least {least:,} for {attacked} classes")
         if min(data.shape[1:]) < self.attacker.smallest_side:
             raise InputError(f"{name} needs images of {self.attacker.smallest_side} pixels a side")
-        counts = data.typical.labels.bincount(minlength=classes)
-        if counts.count_nonzero() < (2 if self.cell.target.finished else classes):
-            lacking = data.classes[int(counts.argmin())]
+        counts = data.typical.labels.bincount(minlength=classes).tolist()
+        empty = [place for place in chosen or range(classes) if not counts[place]]
+        if empty and (chosen or not self.cell.target.finished or classes - len(empty) < 2):
+            lacking = data.classes[empty[0]]
             raise InputError(f"the class {lacking!r} has no evaluation row to score on")
+
+    def chosen(self, data: Data) -> tuple[int, ...] | None:
+        """The places of the classes that the attack is limited to, if it is."""
+        names = self.attacker.classes if isinstance(self.attacker, SelectiveInversion) else None
+        if names is None:
+            return None
+        if unknown := [name for name in names if name not in data.classes]:
+            raise InputError(f"classes: there is no {unknown[0]!r}; {suggest(unknown[0], data.classes)}")
+        if len(set(names)) < len(names):
+            raise InputError(f"classes: a class is named twice among {', '.join(names)}")
+        return tuple(map(data.classes.index, names))
 
     def budget(self, data: Data) -> int:
         return self.attacker.queries
@@ -103,14 +116,13 @@ class InversionGame(Game):
             else Oracle(limited(model, attacker.access), attacker.queries)
         )
         images = outside.tensors["images"].to(context.device) if outside else None
-        found = attacker.invert(
-            oracle, InversionChallenge(data.shape, len(data.classes), context.device, images)
+        challenge = InversionChallenge(
+            data.shape, len(data.classes), context.device, images, self.chosen(data)
         )
+        found = attacker.invert(oracle, challenge)
         oracle.verify()
         spent = sorted(found.snapshots)
-        snapshots = torch.stack([found.snapshots[queries].float().cpu() for queries in spent])
-        if snapshots.shape[1:] != (len(data.classes), *data.shape):
-            raise ValueError(f"the attack must draw one image per class, not {tuple(snapshots.shape[1:])}")
+        snapshots = torch.stack([_by_class(found.snapshots[queries], challenge) for queries in spent])
         if not snapshots.isfinite().all():
             raise FloatingPointError("the attack drew NaN or infinity")
         return Drawings(
@@ -126,6 +138,9 @@ class InversionGame(Game):
     def score(self, context: Context) -> Score:
         data, drawn, judge = context.data, Drawings.of(context.inputs["evidence"]), context.inputs["judge"]
         places, means = data.typical.labels.unique(), class_means(data)
+        if chosen := self.chosen(data):
+            attacked = torch.isin(places, torch.tensor(chosen))
+            places, means = places[attacked], means[attacked]
         images = drawn.reconstructions[places]
         by_class, seen = class_likeness(images, means), read_images(judge, images, len(data.classes))
         curve = [
@@ -159,6 +174,17 @@ def class_means(data: Data) -> Tensor:
     """Of the classes that have rows."""
     rows = data.typical
     return torch.stack([rows.inputs[rows.labels == label].mean(0) for label in rows.labels.unique()])
+
+
+def _by_class(pictures: Tensor, challenge: InversionChallenge) -> Tensor:
+    """One picture for every class, blank for those that were not attacked."""
+    pictures = pictures.float().cpu()
+    if challenge.chosen and pictures.shape == (len(challenge.chosen), *challenge.shape):
+        blank = torch.zeros(challenge.classes, *challenge.shape)
+        return blank.index_copy(0, challenge.wanted.cpu(), pictures)
+    if pictures.shape != (challenge.classes, *challenge.shape):
+        raise ValueError(f"the attack must draw one image per class, not {tuple(pictures.shape)}")
+    return pictures
 
 
 def _keep(images: Tensor, context: Context) -> Artifact:
