@@ -42,7 +42,8 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
     if cause := next((failures[stage.key] for stage in stages if stage.key in failures), None):
         return record(status="failed", reason=cause)
     model, utility, evidence, score = (store.info(stage.key) for stage in planned.stages.values())
-    warnings = [w for w in (*setup.warnings, model["warning"], source.doubt(), score["warning"]) if w]
+    infos = [store.info(stage.key) for stage in stages]
+    warnings = [w for w in (*setup.warnings, model["warning"], source.doubt(infos), score["warning"]) if w]
     metrics = utility["metrics"] | setup.metrics | score["metrics"]
     metrics |= _apart(model["metrics"], metrics, "defense")
     return record(
@@ -50,7 +51,7 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
         warning="; also, ".join(warnings) or None,
         guarantee=model["guarantee"],
         queries=evidence["queries"] + source.retried_rows(),
-        seconds=round(sum(store.info(stage.key)["seconds"] for stage in stages), 2),
+        seconds=round(sum(info["seconds"] for info in infos), 2),
         evidence=store.tensors_path(planned.stages["evidence"].key),
         answers=store.tensors_path(planned.stages["score"].key),
         metrics=metrics | _apart(evidence["metrics"], metrics, "attack"),

@@ -1,7 +1,7 @@
 """Where a cell's model comes from. Games ask here, and so never learn whether it was trained or given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -84,6 +84,6 @@ class ModelSource(ABC):
         """How the model that is to be released holds its training rows, if it does."""
         return None
 
-    def doubt(self) -> str | None:
-        """Why the cell's figures may be too low, if so."""
+    def doubt(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
+        """Why the cell's figures may be too low, if so, given the info of each of its stages."""
         return None

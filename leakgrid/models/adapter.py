@@ -75,6 +75,10 @@ class Adapter(ABC):
         """How it holds its training rows, if it does, as in "its 312 support vectors are training rows"."""
         return None
 
+    def training_size(self) -> float | None:
+        """A count that grows with its training rows, where it kept one. Compare it with its references'."""
+        return None
+
     def has_gradients(self, predictions: Predictions) -> bool:
         return False
 

@@ -1,6 +1,6 @@
 """Anything with scikit-learn's interface as a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,6 +25,16 @@ from leakgrid.readers.sparse import dense
 LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")
 CHECKED_ROWS = 256
 """Of each batch, for which its own labels are set against its scores."""
+ROW_COUNTS: tuple[Callable[[Any], float], ...] = (
+    lambda forest: forest._n_samples,
+    lambda tree: tree.tree_.n_node_samples[0],
+    lambda boosting: boosting._predictors[0][0].nodes[0]["count"],
+    lambda lightgbm: lightgbm.booster_.dump_model(1)["tree_info"][0]["tree_structure"]["internal_count"],
+    lambda neighbours: neighbours.n_samples_fit_,
+    lambda bayes: bayes.class_count_.sum(),
+    lambda svm: svm.shape_fit_[0],
+    lambda scaler: np.max(scaler.n_samples_seen_),
+)
 
 
 @dataclass(frozen=True)
@@ -105,6 +115,11 @@ class Estimator(Local):
     def stored_rows(self, members: Inputs) -> str | None:
         return stored_rows(self._estimator, (self._form or self._likely_form(members)).of(members))
 
+    def training_size(self) -> float | None:
+        # A scaler may have been fitted on more rows than the classifier was.
+        steps = sorted(self._steps, key=lambda step: not hasattr(step, "predict"))
+        return next(filter(None, map(_rows_counted, steps)), None)
+
     def trainer(self, classes: Sequence[str]) -> Train | None:
         if (blank := unfitted(self._estimator)) is None or self._form is None:
             return None
@@ -134,6 +149,13 @@ class Estimator(Local):
                 said[:CHECKED_ROWS] = np.ravel(self._estimator.predict(form.of(first)))
         self._form = form
         return Answers(values, list(self._classes), said)
+
+
+def _rows_counted(step: Any) -> float | None:
+    for count in ROW_COUNTS:
+        with suppress(AttributeError, KeyError, IndexError, TypeError, ValueError):
+            return float(count(step))
+    return None
 
 
 @dataclass(frozen=True, eq=False)

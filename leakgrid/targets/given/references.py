@@ -109,9 +109,8 @@ class Retraining:
         answers = answers_of(model, data.own_inputs())
         kind = model.kind or answers.kind()
         known = as_served(answers, kind, data.predictions, data.where)
-        return Artifact(
-            {"probabilities": torch.tensor(known)}, {"kind": kind}, model if self.keeps_models else None
-        )
+        info = {"kind": kind, "training_size": model.training_size()}
+        return Artifact({"probabilities": torch.tensor(known)}, info, model if self.keeps_models else None)
 
 
 def answers_of(reference: Adapter, inputs: Inputs) -> Answers:

@@ -1,8 +1,9 @@
 """The stages of a cell whose model is given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -145,12 +146,20 @@ class GivenSource(ModelSource):
     def stored_rows(self) -> str | None:
         return self._opened.stored_rows
 
-    def doubt(self) -> str | None:
+    def doubt(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
         trained_on = self._opened.options.trained_on
         if self._has_own_references and trained_on and self._design.rows_each < 0.9 * trained_on:
             return (
                 f"the reference models train on {self._design.rows_each:,} rows and the model did on "
                 f"{trained_on:,}, which weakens the attack; give more members or more non-members"
+            )
+        sizes = [size for info in stages if (size := info.get("training_size"))]
+        own = self._opened.model and sizes and self._opened.model.training_size()
+        if own and not 0.9 * min(sizes) <= own <= max(sizes) / 0.9:
+            return (
+                f"by its own count, the model trained on {own / fmean(sizes):.1f} times as many rows as the "
+                "reference models; give exactly its training rows as members, or say with --trained-on that "
+                "these are a sample"
             )
         return None
 
