@@ -1,17 +1,22 @@
 """What a plug-in package builds on. These names are kept stable; the modules behind them are not."""
 
 from leakgrid.core.data import Data, Rows
-from leakgrid.core.defense import Job, OutputDefense, Trained, TrainingDefense
+from leakgrid.core.defense import Job, OutputDefense, Serving, ServingDefense, Trained, TrainingDefense
+from leakgrid.core.model import Filter
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.record import Guarantee
 from leakgrid.core.target import DataSource, Target
 from leakgrid.core.training import fit
+from leakgrid.games.extraction.attack import ExtractionAttack, ExtractionChallenge
 from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 
 __all__ = [
     "Data",
     "DataSource",
+    "ExtractionAttack",
+    "ExtractionChallenge",
+    "Filter",
     "Guarantee",
     "InversionAttack",
     "InversionChallenge",
@@ -22,6 +27,8 @@ __all__ = [
     "Oracle",
     "OutputDefense",
     "Rows",
+    "Serving",
+    "ServingDefense",
     "Target",
     "Trained",
     "TrainingDefense",

@@ -7,7 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 from leakgrid.core.attack import Attack
-from leakgrid.core.defense import OutputDefense, TrainingDefense
+from leakgrid.core.defense import OutputDefense, ServingDefense, TrainingDefense
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.target import BaseTarget, DataSource
 
@@ -94,6 +94,7 @@ DATA = Catalog(
         "omniglot": "omniglot:Omniglot",
         "att-faces": "faces:AttFaces",
         "pilot-parliaments": "faces:PilotParliaments",
+        "location": "location:Location",
         "opticks": "text:Opticks",
         "ptb": "text:PennTreebank",
         "text": "text:TextFile",
@@ -102,11 +103,12 @@ DATA = Catalog(
         "images": "own:ImageFolder",
     },
     group="leakgrid.data",
+    later=("location",),
 )
 DEFENSES = Catalog(
     "defense",
     "leakgrid.defenses",
-    (TrainingDefense, OutputDefense),
+    (TrainingDefense, OutputDefense, ServingDefense),
     {
         "none": "plain:Plain",
         "untrained": "plain:Untrained",
@@ -117,8 +119,11 @@ DEFENSES = Catalog(
         "quantization": "quantization:Quantization",
         "rounding": "rounding:Rounding",
         "labels-only": "labels_only:LabelsOnly",
+        "noise": "noise:OutputNoise",
+        "top-k": "top_k:TopK",
     },
     group="leakgrid.defenses",
+    later=("noise", "top-k"),
 )
 ATTACKS = Catalog(
     "attack",
@@ -129,6 +134,8 @@ ATTACKS = Catalog(
         "gamin-shared": "gamin.shared:GaminShared",
         "probe": "probe:Probe",
         "mi-face": "mi_face:MiFace",
+        "eigen": "eigen:Eigen",
+        "knockoff": "knockoff:Knockoff",
         "exposure": "exposure:Exposure",
         "loss": "membership.loss:Loss",
         "rmia": "membership.rmia:Rmia",
@@ -138,5 +145,5 @@ ATTACKS = Catalog(
         "one-run": "membership.one_run:OneRun",
     },
     group="leakgrid.attacks",
-    later=("stand-ins", "whole-answer"),
+    later=("eigen", "knockoff", "stand-ins", "whole-answer"),
 )

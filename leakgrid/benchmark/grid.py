@@ -22,7 +22,7 @@ from leakgrid.benchmark.sweep import (
     take,
 )
 from leakgrid.core.cell import Cell
-from leakgrid.core.defense import OutputDefense, TrainingDefense
+from leakgrid.core.defense import ServingDefense, TrainingDefense
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.target import BaseTarget, DataSource
@@ -207,15 +207,15 @@ class _Reader:
         except InputError as error:
             raise InputError(f"data: {error}") from error
 
-    def _defenses(self, entry: Any) -> list[tuple[TrainingDefense, tuple[OutputDefense, ...]]]:
+    def _defenses(self, entry: Any) -> list[tuple[TrainingDefense, tuple[ServingDefense, ...]]]:
         table = as_table(entry)
         following = [components(DEFENSES, as_table(step), self.folder) for step in take(table, "then")]
         for defense in (defense for step in following for defense in step):
-            if not isinstance(defense, OutputDefense):
+            if not isinstance(defense, ServingDefense):
                 raise InputError(f"then: {defense.name} trains the model, so it must come first")
         return [
             (DEFENSES[UNDEFENDED](), (first, *rest))
-            if isinstance(first, OutputDefense)
+            if isinstance(first, ServingDefense)
             else (first, tuple(rest))
             for first, *rest in product(components(DEFENSES, table, self.folder), *following)
         ]

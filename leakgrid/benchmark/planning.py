@@ -107,6 +107,8 @@ def _objection(game: Game, data: Data) -> str | None:
         return f"{game.cell.attack.name} attacks models of {' or '.join(game.reads)}, not of {data.kind}"
     if reason := game.objection(data) or game.source.objection(data):
         return reason
+    if reasons := [reason for output in game.cell.outputs if (reason := output.objection(data))]:
+        return reasons[0]
     try:
         game.check(data)
     except InputError as error:

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from leakgrid.core.attack import Attack
-from leakgrid.core.defense import OutputDefense, TrainingDefense
+from leakgrid.core.defense import Serving, ServingDefense, TrainingDefense
+from leakgrid.core.model import Filters
 from leakgrid.core.record import UNDEFENDED
+from leakgrid.core.seeds import derive
+from leakgrid.core.stage import Context
 from leakgrid.core.target import BaseTarget
 
 
@@ -13,7 +16,7 @@ from leakgrid.core.target import BaseTarget
 class Cell:
     target: BaseTarget
     training: TrainingDefense
-    outputs: tuple[OutputDefense, ...]
+    outputs: tuple[ServingDefense, ...]
     attack: Attack
     seed: int
     shown_as: tuple[str, str, str] | None = None
@@ -34,6 +37,16 @@ class Cell:
     def seed_for(self, role: str) -> int:
         """Independent of the defense and of the cell's place in the grid, so that comparisons are paired."""
         return self.target.seed_for(self.seed, role)
+
+    def filters(self, context: Context, reference: int | None = None) -> Filters:
+        """The output defenses of the model, or of one of its references: no attacker has the model's seed."""
+        data, seed = context.data, self.seed_for("outputs")
+        return [
+            output.filter_for(
+                Serving(derive(seed, place, reference), len(data.classes), data.spread.to(context.device))
+            )
+            for place, output in enumerate(self.outputs)
+        ]
 
     def settings(self) -> dict[str, Any]:
         return self.target.all_settings() | {

@@ -51,6 +51,8 @@ class Data:
     """The name of each class, or for text the spelling of each token."""
     caveat: str | None = field(default=None, kw_only=True)
     """For a user's file, what of it no epsilon covers. It is shown beside every guarantee."""
+    strangers: Tensor | None = field(default=None, kw_only=True)
+    """Public pictures, with no labels, of people or classes that are in no private or evaluation row."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,10 +65,19 @@ class Data:
         return self.evaluation
 
     @cached_property
+    def spread(self) -> Tensor:
+        """How much each value of a row varies: 1 for a pixel, and a deviation for a table's column."""
+        if self.kind != "table":
+            return torch.ones(self.shape)
+        deviations = self.evaluation.inputs.double().nan_to_num(0, 0, 0).std(0, correction=0)
+        return deviations.where(deviations > 0, 1.0)
+
+    @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256((repr((self.kind, self.classes)) + (self.caveat or "")).encode())
-        for rows in (self.private, self.evaluation, self.public):
-            for tensor in (rows.inputs, rows.labels):
+        splits = self.private, self.evaluation, self.public
+        for tensor in (*(part for rows in splits for part in (rows.inputs, rows.labels)), self.strangers):
+            if tensor is not None:
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind, Rows
+from leakgrid.core.model import Filter, Predict
 from leakgrid.core.record import Guarantee
 from leakgrid.core.seeds import seeded
 from leakgrid.core.training import AfterEpoch, Recipe
@@ -91,7 +92,34 @@ class TrainingDefense(Component):
         return networks
 
 
-class OutputDefense(Component):
+@dataclass(frozen=True)
+class Serving:
+    """One model that is about to answer."""
+
+    seed: int
+    """The defender's secret: the same in every stage, and another for each reference model."""
+    classes: int
+    spread: Tensor
+    """How much each value of a row usually varies. It has a row's shape, and is on the run's device."""
+
+
+class ServingDefense(Component):
+    """An output defense in general: it may use the rows that are asked about, a seed and a memory."""
+
+    def objection(self, data: Data) -> str | None:
+        """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""
+        return None
+
+    @abstractmethod
+    def filter_for(self, serving: Serving) -> Filter | Predict: ...
+
+
+class OutputDefense(ServingDefense):
+    """An output defense that needs the scores alone."""
+
+    def filter_for(self, serving: Serving) -> Predict:
+        return self.apply
+
     @abstractmethod
     def apply(self, scores: Tensor) -> Tensor:
         """Filter class probabilities, shaped (rows, classes)."""

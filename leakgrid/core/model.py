@@ -14,10 +14,22 @@ from leakgrid.core.training import device_of
 Predict = Callable[[Tensor], Tensor]
 
 
+class Filter(ABC):
+    """An output defense at work on one model, for one stage. It sees the rows, and may keep state."""
+
+    @abstractmethod
+    def __call__(self, scores: Tensor, inputs: Tensor) -> Tensor:
+        """The answers to give for the inputs, in place of these class probabilities."""
+
+
+Filters = Sequence[Filter | Predict]
+"""A plain function gets the scores alone."""
+
+
 class Model(ABC):
     """A model as its users meet it: class probabilities, passed through the output defenses."""
 
-    filters: Sequence[Predict]
+    filters: Filters
     capturable = False
     """Whether a query may be captured in a CUDA graph."""
 
@@ -33,7 +45,7 @@ class Model(ABC):
     def __call__(self, inputs: Tensor) -> Tensor:
         scores = self.probabilities(inputs)
         for apply in self.filters:
-            scores = apply(scores)
+            scores = apply(scores, inputs) if isinstance(apply, Filter) else apply(scores)
         return scores
 
     def whole_answer(self, inputs: Tensor) -> Tensor:
@@ -50,7 +62,7 @@ class Model(ABC):
 class Served(Model):
     """A network that leakgrid built."""
 
-    def __init__(self, network: nn.Module, filters: Sequence[Predict] = ()) -> None:
+    def __init__(self, network: nn.Module, filters: Filters = ()) -> None:
         self._network, self.filters = network.eval().requires_grad_(False), filters
         self.device = device_of(network)
         defenses = (getattr(apply, "__self__", apply) for apply in filters)

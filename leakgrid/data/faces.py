@@ -3,6 +3,7 @@
 import hashlib
 import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from leakgrid.core.data import Rows
+from leakgrid.core.data import Data, Rows
 from leakgrid.core.errors import InputError
 from leakgrid.core.images import resize
 from leakgrid.core.seeds import generator
@@ -31,6 +32,9 @@ class AttFaces(LabelledSource):
     name: ClassVar[str] = "att-faces"
 
     shrink: int = Field(1, ge=1, le=8, description="Divide the 92 x 112 pixels by this.")
+    public_people: int = Field(
+        0, ge=0, le=38, description="The last so many people are public, and the model is not told of them."
+    )
     mirrors: tuple[str, ...] = Field(
         (
             "https://www.cl.cam.ac.uk/Research/DTG/attarchive/pub/data/",
@@ -39,6 +43,18 @@ class AttFaces(LabelledSource):
         exclude=True,
         description="Where to download it.",
     )
+
+    def load(self, data_dir: Path) -> Data:
+        if not self.public_people:
+            return super().load(data_dir)
+        if self.public_rows:
+            raise InputError("give public_rows or public_people, not both")
+        private, test, classes = self.read(data_dir)
+        known, everyone = len(classes) - self.public_people, private + test
+        private, test = private[private.labels < known], test[test.labels < known]
+        # No photo of a private person is public, so all of their test photos are for evaluation.
+        data = self.splits(private, test, torch.zeros(len(test), dtype=torch.bool), classes[:known])
+        return replace(data, strangers=everyone.inputs[everyone.labels >= known])
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         path = fetch(data_dir / self.name / "att_faces.zip", self.mirrors, ATT_CHECKSUM, _pixel_digest)
@@ -81,6 +97,10 @@ class PilotParliaments(LabelledSource):
         "gender", description="The metadata's column to predict: its heading, or its place after `filename`."
     )
     side: int = Field(64, ge=8, le=512, description="Portraits are resized to a square of this many pixels.")
+
+    def load(self, data_dir: Path) -> Data:
+        data = super().load(data_dir)
+        return replace(data, strangers=data.public.inputs)  # Each portrait is of another person.
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         from leakgrid.readers.images import read_pictures

@@ -6,6 +6,7 @@ from leakgrid.games.game import Game
 
 _GAMES: list[type[Game]] = [
     resolve_name("leakgrid.games.inversion.game:InversionGame"),
+    resolve_name("leakgrid.games.extraction.game:ExtractionGame"),
     resolve_name("leakgrid.games.exposure.game:ExposureGame"),
     resolve_name("leakgrid.games.membership.game:MembershipGame"),
     resolve_name("leakgrid.games.one_run.game:OneRunGame"),

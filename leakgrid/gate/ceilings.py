@@ -130,7 +130,7 @@ def _contradictions(records: Sequence[Record]) -> Iterator[Finding]:
 def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_loss_only: bool) -> Finding:
     model = records[0].target, records[0].defense, metric.column, ceiling
     game = next(game for game in GAMES.values() if metric in game.question.metrics)
-    of_game = [record for record in records if record.game == game.question.game]
+    of_game = game.question.answers(records)
     entries = entries_of(record for record in of_game if record.status != "not_applicable")
     if records[0].is_control:
         return Finding(*model, "inconclusive", "only the untrained control was attacked")

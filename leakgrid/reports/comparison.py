@@ -70,8 +70,7 @@ def _applicable(records: Sequence[Record]) -> list[Record]:
 def _by_game(
     records: Sequence[Record], questions: Sequence[Question]
 ) -> Iterator[tuple[Metric, list[Entry]]]:
-    by_game = grouped(_applicable(records), lambda record: record.game)
-    return ((q.metric, entries_of(by_game[q.game])) for q in questions if q.game in by_game)
+    return ((q.metric, entries_of(found)) for q in questions if (found := q.answers(_applicable(records))))
 
 
 def _leakiest_first(entries: Sequence[Entry], metric: Metric) -> list[Attacked]:

@@ -50,6 +50,13 @@ class Question:
     """It tells the rows that were trained on from the others, so copies of rows would blind it."""
     pictures: Sequence[str] = ()
     """Tensors of the evidence and the answers that TensorBoard may show."""
+    borrow: Callable[[Sequence[Record]], list[Record]] | None = None
+    """From the records of other games, those that answer this question too."""
+
+    def answers(self, records: Sequence[Record]) -> list[Record]:
+        others = [record for record in records if record.game != self.game]
+        own = [record for record in records if record.game == self.game]
+        return own + self.borrow(others) if self.borrow else own
 
 
 @dataclass(frozen=True)
@@ -91,7 +98,8 @@ class Results:
 
     def of_game(self, game: str) -> list[Record]:
         """The game's finished and failed cells. A failure stays on the boards, so that it is seen."""
-        return [r for r in self.records if r.game == game and r.status != "not_applicable"]
+        question = next(question for question in self.questions if question.game == game)
+        return [record for record in question.answers(self.records) if record.status != "not_applicable"]
 
     def tensors(self, path: str | None) -> "dict[str, Tensor]":
         """A record's `evidence` or `answers`. Empty when the folder was copied without its store."""

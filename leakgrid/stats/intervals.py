@@ -23,8 +23,8 @@ def mean_interval(values: ArrayLike) -> Interval:
     return Interval(mean, mean - half, mean + half)
 
 
-def rate_interval(hits: int, trials: int, confidence: float = 0.95) -> Interval:
-    """A proportion, with the exact (Clopper-Pearson) interval."""
+def rate_interval(hits: float, trials: int, confidence: float = 0.95) -> Interval:
+    """A proportion, with the exact (Clopper-Pearson) interval. Trials that partly hit make it cautious."""
     tail = (1 - confidence) / 2
     low = special.betaincinv(hits, trials - hits + 1, tail) if hits else 0.0
     high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0

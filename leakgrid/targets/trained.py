@@ -64,11 +64,12 @@ class TrainedSource(ModelSource):
         return self._served(context, context.inputs["model"].tensors)
 
     def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
-        models: list[Model] = [
-            self._served(context, {key: stack[place] for key, stack in stage.tensors.items()})
+        weights = [
+            {key: stack[place] for key, stack in stage.tensors.items()}
             for stage in stored
             for place in range(stage.info["models"])
         ]
+        models: list[Model] = [self._served(context, own, number) for number, own in enumerate(weights)]
         return models, halves(len(context.data.private), len(models), self.cell.seed_for("references"))
 
     def utility(self, context: Context) -> dict[str, Any]:
@@ -84,11 +85,11 @@ class TrainedSource(ModelSource):
             "seed": seed,
         }
 
-    def _served(self, context: Context, weights: dict[str, Tensor]) -> Served:
+    def _served(self, context: Context, weights: dict[str, Tensor], reference: int | None = None) -> Served:
         with torch.random.fork_rng([]):
             network = self._trained.build(context.data)
         network.load_state_dict(weights)
-        return Served(network.to(context.device), [output.apply for output in self.cell.outputs])
+        return Served(network.to(context.device), self.cell.filters(context, reference))
 
     def _job(self, rows: Rows, context: Context) -> Job:
         data = context.data

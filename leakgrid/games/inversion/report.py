@@ -1,9 +1,7 @@
 """Boards and pictures of model inversion."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import torch
 
 from leakgrid.core.metric import Metric
@@ -21,7 +19,8 @@ from leakgrid.games.inversion.metrics import (
 )
 from leakgrid.reports.blocks import Picture, Section, Table
 from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, leakage_board
-from leakgrid.reports.plots import folded, log_axis, mosaic, panels, report_style, shared_legend
+from leakgrid.reports.curves import against_queries
+from leakgrid.reports.plots import mosaic, report_style
 from leakgrid.reports.results import Results
 
 CLASSES_ACROSS, MOST_CLASSES_DRAWN, MOST_ROWS_DRAWN, MOST_TARGETS_DRAWN = 20, 40, 30, 12
@@ -50,7 +49,7 @@ def section(results: Results) -> Section:
             ),
             *(gallery for gallery in galleries if gallery),
             _query_cost(entries),
-            *([_likeness_curves(by_target)] if by_target else []),
+            *([against_queries(LIKENESS, "likeness_curve", LIKENESS_GOAL, by_target)] if by_target else []),
             *_diagnostics([entry for entry in entries if entry.by_seed(FIDELITY.column)]),
         ],
     )
@@ -93,36 +92,6 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
             columns_of(M_GLOBAL, QUERIES_TO_BEST, COMBINED_ACCURACY),
         ),
     ]
-
-
-@report_style()
-def _likeness_curves(by_target: Sequence[Sequence[Entry]]) -> Picture:
-    entries = [entry for group in by_target for entry in group]
-    figure, all_axes = panels(len(by_target))
-    for axes, group in zip(all_axes, by_target, strict=True):
-        for entry in group:
-            points = [point for r in entry.finished for point in r.details["score"]["likeness_curve"]]
-            by_queries = sorted(grouped(points, lambda point: point[0]).items())
-            curve = np.array([np.mean(found, axis=0) for _, found in by_queries])
-            axes.plot(*curve.T, **_line_style(entry, entries))
-        axes.axhline(LIKENESS_GOAL, color="0.6", linewidth=0.8)
-        axes.set(title=folded(group[0].target), xlabel="Queries", ylabel="Likeness", ylim=(-0.2, 1))
-        log_axis(axes, "x")
-    shared_legend(figure)
-    return Picture.of("Likeness against queries", "Means over seeds.", figure)
-
-
-def _line_style(entry: Entry, among: Sequence[Entry]) -> dict[str, Any]:
-    """A colour for each defense, and a dash and marker for each attack."""
-    defense = list(dict.fromkeys(other.defense for other in among)).index(entry.defense)
-    attack = list(dict.fromkeys(other.attack for other in among)).index(entry.attack)
-    return {
-        "color": f"C{defense % 10}",
-        "linestyle": ["-", "--", ":", "-."][attack % 4],
-        "marker": "osD^v"[attack % 5],
-        "markersize": 2,
-        "label": f"{entry.defense}, {entry.attack}",
-    }
 
 
 @report_style()

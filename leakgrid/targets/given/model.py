@@ -1,13 +1,13 @@
 """A given model, or one of its references, behind the contract that games use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.model import Model, Predict
+from leakgrid.core.model import Filters, Model
 from leakgrid.readers.examples import Inputs
 from leakgrid.targets.given.rows import GivenData
 
@@ -19,7 +19,7 @@ class GivenModel(Model):
     data: GivenData
     known: Tensor
     ask: Callable[[Inputs], np.ndarray]
-    filters: Sequence[Predict]
+    filters: Filters
     dtype: torch.dtype = torch.float64
     logits: np.ndarray | None = None
     white_box: Callable[[], nn.Module] | None = None

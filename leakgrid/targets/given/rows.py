@@ -117,6 +117,11 @@ class GivenData(FinishedData):
         )
         return fingerprint((self.classes, self.candidates.labels, self.members, self.asked, own))
 
+    @cached_property
+    def spread(self) -> Tensor:
+        """Rows that stand as one random number each are all far apart."""
+        return super().spread if self.codec.numeric else torch.ones(self.shape)
+
     def own_inputs(self) -> Inputs:
         """The candidates', in the user's form."""
         assert self.everyone is not None

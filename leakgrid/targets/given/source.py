@@ -103,13 +103,16 @@ class GivenSource(ModelSource):
 
         known = torch.from_numpy(np.require(predictions.probabilities, requirements="W"))
         white_box = partial(self._white_box, context.device)
-        return GivenModel(self._data, known, ask, self._filters, dtype, predictions.logits, white_box)
+        return GivenModel(
+            self._data, known, ask, self.cell.filters(context), dtype, predictions.logits, white_box
+        )
 
     def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
         if not self._has_own_references:
             tables, included = stored[0].tensors["probabilities"], stored[0].tensors["included"]
             return [
-                GivenModel(self._data, table, stand_ins.refuse, self._filters) for table in tables
+                GivenModel(self._data, table, stand_ins.refuse, self.cell.filters(context, number))
+                for number, table in enumerate(tables)
             ], included
         known = [reference.tensors["probabilities"] for reference in stored]
         if all(torch.equal(table, known[0]) for table in known):
@@ -119,7 +122,10 @@ class GivenSource(ModelSource):
             )
         models: list[Model] = [
             GivenModel(
-                self._data, known[number], self._asking(stage.key, number, stored[number]), self._filters
+                self._data,
+                known[number],
+                self._asking(stage.key, number, stored[number]),
+                self.cell.filters(context, number),
             )
             for number, stage in enumerate(self.reference_stages(self._data, context.device))
         ]
@@ -162,10 +168,6 @@ class GivenSource(ModelSource):
                 "these are a sample"
             )
         return None
-
-    @property
-    def _filters(self) -> list[Any]:
-        return [output.apply for output in self.cell.outputs]
 
     def _lack_of_references(self) -> str | None:
         if self._opened.everyone is None:

@@ -1,0 +1,61 @@
+"""Noise on the scores, which asking again does not average away.
+
+Fresh noise shrinks with every repeat, and noise from a hash of the row yields to a change in its last bit.
+So the noise is a smooth random function of the row: a sum of random waves (Rahimi and Recht, 2007).
+"""
+
+import math
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from leakgrid.core.defense import Serving, ServingDefense
+from leakgrid.core.model import Filter
+from leakgrid.core.seeds import generator
+
+WAVES = 256
+FOLDED = 64
+"""A row is folded into so many sums, which keep distances, so that a large image needs little memory."""
+
+
+class OutputNoise(ServingDefense):
+    """Add Gaussian noise to each score, the same for the same row. Gives no formal guarantee."""
+
+    name: ClassVar[str] = "noise"
+    headline: ClassVar[tuple[str, ...]] = ("sigma",)
+
+    sigma: float = Field(0.1, gt=0, le=100, description="The noise's standard deviation, in probability.")
+    radius: float = Field(
+        0.1,
+        ge=1e-6,
+        le=1,
+        description="Rows nearer than this get much the same noise: a root mean square over their values.",
+    )
+
+    def filter_for(self, serving: Serving) -> Filter:
+        return _Waves(self, serving)
+
+
+class _Waves(Filter):
+    capturable = True
+
+    def __init__(self, settings: OutputNoise, serving: Serving) -> None:
+        draws, spread = generator(serving.seed), serving.spread.flatten().double()
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(shape, generator=draws, dtype=torch.float64).to(spread.device)
+
+        self._weights = normal(len(spread)).sign() / (spread * settings.radius * math.sqrt(len(spread)))
+        self._frequencies, self._phases = normal(FOLDED, WAVES), 100 * normal(WAVES)
+        self._heights = settings.sigma * math.sqrt(2 / WAVES) * normal(WAVES, serving.classes)
+
+    def __call__(self, scores: Tensor, inputs: Tensor) -> Tensor:
+        values = inputs.flatten(1).to(self._weights).nan_to_num(0, 0, 0) * self._weights
+        folded = functional.pad(values, (0, -values.shape[1] % FOLDED)).unflatten(1, (-1, FOLDED)).sum(1)
+        noise = torch.addmm(self._phases, folded, self._frequencies).cos() @ self._heights
+        noisy = (scores + noise.to(scores)).clamp(min=0)
+        total = noisy.sum(1, keepdim=True)
+        return (noisy / total).where(total != 0, 1 / scores.shape[1])

@@ -1,0 +1,30 @@
+"""The top k scores: Shokri et al., "Membership Inference Attacks against Machine Learning Models" (2017)."""
+
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from leakgrid.core.data import Data
+from leakgrid.core.defense import OutputDefense
+
+
+class TopK(OutputDefense):
+    """Show the highest scores as they are, and zero for the rest. Gives no formal guarantee."""
+
+    name: ClassVar[str] = "top-k"
+    headline: ClassVar[tuple[str, ...]] = ("k",)
+    capturable: ClassVar[bool] = True
+
+    k: int = Field(3, ge=1, description="Scores kept.")
+
+    def objection(self, data: Data) -> str | None:
+        if data.kind != "text" and self.k >= len(data.classes):
+            return f"the top {self.k} of {len(data.classes)} scores are all of them; lower k"
+        return None
+
+    def apply(self, scores: Tensor) -> Tensor:
+        # NaN counts as the highest, so a broken model stays visibly broken.
+        kept, places = scores.topk(self.k)
+        return torch.zeros_like(scores).scatter_(-1, places, kept)

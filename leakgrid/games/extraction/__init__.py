@@ -1,0 +1,1 @@
+"""Model extraction: can an attacker copy the model from its answers?"""

@@ -1,0 +1,77 @@
+"""The attacker builds a copy of the model. The game compares the two on rows that the attacker never saw."""
+
+from typing import ClassVar, cast
+
+import torch
+
+from leakgrid.core.data import Data, DataKind
+from leakgrid.core.errors import InputError
+from leakgrid.core.oracle import Oracle, limited
+from leakgrid.core.stage import Context
+from leakgrid.games.extraction import report
+from leakgrid.games.extraction.attack import ExtractionAttack, ExtractionChallenge
+from leakgrid.games.extraction.grading import CopyAnswers, ask_copies, grade_copies
+from leakgrid.games.extraction.metrics import ACCURACY, METRICS
+from leakgrid.games.extraction.split import split_of, table_with_text
+from leakgrid.games.game import Game, Limits, Score
+from leakgrid.reports.results import Question
+from leakgrid.targets.given.rows import GivenData
+
+FEWEST_ROWS = 20
+
+
+class ExtractionLimits(Limits):
+    weak = (
+        "more queries or more public rows would copy it better, so no attack clears it; read the query cost"
+    )
+
+
+class ExtractionGame(Game):
+    question = Question(
+        "extraction",
+        "Can an attacker copy the model?",
+        "The copy's accuracy runs from chance to about the model's own. "
+        "An untrained model can be copied too, but its copy is of no use.",
+        ACCURACY,
+        METRICS,
+        report.section,
+        borrow=report.with_copies,
+    )
+    limits = ExtractionLimits()
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+
+    @property
+    def attacker(self) -> ExtractionAttack:
+        return cast(ExtractionAttack, self.cell.attack)
+
+    def objection(self, data: Data) -> str | None:
+        if self.attacker.access == "white-box":
+            return "an attacker who holds the weights has the model already"
+        if isinstance(data, GivenData) and not data.codec.numeric and table_with_text(data) is None:
+            return "a copy needs the model's rows, as images, numbers or a table"
+        return None
+
+    def check(self, data: Data) -> None:
+        split = split_of(data)
+        if min(len(split.public), len(split.held_out)) < FEWEST_ROWS:
+            raise InputError(
+                f"{self.attacker.name} needs {FEWEST_ROWS} public rows and as many different ones to grade its "
+                f"copy on, and there are {len(split.public):,} and {len(split.held_out):,}"
+            )
+
+    def budget(self, data: Data) -> int:
+        return self.attacker.queries
+
+    def attack(self, context: Context) -> CopyAnswers:
+        data, split = context.data, split_of(context.data)
+        model = limited(self.source.serve(context), self.attacker.access)
+        oracle = Oracle(lambda inputs: model(split.for_model(inputs)), self.attacker.queries)
+        public = split.public[torch.randperm(len(split.public))].to(context.device)
+        challenge = ExtractionChallenge(data.kind, len(data.classes), public, split.originals is None)
+        copies = self.attacker.extract(oracle, challenge)
+        oracle.verify()
+        labels, spent = ask_copies(copies, oracle, context)
+        return CopyAnswers(queries=oracle.used, copy_labels=labels, copy_queries=spent)
+
+    def score(self, context: Context) -> Score:
+        return grade_copies(CopyAnswers.of(context.inputs["evidence"]), self.source.serve(context), context)

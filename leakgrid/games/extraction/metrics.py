@@ -1,0 +1,33 @@
+"""What the extraction game measures."""
+
+import math
+from typing import TypedDict
+
+from leakgrid.core.metric import Drift, Metric
+
+AGREEMENT_GOAL, KAPPA_GOAL = 0.9, 0.8
+"""Query cost is the number of queries that a copy needs for both. Agreement alone can come for nothing."""
+
+DRIFT = Drift(0.01, 0.2)
+AGREEMENT = Metric(
+    "copy_agreement", "Copy's agreement", 1, percent=True, chance=0, drift=DRIFT, optional=True
+)
+KAPPA = Metric("copy_kappa", "Copy's kappa", 3, chance=0, least=-1, drift=DRIFT, optional=True)
+ACCURACY = Metric("copy_accuracy", "Copy's accuracy", 1, percent=True, chance=0, drift=DRIFT, optional=True)
+COST = Metric(
+    "queries_to_copy", f"Queries to {AGREEMENT_GOAL:.0%} agreement", 0, most=math.inf, optional=True
+)
+METRICS = AGREEMENT, KAPPA, ACCURACY, COST
+
+COST_IS_UPPER_BOUND = f"{COST.column}_is_upper_bound"
+"""The column that says that the first copy was good enough already."""
+
+
+class Details(TypedDict):
+    """The names say "copy", since other games' details may hold these too."""
+
+    copy_agreement_curve: list[tuple[int, float]]
+    copy_kappa_curve: list[tuple[int, float]]
+    copy_warning: str | None
+    copy_answers_vary: bool
+    """The output defenses answered the same row in two ways."""

@@ -1,0 +1,76 @@
+"""The fidelity board, and what copies cost."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from leakgrid.core.metric import Metric
+from leakgrid.core.record import Record
+from leakgrid.games.extraction.costs import cost, defense_costs, show_cost
+from leakgrid.games.extraction.metrics import ACCURACY, AGREEMENT, AGREEMENT_GOAL, COST, KAPPA, KAPPA_GOAL
+from leakgrid.games.inversion.metrics import FIDELITY, M_GLOBAL
+from leakgrid.reports.blocks import Section, Table
+from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped
+from leakgrid.reports.curves import against_queries
+from leakgrid.reports.results import Results
+
+MOST_PANELS = 12
+
+
+def with_copies(records: Sequence[Record]) -> list[Record]:
+    """Other games' cells that left a copy, as GAMIN does, with all their seeds and the copy's warning."""
+    cells = {record.cell for record in records if "copy_warning" in record.details.get("score", {})}
+    return [
+        r.model_copy(update={"warning": r.warning or r.details.get("score", {}).get("copy_warning")})
+        for r in records
+        if r.cell in cells
+    ]
+
+
+def section(results: Results) -> Section:
+    entries = entries_of(results.of_game("extraction"))
+    if not entries:
+        return Section("Model extraction", "")
+    finished = (entry for entry in entries if entry.finished)
+    panels = list(grouped(finished, lambda entry: (entry.target, entry.attack)).values())[:MOST_PANELS]
+    goals = [(AGREEMENT, AGREEMENT_GOAL), (KAPPA, KAPPA_GOAL)] if panels else []
+    defenses = defense_costs(entries)
+    return Section(
+        "Model extraction: copies of the model",
+        "The attacker trains a model of its own on the answers. The copy is graded on real rows that the "
+        "attacker never saw, against the labels that the model gives with no output defense.",
+        [
+            _fidelity(entries),
+            *([defenses] if defenses.rows else []),
+            _query_cost(entries),
+            *(against_queries(metric, f"{metric.column}_curve", goal, panels) for metric, goal in goals),
+        ],
+    )
+
+
+def _fidelity(entries: Sequence[Entry]) -> Table:
+    def closest_first(entry: Entry) -> float | None:
+        kappa = entry.mean(KAPPA.column)
+        return None if kappa is None else -kappa
+
+    note = (
+        "The closest copy first, by Cohen's kappa: the agreement beyond what chance would give. Brackets hold "
+        "95% intervals, over the rows or the seeds, whichever is wider."
+    )
+    columns = {metric.title: partial(_span, metric) for metric in (AGREEMENT, KAPPA, ACCURACY)}
+    if not any(entry.by_seed(FIDELITY.column) for entry in entries):
+        return board("Fidelity", note, entries, closest_first, {**columns})
+    note += " Fidelity and M-global are GAMIN's own figures, from its training on made-up rows."
+    return board("Fidelity", note, entries, closest_first, {**columns, **columns_of(FIDELITY, M_GLOBAL)})
+
+
+def _span(metric: Metric, entry: Entry) -> str:
+    interval = entry.widest_interval(metric)
+    return metric.span(interval) if interval else "failed"
+
+
+def _query_cost(entries: Sequence[Entry]) -> Table:
+    note = (
+        f"Cheapest first. The copy must also have a kappa of {KAPPA_GOAL}. A goal that was not reached says that "
+        "this attack needs more queries, not that the model is safe."
+    )
+    return board("Query cost of a copy", note, entries, cost, {COST.title: show_cost})

@@ -1,0 +1,58 @@
+"""The public rows that an attacker gets, and the held-out rows on which its copy is graded."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from leakgrid.core.data import Data, FinishedData, Rows
+from leakgrid.core.hashing import row_hashes
+from leakgrid.readers.encoding import encode
+from leakgrid.targets.given.rows import GivenData
+
+
+@dataclass(frozen=True)
+class Split:
+    """Both sides as an attack and its copy see them."""
+
+    public: Tensor
+    held_out: Rows
+    originals: dict[int, Tensor] | None = None
+    """If they were encoded: by its hash, each row as the model takes it."""
+
+    def for_model(self, inputs: Tensor) -> Tensor:
+        if self.originals is None:
+            return inputs
+        hashes = _hashes(inputs).tolist()
+        if not self.originals.keys() >= set(hashes):
+            raise ValueError("this attack alters rows, which needs rows that hold numbers alone")
+        return torch.stack([self.originals[each] for each in hashes]).to(inputs.device)
+
+
+def split_of(data: Data) -> Split:
+    """No held-out row equals a public one."""
+    if not isinstance(data, FinishedData):
+        public = data.public.inputs if data.strangers is None else data.strangers
+        return Split(public, data.evaluation[~torch.isin(_hashes(data.evaluation.inputs), _hashes(public))])
+    rows, originals = data.evaluation, None
+    if (table := table_with_text(data)) is not None:
+        features = torch.from_numpy(np.hstack(encode(table, np.arange(len(table)))))
+        originals = dict(zip(_hashes(features).tolist(), rows.inputs, strict=True))
+        rows = Rows(features, rows.labels)
+    # A finished model has no public rows, so its non-members are dealt to both sides, by their content.
+    is_public = _hashes(rows.inputs) % 2 == 0
+    return Split(rows.inputs[is_public], rows[~is_public], originals)
+
+
+def table_with_text(data: Data) -> pd.DataFrame | None:
+    """A given model's non-members, if they are a table that no network can take as it is."""
+    if not isinstance(data, GivenData) or data.codec.numeric or data.everyone is None:
+        return None
+    inputs = data.own_inputs()
+    return inputs[~data.members.numpy()] if isinstance(inputs, pd.DataFrame) else None
+
+
+def _hashes(inputs: Tensor) -> Tensor:
+    return row_hashes(inputs, 0, "extraction")
