@@ -21,15 +21,16 @@ from torch import Tensor, nn
 
 from leakgrid.attacks.membership.lira import Lira
 from leakgrid.core.data import Rows
-from leakgrid.core.devices import stacks_roughly
+from leakgrid.core.devices import trains_roughly
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.references import halves
-from leakgrid.core.stacked import fit_stacked
+from leakgrid.core.stacked import fit_many
 from leakgrid.core.training import Recipe
 from leakgrid.data.mnist import MnistSample
 from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.stats.roc import Roc
+from leakgrid.targets.classifiers import FeedForward
 
 MEMBERS, EPOCHS, SEEDS = 2500, 30, (0, 1, 2)
 RECIPE = Recipe(EPOCHS, batch_size=200, learning_rate=1e-3)
@@ -43,14 +44,14 @@ def network() -> nn.Module:
         bound = (6 / (layer.in_features + layer.out_features)) ** 0.5
         for parameter in layer.parameters():
             nn.init.uniform_(parameter, -bound, bound)
-    return nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+    return FeedForward(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
 
 
 def ours(model: MLPClassifier, rows: Rows, references: int, seed: int) -> np.ndarray:
     torch.manual_seed(seed)
     included, networks = halves(len(rows), references, seed), [network() for _ in range(references)]
-    subsets, rough = [mask.nonzero()[:, 0] for mask in included], stacks_roughly(torch.device("cpu"))
-    fit_stacked(networks, rows, subsets, RECIPE, range(references), rough=rough)
+    subsets, rough = [mask.nonzero()[:, 0] for mask in included], trains_roughly(torch.device("cpu"))
+    fit_many(networks, rows, subsets, RECIPE, range(references), rough=rough)
 
     def predict(inputs: Tensor) -> Tensor:
         return torch.from_numpy(model.predict_proba(inputs.double().numpy()))

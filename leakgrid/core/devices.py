@@ -110,7 +110,7 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def stacks_roughly(device: torch.device) -> bool:
+def trains_roughly(device: torch.device) -> bool:
     """Whether reference models train in bfloat16. A CPU spends most of its time on their products."""
     return device.type == "cpu" and has_bfloat16(device)
 

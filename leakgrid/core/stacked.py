@@ -1,15 +1,16 @@
-"""Train many networks of one architecture as a single batch, each on its own rows."""
+"""Train many networks of one architecture, each on its own rows."""
 
 import copy
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
 from leakgrid.core.data import IGNORED, Rows
+from leakgrid.core.dense import fit_dense, is_dense
 from leakgrid.core.devices import GraphedStep, without_denormals
 from leakgrid.core.networks import is_capturable
 from leakgrid.core.progress import resumable
@@ -17,7 +18,7 @@ from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.training import Recipe, device_of, fit, row_losses
 
 
-def fit_stacked(
+def fit_many(
     networks: Sequence[nn.Module],
     rows: Rows,
     subsets: Sequence[Tensor],
@@ -28,12 +29,21 @@ def fit_stacked(
 ) -> None:
     """Train each network in place on the rows that its subset indexes, as `fit` would with its seed.
 
-    If `rough`, products are taken in bfloat16. The weights stay in float32.
+    A GPU stacks them. A CPU does not, because a stack outgrows its caches and has slow convolutions.
+    If `rough`, a CPU takes the products of dense networks in bfloat16.
     """
-    if not is_capturable(networks[0]):
-        for network, subset, seed in zip(networks, subsets, seeds, strict=True):
-            fit(network, rows[subset], recipe, seed)
-        return
+    on_cpu = device_of(networks[0]).type == "cpu"
+    if not on_cpu and is_capturable(networks[0]):
+        return fit_stacked(networks, rows, subsets, recipe, seeds)
+    train = partial(fit_dense, rough=rough) if on_cpu and is_dense(networks[0]) else fit
+    for network, subset, seed in zip(networks, subsets, seeds, strict=True):
+        train(network, rows[subset], recipe, seed)
+
+
+def fit_stacked(
+    networks: Sequence[nn.Module], rows: Rows, subsets: Sequence[Tensor], recipe: Recipe, seeds: Sequence[int]
+) -> None:
+    """As `fit_many`, in one batch. The networks must run under `vmap`, and in a CUDA graph."""
     device = device_of(networks[0])
     rows = rows.to(device)
     parameters, buffers = stack_module_state(list(networks))
@@ -50,8 +60,7 @@ def fit_stacked(
     def find_gradients() -> None:
         real, batch = index >= 0, rows[index]
         labels = batch.labels.where(real, IGNORED)
-        with torch.autocast(device.type, torch.bfloat16) if rough else nullcontext():
-            logits = forward(parameters, buffers, batch.inputs).float()
+        logits = forward(parameters, buffers, batch.inputs)
         losses = row_losses(logits.flatten(0, 1), labels.flatten()).view_as(labels)
         optimizer.zero_grad()
         (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()

@@ -7,9 +7,9 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from leakgrid.core.defense import Job, Trained, TrainingDefense
-from leakgrid.core.devices import stacks_roughly
+from leakgrid.core.devices import trains_roughly
 from leakgrid.core.record import CONTROL, UNDEFENDED
-from leakgrid.core.stacked import fit_stacked
+from leakgrid.core.stacked import fit_many
 from leakgrid.core.training import fit
 
 
@@ -35,7 +35,7 @@ class Plain(TrainingDefense):
     def train_references(self, job: Job, subsets: Sequence[Tensor], seeds: Sequence[int]) -> list[nn.Module]:
         job = self.adjust(job)
         networks = [replace(job, seed=seed).network() for seed in seeds]
-        fit_stacked(networks, job.rows, subsets, job.recipe, seeds, rough=stacks_roughly(job.device))
+        fit_many(networks, job.rows, subsets, job.recipe, seeds, rough=trains_roughly(job.device))
         return [self.finish(network) for network in networks]
 
 

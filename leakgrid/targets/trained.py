@@ -13,7 +13,7 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
-from leakgrid.core.devices import in_stacks, stack_size, stacks_roughly
+from leakgrid.core.devices import in_stacks, stack_size, trains_roughly
 from leakgrid.core.model import Model, Served
 from leakgrid.core.references import halves
 from leakgrid.core.seeds import derive
@@ -53,7 +53,7 @@ class TrainedSource(ModelSource):
 
     def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
         identity = self._identity(data) | {"defense": self.cell.training.identity()}
-        identity |= {"bfloat16": stacks_roughly(device)}
+        identity |= {"bfloat16": trains_roughly(device)}
         count = self.cell.attack.reference_count
         return [
             Stage("references", identity | {"numbers": ends}, partial(self._train_references, range(*ends)))

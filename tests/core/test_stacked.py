@@ -2,30 +2,41 @@ import copy
 
 import pytest
 import torch
+from torch import nn
 
+from leakgrid.core.dense import is_dense
 from leakgrid.core.devices import in_stacks
-from leakgrid.core.stacked import fit_stacked
+from leakgrid.core.stacked import fit_many, fit_stacked
 from leakgrid.core.training import Recipe, fit
-from leakgrid.targets.classifiers import Cnn2, Mlp1
+from leakgrid.targets.classifiers import Cnn2, Mlp1, Mlp2, Soft
 from tests.trained import job
 
+SGD, ADAM = Recipe(2, 32, 0.01, "sgd", "cosine"), Recipe(2, 32, 1e-4, weight_decay=0.1)
 
-@pytest.mark.parametrize("model", [Mlp1, Cnn2])
-def test_a_stack_trains_as_single_models_do(digits, model):
-    stacked, recipe = [job(model).network() for _ in range(2)], Recipe(2, 32, 0.01, "sgd", "cosine")
+
+@pytest.mark.parametrize(
+    ("train", "model", "recipe"),
+    [
+        (fit_stacked, Mlp1, SGD),
+        (fit_stacked, Cnn2, SGD),
+        (fit_many, Soft, SGD),
+        (fit_many, Mlp2, SGD),
+        (fit_many, Mlp2, ADAM),
+    ],
+)
+def test_many_train_as_single_models_do(digits, train, model, recipe):
+    stacked = [job(model).network() for _ in range(2)]
     single, subsets = copy.deepcopy(stacked), [torch.arange(103), torch.arange(200, 302)]
-    fit_stacked(stacked, digits.private, subsets, recipe, seeds=[5, 6])
+    train(stacked, digits.private, subsets, recipe, seeds=[5, 6])
     for ours, theirs, subset, seed in zip(stacked, single, subsets, [5, 6], strict=True):
         fit(theirs, digits.private[subset], recipe, seed)
         torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
 
 
-def test_a_rough_stack_learns_what_an_exact_one_does(digits):
+def test_rough_training_learns_what_exact_training_does(digits):
     exact, rough = [job(Mlp1).network()], [job(Mlp1).network()]
     for stack in (exact, rough):
-        fit_stacked(
-            stack, digits.private, [torch.arange(500)], Recipe(2, 50, 1e-3), [0], rough=stack is rough
-        )
+        fit_many(stack, digits.private, [torch.arange(500)], Recipe(2, 50, 1e-3), [0], rough=stack is rough)
     answers = [stack[0](digits.evaluation.inputs).softmax(1) for stack in (exact, rough)]
     assert 0 < (answers[0] - answers[1]).abs().sum(1).mean() < 0.05
 
@@ -37,3 +48,11 @@ def test_running_out_of_memory_halves_the_stack_and_loses_nothing():
         return list(stack)
 
     assert in_stacks(range(11), 8, work) == list(range(11))
+
+
+def test_only_what_is_surely_dense_has_its_gradients_written_out():
+    dense = job(Mlp2).network()
+    assert is_dense(dense)
+    assert not is_dense(nn.Sequential(*dense))
+    assert not is_dense(type(dense)(*dense, nn.Dropout()))
+    assert not is_dense(job(Cnn2).network())

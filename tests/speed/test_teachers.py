@@ -1,4 +1,4 @@
-"""PATE's network teachers as one stacked batch, beside a loop that trains them one by one."""
+"""PATE's network teachers as a run trains them, beside a plain loop."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from leakgrid.core.seeds import generator
-from leakgrid.core.stacked import fit_stacked
+from leakgrid.core.stacked import fit_many
 from leakgrid.core.training import Recipe, fit
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.pate.teachers import BATCH_SIZE
@@ -31,7 +31,7 @@ def test_teachers(versus, device, scale, model, digits):
     versus(
         f"PATE teachers, {model.name}",
         plain=loop,
-        fast=partial(fit_stacked, networks, rows, shards, recipe, range(count)),
+        fast=partial(fit_many, networks, rows, shards, recipe, range(count)),
         size=f"{count:,} teachers",
         per="teacher",
         units=(LOOPED, count),

@@ -16,8 +16,7 @@ from leakgrid.core.defense import Job, Preparation
 from leakgrid.core.devices import in_stacks, stack_size
 from leakgrid.core.hashing import row_hashes
 from leakgrid.core.seeds import derive
-from leakgrid.core.stacked import fit_stacked
-from leakgrid.core.training import fit
+from leakgrid.core.stacked import fit_many
 from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge, raw_features
 
 Teacher = Literal["features", "raw", "network"]
@@ -89,10 +88,7 @@ class Teachers(Preparation):
         recipe = replace(job.recipe, epochs=self.epochs, batch_size=BATCH_SIZE)
         seeds = [derive(job.seed, "teacher", teacher) for teacher in stack]
         networks = [replace(job, seed=seed).network() for seed in seeds]
-        if len(stack) == 1:
-            fit(networks[0], job.rows[taught[stack[0]]], recipe, seeds[0])
-        else:
-            fit_stacked(networks, job.rows, [taught[teacher] for teacher in stack], recipe, seeds)
+        fit_many(networks, job.rows, [taught[teacher] for teacher in stack], recipe, seeds)
         with torch.no_grad():
             scores = (torch.cat([net(part) for part in pool.split(ROWS_AT_ONCE)]) for net in networks)
             return list(zip(stack, map(_choose, scores), strict=True))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from leakgrid.core.data import Rows
-from leakgrid.core.stacked import fit_stacked
+from leakgrid.core.stacked import fit_many
 from leakgrid.defenses.pate import teachers
 from leakgrid.defenses.pate.teachers import Teachers, shards
 
@@ -51,10 +51,10 @@ def test_stacks_are_halved_when_memory_runs_out_and_vote_as_single_teachers_do(j
         sizes.append(len(networks))
         if len(networks) > 2:
             raise torch.OutOfMemoryError
-        fit_stacked(networks, *others)
+        fit_many(networks, *others)
 
     monkeypatch.setattr(teachers, "teachers_at_once", lambda job: 8)
-    monkeypatch.setattr(teachers, "fit_stacked", cramped)
+    monkeypatch.setattr(teachers, "fit_many", cramped)
     assert (predictions("network", job, count=8) == single).double().mean() > 0.99
     assert max(sizes) > 2 == min(sizes)
 
