@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN = .venv/bin
+ON_GPU = --device cuda --workers 3
 
 SUITES ?= quickstart defenses inversion faces secret-sharer pate benchmarks/pate-mnist.toml benchmarks/gamin-short.toml
 
-.PHONY: demo test bench peers results gpu baseline
+.PHONY: demo test bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
 
 # Run the quickstart; the report is leakgrid-out/report.html.
 demo: .venv/leakgrid.stamp
@@ -25,11 +26,22 @@ peers: $(BIN)/tox
 results: .venv/bench.stamp
 	for suite in $(SUITES); do $(BIN)/python benchmarks/publish.py $$suite $(ARGS) || exit; done
 
-# All that needs a GPU.
-gpu: .venv/bench.stamp
+# All that needs a GPU, most telling first. Each piece is meant to fit in ten minutes, and can be run alone.
+gpu: gpu-tests gpu-tables gpu-bench
+	$(MAKE) results SUITES=gamin-paper ARGS="$(ON_GPU)"
+
+gpu-tests: .venv/bench.stamp
 	$(BIN)/pytest -m gpu
+
+gpu-tables:
+	$(MAKE) results SUITES=benchmarks/gamin-tables.toml ARGS="$(ON_GPU)"
+
+gpu-bench:
 	$(MAKE) bench FILE=results/speed-gpu.md ARGS="--ignore tests/speed/test_workers.py"
-	$(MAKE) results SUITES=gamin-paper ARGS="--device cuda --workers 3"
+
+# Nine minutes of the gamin-paper suite, from where it last stopped. It is published once it is whole.
+gpu-paper: .venv/bench.stamp
+	timeout --signal INT 9m $(BIN)/python benchmarks/publish.py gamin-paper $(ON_GPU)
 
 # Renew the figures that `make test` holds the attacks to.
 baseline: .venv/leakgrid.stamp
