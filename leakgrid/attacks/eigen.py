@@ -14,9 +14,8 @@ from leakgrid.games.inversion.attack import InversionChallenge, Inverted, Select
 MOST_PICTURES, BATCH = 400, 1024
 SHIFT = 1 / 24
 """Of a picture's shorter side."""
-FLATTENING = 0.5
-"""The components' deviations are raised to this power, since fine detail tells people apart."""
-CONTRAST = 1.2
+QUERY_CONTRAST, PICTURE_CONTRAST = 2.5, 1.2
+"""As multiples of the public pictures'. Bold queries let every class win now and then."""
 COARSE_SHARE, COARSE_FLOOR = 0.05, 0.05
 
 
@@ -39,19 +38,22 @@ class Eigen(SelectiveInversion):
         mean = pictures.mean(0)
         _, sizes, directions = torch.pca_lowrank(pictures, min(self.components, *pictures.shape), niter=3)
         spread = (pictures - mean).std()
-        basis = (directions * sizes**FLATTENING).T
-        basis *= spread / basis.square().sum(0).mean().sqrt().clamp(min=1e-12)
+        # The root gives fine detail, which tells people apart, more weight than it has in real pictures.
+        basis = (directions * sizes.sqrt()).T
 
-        def drawn(offsets: Tensor) -> Tensor:
+        def drawn(offsets: Tensor, contrast: float) -> Tensor:
+            offsets = offsets * contrast * spread / offsets.std(1, keepdim=True).clamp(min=1e-12)
             return (mean + offsets).clamp(-1, 1).unflatten(1, challenge.shape)
 
         mixes = torch.randn(self.queries, len(basis), device=challenge.device)
         answers, snapshots = [], {}
         for start, end in pairwise([0, *checkpoints(self.queries, earliest=30)]):
-            answers += [oracle(drawn(part @ basis)) for part in mixes[start:end].split(BATCH)]
-            offsets = _slopes(mixes[:end], torch.cat(answers)) @ basis
-            lengths = offsets.std(1, keepdim=True).clamp(min=1e-12)
-            snapshots[end] = drawn(CONTRAST * spread * offsets / lengths)
+            answers += [oracle(drawn(part @ basis, QUERY_CONTRAST)) for part in mixes[start:end].split(BATCH)]
+            scores = torch.cat(answers).float().clamp(min=0)
+            # Scores that a defense has cut to zero give noisy slopes, so the prior then counts for more.
+            coarse = (scores == 0).float().mean() > COARSE_SHARE
+            slopes = _slopes(mixes[:end], (scores + (COARSE_FLOOR if coarse else 1e-30)).log())
+            snapshots[end] = drawn(slopes @ (basis if coarse else directions.T), PICTURE_CONTRAST)
         return Inverted(snapshots)
 
 
@@ -65,11 +67,8 @@ def _varied(pictures: Tensor) -> Tensor:
     return torch.cat([padded[..., top : top + height, left : left + width] for top, left in corners])
 
 
-def _slopes(mixes: Tensor, answers: Tensor) -> Tensor:
+def _slopes(mixes: Tensor, logs: Tensor) -> Tensor:
     """(classes, components): a ridge regression of each class's centred log-score on the mixtures."""
-    # Where an output defense has cut scores to zero, the logarithm must not make much of it.
-    floor = COARSE_FLOOR if (answers == 0).float().mean() > COARSE_SHARE else 1e-30
-    logs = (answers.float().clamp(min=0) + floor).log()
     logs, mixes = logs - logs.mean(1, keepdim=True), mixes - mixes.mean(0)
     ridge = mixes.shape[1] * torch.eye(mixes.shape[1], device=mixes.device)
     return torch.linalg.solve(mixes.T @ mixes + ridge, mixes.T @ (logs - logs[:1])).T

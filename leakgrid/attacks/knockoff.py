@@ -75,7 +75,7 @@ class Knockoff(ExtractionAttack):
 
 
 def _transfer_set(challenge: ExtractionChallenge, count: int) -> Tensor:
-    """The public rows, and then mixtures of two: images are blended, and tables take each cell from either."""
+    """The public rows, then mixtures of two: images are blended, and tables take each cell from either."""
     public = challenge.public
     if count <= len(public) or not challenge.may_alter:
         return public[:count]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import TypeVar
 
@@ -141,11 +142,20 @@ def columns_of(*metrics: Metric) -> dict[str, Callable[[Entry], str]]:
     return {m.title: lambda entry, m=m: entry.show(m) for m in metrics}  # type: ignore[misc]
 
 
+def spans_of(*metrics: Metric) -> dict[str, Callable[[Entry], str]]:
+    """As `columns_of`, but with the wider of the intervals over the rows and over the seeds."""
+
+    def span(metric: Metric, entry: Entry) -> str:
+        interval = entry.widest_interval(metric)
+        return metric.span(interval) if interval else entry.show(metric)
+
+    return {metric.title: partial(span, metric) for metric in metrics}
+
+
+def highest_first(metric: Metric) -> Callable[[Entry], float | None]:
+    return lambda entry: None if (mean := entry.mean(metric.column)) is None else -mean
+
+
 def leakage_board(title: str, note: str, entries: Sequence[Entry], *metrics: Metric) -> Table:
     """The leakiest first, by the first metric, with accuracy beside it."""
-
-    def leakiest_first(entry: Entry) -> float | None:
-        mean = entry.mean(metrics[0].column)
-        return None if mean is None else -mean
-
-    return board(title, note, entries, leakiest_first, columns_of(*metrics, ACCURACY))
+    return board(title, note, entries, highest_first(metrics[0]), columns_of(*metrics, ACCURACY))

@@ -80,7 +80,7 @@ def test_without_the_data_it_says_whom_to_ask(tmp_path):
 
 def test_the_papers_face_suite_plans_on_such_a_folder(tmp_path, lines):
     load(tmp_path, "\n".join(lines))
-    assert len(leakgrid.run("gamin-faces", data_dir=tmp_path, out=tmp_path / "out", dry_run=True)) == 54
+    assert len(leakgrid.run("gamin-faces", data_dir=tmp_path, out=tmp_path / "out", dry_run=True)) == 72
 
 
 def test_colour_portraits_go_through_a_grid(tmp_path, lines):
@@ -88,9 +88,9 @@ def test_colour_portraits_go_through_a_grid(tmp_path, lines):
     data = {"name": "pilot-parliaments", "label_column": 2, "side": 16}
     grid = {
         "targets": [{"model": "soft", "data": data, "epochs": 50}],
-        "attacks": [{"name": "probe", "queries": 8000}],
+        "attacks": [{"name": "probe", "queries": 8000}, "eigen"],
     }
-    assert leakgrid.run(grid, data_dir=tmp_path, out=tmp_path / "out").likeness[0] > 0.3
+    assert leakgrid.run(grid, data_dir=tmp_path, out=tmp_path / "out").likeness.min(skipna=False) > 0.3
 
 
 def test_att_faces(data_dir):

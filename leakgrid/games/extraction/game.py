@@ -12,18 +12,14 @@ from leakgrid.games.extraction import report
 from leakgrid.games.extraction.attack import ExtractionAttack, ExtractionChallenge
 from leakgrid.games.extraction.grading import CopyAnswers, ask_copies, grade_copies
 from leakgrid.games.extraction.metrics import ACCURACY, METRICS
-from leakgrid.games.extraction.split import split_of, table_with_text
+from leakgrid.games.extraction.split import FEWEST_ROWS, split_of, table_with_text
 from leakgrid.games.game import Game, Limits, Score
 from leakgrid.reports.results import Question
 from leakgrid.targets.given.rows import GivenData
 
-FEWEST_ROWS = 20
-
 
 class ExtractionLimits(Limits):
-    weak = (
-        "more queries or more public rows would copy it better, so no attack clears it; read the query cost"
-    )
+    weak = "more queries or public rows would make a better copy, so no attack clears it; read the query cost"
 
 
 class ExtractionGame(Game):
@@ -55,8 +51,8 @@ class ExtractionGame(Game):
         split = split_of(data)
         if min(len(split.public), len(split.held_out)) < FEWEST_ROWS:
             raise InputError(
-                f"{self.attacker.name} needs {FEWEST_ROWS} public rows and as many different ones to grade its "
-                f"copy on, and there are {len(split.public):,} and {len(split.held_out):,}"
+                f"{self.attacker.name} needs {FEWEST_ROWS} public rows and as many different ones to grade "
+                f"its copy on, and there are {len(split.public):,} and {len(split.held_out):,}"
             )
 
     def budget(self, data: Data) -> int:

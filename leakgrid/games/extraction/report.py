@@ -1,15 +1,13 @@
 """The fidelity board, and what copies cost."""
 
 from collections.abc import Sequence
-from functools import partial
 
-from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.games.extraction.costs import cost, defense_costs, show_cost
 from leakgrid.games.extraction.metrics import ACCURACY, AGREEMENT, AGREEMENT_GOAL, COST, KAPPA, KAPPA_GOAL
 from leakgrid.games.inversion.metrics import FIDELITY, M_GLOBAL
 from leakgrid.reports.blocks import Section, Table
-from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped
+from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, highest_first, spans_of
 from leakgrid.reports.curves import against_queries
 from leakgrid.reports.results import Results
 
@@ -48,29 +46,20 @@ def section(results: Results) -> Section:
 
 
 def _fidelity(entries: Sequence[Entry]) -> Table:
-    def closest_first(entry: Entry) -> float | None:
-        kappa = entry.mean(KAPPA.column)
-        return None if kappa is None else -kappa
-
     note = (
-        "The closest copy first, by Cohen's kappa: the agreement beyond what chance would give. Brackets hold "
-        "95% intervals, over the rows or the seeds, whichever is wider."
+        "The closest copy first, by Cohen's kappa: the agreement beyond what chance would give. Brackets "
+        "hold 95% intervals, over the rows or the seeds, whichever is wider."
     )
-    columns = {metric.title: partial(_span, metric) for metric in (AGREEMENT, KAPPA, ACCURACY)}
-    if not any(entry.by_seed(FIDELITY.column) for entry in entries):
-        return board("Fidelity", note, entries, closest_first, {**columns})
-    note += " Fidelity and M-global are GAMIN's own figures, from its training on made-up rows."
-    return board("Fidelity", note, entries, closest_first, {**columns, **columns_of(FIDELITY, M_GLOBAL)})
-
-
-def _span(metric: Metric, entry: Entry) -> str:
-    interval = entry.widest_interval(metric)
-    return metric.span(interval) if interval else "failed"
+    columns = spans_of(AGREEMENT, KAPPA, ACCURACY)
+    if any(entry.by_seed(FIDELITY.column) for entry in entries):
+        columns |= columns_of(FIDELITY, M_GLOBAL)
+        note += " Fidelity and M-global are GAMIN's own figures, from its training on made-up rows."
+    return board("Fidelity", note, entries, highest_first(KAPPA), columns)
 
 
 def _query_cost(entries: Sequence[Entry]) -> Table:
     note = (
-        f"Cheapest first. The copy must also have a kappa of {KAPPA_GOAL}. A goal that was not reached says that "
-        "this attack needs more queries, not that the model is safe."
+        f"Cheapest first. The copy must also have a kappa of {KAPPA_GOAL}. A goal that was not reached says "
+        "that this attack needs more queries, not that the model is safe."
     )
     return board("Query cost of a copy", note, entries, cost, {COST.title: show_cost})

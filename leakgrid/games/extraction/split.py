@@ -12,6 +12,9 @@ from leakgrid.core.hashing import row_hashes
 from leakgrid.readers.encoding import encode
 from leakgrid.targets.given.rows import GivenData
 
+FEWEST_ROWS = 20
+"""On each side."""
+
 
 @dataclass(frozen=True)
 class Split:

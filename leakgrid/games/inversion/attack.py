@@ -22,7 +22,10 @@ class InversionChallenge:
     classes: int
     device: torch.device
     outside_images: Tensor | None = None
-    """The images of the data set that the attack declared in `outside_data`, in their own size."""
+    """The images of the data set that the attack declared in `outside_data`, in their own size.
+
+    An attack that `needs_strangers` gets the data's public pictures of other people instead.
+    """
     chosen: tuple[int, ...] | None = None
     """If only some classes are attacked. The attack may then draw those alone, in this order."""
 
@@ -56,6 +59,7 @@ class InversionAttack(Attack):
     game: ClassVar[str] = "inversion"
     headline: ClassVar[tuple[str, ...]] = ("queries",)
     smallest_side: ClassVar[int] = 1
+    needs_strangers: ClassVar[bool] = False
 
     queries: int = Field(gt=0, le=10**10, description="Rows sent to the model, all classes together.")
 

@@ -12,20 +12,34 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.metric import Metric
+from leakgrid.core.model import in_batches
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle, limited
 from leakgrid.core.stage import Context, Stage
-from leakgrid.games.game import Evidence, Game, Limits, Score
+from leakgrid.games.extraction.grading import CopyAnswers, ask_copies, grade_copies
+from leakgrid.games.extraction.split import FEWEST_ROWS, split_of
+from leakgrid.games.game import Game, Limits, Score
 from leakgrid.games.inversion import report
 from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, SelectiveInversion
 from leakgrid.games.inversion.judge import judge_stage, read_images
-from leakgrid.games.inversion.metrics import COST, LIKENESS, LIKENESS_GOAL, METRICS, RECOGNISED, Details
+from leakgrid.games.inversion.metrics import (
+    COST,
+    LIKENESS,
+    LIKENESS_GOAL,
+    METRICS,
+    NEARER_TRAINING,
+    PHOTO_LIKENESS,
+    PHOTO_RECOGNISED,
+    RECOGNISED,
+    Details,
+)
+from leakgrid.games.inversion.records import record_test
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval
 from leakgrid.stats.likeness import class_likeness, likeness_interval
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drawings(Evidence):
+class Drawings(CopyAnswers):
     reconstructions: Tensor
     raw: Tensor
     snapshots: Tensor
@@ -63,6 +77,8 @@ class InversionGame(Game):
             return "an attacker who holds the weights is not behind the output defenses"
         if (outside := self.attacker.outside_data) == self.cell.settings().get("data", {}).get("name", ""):
             return f"the attacker's public images are the target's private ones, {outside}"
+        if self.attacker.needs_strangers and data.strangers is None:
+            return "it needs public pictures of other people, as att-faces has with public_people"
         return None
 
     def check(self, data: Data) -> None:
@@ -115,7 +131,10 @@ class InversionGame(Game):
             if attacker.access == "white-box"
             else Oracle(limited(model, attacker.access), attacker.queries)
         )
-        images = outside.tensors["images"].to(context.device) if outside else None
+        images = (
+            outside.tensors["images"] if outside else data.strangers if attacker.needs_strangers else None
+        )
+        images = None if images is None else images.to(context.device)
         challenge = InversionChallenge(
             data.shape, len(data.classes), context.device, images, self.chosen(data)
         )
@@ -125,6 +144,8 @@ class InversionGame(Game):
         snapshots = torch.stack([_by_class(found.snapshots[queries], challenge) for queries in spent])
         if not snapshots.isfinite().all():
             raise FloatingPointError("the attack drew NaN or infinity")
+        gradable = found.copies and len(split_of(data).held_out) >= FEWEST_ROWS
+        copy_labels, copy_queries = ask_copies(found.copies, oracle, context) if gradable else (None, None)
         return Drawings(
             queries=oracle.used,
             diagnostics=found.diagnostics,
@@ -133,6 +154,8 @@ class InversionGame(Game):
             snapshots=snapshots,
             snapshot_queries=torch.tensor(spent),
             curves=found.curves,
+            copy_labels=copy_labels,
+            copy_queries=copy_queries,
         )
 
     def score(self, context: Context) -> Score:
@@ -158,6 +181,14 @@ class InversionGame(Game):
             figures = {LIKENESS: likeness_interval(images, means), RECOGNISED: recognised}
         if reached := [queries for queries, likeness in curve if likeness >= LIKENESS_GOAL]:
             figures[COST] = reached[0]
+        if nearer := record_test(images, places, data):
+            figures[NEARER_TRAINING] = nearer
+        answers = {"class_means": means}
+        if self.attacker.needs_strangers:
+            photos = answers["public_photos"] = self._best_public_photos(context)[places]
+            figures[PHOTO_LIKENESS] = float(class_likeness(photos, means).mean())
+            read_right = read_images(judge, photos, len(data.classes)) == places
+            figures[PHOTO_RECOGNISED] = read_right.double().mean().item()
         details = Details(
             classes=[data.classes[place] for place in places],
             places=places.tolist(),
@@ -167,7 +198,18 @@ class InversionGame(Game):
             judge_accuracy=judge.info["accuracy"],
         )
         warning = "the attack drew the same image for every class" if (images == images[0]).all() else None
-        return Score(figures, details, {"class_means": means}, warning)
+        if drawn.copy_labels is None:
+            return Score(figures, details, answers, warning)
+        # A poor copy says nothing against the pictures, so its warning stays in the details.
+        copy = grade_copies(drawn, self.source.serve(context), context)
+        return Score({**figures, **copy.figures}, {**details, **copy.details}, answers, warning, copy.columns)
+
+    def _best_public_photos(self, context: Context) -> Tensor:
+        """For each class, the one that gets its highest score."""
+        photos = context.data.strangers
+        assert photos is not None
+        photos = photos[torch.randperm(len(photos))]  # Labels tie.
+        return photos[in_batches(self.source.serve(context), photos).argmax(0).cpu()]
 
 
 def class_means(data: Data) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from leakgrid.core.metric import Metric
+from leakgrid.games.extraction.metrics import KAPPA
 from leakgrid.games.inversion.metrics import (
     AGREEMENT,
     COMBINED_ACCURACY,
@@ -13,12 +14,24 @@ from leakgrid.games.inversion.metrics import (
     LIKENESS,
     LIKENESS_GOAL,
     M_GLOBAL,
+    NEARER_TRAINING,
+    PHOTO_LIKENESS,
+    PHOTO_RECOGNISED,
     QUERIES_TO_BEST,
     RECOGNISED,
     Details,
 )
 from leakgrid.reports.blocks import Picture, Section, Table
-from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, leakage_board
+from leakgrid.reports.boards import (
+    Entry,
+    board,
+    columns_of,
+    entries_of,
+    grouped,
+    highest_first,
+    leakage_board,
+    spans_of,
+)
 from leakgrid.reports.curves import against_queries
 from leakgrid.reports.plots import mosaic, report_style
 from leakgrid.reports.results import Results
@@ -48,11 +61,38 @@ def section(results: Results) -> Section:
                 RECOGNISED,
             ),
             *(gallery for gallery in galleries if gallery),
+            *_public_photos([entry for entry in entries if entry.by_seed(PHOTO_LIKENESS.column)]),
+            *_record_test([entry for entry in entries if entry.by_seed(NEARER_TRAINING.column)]),
             _query_cost(entries),
             *([against_queries(LIKENESS, "likeness_curve", LIKENESS_GOAL, by_target)] if by_target else []),
             *_diagnostics([entry for entry in entries if entry.by_seed(FIDELITY.column)]),
         ],
     )
+
+
+def _public_photos(entries: Sequence[Entry]) -> list[Table]:
+    note = (
+        "An attacker who holds public photos can simply pick the one that each class scores highest. "
+        "A reconstruction is worth only what it adds to that."
+    )
+    metrics = LIKENESS, PHOTO_LIKENESS, RECOGNISED, PHOTO_RECOGNISED
+    return [leakage_board("Against the best public photo", note, entries, *metrics)] if entries else []
+
+
+def _record_test(entries: Sequence[Entry]) -> list[Table]:
+    def finding(entry: Entry) -> str:
+        interval = entry.widest_interval(NEARER_TRAINING)
+        return (
+            "Nearer to training photos" if interval and interval.low > 0.5 else "Not shown to be above chance"
+        )
+
+    note = (
+        "Is a picture nearer to a training photo of its class than to any of as many unseen ones? Knowing "
+        "the class alone gives 50%. Each class is one trial, and all seeds share the photos, so the 95% "
+        "intervals are wide: they can show leakage about records, but not rule it out."
+    )
+    columns = {**spans_of(NEARER_TRAINING), "Finding": finding}
+    return [board("Record test", note, entries, highest_first(NEARER_TRAINING), columns)] if entries else []
 
 
 def _query_cost(entries: Sequence[Entry]) -> Table:
@@ -76,12 +116,14 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
     if not entries:
         return []
     caution = "It describes the attacker's training, and predicts leakage poorly."
-    return [
+    # A surrogate that was graded on real rows is on the fidelity board of model extraction.
+    ungraded = [entry for entry in entries if not entry.by_seed(KAPPA.column)]
+    tables = [
         board(
             "Fidelity (diagnostic)",
             f"How closely the attacker's surrogate imitates the target on noise, highest first. {caution}",
-            entries,
-            lambda entry: -(entry.mean(FIDELITY.column) or 0.0),
+            ungraded,
+            highest_first(FIDELITY),
             columns_of(FIDELITY, Metric("fidelity_mae", "1 - MAE"), AGREEMENT),
         ),
         board(
@@ -92,6 +134,7 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
             columns_of(M_GLOBAL, QUERIES_TO_BEST, COMBINED_ACCURACY),
         ),
     ]
+    return [table for table in tables if table.rows]
 
 
 @report_style()
@@ -106,6 +149,10 @@ def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
         return None
     labels = ["true class means"]
     labels += [f"{r.defense}, {r.attack}\nlikeness {r.metrics['likeness']:z.2f}" for r in firsts]
+    if with_photos := next((r for r in firsts if "public_photos" in results.tensors(r.answers)), None):
+        rows.insert(1, results.tensors(with_photos.answers)["public_photos"])
+        likeness = with_photos.metrics[PHOTO_LIKENESS.column]
+        labels.insert(1, f"{with_photos.defense}, best public photo\nlikeness {likeness:z.2f}")
     names = details["classes"][:MOST_CLASSES_DRAWN]
     across = min(len(names), CLASSES_ACROSS)
     starts = range(0, len(names), across)
