@@ -32,7 +32,7 @@ def read(tmp_path, text, encoding="utf-8"):
 def test_lists_sweep_their_settings(tmp_path):
     cells = read(tmp_path, GRID).cells
     assert len(cells) == 12
-    assert [cell.defense_label for cell in cells[:6:2]] == [
+    assert [cell.names[1] for cell in cells[:6:2]] == [
         "none",
         "dp-sgd(epsilon=1) + rounding(decimals=1)",
         "dp-sgd(epsilon=2.9) + rounding(decimals=1)",
@@ -73,7 +73,7 @@ def test_a_line_that_is_not_toml_is_shown_with_its_fault(line, advice, tmp_path)
 
 def test_a_part_takes_from_the_top_the_axes_that_it_lacks():
     cells = read_grid(small_grid(seeds=[3], parts=[{"defenses": "rounding"}, {"seeds": [4, 5]}])).cells
-    assert [(c.defense_label, c.seed) for c in cells] == [
+    assert [(c.names[1], c.seed) for c in cells] == [
         ("rounding(decimals=2)", 3),
         ("none", 4),
         ("none", 5),
@@ -133,4 +133,4 @@ def test_a_sweep_too_large_is_refused_before_it_is_built():
 def test_every_suite_reads_and_has_the_control(suite):
     grid = read_grid(suite)
     assert grid.description
-    assert "untrained" in {cell.defense_label for cell in grid.cells}
+    assert "untrained" in {cell.names[1] for cell in grid.cells}
