@@ -2,6 +2,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import leakgrid
@@ -107,3 +108,13 @@ def test_att_archives_may_differ_in_their_top_folder(data_dir, tmp_path):
         for name in reversed([name for name in source.namelist() if name.endswith(".pgm")]):
             flat.writestr("/".join(name.split("/")[-2:]), source.read(name))
     assert _pixel_digest(tmp_path / "flat.zip") == ATT_CHECKSUM
+
+
+def test_public_people_are_kept_apart_from_private_ones(data_dir):
+    data, whole = (AttFaces(shrink=8, public_people=people).load(data_dir) for people in (15, 0))
+    assert data.classes == whole.classes[:25]
+    assert [len(part) for part in (data.private, data.evaluation, data.public)] == [150, 100, 0]
+    photos = torch.cat([data.private.inputs, data.evaluation.inputs, data.strangers])
+    assert len(photos) == len(photos.unique(dim=0)) == 400
+    with pytest.raises(leakgrid.InputError, match="not both"):
+        AttFaces(public_people=15, public_rows=10).load(data_dir)
