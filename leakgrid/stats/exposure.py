@@ -99,7 +99,7 @@ def skew_normal_exposure(canaries: ArrayLike, reference: ArrayLike) -> NDArray[n
         canaries: The log-perplexity of each canary under the model.
         reference: The log-perplexities, in the same unit, of 30 or more uniformly drawn candidates.
 
-    >>> reference = stats.norm.ppf(np.linspace(0.001, 0.999, 999), loc=40, scale=4)
+    >>> reference = scipy.stats.norm.ppf(np.linspace(0.001, 0.999, 999), loc=40, scale=4)
     >>> skew_normal_exposure([40.0, 31.4], reference).round().tolist()
     [1.0, 6.0]
     """

@@ -47,18 +47,17 @@ def positive_control(
     if len(references) < ATTACKED or included.all(0).double().mean() > MOST_NEVER_OUT:
         return Control({}, doubt)
 
-    def attacked(target: Model, inside: Tensor, spared: int | None = None) -> dict[Metric, Interval]:
-        others = [place for place in range(len(references)) if place != spared]
+    def attacked(target: Model, inside: Tensor, spared: int) -> dict[Metric, Interval]:
+        # A reference that trained on exactly the other rows errs the other way, and would give them away.
+        agreement = (included == included[spared]).double().mean(1)
+        others = [place for place in range(len(references)) if place != spared and agreement[place] > 0.01]
         helpers = [references[place] for place in others]
-        return figures_of(
-            Roc(
-                play(attack.unaltered(), target, rows, inside, None, helpers, included[others]).scores, inside
-            )
-        )
+        guesses = play(attack.unaltered(), target, rows, inside, None, helpers, included[others])
+        return figures_of(Roc(guesses.scores, inside))
 
     found = [attacked(references[place], included[place], place) for place in range(ATTACKED)]
     figures = {metric: _mean([each[metric] for each in found]) for metric in METRICS}
-    seen, usual = attacked(model, members)[AUC], figures[AUC].value
+    seen, usual = attacked(model, members, 0)[AUC], figures[AUC].value
     noise = max((seen.high - seen.low) / 4, stdev(each[AUC].value for each in found))
     if usual - seen.value > 3 * noise:
         doubt = doubt or f"the recipe leaks more (AUC {usual:.2f}) than the model seems to; {ADVICE}"
