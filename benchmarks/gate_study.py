@@ -3,6 +3,7 @@
 Each model is audited in sound set-ups and in broken ones, with the default 16 references. Its true AUC is
 the worst that the sound audit of all its members finds. A pass is wrong if it would be given at any ceiling
 below that. A sound set-up has no better audit to be held to, so its true AUC is its mean over the seeds.
+The seeds start at 10, because lower ones were looked at while the rules were made.
 """
 
 import logging
@@ -135,7 +136,7 @@ def _markdown(table: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def main(path: str, seeds: str = "10", first: str = "0") -> None:
+def main(path: str, seeds: str = "10", first: str = "10") -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     data, found = adult(path), []

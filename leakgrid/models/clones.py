@@ -31,6 +31,12 @@ def unfitted(estimator: Any) -> Any:
     return blank
 
 
+def frozen_classifier(blank: Any) -> str | None:
+    """The name of a classifier that is still fitted in the clone, and so would never be trained again."""
+    fitted = (p for p in (blank, *blank.get_params().values()) if hasattr(p, "classes_"))
+    return next((type(part).__name__ for part in fitted if hasattr(part, "predict")), None)
+
+
 def _for_other_rows(fitted: Any, part: Any) -> dict[str, Any]:
     # A reference is asked about rare categories that its own rows lack.
     if getattr(part, "handle_unknown", None) == "error":

@@ -12,7 +12,7 @@ import pandas as pd
 
 from leakgrid.core.errors import InputError
 from leakgrid.models.adapter import Local, Train
-from leakgrid.models.clones import GIVE_TRAIN, fit_clone, unfitted
+from leakgrid.models.clones import GIVE_TRAIN, fit_clone, frozen_classifier, unfitted
 from leakgrid.models.columns import Column, fitted_columns
 from leakgrid.models.outputs import Answers, Kind, places_of
 from leakgrid.models.parts import parts
@@ -124,7 +124,7 @@ class Estimator(Local):
         if (blank := unfitted(self._estimator)) is None or self._form is None:
             return None
         in_order = [classes[place] for place in places_of(list(self._classes), classes)]
-        return _Clones(blank, self._classes, in_order, self.kind, self._form)
+        return Clones(blank, self._classes, in_order, self.kind, self._form)
 
     @cached_property
     def _steps(self) -> list[Any]:
@@ -159,7 +159,7 @@ def _rows_counted(step: Any) -> float | None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Clones:
+class Clones:
     """It holds nothing that was learnt, so models of one recipe share their references."""
 
     unfitted: Any
@@ -167,6 +167,14 @@ class _Clones:
     names: Sequence[str]
     kind: Kind | None
     form: Form
+
+    @property
+    def doubt(self) -> str | None:
+        frozen = frozen_classifier(self.unfitted)
+        return (
+            frozen
+            and f"the model's clones keep its fitted {frozen}, and so are not trained as it was; give --train"
+        )
 
     def __call__(self, inputs: Inputs, labels: np.ndarray) -> Estimator:
         codes = codes_of(np.asarray(labels), self.names)

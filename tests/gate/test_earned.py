@@ -43,6 +43,7 @@ def fitted(estimator, count):
 
 
 MODEL = fitted(LEAKY, 500)
+LINEAR = fitted(LogisticRegression(), 500)
 SIDES = rows((0, 500)), rows((3000, 3500))
 
 
@@ -105,6 +106,7 @@ def test_a_sample_of_the_members_passes_only_if_there_are_rows_for_its_reference
         (MODEL, SIDES, {"train": lambda *rows: LogisticRegression().fit(*rows)}),
         (MODEL, SIDES, {"train": lambda *rows: clone(LEAKY).set_params(min_samples_leaf=8).fit(*rows)}),
         (CalibratedClassifierCV(FrozenEstimator(MODEL)).fit(*rows((4000, 4500))), SIDES, {}),
+        (CalibratedClassifierCV(FrozenEstimator(LINEAR)).fit(*rows((4000, 4500))), SIDES, {}),
         (MODEL, (rows((0, 330), (5000, 5170)), SIDES[1]), {}),
         (MODEL, (rows((0, 330)), rows((330, 500), (3000, 3330))), {}),
     ],
@@ -113,6 +115,7 @@ def test_a_sample_of_the_members_passes_only_if_there_are_rows_for_its_reference
         "another family",
         "other settings",
         "frozen",
+        "frozen and hardly leaky",
         "false members",
         "false non-members",
     ],

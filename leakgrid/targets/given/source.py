@@ -20,6 +20,7 @@ from leakgrid.core.model import Model
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
+from leakgrid.models.estimator import Clones
 from leakgrid.models.journal import row_keys
 from leakgrid.readers.examples import Inputs
 from leakgrid.targets.given import stand_ins
@@ -153,6 +154,9 @@ class GivenSource(ModelSource):
                 f"the reference models train on {self._design.rows_each:,} rows and the model did on "
                 f"{trained_on:,}, which weakens the attack; give more members or more non-members"
             )
+        recipe = self._opened.recipe if self._has_own_references else None
+        if recipe and isinstance(recipe.train, Clones) and recipe.train.doubt:
+            return recipe.train.doubt
         sizes = [size for info in stages if (size := info.get("training_size"))]
         own = self._opened.model and sizes and self._opened.model.training_size()
         if own and not 0.9 * min(sizes) <= own <= max(sizes) / 0.9:
