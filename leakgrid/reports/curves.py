@@ -15,20 +15,26 @@ from leakgrid.reports.plots import folded, log_axis, panels, report_style, share
 def against_queries(metric: Metric, curve: str, goal: float, groups: Sequence[Sequence[Entry]]) -> Picture:
     """A panel for each group of one target. `curve` names the pairs (queries, figure) in the details."""
     entries = [entry for group in groups for entry in group]
+    one_attack_each = all(entry.attack == group[0].attack for group in groups for entry in group)
     figure, all_axes = panels(len(groups))
     for axes, group in zip(all_axes, groups, strict=True):
         for entry in group:
             points = [point for record in entry.finished for point in record.details["score"][curve]]
             by_queries = sorted(grouped(points, lambda point: point[0]).items())
             means = np.array([np.mean(found, axis=0) for _, found in by_queries])
-            axes.plot(*means.T, **_line_style(entry, entries))
+            style = _line_style(entry, entries)
+            axes.plot(*means.T, **style | (_by_defense(entry) if one_attack_each else {}))
         axes.axhline(goal, color="0.6", linewidth=0.8)
-        alone = f", {group[0].attack}" * all(entry.attack == group[0].attack for entry in group)
-        axes.set(title=folded(group[0].target + alone), xlabel="Queries", ylabel=metric.title)
+        title = group[0].target + f", {group[0].attack}" * one_attack_each
+        axes.set(title=folded(title), xlabel="Queries", ylabel=metric.title)
         axes.set_ylim(max(metric.least, -0.2), 1)
         log_axis(axes, "x")
     shared_legend(figure)
     return Picture.of(f"{metric.title} against queries", "Means over seeds.", figure)
+
+
+def _by_defense(entry: Entry) -> dict[str, Any]:
+    return {"linestyle": "-", "marker": "o", "label": entry.defense}
 
 
 def _line_style(entry: Entry, among: Sequence[Entry]) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def test_an_inversion_attacks_copy_is_graded_alike_and_shares_the_board(tmp_path
     ],
 )
 def test_ceilings_fail_closed(tmp_path, solving, unreported, attack, ceiling, waived, verdict):
-    found = leakgrid.run(small_grid(attacks=attack), out=tmp_path, max=ceiling, accept_loss_only=waived)
+    found = leakgrid.run(small_grid(attacks=attack, max=ceiling), out=tmp_path, accept_loss_only=waived)
     assert found.attrs["verdict"] == verdict
 
 

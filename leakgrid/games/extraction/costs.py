@@ -63,7 +63,7 @@ def _row(defended: Entry, bare: Entry | None) -> Row:
     finding, tone = _finding(ratio, is_bound)
     if any(record.details["score"]["copy_answers_vary"] for record in paired):
         finding, tone = f"{finding}; its noise is fresh each time, so asking again may undo it", "unsure"
-    figures = ["at least " * is_bound + shown for shown in (_span(ratio, "{:.2f}"), _span(more, "{:+z,.0f}"))]
+    figures = _span(ratio, "{:.2f}", is_bound), _span(more, "{:+z,.0f}", is_bound)
     return Row([*cells, finding, *costs, *figures, lost], tone)
 
 
@@ -104,6 +104,7 @@ def _geometric(values: Sequence[float]) -> Interval:
     return Interval(*map(math.exp, mean_interval(list(map(math.log, values)))))
 
 
-def _span(interval: Interval, form: str) -> str:
+def _span(interval: Interval, form: str, is_lower_bound: bool = False) -> str:
     value, low, high = map(form.format, interval)
-    return f"{value} ({low} to {high})" if math.isfinite(interval.high) else value
+    value, ends = (f"at least {value}", f"{low} or more") if is_lower_bound else (value, f"{low} to {high}")
+    return f"{value} ({ends})" if math.isfinite(interval.high) else value

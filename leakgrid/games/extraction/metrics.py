@@ -9,11 +9,9 @@ AGREEMENT_GOAL, KAPPA_GOAL = 0.9, 0.8
 """Query cost is the number of queries that a copy needs for both. Agreement alone can come for nothing."""
 
 DRIFT = Drift(0.01, 0.2)
-AGREEMENT = Metric(
-    "copy_agreement", "Copy's agreement", 1, percent=True, chance=0, drift=DRIFT, optional=True
-)
-KAPPA = Metric("copy_kappa", "Copy's kappa", 3, chance=0, least=-1, drift=DRIFT, optional=True)
-ACCURACY = Metric("copy_accuracy", "Copy's accuracy", 1, percent=True, chance=0, drift=DRIFT, optional=True)
+AGREEMENT = Metric("copy_agreement", "Copy agreement", 1, percent=True, chance=0, drift=DRIFT, optional=True)
+KAPPA = Metric("copy_kappa", "Copy kappa", 3, chance=0, least=-1, drift=DRIFT, optional=True)
+ACCURACY = Metric("copy_accuracy", "Copy accuracy", 1, percent=True, chance=0, drift=DRIFT, optional=True)
 COST = Metric(
     "queries_to_copy", f"Queries to {AGREEMENT_GOAL:.0%} agreement", 0, most=math.inf, optional=True
 )
