@@ -80,7 +80,9 @@ def grade_copies(answers: CopyAnswers, model: Model, context: Context) -> Score:
         ],
         copy_kappa_curve=[(queries, found.value) for queries, found in zip(spent, kappas, strict=True)],
         copy_warning=_warning(copied[-1], own),
-        copy_answers_vary=not torch.allclose(*(model(inputs[:ASKED_TWICE]) for _ in range(2)), atol=1e-5),
+        copy_answers_vary=not torch.allclose(
+            model(inputs[:ASKED_TWICE]), model(inputs[:ASKED_TWICE]), atol=1e-5
+        ),
     )
     columns = {}
     if cost := query_cost(spent, [found.value for found in agreements], [found.value for found in kappas]):
