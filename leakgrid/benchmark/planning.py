@@ -130,4 +130,10 @@ def _score(game: Game, context: Context) -> Artifact:
 
 def _utility(source: ModelSource, context: Context) -> Artifact:
     with seeded(source.cell.seed_for("attack"), "utility"):  # An output defense may add noise.
-        return Artifact(info={"metrics": source.utility(context)})
+        metrics, data = source.utility(context), context.data
+        noisy = any(output.adds_noise for output in source.cell.outputs) or (
+            bool(source.cell.outputs)
+            and data.kind != "text"
+            and source.serve(context).wavers(data.evaluation.inputs.to(context.device))
+        )
+    return Artifact(info={"metrics": metrics, "noisy": noisy})

@@ -49,6 +49,7 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
     return record(
         status="ok",
         warning="; also, ".join(warnings) or None,
+        noisy=utility["noisy"],
         guarantee=model["guarantee"],
         queries=evidence["queries"] + source.retried_rows(),
         seconds=round(sum(info["seconds"] for info in infos), 2),

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -105,6 +105,9 @@ class Serving:
 
 class ServingDefense(Component):
     """An output defense in general: it may use the rows that are asked about, a seed and a memory."""
+
+    adds_noise: ClassVar[bool] = False
+    """Noise that a repeat does not show, but that averaging over similar rows removes."""
 
     def objection(self, data: Data) -> str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""

@@ -12,6 +12,7 @@ from leakgrid.core.networks import declares, is_capturable
 from leakgrid.core.training import device_of
 
 Predict = Callable[[Tensor], Tensor]
+ASKED_TWICE = 64
 
 
 class Filter(ABC):
@@ -51,6 +52,11 @@ class Model(ABC):
     def whole_answer(self, inputs: Tensor) -> Tensor:
         """All that a user gets back. Logits say more than the probabilities that follow from them."""
         return self(inputs)
+
+    def wavers(self, inputs: Tensor) -> bool:
+        """Whether its output defenses answer the same rows in two ways."""
+        rows = inputs[:ASKED_TWICE]
+        return bool(self.filters) and not torch.allclose(self(rows), self(rows), atol=1e-5)
 
     def accuracy(self, rows: Rows) -> float:
         scores = in_batches(self, rows.inputs).cpu()

@@ -26,6 +26,7 @@ class OutputNoise(ServingDefense):
 
     name: ClassVar[str] = "noise"
     headline: ClassVar[tuple[str, ...]] = ("sigma",)
+    adds_noise: ClassVar[bool] = True
 
     sigma: float = Field(0.1, gt=0, le=100, description="The noise's standard deviation, in probability.")
     radius: float = Field(

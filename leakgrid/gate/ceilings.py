@@ -153,6 +153,11 @@ def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_los
         doubt or accept_loss_only or any(_clears(e, metric) and game.limits.can_clear(e) for e in entries)
     ):
         doubt = f"{game.limits.weak}, or give --accept-loss-only"
+    if not (doubt or accept_loss_only) and any(record.noisy for record in of_game):
+        doubt = (
+            "an attacker who asks many times can average the defense's noise away, and these did not try; "
+            "audit the model without it, or give --accept-loss-only if repeats are prevented"
+        )
     if doubt:
         return replace(worst, outcome="inconclusive", reason=f"below the ceiling, but {doubt}")
     if records[0].clears is None:

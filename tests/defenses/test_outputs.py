@@ -12,6 +12,7 @@ from leakgrid.core.model import Served
 from leakgrid.core.stage import Context
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.noise import OutputNoise
+from leakgrid.defenses.rounding import Rounding
 from leakgrid.defenses.top_k import TopK
 from leakgrid.plugin import Filter, Serving, ServingDefense
 from leakgrid.targets.classifiers import Soft
@@ -104,3 +105,18 @@ def test_they_serve_given_models_and_predictions(tmp_path, unreported):
     model = LogisticRegression().fit(*members)
     found = audit(tmp_path, model, members, others, attacks="lira(references=4)", defenses=defenses)
     assert set(found.status) == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("defense", "fresh", "verdict"),
+    [("rounding", False, "pass"), ("rounding", True, "inconclusive"), ("noise", False, "inconclusive")],
+)
+def test_noise_that_repeats_could_remove_lets_no_model_pass(
+    tmp_path, unreported, monkeypatch, defense, fresh, verdict
+):
+    if fresh:
+        monkeypatch.setattr(
+            Rounding, "apply", lambda self, scores: (scores + torch.rand_like(scores)).softmax(1)
+        )
+    grid = small_grid(defenses=defense, attacks="rmia(references=4)", max={"auc": 0.9})
+    assert leakgrid.run(grid, out=tmp_path).attrs["verdict"] == verdict

@@ -29,7 +29,6 @@ from leakgrid.stats.agreement import kappa_interval
 from leakgrid.stats.intervals import Interval, rate_interval
 
 NEARLY_ALL = 0.99
-ASKED_TWICE = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,9 +79,7 @@ def grade_copies(answers: CopyAnswers, model: Model, context: Context) -> Score:
         ],
         copy_kappa_curve=[(queries, found.value) for queries, found in zip(spent, kappas, strict=True)],
         copy_warning=_warning(copied[-1], own),
-        copy_answers_vary=not torch.allclose(
-            model(inputs[:ASKED_TWICE]), model(inputs[:ASKED_TWICE]), atol=1e-5
-        ),
+        copy_answers_vary=model.wavers(inputs),
     )
     columns = {}
     if cost := query_cost(spent, [found.value for found in agreements], [found.value for found in kappas]):
