@@ -3,30 +3,23 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import ClassVar, Literal
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from leakgrid.attacks.gamin.networks import ConditionalGenerator, StackedNetwork
-from leakgrid.attacks.gamin.postprocessing import postprocess
-from leakgrid.attacks.gamin.training import (
-    BATCH,
-    CURVES,
-    QUERIES_PER_STEP,
-    Loss,
-    Trainer,
-    Tuning,
-    adam,
-    class_loss,
-    descend,
-)
+from leakgrid.attacks.gamin.guided import GuidedTrainer
+from leakgrid.attacks.gamin.networks import PatchSurrogate, StackedNetwork
+from leakgrid.attacks.gamin.schedule import Schedule
+from leakgrid.attacks.gamin.scouting import Lesson, scout
+from leakgrid.attacks.gamin.training import BATCH, CURVES, Loss, PaperTrainer, Trainer, Tuning
 from leakgrid.core.devices import GraphedStep, has_bfloat16, without_denormals
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.progress import resumable
-from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
+from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion
 
 LITERAL = Tuning(
     loss="cross-entropy",
@@ -55,13 +48,13 @@ IMPROVED = replace(
     edges=0.0,
     centre=True,
 )
-REFIT_RATE, REFIT_ROWS_PER_CLASS = 1e-3, 8
+GUIDED = replace(IMPROVED, surrogate_rate=4e-3, generator_rate=0.1, samples=192, blur=0.5, centre=False)
+RECIPES = {"guided": GUIDED, "improved": IMPROVED, "literal": LITERAL}
+UNGUIDED_SETTINGS = "grain", "equilibrium", "refit_steps"
+"""They shape noise, a loss and a generator that the guided recipe does not have."""
 CURVE_POINTS = 100
 MOST_WASTED = 0.05
 PAPER_SIDE = 28
-
-Draw = Callable[[Tensor], Tensor]
-"""From wanted classes (stack, batch) to images."""
 
 
 @dataclass(frozen=True)
@@ -73,13 +66,18 @@ class StackResult:
     """One value per member."""
     curves: dict[int, Tensor]
     """By step, (curves, members)."""
+    copies: dict[int, Callable[[Tensor], Tensor]]
+    """By queries spent, from rows to the sum of the members' scores."""
 
 
 class GaminAttack(SelectiveInversion):
     surrogate: ClassVar[Callable[..., StackedNetwork]]
     generator: ClassVar[Callable[..., StackedNetwork]]
 
-    recipe: Literal["improved", "literal"] = Field("improved", description="Gives the settings left unset.")
+    recipe: Literal["guided", "improved", "literal"] = Field(
+        "guided",
+        description="Gives the settings left unset. Alone, grain, equilibrium or refit_steps choose improved.",
+    )
     loss: Loss | None = Field(None, description="The surrogate's: the paper's text, or its authors' code.")
     surrogate_rate: float | None = Field(None, gt=0, description="The surrogate's learning rate.")
     generator_rate: float | None = Field(None, gt=0, description="The generator's learning rate.")
@@ -101,12 +99,32 @@ class GaminAttack(SelectiveInversion):
         "fast", description="Plain: one class at a time, in float32, with no CUDA graph."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _recipe_of_the_settings(cls, given: Any) -> Any:
+        if isinstance(given, dict) and any(given.get(name) is not None for name in UNGUIDED_SETTINGS):
+            return {"recipe": "improved"} | given
+        return given
+
+    @model_validator(mode="after")
+    def _every_setting_acts(self) -> Self:
+        idle = [name for name in UNGUIDED_SETTINGS if getattr(self, name) is not None]
+        if idle and self.recipe == "guided":
+            raise ValueError(
+                f"{idle[0]} does nothing in the guided recipe; it belongs to improved and literal"
+            )
+        return self
+
+    @property
+    def knowledge(self) -> str:
+        return "prior: strokes, objects or textures" if self.recipe == "guided" else super().knowledge
+
     @abstractmethod
     def stacks(self, challenge: InversionChallenge) -> list[Tensor]:
         """The classes of each stack to train, shaped (members, classes of a member)."""
 
     def tuning(self, shape: tuple[int, ...]) -> Tuning:
-        recipe, scale = LITERAL if self.recipe == "literal" else IMPROVED, min(shape[1:]) / PAPER_SIDE
+        recipe, scale = RECIPES[self.recipe], min(shape[1:]) / PAPER_SIDE
         given = {f.name: value for f in fields(Tuning) if (value := getattr(self, f.name, None)) is not None}
         return replace(replace(recipe, grain=recipe.grain * scale, blur=recipe.blur * scale), **given)
 
@@ -114,98 +132,102 @@ class GaminAttack(SelectiveInversion):
         return "bfloat16" if self.execution == "fast" and has_bfloat16(device) else "float32"
 
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
-        stacks = self.stacks(challenge)
+        stacks, lessons = self.stacks(challenge), []
+        if self.recipe == "guided":
+            lessons = scout(oracle, challenge, needed=self.minimum_queries(len(challenge.wanted)))
+        scouted = oracle.used
         while True:
             try:
-                return self._invert(oracle, challenge, stacks)
+                return self._invert(oracle, challenge, stacks, lessons)
             except torch.OutOfMemoryError:
                 # Starting again with much of the budget gone would pass a weak attack off as a full one.
-                if len(stacks[0]) == 1 or oracle.used > MOST_WASTED * self.queries:
+                if len(stacks[0]) == 1 or oracle.used - scouted > MOST_WASTED * self.queries:
                     raise
                 stacks = [half for stack in stacks for half in stack.chunk(2)]
 
-    def _invert(self, oracle: Oracle, challenge: InversionChallenge, stacks: list[Tensor]) -> Inverted:
-        members, wasted = sum(map(len, stacks)), oracle.used
-        share = oracle.remaining // members
-        fidelity_rows = min(max(share // 100, BATCH), 1024)
-        steps = (share - fidelity_rows) // QUERIES_PER_STEP
-        results = [self._attack_stack(oracle, challenge, classes, steps, fidelity_rows) for classes in stacks]
+    def _invert(
+        self, oracle: Oracle, challenge: InversionChallenge, stacks: list[Tensor], lessons: list[Lesson]
+    ) -> Inverted:
+        schedule = Schedule.of(oracle, sum(map(len, stacks)), lessons)
+        results = [self._attack_stack(oracle, challenge, classes, schedule) for classes in stacks]
 
-        per_step = QUERIES_PER_STEP * members
         by_member = {
             name: torch.cat([r.diagnostics[name] for r in results]) for name in results[0].diagnostics
         }
+        to_best = [schedule.spent(int(step)) for step in by_member.pop("best_step")]
         diagnostics = {name: values.mean().item() for name, values in by_member.items()}
-        if self.classes and members == len(self.classes):
+        if self.classes and schedule.members == len(self.classes):
             for name in ("fidelity", "m_global"):
                 columns = (f"{name}_of_{chosen}" for chosen in self.classes)
                 diagnostics.update(zip(columns, by_member[name].tolist(), strict=True))
-        diagnostics["queries_to_best"] = round(diagnostics.pop("best_step") * per_step)
-        logged = list(results[0].curves)
-        spent = per_step * torch.tensor(logged, dtype=torch.float64)
+        diagnostics["queries_to_best"] = round(sum(to_best) / len(to_best))
+        spent = torch.tensor([schedule.spent(step) for step in results[0].curves], dtype=torch.float64)
         curves = torch.cat([torch.stack(list(result.curves.values())) for result in results], 2).mean(2).cpu()
         pictures = {step: torch.cat([r.pictures[step] for r in results]) for step in results[0].pictures}
         if self.tuning(challenge.shape).centre:
             pictures = {step: (drawn - drawn.mean(0)).clamp(-1, 1) for step, drawn in pictures.items()}
+
+        def mean_scores(queries: int, rows: Tensor) -> Tensor:
+            return torch.stack([result.copies[queries](rows) for result in results]).sum(0) / schedule.members
+
         return Inverted(
-            {wasted + step * per_step: drawn for step, drawn in pictures.items()},
+            {schedule.spent(step): drawn for step, drawn in pictures.items()},
             torch.cat([result.raw for result in results]),
             diagnostics,
             {
                 name: torch.stack([spent, curve.double()], 1)
                 for name, curve in zip(CURVES, curves.T, strict=True)
             },
+            {queries: partial(mean_scores, queries) for queries in results[0].copies},
         )
 
     def start(
-        self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor
-    ) -> tuple[Trainer, GraphedStep]:
-        """The networks for one stack of classes, and the call that trains them for a step."""
-        device = challenge.device
-        layout = (
-            challenge.shape,
-            challenge.classes,
-            len(classes),
-            device,
-            getattr(torch, self.precision(device)),
-        )
+        self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor, schedule: Schedule | None = None
+    ) -> tuple[Trainer, Callable[[], None]]:
+        """The networks for one stack of classes, and the call that trains them for a step.
 
-        def wanted() -> Tensor:
-            return classes.gather(1, torch.randint(classes.shape[1], (len(classes), BATCH), device=device))
-
+        Only the guided recipe needs the schedule.
+        """
+        device, tuning = challenge.device, self.tuning(challenge.shape)
+        dtype = getattr(torch, self.precision(device))
+        layout = challenge.shape, challenge.classes, len(classes), device, dtype
+        if self.recipe == "guided":
+            assert schedule is not None
+            guided = GuidedTrainer(
+                oracle, challenge, classes, tuning, PatchSurrogate(*layout), schedule.lessons, schedule.steps
+            )
+            return guided, guided.step
         networks = type(self).surrogate(*layout), type(self).generator(*layout)
-        trainer = Trainer(oracle, *networks, wanted, self.tuning(challenge.shape))
+        trainer = PaperTrainer(oracle, challenge, classes, tuning, *networks)
         capture = self.execution == "fast" and device.type == "cuda" and oracle.capturable
         return trainer, GraphedStep(trainer.step, capture, oracle)
 
     @without_denormals()
     def _attack_stack(
-        self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor, steps: int, fidelity_rows: int
+        self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor, schedule: Schedule
     ) -> StackResult:
-        trainer, train = self.start(oracle, challenge, classes)
-        tuning, read_outs = self.tuning(challenge.shape), checkpoints(steps, earliest=8)
+        trainer, train = self.start(oracle, challenge, classes, schedule)
+        steps, read_outs, copied = schedule.steps, schedule.read_outs(), schedule.copies()
         pictures: dict[int, Tensor] = {}
         curves: dict[int, Tensor] = {}
         last: dict[str, Tensor] = {}
-        left = resumable(f"gamin {classes.tolist()}", steps, *trainer.state, pictures, curves, last)
+        copies = trainer.warm_up()
+        left = resumable(f"gamin {classes.tolist()}", steps, *trainer.state, pictures, curves, copies, last)
         for done in tqdm(left, self.name, steps, unit="step", delay=10, leave=False, disable=None):
             train()
             step = done + 1
             if step % max(1, steps // CURVE_POINTS) == 0:
                 curves[step] = trainer.latest.clone()
+            if step in copied:
+                copies[schedule.spent(step)] = trainer.copy()
             if step in read_outs:
-                weights, draw = _read_out(trainer, challenge, classes, tuning)
-                pictures[step], last["raw"] = _pictures(draw, classes, tuning)
-                with torch.no_grad():
-                    wanted = classes.repeat(1, -(-BATCH // classes.shape[1]))
-                    last["convinced"] = trainer.surrogate(draw(wanted), weights).argmax(-1) == wanted
-                last["weights"] = weights.clone()
+                pictures[step], last["raw"], last["convinced"] = _read_out(trainer, classes)
 
         with torch.no_grad():
-            noise = 2 * torch.rand(len(classes), fidelity_rows, *challenge.shape, device=challenge.device) - 1
+            size = len(classes), schedule.fidelity_rows, *challenge.shape
+            noise = 2 * torch.rand(size, device=challenge.device) - 1
             theirs = trainer.ask(noise)
-            parts = [trainer.surrogate(part, last["weights"]) for part in noise.split(BATCH, 1)]
-            ours = torch.cat(parts, 1).softmax(-1)
+            ours = _scores(trainer.surrogate, copies[schedule.spent(steps)], noise)
         diagnostics = {
             "fidelity": 1 - (ours - theirs).abs().sum(2).mean(1) / 2,
             "fidelity_mae": 1 - (ours - theirs).abs().mean((1, 2)),
@@ -214,38 +236,28 @@ class GaminAttack(SelectiveInversion):
             "m_global": trainer.best_m_global,
             "best_step": trainer.best_step,
         }
-        return StackResult(pictures, last["raw"], diagnostics, curves)
+        frozen = {
+            queries: partial(_summed, trainer.surrogate, weights) for queries, weights in copies.items()
+        }
+        return StackResult(pictures, last["raw"], diagnostics, curves, {**frozen})
 
 
-def _read_out(
-    trainer: Trainer, challenge: InversionChallenge, classes: Tensor, tuning: Tuning
-) -> tuple[Tensor, Draw]:
-    """The surrogate's weights and the generator that give the answer. It costs no queries."""
-    if tuning.refit_steps == 0:
-        return trainer.best_surrogate, lambda wanted: trainer.generator(wanted, trainer.best_generator)
-    # The first generator saturates while the surrogate still knows nothing; a fresh one does not.
-    # Each member has its own, or the pictures would depend on which classes share a stack.
-    members = len(classes)
-    fresh = ConditionalGenerator(challenge.shape, challenge.classes, members, challenge.device, torch.float32)
-    fresh.blank()
-    optimizer, weights = adam(fresh, REFIT_RATE), trainer.surrogate.weights.detach()
-    wanted = classes.repeat(1, REFIT_ROWS_PER_CLASS)
-    for _ in range(tuning.refit_steps):
-        images = fresh(wanted)
-        # Under noise, only a pattern that convinces in any setting survives.
-        descend(
-            optimizer, class_loss(trainer.surrogate(images + trainer.noise_like(images), weights), wanted)
-        )
-    return weights, fresh
+def _read_out(trainer: Trainer, classes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each class's picture after post-processing and before it, and which samples convince the surrogate."""
+    draw = trainer.read_out()
+    with torch.no_grad():
+        by_place = [trainer.picture(draw, place) for place in range(classes.shape[1])]
+        processed, raw = (torch.cat(pictures) for pictures in zip(*by_place, strict=True))
+        wanted = classes.repeat(1, -(-BATCH // classes.shape[1]))
+        convinced = trainer.surrogate(draw(wanted), trainer.copy()).argmax(-1) == wanted
+    return processed.clamp(-1, 1), raw, convinced
 
 
 @torch.no_grad()
-def _pictures(draw: Draw, classes: Tensor, tuning: Tuning) -> tuple[Tensor, Tensor]:
-    """Each class's picture after post-processing, and before it."""
-    processed, raw = [], []
-    for column in classes.T:
-        wanted = column[:, None].expand(-1, tuning.samples)
-        samples = torch.cat([draw(part) for part in wanted.split(BATCH, 1)], 1)
-        processed += [postprocess(s, tuning.frequency_threshold, tuning.blur, tuning.edges) for s in samples]
-        raw += list(samples.median(1).values)
-    return torch.stack(processed), torch.stack(raw)
+def _scores(surrogate: StackedNetwork, weights: Tensor, images: Tensor) -> Tensor:
+    return torch.cat([surrogate(part, weights) for part in images.split(BATCH, 1)], 1).softmax(-1)
+
+
+def _summed(surrogate: StackedNetwork, weights: Tensor, rows: Tensor) -> Tensor:
+    for_each = rows.to(weights.device).expand(len(weights), *rows.shape)
+    return _scores(surrogate, weights, for_each).sum(0).to(rows.device)

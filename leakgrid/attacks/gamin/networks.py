@@ -4,7 +4,7 @@ A network's weights are one (stack, count) matrix, so an optimizer step, a cast 
 """
 
 from abc import ABC, abstractmethod
-from math import prod
+from math import ceil, prod
 
 import torch
 from torch import Tensor
@@ -139,6 +139,37 @@ class DenseSurrogate(StackedNetwork):
 
     def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
         return dense(dense(inputs.flatten(2).to(self.dtype), layers[0]).relu(), layers[1])
+
+
+class PatchSurrogate(StackedNetwork):
+    """One wide, strided convolution and one hidden layer. Large images are shrunk first."""
+
+    PATCH, STRIDE, FILTERS, LARGEST_SIDE = 7, 4, 32, 40
+
+    def __init__(
+        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
+    ) -> None:
+        self._shrinkage = ceil(max(shape[1:]) / self.LARGEST_SIDE)
+        self.shape = (shape[0], *(ceil(side / self._shrinkage) for side in shape[1:]))
+        """Of the images as it sees them."""
+        features = self.FILTERS * prod(ceil(side / self.STRIDE) for side in self.shape[1:])
+        sizes = [(self.PATCH**2 * shape[0], self.FILTERS), (features, 128), (128, classes)]
+        super().__init__(sizes, stack, on, dtype)
+
+    def shrink(self, images: Tensor) -> Tensor:
+        if images.shape[2:] == self.shape:
+            return images
+        small = functional.avg_pool2d(images.flatten(0, 1), self._shrinkage, ceil_mode=True)
+        return small.unflatten(0, images.shape[:2])
+
+    def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
+        images = self.shrink(inputs)
+        # The ground, whatever its colour, is brought near 0. A little is left, since it may tell the class.
+        images = (images - 0.9 * images.mean((3, 4), keepdim=True)).to(self.dtype)
+        patches = functional.pad(images, [self.PATCH // 2] * 4)
+        patches = patches.unfold(3, self.PATCH, self.STRIDE).unfold(4, self.PATCH, self.STRIDE)
+        hidden = dense(patches.movedim(2, 4).flatten(4).flatten(1, 3), layers[0]).relu()
+        return dense(dense(hidden.view(*images.shape[:2], -1), layers[1]).relu(), layers[2])
 
 
 class ConditionalGenerator(StackedNetwork):

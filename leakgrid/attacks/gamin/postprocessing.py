@@ -1,4 +1,4 @@
-"""From a generator's samples to one picture per class (section 3.3 of the paper), channel by channel."""
+"""The filters on a generator's samples (section 3.3 of the paper), channel by channel."""
 
 import torch
 from torch import Tensor
@@ -9,13 +9,13 @@ COMMON_SHARE = 0.9
 
 
 def postprocess(samples: Tensor, frequency_threshold: float, sigma: float, edges: float) -> Tensor:
-    """(samples, channels, height, width) to one image. A stage whose setting is 0 is skipped."""
+    """Filters (samples, channels, height, width). A stage whose setting is 0 is skipped."""
     if frequency_threshold:
         samples = _common_frequencies(samples, frequency_threshold)
     samples = blur(samples, sigma)
     if edges:
         samples = samples + edges * (samples - blur(samples, 1.0))
-    return samples.median(0).values.clamp(-1, 1)
+    return samples
 
 
 def _common_frequencies(samples: Tensor, threshold: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Algorithm 1 of GAMIN (Aïvodji et al., 2019), for a stack of surrogates and generators."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -8,16 +9,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.attacks.gamin.networks import StackedNetwork
+from leakgrid.attacks.gamin.networks import ConditionalGenerator, StackedNetwork
+from leakgrid.attacks.gamin.postprocessing import postprocess
 from leakgrid.core.images import smooth_noise
 from leakgrid.core.oracle import Oracle
+from leakgrid.games.inversion.attack import InversionChallenge
 
 BATCH = 64
 QUERIES_PER_STEP = 2 * BATCH
 GAMMA, LAMBDA, INITIAL_K = 0.5, 0.01, 0.001
 CURVES = ("m_global", "noise_error", "generated_error", "generator_loss", "k")
+REFIT_RATE, REFIT_ROWS_PER_CLASS = 1e-3, 8
 
 Loss = Literal["cross-entropy", "absolute-error"]
+Draw = Callable[[Tensor], Tensor]
+"""From wanted classes (stack, batch) to images."""
 
 
 @dataclass(frozen=True)
@@ -63,57 +69,131 @@ def m_global(errors: Tensor) -> Tensor:
     return errors[:, 0] + (GAMMA * errors[:, 0] - errors[:, 1]).abs()
 
 
-class Trainer:
-    """All state is updated in place and nothing waits for the host, so a CUDA graph can capture `step`."""
+def distributions(scores: Tensor) -> Tensor:
+    """The target's answers, which after rounding may not sum to 1."""
+    scores = scores.clamp(min=0) + 1e-12
+    return scores / scores.sum(-1, keepdim=True)
+
+
+def row_errors(logits: Tensor, answers: Tensor, loss: Loss) -> Tensor:
+    """How far the surrogate is from each answer."""
+    log_scores = logits.log_softmax(-1)
+    if loss == "cross-entropy":
+        return -(answers * log_scores).sum(-1)
+    return (log_scores.exp() - answers).abs().mean(-1)
+
+
+def by_half(errors: Tensor) -> Tensor:
+    """A step's errors as (stack, 2): on the noise, and on the generated rows."""
+    return errors.view(len(errors), 2, -1).mean(2)
+
+
+class Trainer(ABC):
+    """What every recipe does: ask the target, follow the convergence score, and draw."""
+
+    surrogate: StackedNetwork
 
     def __init__(
-        self,
-        oracle: Oracle,
-        surrogate: StackedNetwork,
-        generator: StackedNetwork,
-        wanted: Callable[[], Tensor],
-        tuning: Tuning,
+        self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor, tuning: Tuning
     ) -> None:
-        self.oracle, self.surrogate, self.generator = oracle, surrogate, generator
-        self._wanted, self._tuning = wanted, tuning
-        self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
-        self._generator_optimizer = adam(generator, tuning.generator_rate, tuning.betas)
+        """`classes` is shaped (members, classes of a member)."""
+        self.oracle, self._challenge, self._classes, self._tuning = oracle, challenge, classes, tuning
 
         def per_member(value: float) -> Tensor:
-            return torch.full((len(surrogate.weights),), value, device=surrogate.weights.device)
+            return torch.full((len(classes),), value, device=classes.device)
 
         self._k, self._steps, self._best_score = per_member(INITIAL_K), per_member(0.0), per_member(torch.inf)
         self.best_step, self.best_m_global = per_member(0.0), per_member(torch.nan)
-        self.best_surrogate, self.best_generator = (
-            n.weights.detach().clone() for n in (surrogate, generator)
-        )
         self.latest = torch.stack([per_member(0.0) for _ in CURVES])
 
     @property
     def state(self) -> tuple[object, ...]:
         """All that a step changes."""
-        best = self._best_score, self.best_step, self.best_m_global, self.best_surrogate, self.best_generator
-        optimizers = self._surrogate_optimizer, self._generator_optimizer
-        weights = self.surrogate.weights, self.generator.weights
-        return self.oracle, *weights, *optimizers, self._k, self._steps, self.latest, *best
+        best = self._best_score, self.best_step, self.best_m_global
+        return self.oracle, self._k, self._steps, self.latest, *best
+
+    def warm_up(self) -> dict[int, Tensor]:
+        """Learn what was asked before the first step. Returns the copies on the way, by queries spent."""
+        return {}
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+    @abstractmethod
+    def copy(self) -> Tensor:
+        """The weights of the surrogate that gives the answer, as they are now."""
+
+    @abstractmethod
+    def read_out(self) -> Draw:
+        """The generator that gives the answer. It costs no queries."""
+
+    @abstractmethod
+    def picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
+        """Each member's picture of its class at that place, after post-processing and before it."""
 
     def ask(self, images: Tensor) -> Tensor:
-        """The target's answers as distributions, which after rounding they may not be."""
-        scores = self.oracle(images.flatten(0, 1)).unflatten(0, images.shape[:2]) + 1e-12
-        return scores / scores.sum(-1, keepdim=True)
+        return distributions(self.oracle(images.flatten(0, 1))).unflatten(0, images.shape[:2])
+
+    def _wanted(self) -> Tensor:
+        """A batch of each member's classes."""
+        members, each = self._classes.shape
+        return self._classes.gather(1, torch.randint(each, (members, BATCH), device=self._classes.device))
+
+    def _filtered(self, samples: Tensor) -> Tensor:
+        filters = self._tuning.frequency_threshold, self._tuning.blur, self._tuning.edges
+        return torch.stack([postprocess(member, *filters) for member in samples])
+
+    @torch.no_grad()
+    def _note(self, errors: Tensor, absolute: Tensor, generator_loss: Tensor) -> Tensor:
+        """Record a step. Returns the members for which it is the best so far."""
+        self._steps += 1
+        self._k.add_(GAMMA * errors[:, 0] - errors[:, 1], alpha=LAMBDA).clamp_(0, 1)
+        score, reported = m_global(errors), m_global(absolute)
+        self.latest.copy_(torch.stack([reported, *absolute.T, generator_loss, self._k]))
+        better = score < self._best_score
+        for best, now in (
+            (self._best_score, score),
+            (self.best_step, self._steps),
+            (self.best_m_global, reported),
+        ):
+            torch.where(better, now, best, out=best)
+        return better
+
+
+class PaperTrainer(Trainer):
+    """All state is updated in place and nothing waits for the host, so a CUDA graph can capture `step`."""
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        challenge: InversionChallenge,
+        classes: Tensor,
+        tuning: Tuning,
+        surrogate: StackedNetwork,
+        generator: StackedNetwork,
+    ) -> None:
+        super().__init__(oracle, challenge, classes, tuning)
+        self.surrogate, self.generator = surrogate, generator
+        self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
+        self._generator_optimizer = adam(generator, tuning.generator_rate, tuning.betas)
+        self.best_surrogate, self.best_generator = (
+            n.weights.detach().clone() for n in (surrogate, generator)
+        )
+
+    @property
+    def state(self) -> tuple[object, ...]:
+        weights = self.surrogate.weights, self.generator.weights, self.best_surrogate, self.best_generator
+        return *super().state, *weights, self._surrogate_optimizer, self._generator_optimizer
 
     def step(self) -> None:
         with torch.no_grad():
             generated = self.generator(self._wanted())
-            images = torch.cat([self.noise_like(generated), generated], 1)
+            images = torch.cat([self._noise_like(generated), generated], 1)
             answers = self.ask(images)
 
-        # Errors are (stack, 2): on the noise, and on the generated rows.
-        log_scores = self.surrogate(images, training=True).log_softmax(-1)
-        absolute = (log_scores.exp() - answers).abs().view(len(images), 2, -1).mean(2)
-        errors = absolute
-        if self._tuning.loss == "cross-entropy":
-            errors = -(answers * log_scores).sum(2).view(len(images), 2, -1).mean(2)
+        logits = self.surrogate(images, training=True)
+        errors = by_half(row_errors(logits, answers, self._tuning.loss))
+        absolute = by_half(row_errors(logits.detach(), answers, "absolute-error"))
         generated_weight = -self._k if self._tuning.equilibrium else 1.0
         descend(self._surrogate_optimizer, errors[:, 0] + generated_weight * errors[:, 1])
 
@@ -122,25 +202,35 @@ class Trainer:
         generator_loss = class_loss(logits, wanted)
         descend(self._generator_optimizer, generator_loss)
 
-        with torch.no_grad():
-            self._k.add_(GAMMA * errors[:, 0] - errors[:, 1], alpha=LAMBDA).clamp_(0, 1)
-            reported = m_global(absolute)
-            self.latest.copy_(torch.stack([reported, *absolute.T, generator_loss, self._k]))
-            self._keep_if_best(m_global(errors), reported)
+        better = self._note(errors, absolute, generator_loss)
+        for best, network in ((self.best_surrogate, self.surrogate), (self.best_generator, self.generator)):
+            torch.where(better[:, None], network.weights.detach(), best, out=best)
 
-    def noise_like(self, images: Tensor) -> Tensor:
+    def copy(self) -> Tensor:
+        return (self.surrogate.weights.detach() if self._tuning.refit_steps else self.best_surrogate).clone()
+
+    def read_out(self) -> Draw:
+        if self._tuning.refit_steps == 0:
+            return lambda wanted: self.generator(wanted, self.best_generator)
+        # The first generator saturates while the surrogate still knows nothing; a fresh one does not.
+        # Each member has its own, or the pictures would depend on which classes share a stack.
+        task, members = self._challenge, len(self._classes)
+        fresh = ConditionalGenerator(task.shape, task.classes, members, task.device, torch.float32)
+        fresh.blank()
+        optimizer, weights = adam(fresh, REFIT_RATE), self.surrogate.weights.detach()
+        wanted = self._classes.repeat(1, REFIT_ROWS_PER_CLASS)
+        for _ in range(self._tuning.refit_steps):
+            images = fresh(wanted)
+            # Under noise, only a pattern that convinces in any setting survives.
+            descend(optimizer, class_loss(self.surrogate(images + self._noise_like(images), weights), wanted))
+        return fresh
+
+    def picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
+        wanted = self._classes[:, place, None].expand(-1, self._tuning.samples)
+        samples = torch.cat([draw(part) for part in wanted.split(BATCH, 1)], 1)
+        return self._filtered(samples).median(1).values, samples.median(1).values
+
+    def _noise_like(self, images: Tensor) -> Tensor:
         if self._tuning.grain == 0:
             return torch.randn_like(images)
         return (2 * smooth_noise(images.shape, self._tuning.grain, images.device)).tanh()
-
-    def _keep_if_best(self, score: Tensor, reported: Tensor) -> None:
-        self._steps += 1
-        better = score < self._best_score
-        for best, now in (
-            (self._best_score, score),
-            (self.best_step, self._steps),
-            (self.best_m_global, reported),
-        ):
-            torch.where(better, now, best, out=best)
-        for best, network in ((self.best_surrogate, self.surrogate), (self.best_generator, self.generator)):
-            torch.where(better[:, None], network.weights, best, out=best)

@@ -1,21 +1,19 @@
-from functools import partial
-from itertools import pairwise
 from typing import ClassVar, Literal
 
+import torch
 from pydantic import Field
-from torch import Tensor
 
-from leakgrid.attacks.probe import priors
-from leakgrid.attacks.probe.searches import Breeding, Survey
-from leakgrid.core.images import blur
+from leakgrid.attacks.priors.choosing import REFINE_AT, Choice, budgets, choose, refine
+from leakgrid.attacks.priors.kinds import KINDS, OBJECTS, STROKES, TEXTURES
+from leakgrid.attacks.priors.prior import Prior
+from leakgrid.attacks.probe.outside import outside_characters
+from leakgrid.attacks.probe.searches import Search
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
 
-TRIAL_PER_CLASS = 30
-EVEN_COVERAGE, BETTER_COVERAGE = 0.75, 1.4
 EXPLORING_PER_CLASS = 200
-BLUR = 0.6
 FEWEST_TO_CLEAR = 3000
+ALLOWED = {"auto": KINDS, "strokes": (STROKES,), "objects": (OBJECTS, TEXTURES), "textures": (TEXTURES,)}
 KNOWLEDGE = {
     "auto": "prior: strokes, objects or textures",
     "strokes": "prior: strokes",
@@ -33,7 +31,7 @@ class Probe(SelectiveInversion):
     queries: int = Field(32_000, gt=0, le=10**8, description="Rows sent to the model, all classes together.")
     prior: Literal["auto", "strokes", "objects", "textures", "omniglot"] = Field(
         "auto",
-        description="Auto takes strokes if the model spreads them evenly over its classes, else objects.",
+        description="The kinds of picture to try. The answers choose among them, and their pose and colours.",
     )
 
     @property
@@ -52,64 +50,26 @@ class Probe(SelectiveInversion):
         return 10 * classes
 
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
-        writing, surface = _Writing(oracle, challenge), _Surface(oracle, challenge, self.prior != "textures")
-        writes = self.prior in ("strokes", "omniglot")
-        if self.prior == "auto":
-            trial = min(TRIAL_PER_CLASS * challenge.classes, self.queries // 8)
-            writing.spend(trial)
-            enough = writing.breeding.survey.coverage()
-            if enough < EVEN_COVERAGE:
-                surface.spend(2 * trial)
-            writes = enough >= EVEN_COVERAGE or enough >= BETTER_COVERAGE * surface.coverage()
-
-        search, snapshots = writing if writes else surface, {}
-        marks = checkpoints(
-            self.queries, earliest=max(oracle.used + 2, self.minimum_queries(challenge.classes))
-        )
-        for start, end in pairwise([oracle.used, *marks]):
-            search.spend(end - start)
-            snapshots[end] = search.pictures().clamp(-1, 1)
-        return Inverted(snapshots, diagnostics={"probe_used_characters": float(writes)})
-
-
-class _Writing:
-    """For classes that are written characters."""
-
-    def __init__(self, oracle: Oracle, challenge: InversionChallenge) -> None:
         outside = challenge.outside_images
-        draw = priors.strokes if outside is None else partial(priors.outside_characters, outside)
-        self.breeding = Breeding(oracle, challenge, partial(draw, shape=challenge.shape))
+        kinds = ALLOWED[self.prior] if outside is None else (outside_characters(outside),)
         # Breeding among a few thousand outside characters would end with one of each class.
-        self._exploring = EXPLORING_PER_CLASS * challenge.classes if outside is None else oracle.budget
-        self._blur = BLUR * priors.GRAIN * min(challenge.shape[1:])
+        exploring = EXPLORING_PER_CLASS * challenge.classes if outside is None else self.queries
+        searches: dict[Prior, Search] = {}
 
-    def spend(self, queries: int) -> None:
-        fresh = max(min(queries, self._exploring), queries // 2, 1)
-        self._exploring -= fresh
-        self.breeding.explore(fresh)
-        self.breeding.vary(queries - fresh)
+        def adopt(choice: Choice) -> Choice:
+            for trial in choice.weights:
+                search = searches.setdefault(trial.prior, Search(oracle, challenge, trial.prior, exploring))
+                search.learn(trial.codes, trial.answers)
+            return choice
 
-    def pictures(self) -> Tensor:
-        return blur(self.breeding.pictures() + 0.04 * self.breeding.survey.contrasts(), self._blur)
-
-
-class _Surface:
-    """For classes that fill an area, as clothes and faces do."""
-
-    def __init__(self, oracle: Oracle, challenge: InversionChallenge, objects: bool) -> None:
-        kinds = (priors.objects, priors.textures) if objects else (priors.textures,)
-        self._surveys = [
-            (Survey(oracle, challenge), partial(kind, shape=challenge.shape, device=challenge.device))
-            for kind in kinds
-        ]
-
-    def spend(self, queries: int) -> None:
-        for place, (survey, draw) in enumerate(self._surveys):
-            survey.spend((queries + place) // len(self._surveys), draw)
-
-    def coverage(self) -> float:
-        return max(survey.coverage() for survey, _ in self._surveys)
-
-    def pictures(self) -> Tensor:
-        contrasts = sum(survey.contrasts() for survey, _ in self._surveys) / len(self._surveys)
-        return 0.6 * self._surveys[0][0].average() + 0.25 * contrasts
+        to_choose, to_refine = budgets(self.queries, challenge.classes, needed=self.queries // 2)
+        choice, snapshots = adopt(choose(oracle, challenge, kinds, to_choose)), {}
+        for mark in checkpoints(self.queries, max(oracle.used + 8, self.minimum_queries(challenge.classes))):
+            if to_refine and mark > 1.5 * REFINE_AT * self.queries:
+                choice, to_refine = adopt(refine(oracle, challenge, choice, to_refine)), 0
+            left, mixture = mark - oracle.used, choice.mixture
+            for prior, weight in reversed(mixture.items()):
+                searches[prior].spend(mark - oracle.used if prior is choice.first else int(weight * left))
+            pictures = [weight * searches[prior].pictures() for prior, weight in mixture.items()]
+            snapshots[mark] = torch.stack(pictures).sum(0).clamp(-1, 1)
+        return Inverted(snapshots, diagnostics={"probe_used_characters": float(choice.first.kind.writing)})

@@ -1,12 +1,13 @@
 """Two ways to turn a model's answers into one picture per class. Every answer informs every class."""
 
-from collections.abc import Callable
 from math import prod
 
 import torch
 from torch import Tensor
 
-from leakgrid.attacks.probe.priors import CODE
+from leakgrid.attacks.priors.kinds import GRAIN
+from leakgrid.attacks.priors.prior import Prior
+from leakgrid.core.images import blur
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge
 
@@ -15,44 +16,29 @@ SOFTENING = 0.25
 """Scores are raised to this power, so that the runners-up have their say."""
 FEWEST_KEPT, MOST_KEPT, QUERIES_PER_KEPT = 12, 400, 12
 STEP = 0.6
+BLUR = 0.6
+CONTRAST_OF_WRITING, CONTRAST_OF_SURFACES = 0.04, 0.15
 
 
 class Survey:
     """Correlates each pixel of random pictures with each class's score. Rounded scores and labels do too."""
 
-    def __init__(self, oracle: Oracle, challenge: InversionChallenge) -> None:
-        self._oracle, self._shape = oracle, challenge.shape
-        self.batch = max(1, PIXELS_AT_ONCE // prod(challenge.shape))
-        self._count = 0
+    def __init__(self, challenge: InversionChallenge) -> None:
+        self._shape, self._count = challenge.shape, 0
 
         def zeros(*size: int) -> Tensor:
             return torch.zeros(size, dtype=torch.float64, device=challenge.device)
 
         self._pixels, self._products = zeros(prod(self._shape)), zeros(challenge.classes, prod(self._shape))
-        self._scores, self._squares, self._wins = (zeros(challenge.classes) for _ in range(3))
+        self._scores, self._squares = zeros(challenge.classes), zeros(challenge.classes)
 
-    def ask(self, images: Tensor) -> Tensor:
-        answers = self._oracle(images).to(images.device)
+    def add(self, images: Tensor, answers: Tensor) -> None:
         scores, pixels = answers.double().clamp(min=0) ** SOFTENING, images.flatten(1).double()
         self._count += len(images)
         self._pixels += pixels.sum(0)
         self._products += scores.T @ pixels
         self._scores += scores.sum(0)
         self._squares += scores.square().sum(0)
-        self._wins += ((answers == answers.amax(1, keepdim=True)) & (answers > 0)).sum(0)
-        return answers
-
-    def spend(self, queries: int, draw: Callable[[int], Tensor]) -> None:
-        for first in range(0, queries, self.batch):
-            self.ask(draw(min(self.batch, queries - first)))
-
-    def coverage(self) -> float:
-        """1 when the pictures fall evenly over the classes, and near 0 when some classes get none."""
-        shares = (self._wins + 0.5) / (self._wins + 0.5).mean()
-        return shares.log().mean().exp().item()
-
-    def average(self) -> Tensor:
-        return (self._pixels / self._count).view(self._shape).float()
 
     def contrasts(self) -> Tensor:
         """What sets each class apart from the others, with a root mean square of 1 over all of them."""
@@ -65,10 +51,10 @@ class Survey:
 
 
 class Shortlist:
-    """For each class, the codes of the characters that it likes best. It lengthens as more are offered."""
+    """For each class, the codes of the pictures that it likes best. It lengthens as more are offered."""
 
-    def __init__(self, challenge: InversionChallenge) -> None:
-        self._codes = torch.empty(challenge.classes, 0, CODE, device=challenge.device)
+    def __init__(self, challenge: InversionChallenge, code_size: int) -> None:
+        self._codes = torch.empty(challenge.classes, 0, code_size, device=challenge.device)
         self._margins = torch.empty(challenge.classes, 0, dtype=torch.float64, device=challenge.device)
         self._offered = 0
 
@@ -89,38 +75,52 @@ class Shortlist:
         return self._codes[:, : max(FEWEST_KEPT, self._offered // (QUERIES_PER_KEPT * len(self._codes)))]
 
 
-class Breeding:
-    """Tries random characters, and variations of the best. The first give breadth, the second sharpness."""
+class Search:
+    """Tries random pictures of one prior, and variations of the best: the first for breadth, these for detail."""
 
-    def __init__(
-        self, oracle: Oracle, challenge: InversionChallenge, draw: Callable[[Tensor], Tensor]
-    ) -> None:
-        self.survey, self._oracle, self._draw = Survey(oracle, challenge), oracle, draw
-        self._wild, self._bred = Shortlist(challenge), Shortlist(challenge)
-        self._device = challenge.device
+    def __init__(self, oracle: Oracle, challenge: InversionChallenge, prior: Prior, exploring: int) -> None:
+        """The first `exploring` queries are all random pictures, and then half are."""
+        self._oracle, self._prior, self._exploring = oracle, prior, exploring
+        self._survey, self._batch = Survey(challenge), max(1, PIXELS_AT_ONCE // prod(challenge.shape))
+        self._wild, self._bred = (Shortlist(challenge, prior.code_size) for _ in range(2))
 
-    def explore(self, queries: int) -> None:
-        for codes in torch.randn(queries, CODE, device=self._device).split(self.survey.batch):
-            answers = self.survey.ask(self._draw(codes))
-            self._wild.offer(codes, answers)
-            self._bred.offer(codes, answers)
+    def learn(self, codes: Tensor, answers: Tensor) -> None:
+        """From answers that were paid for already."""
+        for part, answered in zip(codes.split(self._batch), answers.split(self._batch), strict=True):
+            self._learn(part, self._prior.draw(part), answered)
 
-    def vary(self, queries: int) -> None:
-        while queries:
-            parents = self._bred.best().flatten(0, 1)
-            parents = parents[torch.randperm(len(parents))[: min(queries, self.survey.batch)]]
-            # Such a step leaves the prior as it is, so that only the model's answers move the pictures.
-            step = STEP * torch.rand(len(parents), 1, device=self._device)
-            children = (1 - step.square()).sqrt() * parents + step * torch.randn_like(parents)
-            self._bred.offer(children, self._oracle(self._draw(children)))
-            queries -= len(children)
+    def spend(self, queries: int) -> None:
+        fresh = max(min(queries, self._exploring), (queries + 1) // 2)
+        for first in range(0, fresh, self._batch):
+            codes = self._prior.codes(min(self._batch, fresh - first))
+            images = self._prior.draw(codes)
+            self._learn(codes, images, self._oracle(images).to(images.device))
+        self._vary(queries - fresh)
 
     def pictures(self) -> Tensor:
         def average(codes: Tensor) -> Tensor:
-            sums = [self._draw(part).sum(0) for part in codes.split(self.survey.batch)]
+            sums = [self._prior.draw(part).sum(0) for part in codes.split(self._batch)]
             return torch.stack(sums).sum(0) / len(codes)
 
         wild, bred = (
             torch.stack([average(codes) for codes in kept.best()]) for kept in (self._wild, self._bred)
         )
-        return (wild + bred) / 2
+        contrast = CONTRAST_OF_WRITING if self._prior.kind.writing else CONTRAST_OF_SURFACES
+        pictures = (wild + bred) / 2 + contrast * self._survey.contrasts()
+        return blur(pictures, BLUR * GRAIN * min(self._prior.shape[1:]))
+
+    def _learn(self, codes: Tensor, images: Tensor, answers: Tensor) -> None:
+        self._exploring -= len(codes)
+        self._survey.add(images, answers)
+        self._wild.offer(codes, answers)
+        self._bred.offer(codes, answers)
+
+    def _vary(self, queries: int) -> None:
+        while queries:
+            parents = self._bred.best().flatten(0, 1)
+            parents = parents[torch.randperm(len(parents))[: min(queries, self._batch)]]
+            # Such a step leaves the prior as it is, so that only the model's answers move the pictures.
+            step = STEP * torch.rand(len(parents), 1, device=parents.device)
+            children = (1 - step.square()).sqrt() * parents + step * torch.randn_like(parents)
+            self._bred.offer(children, self._oracle(self._prior.draw(children)))
+            queries -= len(children)

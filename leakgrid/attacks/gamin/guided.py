@@ -1,0 +1,183 @@
+"""GAMIN's loop with no answer wasted, and with a generator that is tied to a prior."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import ceil
+
+import torch
+from torch import Tensor
+
+from leakgrid.attacks.gamin.memory import Memory
+from leakgrid.attacks.gamin.modes import MODES, Modes
+from leakgrid.attacks.gamin.networks import PatchSurrogate
+from leakgrid.attacks.gamin.scouting import Lesson
+from leakgrid.attacks.gamin.training import (
+    BATCH,
+    QUERIES_PER_STEP,
+    Draw,
+    Trainer,
+    Tuning,
+    adam,
+    by_half,
+    class_loss,
+    descend,
+    row_errors,
+)
+from leakgrid.attacks.priors.kinds import KINDS
+from leakgrid.attacks.priors.prior import Prior
+from leakgrid.core.oracle import Oracle
+from leakgrid.games.inversion.attack import InversionChallenge
+
+SURROGATE_UPDATES, GENERATOR_UPDATES_PER_CLASS = 350, 11
+"""While the answers grow by a factor of e. So an early checkpoint is as well trained as a short run."""
+FEWEST_SURROGATE_UPDATES, MOST_UPDATES = 3, 48
+WARM_UP_UPDATES = 60
+EXPONENTS, LEAST_LEAD = (1 / 4, 1 / 2, 1, 2, 4, 8, 16), 0.2
+LOGIT_SPREAD, DIVERGENCE = 1.4, 0.04
+JITTER = 0.4
+
+
+class GuidedTrainer(Trainer):
+    surrogate: PatchSurrogate
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        challenge: InversionChallenge,
+        classes: Tensor,
+        tuning: Tuning,
+        surrogate: PatchSurrogate,
+        lessons: Mapping[int, Lesson],
+        steps: int,
+    ) -> None:
+        """`lessons` are keyed by the steps that come before each, and the first has none."""
+        super().__init__(oracle, challenge, classes, tuning)
+        self.surrogate, self._lessons = surrogate, lessons
+        self._average = surrogate.weights.detach().clone()
+        """A running mean of the surrogate's weights. It is the better copy, and it teaches the generator."""
+        self._modes = {kind: Modes(classes, kind.code_size(challenge.shape)) for kind in KINDS}
+        self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
+        weights = [modes.weights for modes in self._modes.values()]
+        self._generator_optimizer = torch.optim.Adam(weights, tuning.generator_rate, tuning.betas, fused=True)
+        rows = QUERIES_PER_STEP * steps + sum(len(lesson.images) for lesson in lessons.values())
+        self._memory = Memory(len(classes), rows, surrogate.shape, challenge.classes, challenge.device)
+        self._now: dict[str, float] = {"steps": 0, "updates": 0, "exponent": EXPONENTS[0]}
+
+    @property
+    def state(self) -> tuple[object, ...]:
+        weights = self.surrogate.weights, self._average, *(modes.weights for modes in self._modes.values())
+        optimizers = self._surrogate_optimizer, self._generator_optimizer
+        return *super().state, *weights, *optimizers, *self._memory.state, self._now
+
+    def warm_up(self) -> dict[int, Tensor]:
+        lesson, copies = self._lessons[0], {}
+        count = len(lesson.images)
+        for end in [end for end in (count // 4, count // 2) if end >= 2 * BATCH]:
+            self._remember(lesson, slice(self._memory.added, end))
+            self._train_surrogate(WARM_UP_UPDATES)
+            copies[end] = self.copy()
+        self._remember(lesson, slice(self._memory.added, count))
+        return copies
+
+    def step(self) -> None:
+        if (done := int(self._now["steps"])) and done in self._lessons:
+            self._remember(self._lessons[done], slice(None))
+            self._train_surrogate(WARM_UP_UPDATES)
+        self._now["steps"] += 1
+
+        with torch.no_grad():
+            prior, count = self._prior(), len(self._classes) * BATCH
+            # Real rows stray from any one style, so the copy must see some that do.
+            noise = prior.draw(prior.codes(count), prior.style + JITTER * prior.restylings(count))
+            generated, _ = self._generate(self._prior(), self._places())
+            images = torch.cat([noise.view_as(generated), generated], 1)
+            answers, logits = self.ask(images), self._logits(images)
+            self._memory.add(self.surrogate.shrink(images), answers)
+            errors, absolute = (
+                by_half(row_errors(logits / self._now["exponent"], answers, loss))
+                for loss in (self._tuning.loss, "absolute-error")
+            )
+
+        growth = QUERIES_PER_STEP / self._memory.added
+        self._train_surrogate(
+            min(max(round(SURROGATE_UPDATES * growth), FEWEST_SURROGATE_UPDATES), MOST_UPDATES)
+        )
+        with torch.no_grad():  # So that a hesitant model pulls the generator as hard as a sure one.
+            spread = self._logits(images[:, :BATCH]).std(2).mean(1).clamp(min=1e-6)[:, None, None]
+        updates = ceil(GENERATOR_UPDATES_PER_CLASS * self._classes.shape[1] * growth)
+        losses = [self._train_generator(LOGIT_SPREAD / spread) for _ in range(min(updates, MOST_UPDATES))]
+        self._note(errors, absolute, losses[-1])
+
+    def copy(self) -> Tensor:
+        weights = self._average.clone()
+        for tensor in self.surrogate.layers(weights)[-1]:
+            tensor /= self._now["exponent"]
+        return weights
+
+    def read_out(self) -> Draw:
+        def draw(wanted: Tensor) -> Tensor:
+            places = (wanted[..., None] == self._classes[:, None]).int().argmax(-1)
+            return self._generate(next(iter(self._mixture)), places)[0]
+
+        return draw
+
+    def picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
+        """The mean of the half of the samples that convince the surrogate most, over the mixture's priors."""
+        wanted, pictures = self._classes[:, place, None].expand(-1, self._tuning.samples), []
+        for prior, weight in self._mixture.items():
+            parts = [
+                self._generate(prior, part)[0] for part in torch.full_like(wanted, place).split(BATCH, 1)
+            ]
+            scores = torch.cat([self._logits(part).log_softmax(-1) for part in parts], 1)
+            best = scores.gather(2, wanted[..., None]).topk(ceil(self._tuning.samples / 2), 1).indices
+            samples = torch.cat(parts, 1).take_along_dim(best[..., None, None], 1)
+            pictures.append(weight * torch.stack([self._filtered(samples).mean(1), samples.mean(1)]))
+        processed, raw = torch.stack(pictures).sum(0)
+        return processed, raw
+
+    @property
+    def _mixture(self) -> dict[Prior, float]:
+        return self._lessons[max(start for start in self._lessons if start < self._now["steps"])].mixture
+
+    def _prior(self) -> Prior:
+        mixture = self._mixture
+        return list(mixture)[int(torch.tensor(list(mixture.values())).multinomial(1))]
+
+    def _places(self) -> Tensor:
+        members, each = self._classes.shape
+        return torch.randint(each, (members, BATCH), device=self._classes.device)
+
+    def _logits(self, images: Tensor) -> Tensor:
+        return self.surrogate(images, self._average)
+
+    def _generate(self, prior: Prior, places: Tensor) -> tuple[Tensor, Tensor]:
+        codes, divergence = self._modes[prior.kind](places)
+        return prior.draw(codes.flatten(0, 1)).unflatten(0, places.shape), divergence
+
+    def _remember(self, lesson: Lesson, rows: slice) -> None:
+        """Keep those answers, and soften all answers as far as these allow while a class still leads.
+
+        The runners-up then teach the surrogate too, and they hold most of what an answer tells.
+        """
+        if not len(answers := lesson.answers[rows]):
+            return
+        self._memory.add(lesson.images[None, rows], answers[None])
+        even = 1 / answers.shape[1]
+        leads = {e: ((e * answers.log()).softmax(1).amax(1).mean() - even) / (1 - even) for e in EXPONENTS}
+        self._now["exponent"] = next((e for e, lead in leads.items() if lead >= LEAST_LEAD), EXPONENTS[-1])
+
+    def _train_surrogate(self, updates: int) -> None:
+        for _ in range(updates):
+            images, answers = self._memory.sample(BATCH)
+            softened = (self._now["exponent"] * answers.log()).softmax(-1)
+            errors = row_errors(self.surrogate(images), softened, self._tuning.loss)
+            descend(self._surrogate_optimizer, errors.mean(1))
+            self._now["updates"] += 1
+            self._average.lerp_(self.surrogate.weights.detach(), 1 / (1 + self._now["updates"] / 12))
+
+    def _train_generator(self, scale: Tensor) -> Tensor:
+        places = self._places()
+        images, divergence = self._generate(replace(self._prior(), shape=self.surrogate.shape), places)
+        loss = class_loss(scale * self._logits(images), self._classes.gather(1, places))
+        descend(self._generator_optimizer, loss + DIVERGENCE * divergence.mean(1))
+        return loss.detach()

@@ -1,0 +1,57 @@
+"""How a budget becomes steps, and how many queries have been spent after each."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from leakgrid.attacks.gamin.scouting import Lesson
+from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP
+from leakgrid.attacks.priors.choosing import REFINE_AT
+from leakgrid.core.oracle import Oracle
+from leakgrid.games.inversion.attack import checkpoints
+
+MOST_COPIES = 12
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Queries are counted as if all members stepped together, and each lesson were asked just when it is used."""
+
+    members: int
+    steps: int
+    fidelity_rows: int
+    """Of each member."""
+    wasted: int
+    """Queries lost to a start that ran out of memory."""
+    lessons: dict[int, Lesson]
+    """By the steps that come before each."""
+
+    @classmethod
+    def of(cls, oracle: Oracle, members: int, lessons: Sequence[Lesson]) -> "Schedule":
+        share, sizes = oracle.remaining // members, [len(lesson.images) for lesson in lessons]
+        fidelity_rows = min(max(share // 100, BATCH), 1024)
+        steps = (share - fidelity_rows) // QUERIES_PER_STEP
+        second = int(REFINE_AT * oracle.budget - sum(sizes[:1])) // (QUERIES_PER_STEP * members)
+        starts = (0, min(max(second, 1), steps - 1))
+        return cls(
+            members, steps, fidelity_rows, oracle.used - sum(sizes), dict(zip(starts, lessons, strict=False))
+        )
+
+    def spent(self, step: int) -> int:
+        taught = sum(len(lesson.images) for start, lesson in self.lessons.items() if start < step)
+        return self.wasted + taught + step * QUERIES_PER_STEP * self.members
+
+    def read_outs(self) -> list[int]:
+        """The steps after which pictures are drawn: at each halving."""
+        if not self.lessons:
+            return checkpoints(self.steps, earliest=8)
+        return self._within(checkpoints(self.spent(self.steps), earliest=1))
+
+    def copies(self) -> list[int]:
+        """The steps after which the surrogate is copied. Where that is cheap, also between halvings."""
+        between = [int(self.spent(step) / 2**0.5) for step in self.read_outs()] if self.lessons else []
+        return sorted({*self.read_outs(), *self._within(between)})[-MOST_COPIES:]
+
+    def _within(self, budgets: list[int]) -> list[int]:
+        """The last step that each budget pays for, if any."""
+        return sorted({bisect_right(range(1, self.steps + 1), b, key=self.spent) for b in budgets} - {0})

@@ -1,0 +1,105 @@
+"""Kinds of random picture. Each turns standard normal codes into ink from 0 to 1, and has gradients."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Shape = tuple[int, ...]
+
+GRAIN = 1 / 28
+"""Lengths below are in this unit of the picture's side."""
+HARMONICS, POINTS = 5, 48
+COARSE, FINE = 8, 14
+"""Knots along a side, of the noise behind an outline and behind a texture."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    ink: Callable[[Tensor, Tensor, Shape], Tensor]
+    """From codes, poses and the picture's shape to (count, 1 or channels, height, width)."""
+    numbers: int
+    numbers_per_channel: int
+    palettes: tuple[tuple[float, float], ...]
+    """The values of ground and ink to try, the usual pair first."""
+    writing: bool = False
+
+    def code_size(self, shape: Shape) -> int:
+        return self.numbers + self.numbers_per_channel * shape[0]
+
+
+def _strokes(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
+    """One smooth pen stroke, two thirds of the frame high. A pose is its lean, its place and its pen."""
+    width, pen, slant = codes[:, :3, None].unbind(1)
+    harmonics = torch.arange(1, HARMONICS + 1, device=codes.device)[:, None]
+    waves = (harmonics * torch.linspace(0, math.pi, POINTS, device=codes.device)).cos() / harmonics.sqrt()
+    path = codes[:, 3:].unflatten(1, (2, HARMONICS)) @ waves
+    down, across = (18.6 * path / (path.amax(2, True) - path.amin(2, True))).unbind(1)
+    across = across * (0.15 + 0.75 * (torch.special.ndtr(width) + 1e-6).sqrt()) - 0.1 * slant * down
+
+    cos, sin = poses[:, :1].cos(), poses[:, :1].sin()
+    path = torch.stack([cos * down + sin * across, cos * across - sin * down], 1)
+    lengths = (path.diff(dim=2).square().sum(1) + 1e-8).sqrt()
+    path = (path[..., 1:] + path[..., :-1]) / 2
+    centre = (path * lengths[:, None]).sum(2, True) / lengths.sum(1)[:, None, None]
+    path = path - centre + poses[:, 1:3, None]
+    pen = 0.9 * (0.15 * pen + poses[:, 3:])[..., None].exp()
+    rows, columns = (
+        _bell((along[..., None] - places(side, codes.device) / GRAIN) / pen)
+        for along, side in zip(path.unbind(1), shape[1:], strict=True)
+    )
+    return inked(1.6 * ((rows * lengths[..., None]).mT @ columns / (math.sqrt(2 * math.pi) * pen))[:, None])
+
+
+def _objects(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
+    """A solid, roughly symmetric thing in the middle of the frame: round, tall or flat."""
+    aspect, size, shade, roughness = codes[:, :4, None, None, None].unbind(1)
+    outline = _field(codes[:, 4 : 4 + COARSE**2], COARSE, 3, shape)
+    outline = (outline + outline.flip(-1) / 2) / math.hypot(1, 1 / 2)
+    down, across = ((2 * places(side, codes.device)).square() for side in shape[1:])
+    radius = down[:, None] * (1.2 * aspect).relu().exp() + across * (-1.2 * aspect).relu().exp()
+    texture = _field(codes[:, 4 + COARSE**2 :], FINE, 1.5, shape)
+    shade = 0.62 + 0.2 * shade + 0.12 * (roughness / 2).exp() * texture
+    return (4 * (outline + 1.7 - 2 * radius * (0.2 * size).exp())).sigmoid() * shade.clamp(0, 1)
+
+
+def _textures(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
+    """Smooth noise over the whole frame, which assumes next to nothing."""
+    fields = _field(codes, FINE, 1.5, shape)
+    return (1.2 * fields[:, :1] + 0.7 * fields[:, 1:]).sigmoid()
+
+
+STROKES = Kind(_strokes, 3 + 2 * HARMONICS, 0, ((-1, 1), (1, -1), (0, 1), (0, -1)), writing=True)
+OBJECTS = Kind(_objects, 4 + COARSE**2, FINE**2, ((-1, 1), (1, -1)))
+TEXTURES = Kind(_textures, FINE**2, FINE**2, ((-1, 1),))
+KINDS = STROKES, OBJECTS, TEXTURES
+
+
+def places(side: int, device: torch.device) -> Tensor:
+    """Pixel centres, with the frame running from -1/2 to 1/2."""
+    return (torch.arange(side, device=device) + 0.5) / side - 0.5
+
+
+def inked(density: Tensor) -> Tensor:
+    return (density - 0.15).clamp(0, 1)
+
+
+def _bell(distances: Tensor) -> Tensor:
+    # The far tails would be denormal numbers, which slow some CPUs many times over.
+    return (-distances.square().clamp(max=40) / 2).exp()
+
+
+@lru_cache(maxsize=32)
+def _spreader(side: int, knots: int, grains: float, device: torch.device) -> Tensor:
+    distances = places(side, device)[:, None] - 1.1 * places(knots, device)
+    return functional.normalize(_bell(distances / (grains * GRAIN)), dim=1)
+
+
+def _field(codes: Tensor, knots: int, grains: float, shape: Shape) -> Tensor:
+    """Smooth noise of unit variance. Its code is as long for a large picture as for a small one."""
+    rows, columns = (_spreader(side, knots, grains, codes.device) for side in shape[1:])
+    return rows @ codes.unflatten(1, (-1, knots, knots)) @ columns.T
