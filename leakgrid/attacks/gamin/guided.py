@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.attacks.gamin.memory import Memory
-from leakgrid.attacks.gamin.modes import MODES, Modes
+from leakgrid.attacks.gamin.modes import Modes
 from leakgrid.attacks.gamin.networks import PatchSurrogate
 from leakgrid.attacks.gamin.scouting import Lesson
 from leakgrid.attacks.gamin.training import (
@@ -104,7 +104,7 @@ class GuidedTrainer(Trainer):
         )
         with torch.no_grad():  # So that a hesitant model pulls the generator as hard as a sure one.
             spread = self._logits(images[:, :BATCH]).std(2).mean(1).clamp(min=1e-6)[:, None, None]
-        updates = ceil(GENERATOR_UPDATES_PER_CLASS * self._classes.shape[1] * growth)
+        updates = ceil(GENERATOR_UPDATES_PER_CLASS * max(self._classes.shape[1], 3) * growth)
         losses = [self._train_generator(LOGIT_SPREAD / spread) for _ in range(min(updates, MOST_UPDATES))]
         self._note(errors, absolute, losses[-1])
 

@@ -23,9 +23,3 @@ class Modes:
         means, logs = self.weights[self._members, places, torch.randint_like(places, MODES)].chunk(2, -1)
         divergence = (means.square() + (2 * logs).exp() - 1 - 2 * logs).sum(-1) / 2
         return means + logs.exp() * torch.randn_like(means), divergence
-
-    @torch.no_grad()
-    def restart(self, codes: Tensor) -> None:
-        """Move the first modes of each class to these (members, places, count, code)."""
-        fresh = torch.cat([codes, torch.full_like(codes, FIRST_LOG_DEVIATION)], -1)
-        self.weights.copy_(torch.cat([self.weights[:, :, codes.shape[2] :], fresh], 2))

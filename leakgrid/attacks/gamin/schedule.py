@@ -31,7 +31,9 @@ class Schedule:
         share, sizes = oracle.remaining // members, [len(lesson.images) for lesson in lessons]
         fidelity_rows = min(max(share // 100, BATCH), 1024)
         steps = (share - fidelity_rows) // QUERIES_PER_STEP
-        second = int(REFINE_AT * oracle.budget - sum(sizes[:1])) // (QUERIES_PER_STEP * members)
+        per_step = QUERIES_PER_STEP * members
+        # Just at a read-out, so that those before it show the first choice at its best.
+        second = int(REFINE_AT * (sum(sizes) + steps * per_step) - sum(sizes[:1])) // per_step
         starts = (0, min(max(second, 1), steps - 1))
         return cls(
             members, steps, fidelity_rows, oracle.used - sum(sizes), dict(zip(starts, lessons, strict=False))

@@ -21,25 +21,26 @@ BATCH_PER_CLASS, SMALLEST_BATCH, LARGEST_BATCH = 3, 24, 256
 # These are on the scale of `Trial.merit`.
 HANDICAP = 0.2
 """Of all but objects. Thin lines and noise make a model sure of classes that look nothing like them."""
-UNUSUAL = 0.08
-"""The lead that another style needs over a kind's usual one, so that chance seldom gives it."""
+UNUSUAL, ADJUSTED = 0.15, 0.25
+"""The leads that another palette or turn, and an adjusted style, need, so that chance seldom gives them."""
 WRITING = 0.35
 """Earned by strokes that fall evenly over the classes, which they do for a reader of handwriting alone."""
 DOUBT = 4.0
 """A prior leaves the race when it trails by this over the root of the number of its answers."""
 WITHIN_REACH = 1.0
-TEMPERATURE = 0.15
+TEMPERATURE = 0.2
 
-EVEN, UNEVEN = -0.16, -0.4
-LEAST_WEIGHT = 0.15
+EVEN, UNEVEN = -0.14, -0.3
+LEAST_WEIGHT, TEXTURES_WITH_OBJECTS = 0.15, 0.8
 ROUNDS, STRIDE = 12, 3.0
 
 
 class Trial:
     """A prior, with the codes that were tried and the model's answers to them."""
 
-    def __init__(self, prior: Prior, classes: int, usual: bool) -> None:
-        self.prior, self.usual = prior, usual
+    def __init__(self, prior: Prior, classes: int, lead: float = 0.0) -> None:
+        self.prior, self.lead = prior, lead
+        """That it needs over the others."""
         self.codes, self.answers = prior.codes(0), prior.style.new_empty(0, classes)
 
     def merit(self) -> float:
@@ -49,7 +50,7 @@ class Trial:
         merit = _evenness(_sureness(self.answers)) + spread / 2
         if self.prior.kind.writing:
             merit += WRITING * min(max((spread - UNEVEN) / (EVEN - UNEVEN), 0), 1)
-        return merit - HANDICAP * (self.prior.kind != OBJECTS) - UNUSUAL * (not self.usual)
+        return merit - HANDICAP * (self.prior.kind != OBJECTS) - self.lead
 
 
 @dataclass(frozen=True)
@@ -81,20 +82,25 @@ def choose(ask: Ask, challenge: InversionChallenge, kinds: Sequence[Kind], queri
     trials = []
     for kind in kinds:
         priors = [Prior.plain(kind, challenge.shape, challenge.device, *pair) for pair in kind.palettes]
-        priors += [replace(prior, turned=True) for prior in priors if kind != TEXTURES]
-        trials += [Trial(prior, challenge.classes, usual=prior is priors[0]) for prior in priors]
+        priors += [prior.other_way() for prior in priors if kind != TEXTURES]
+        trials += [Trial(prior, challenge.classes, UNUSUAL * (prior is not priors[0])) for prior in priors]
     if queries < len(trials) * challenge.classes:  # So few answers would pick a style by chance.
-        trials = [trial for trial in trials if trial.usual]
+        trials = [trial for trial in trials if not trial.lead]
     return _race(ask, trials, queries)
 
 
 def refine(ask: Ask, challenge: InversionChallenge, choice: Choice, queries: int) -> Choice:
     """Adjust the pose and colours of the promising kinds, and race the new styles against the old."""
-    least = next(iter(choice.weights)).merit() - WITHIN_REACH
-    promising = [t.prior for t in choice.leaders if t.prior.kind != TEXTURES and t.merit() >= least]
+    least = choice.leaders[0].merit() - WITHIN_REACH
+    # Strokes gain most from it, and may come from far behind. Textures have no style to speak of.
+    promising = [t.prior for t in choice.leaders if t.prior.kind.writing and t.merit() >= least]
+    promising += [choice.first] if choice.first.kind == OBJECTS else []
     each = 2 * queries // 3 // ROUNDS // max(1, len(promising))
-    trials = [Trial(trial.prior, challenge.classes, usual=True) for trial in choice.leaders]
-    trials += [Trial(_adjusted(ask, prior, each), challenge.classes, usual=False) for prior in promising]
+    leads = {trial.prior: 0.0 for trial in choice.leaders}
+    leads |= {_adjusted(ask, prior, each): ADJUSTED for prior in promising}
+    # The first race tells the turn least surely, and not at all while the colours are wrong.
+    leads |= {prior.other_way(): lead for prior, lead in leads.items() if prior.kind != TEXTURES}
+    trials = [Trial(p, challenge.classes, lead + UNUSUAL * p.turned) for p, lead in leads.items()]
     return _race(ask, trials, queries - each * ROUNDS * len(promising))
 
 
@@ -111,12 +117,22 @@ def _race(ask: Ask, trials: list[Trial], queries: int) -> Choice:
         running = [trial for trial in running if trial.merit() >= least]
 
     finalists = _leaders(running)
-    weights = (torch.tensor([trial.merit() for trial in finalists]) / TEMPERATURE).softmax(0)
-    weights = weights[weights >= LEAST_WEIGHT]
-    choice = Choice(dict(zip(finalists, (weights / weights.sum()).tolist(), strict=False)), _leaders(trials))
+    leaders = _leaders(trials)
+    choice = Choice(_weights(finalists, leaders), leaders)
     if queries:
         _extend(ask, finalists[0], finalists[0].prior.codes(queries))
     return choice
+
+
+def _weights(finalists: list[Trial], leaders: list[Trial]) -> dict[Trial, float]:
+    shares = (torch.tensor([trial.merit() for trial in finalists]) / TEMPERATURE).softmax(0).tolist()
+    weights = {trial: share for trial, share in zip(finalists, shares, strict=True) if share >= LEAST_WEIGHT}
+    # An object shows a class's outline, and it takes textures to show what lies inside.
+    by_kind = {trial.prior.kind: trial for trial in leaders}
+    if {OBJECTS, TEXTURES} <= by_kind.keys() and (objects := weights.get(by_kind[OBJECTS])):
+        weights[by_kind[TEXTURES]] = max(weights.get(by_kind[TEXTURES], 0.0), TEXTURES_WITH_OBJECTS * objects)
+    total = sum(weights.values())
+    return {trial: weights[trial] / total for trial in sorted(weights, key=weights.__getitem__, reverse=True)}
 
 
 def _leaders(trials: list[Trial]) -> list[Trial]:
@@ -134,7 +150,7 @@ def _adjusted(ask: Ask, prior: Prior, batch: int) -> Prior:
         sure = _sureness(torch.cat([_answers(ask, images) for images in parts]))
         says = (sure / (sure.sum(0) + 0.05)).mean(1)
         path.append(path[-1] + STRIDE * says @ (steps - steps.mean(0)))
-        path[-1][len(POSE) :].clamp_(-1, 1)
+        path[-1][POSE:].clamp_(-1, 1)
     return replace(prior, style=torch.stack(path[-ROUNDS // 3 :]).mean(0))
 
 

@@ -33,13 +33,13 @@ class Kind:
 
 
 def _strokes(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
-    """One smooth pen stroke, two thirds of the frame high. A pose is its lean, its place and its pen."""
+    """One smooth pen stroke, two thirds of the frame high, leaning a little right. The pose moves it."""
     width, pen, slant = codes[:, :3, None].unbind(1)
     harmonics = torch.arange(1, HARMONICS + 1, device=codes.device)[:, None]
     waves = (harmonics * torch.linspace(0, math.pi, POINTS, device=codes.device)).cos() / harmonics.sqrt()
     path = codes[:, 3:].unflatten(1, (2, HARMONICS)) @ waves
     down, across = (18.6 * path / (path.amax(2, True) - path.amin(2, True))).unbind(1)
-    across = across * (0.15 + 0.75 * (torch.special.ndtr(width) + 1e-6).sqrt()) - 0.1 * slant * down
+    across = across * (0.15 + 0.75 * (torch.special.ndtr(width) + 1e-6).sqrt()) - (0.12 + 0.1 * slant) * down
 
     cos, sin = poses[:, :1].cos(), poses[:, :1].sin()
     path = torch.stack([cos * down + sin * across, cos * across - sin * down], 1)

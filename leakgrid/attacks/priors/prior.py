@@ -1,6 +1,6 @@
 """A kind of picture in one style: its pose, its colours and which way up it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -8,9 +8,9 @@ from torch import Tensor
 
 from leakgrid.attacks.priors.kinds import Kind, Shape
 
-POSE = (0.12, 0.0, 0.0, 0.0)
-"""A lean to the right in radians, a move down and a move across in grains, and the log of the pen's width."""
 POSE_SPREAD, COLOUR_SPREAD = (0.18, 2.0, 2.0, 0.17), 0.4
+POSE = len(POSE_SPREAD)
+"""A turn in radians, a move down and a move across in grains, and the log of the pen's width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +26,18 @@ class Prior:
     def plain(
         cls, kind: Kind, shape: Shape, device: torch.device, ground: float = -1.0, ink: float = 1.0
     ) -> Self:
-        return cls(kind, shape, torch.tensor([*POSE, *[ground] * shape[0], *[ink] * shape[0]], device=device))
+        return cls(
+            kind, shape, torch.tensor([0.0] * POSE + [ground] * shape[0] + [ink] * shape[0], device=device)
+        )
 
     @property
     def code_size(self) -> int:
         return self.kind.code_size(self.shape)
+
+    def other_way(self) -> Self:
+        """Turned if this is upright, and upright if it is turned. Only the colours carry over."""
+        style = torch.cat([torch.zeros_like(self.style[:POSE]), self.style[POSE:]])
+        return replace(self, style=style, turned=not self.turned)
 
     def codes(self, count: int) -> Tensor:
         return torch.randn(count, self.code_size, device=self.style.device)
@@ -44,7 +51,7 @@ class Prior:
         """Pictures in [-1, 1], in the prior's own style or each in another."""
         channels, height, width = self.shape
         styles = self.style[None] if styles is None else styles
-        poses, grounds, inks = styles.split([len(POSE), channels, channels], 1)
+        poses, grounds, inks = styles.split([POSE, channels, channels], 1)
         if self.turned:
             ink = self.kind.ink(codes, poses, (channels, width, height)).rot90(1, (2, 3))
         else:

@@ -17,7 +17,7 @@ SOFTENING = 0.25
 FEWEST_KEPT, MOST_KEPT, QUERIES_PER_KEPT = 12, 400, 12
 STEP = 0.6
 BLUR = 0.6
-CONTRAST_OF_WRITING, CONTRAST_OF_SURFACES = 0.04, 0.15
+CONTRAST_OF_WRITING, CONTRAST_OF_SURFACES = 0.04, 0.4
 
 
 class Survey:
@@ -90,7 +90,9 @@ class Search:
             self._learn(part, self._prior.draw(part), answered)
 
     def spend(self, queries: int) -> None:
-        fresh = max(min(queries, self._exploring), (queries + 1) // 2)
+        # A surface has too many numbers to breed, and is best read from the survey.
+        exploring = self._exploring if self._prior.kind.writing else queries
+        fresh = max(min(queries, exploring), (queries + 1) // 2)
         for first in range(0, fresh, self._batch):
             codes = self._prior.codes(min(self._batch, fresh - first))
             images = self._prior.draw(codes)
