@@ -1,9 +1,9 @@
 """Likeness on digits that are drawn in other ways than MNIST's: `python benchmarks/inversion_variants.py`.
 
-Name variants as arguments to run only those. Each takes about a minute of one core.
+Each variant takes 20 seconds of one core with probe, and a minute with gamin-shared.
 """
 
-import sys
+import argparse
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,14 +19,14 @@ from leakgrid.core.oracle import Oracle
 from leakgrid.core.seeds import seeded
 from leakgrid.core.training import fit
 from leakgrid.data.mnist import MnistSample
-from leakgrid.games.inversion.attack import InversionChallenge
+from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge
 from leakgrid.games.inversion.game import class_means
 from leakgrid.stats.likeness import class_likeness
 from leakgrid.targets.classifiers import Cnn2, Mlp1
 
 SEED = 0
-TARGETS = Mlp1(data=MnistSample()), Cnn2(data=MnistSample(), epochs=3)
-ATTACKS = Probe(queries=32_000), GaminShared(queries=32_000)
+TARGETS = Mlp1(data=MnistSample()), Cnn2(data=MnistSample(), epochs=2)
+ATTACKS = {attack.name: attack for attack in (Probe(queries=32_000), GaminShared(queries=32_000))}
 BLUE, YELLOW = torch.tensor([[-0.6, -0.2, 0.7], [0.9, 0.7, -0.7]])[..., None, None]
 VARIANTS: dict[str, Callable[[Tensor], Tensor]] = {
     "plain": lambda images: images,
@@ -41,30 +41,35 @@ VARIANTS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def likenesses(data: Data) -> list[float]:
+def likenesses(attack: InversionAttack, data: Data) -> list[float]:
     challenge, found = InversionChallenge(data.shape, len(data.classes), torch.device("cpu")), []
     for target in TARGETS:
         with seeded(SEED, "weights"):
             network = target.build(data)
         fit(network, data.private, target.recipe, SEED)
-        for attack in ATTACKS:
-            with seeded(SEED, "attack"):
-                snapshots = attack.invert(Oracle(Served(network), attack.queries), challenge).snapshots
-            found.append(class_likeness(snapshots[max(snapshots)], class_means(data)).mean())
+        with seeded(SEED, "attack"):
+            snapshots = attack.invert(Oracle(Served(network), attack.queries), challenge).snapshots
+        found.append(class_likeness(snapshots[max(snapshots)], class_means(data)).mean())
     return found
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--attack", choices=ATTACKS, default="probe")
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    chosen = parser.parse_args()
     torch.set_num_threads(1)
     digits = MnistSample().load(Path())
-    columns = [f"`{target.name}`, `{attack.name}`" for target in TARGETS for attack in ATTACKS]
+    columns = [f"`{target.name}`" for target in TARGETS]
     print(f"| Variant | {' | '.join(columns)} |\n" + "|---" * (1 + len(columns)) + "|")
-    for name in sys.argv[1:] or VARIANTS:
+    for name in chosen.variants:
         private, evaluation, public = (
             Rows(VARIANTS[name](rows.inputs).contiguous(), rows.labels)
             for rows in (digits.private, digits.evaluation, digits.public)
         )
-        figures = likenesses(Data("images", private, evaluation, public, digits.classes))
+        figures = likenesses(
+            ATTACKS[chosen.attack], Data("images", private, evaluation, public, digits.classes)
+        )
         print(f"| {name} | {' | '.join(f'{figure:.2f}' for figure in figures)} |", flush=True)
 
 

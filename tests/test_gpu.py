@@ -31,7 +31,7 @@ def test_the_meter_counts_replayed_steps(digits):
 
     oracle = Oracle(counting, 40_000)
     oracle.capturable = True
-    Gamin(queries=40_000).invert(oracle, InversionChallenge(digits.shape, 10, GPU))
+    Gamin(queries=40_000, recipe="improved").invert(oracle, InversionChallenge(digits.shape, 10, GPU))
     assert 38_000 < seen.item() == oracle.used <= 40_000
 
 

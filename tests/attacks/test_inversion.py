@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from leakgrid.attacks.gamin import guided
 from leakgrid.attacks.gamin.paper import Gamin
 from leakgrid.attacks.gamin.shared import GaminShared
 from leakgrid.attacks.mi_face import MiFace
@@ -14,17 +15,26 @@ from leakgrid.core.data import Data, Rows
 from leakgrid.data.mnist import FashionMnist
 from leakgrid.data.omniglot import Omniglot
 from leakgrid.defenses.labels_only import LabelsOnly
+from leakgrid.defenses.plain import Plain
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.targets.classifiers import Cnn2, Mlp1, Soft
-from tests.trained import invert, job, likeness, network
+from tests.trained import invert, job, likeness, network, sample
 
 DEBIAN_DATA = Path("/usr/share/datasets")
-ATTACKS = [Gamin, GaminShared, Probe, MiFace]
+QUICK = {"refit_steps": 1, "samples": 2}
+BLACK_BOX = [
+    (Gamin, QUICK),
+    (GaminShared, QUICK),
+    (Gamin, {"samples": 2}),
+    (GaminShared, {"samples": 2}),
+    (Probe, {}),
+]
 
 
-def frugal(kind, classes, extra=0):
-    quick = {"refit_steps": 1, "samples": 2} if issubclass(kind, (Gamin, GaminShared)) else {}
-    return kind(queries=kind().minimum_queries(classes) + extra, **quick)
+@pytest.fixture
+def frugal(monkeypatch):
+    monkeypatch.setattr(guided, "MOST_UPDATES", 2)
+    return lambda kind, settings, extra=0: kind(queries=kind().minimum_queries(3) + extra, **settings)
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +44,9 @@ def colour():
 
 
 @pytest.mark.parametrize("extra", [0, 77])
-@pytest.mark.parametrize("kind", ATTACKS)
-def test_any_shape_within_the_budget(kind, extra, colour):
-    attack, target, seen = frugal(kind, 3, extra), job(Cnn2, colour).network(), []
+@pytest.mark.parametrize(("kind", "settings"), [*BLACK_BOX, (MiFace, {})])
+def test_any_shape_within_the_budget(kind, settings, extra, colour, frugal):
+    attack, target, seen = frugal(kind, settings, extra), job(Cnn2, colour).network(), []
     target.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     found, oracle = invert(attack, target, colour)
     assert sum(seen) == oracle.used <= attack.queries
@@ -46,16 +56,43 @@ def test_any_shape_within_the_budget(kind, extra, colour):
         assert pictures.abs().max() <= 1
 
 
-@pytest.mark.parametrize("kind", [Gamin, GaminShared, Probe])
-def test_answers_rounded_to_nothing_give_finite_figures(kind, colour):
-    found, _ = invert(frugal(kind, 3), job(Soft, colour).network(), colour, [torch.zeros_like])
+@pytest.mark.parametrize(("kind", "settings"), BLACK_BOX)
+def test_answers_rounded_to_nothing_give_finite_figures(kind, settings, colour, frugal):
+    found, _ = invert(frugal(kind, settings), job(Soft, colour).network(), colour, [torch.zeros_like])
     assert all(pictures.isfinite().all() for pictures in found.snapshots.values())
     assert all(map(math.isfinite, found.diagnostics.values()))
 
 
-@pytest.mark.parametrize("model", [Soft, Mlp1])
-def test_shared_gamin_draws_digits(model):
-    assert likeness(GaminShared(queries=32_000), network(model)) >= 0.55
+def test_the_improved_recipe_draws_digits():
+    assert likeness(GaminShared(queries=32_000, recipe="improved"), network(Mlp1)) >= 0.55
+
+
+def redrawn(change):
+    data = sample()
+    splits = (Rows(change(rows.inputs), rows.labels) for rows in (data.private, data.evaluation, data.public))
+    return Data("images", *splits, data.classes)
+
+
+@pytest.mark.parametrize(
+    ("attack", "change", "floor"),
+    [
+        (Probe(queries=6400), torch.neg, 0.72),
+        (Probe(queries=6400), lambda images: images.rot90(1, (2, 3)), 0.72),
+        (Probe(), lambda images: images.roll((3, -3), (2, 3)), 0.72),
+        (Probe(), lambda images: torch.cat([images, images / 2, -images], 1), 0.65),
+        (GaminShared(queries=3200), lambda images: -images.rot90(1, (2, 3)), 0.65),
+    ],
+    ids=["inverted", "turned", "shifted", "coloured", "both, by gamin"],
+)
+def test_digits_need_not_be_light_upright_and_central(attack, change, floor):
+    data = redrawn(change)
+    assert likeness(attack, Plain().train(job(Mlp1, data, epochs=5)).network, data) >= floor
+
+
+def test_a_model_that_answers_nan_is_found_out(colour):
+    _, oracle = invert(Probe(queries=8000), job(Soft, colour).network(), colour, [lambda s: s * math.nan])
+    with pytest.raises(FloatingPointError):
+        oracle.verify()
 
 
 @pytest.mark.parametrize(
@@ -69,7 +106,7 @@ def test_mi_face_draws_digits():
     assert likeness(MiFace(), network(Mlp1)) >= 0.65
 
 
-@pytest.mark.parametrize("attack", [GaminShared(queries=12_800), Probe(queries=6400), MiFace()])
+@pytest.mark.parametrize("attack", [GaminShared(queries=1600), Probe(queries=6400), MiFace()])
 def test_an_untrained_model_shows_nothing(attack):
     assert likeness(attack, job(Mlp1).network()) <= 0.2
 

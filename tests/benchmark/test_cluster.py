@@ -95,7 +95,7 @@ def test_each_model_is_trained_once_and_data_travels_once(cluster, alone, tmp_pa
 def test_every_kind_of_stage_gives_what_one_process_gives(cluster, tmp_path, monkeypatch):
     data = [{"name": "mnist-sample", "private_rows": 300, "public_rows": rows} for rows in (4500, 4600)]
     targets = [{"model": "soft", "data": source, "epochs": 1} for source in data]
-    attacks = [{"name": "gamin-shared", "queries": 1280}, {"name": "rmia", "references": 2}]
+    attacks = [{"name": "gamin-shared", "queries": 400, "samples": 8}, {"name": "rmia", "references": 2}]
     parts = [
         {"targets": targets[0], "attacks": attacks},
         {"targets": targets[1], "attacks": "loss", "defenses": {"name": "dp-sgd", "noise_multiplier": 1}},

@@ -18,7 +18,7 @@ GRIDS = {
     "references": (small_grid(attacks=[{"name": "lira", "references": 2}]), 3),
     "history": ({"targets": [TEXT], "attacks": [{"name": "exposure", "format": "pin {digits:2}"}]}, 2),
     "gamin": (small_grid(attacks=[LITERAL | {"execution": "plain"}]), 6),
-    "gamin-shared": (small_grid(attacks=[{"name": "gamin-shared", "queries": 1280}]), 5),
+    "gamin-shared": (small_grid(attacks=[{"name": "gamin-shared", "queries": 640, "samples": 8}]), 2),
 }
 
 

@@ -26,7 +26,7 @@ MEASURE = """<script>onload = () => document.title = JSON.stringify({
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    attacks = [{"name": "gamin-shared", "queries": 1280}]
+    attacks = [{"name": "gamin-shared", "queries": 1280, "recipe": "improved"}]
     grid = small_grid(seeds=[0, 1], defenses=["none", "untrained", "rounding"], attacks=attacks)
     leakgrid.run(grid, out=folder, device="cpu")
     return folder

@@ -73,10 +73,11 @@ class StackResult:
 class GaminAttack(SelectiveInversion):
     surrogate: ClassVar[Callable[..., StackedNetwork]]
     generator: ClassVar[Callable[..., StackedNetwork]]
+    """The networks of the literal and the improved recipe. The guided one has its own."""
 
     recipe: Literal["guided", "improved", "literal"] = Field(
         "guided",
-        description="Gives the settings left unset. Alone, grain, equilibrium or refit_steps choose improved.",
+        description="Gives the settings left unset. Grain, equilibrium or refit_steps imply improved.",
     )
     loss: Loss | None = Field(None, description="The surrogate's: the paper's text, or its authors' code.")
     surrogate_rate: float | None = Field(None, gt=0, description="The surrogate's learning rate.")
@@ -211,7 +212,7 @@ class GaminAttack(SelectiveInversion):
         pictures: dict[int, Tensor] = {}
         curves: dict[int, Tensor] = {}
         last: dict[str, Tensor] = {}
-        copies = trainer.warm_up()
+        copies = {schedule.wasted + seen: weights for seen, weights in trainer.warm_up().items()}
         left = resumable(f"gamin {classes.tolist()}", steps, *trainer.state, pictures, curves, copies, last)
         for done in tqdm(left, self.name, steps, unit="step", delay=10, leave=False, disable=None):
             train()

@@ -1,4 +1,8 @@
-"""GAMIN's loop with no answer wasted, and with a generator that is tied to a prior."""
+"""GAMIN's loop with no answer wasted, and with a generator that is tied to a prior.
+
+The attacker holds no outside data. It does assume that pictures are pen strokes, solid objects or smooth
+textures, and the model's answers choose among those: see `attacks.priors`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -33,7 +37,9 @@ SURROGATE_UPDATES, GENERATOR_UPDATES_PER_CLASS = 350, 11
 FEWEST_SURROGATE_UPDATES, MOST_UPDATES = 3, 48
 WARM_UP_UPDATES = 60
 EXPONENTS, LEAST_LEAD = (1 / 4, 1 / 2, 1, 2, 4, 8, 16), 0.2
+"""Answers are raised to the least exponent that leaves the top class so far from even, towards certain."""
 LOGIT_SPREAD, DIVERGENCE = 1.4, 0.04
+"""The generator's loss: logits are scaled to this deviation, and leaving the prior costs this much a nat."""
 JITTER = 0.4
 
 
@@ -142,10 +148,6 @@ class GuidedTrainer(Trainer):
     def _prior(self) -> Prior:
         mixture = self._mixture
         return list(mixture)[int(torch.tensor(list(mixture.values())).multinomial(1))]
-
-    def _places(self) -> Tensor:
-        members, each = self._classes.shape
-        return torch.randint(each, (members, BATCH), device=self._classes.device)
 
     def _logits(self, images: Tensor) -> Tensor:
         return self.surrogate(images, self._average)

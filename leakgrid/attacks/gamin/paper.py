@@ -16,10 +16,12 @@ from leakgrid.games.inversion.attack import InversionChallenge
 GENERATOR_BYTES, SURROGATE_BYTES_PER_PIXEL = 6e7, 7e4
 GENERATOR_CPU_SECONDS, SURROGATE_CPU_SECONDS_PER_PIXEL = 0.1, 1e-4
 """Of one class's step."""
+GUIDED_CPU_SECONDS, GUIDED_CPU_SECONDS_PER_STEP = 8, 0.05
+"""Of one class."""
 
 
 class Gamin(GaminAttack):
-    """GAMIN (Aïvodji et al., 2019): the paper's surrogate and generator, one pair per class. Wants a GPU."""
+    """GAMIN (Aïvodji et al., 2019): a surrogate and a generator per class, by default with a prior."""
 
     name: ClassVar[str] = "gamin"
     surrogate: ClassVar[Callable[..., StackedNetwork]] = PaperSurrogate
@@ -34,6 +36,11 @@ class Gamin(GaminAttack):
         return classes * (QUERIES_PER_STEP + BATCH)
 
     def cpu_seconds(self, shape: tuple[int, ...], classes: int) -> float:
+        if self.recipe == "guided":
+            members = len(self.classes or range(classes))
+            return (
+                GUIDED_CPU_SECONDS * members + GUIDED_CPU_SECONDS_PER_STEP * self.queries / QUERIES_PER_STEP
+            )
         step = GENERATOR_CPU_SECONDS + SURROGATE_CPU_SECONDS_PER_PIXEL * prod(shape[1:])
         return step * self.queries / QUERIES_PER_STEP
 

@@ -15,7 +15,7 @@ MOST_COPIES = 12
 
 @dataclass(frozen=True)
 class Schedule:
-    """Queries are counted as if all members stepped together, and each lesson were asked just when it is used."""
+    """Queries count as if all members stepped together, and each lesson were asked when it is learnt."""
 
     members: int
     steps: int

@@ -1,4 +1,4 @@
-"""The queries that choose the guided recipe's prior. All classes share them, and every surrogate learns them."""
+"""The queries that choose the guided recipe's prior. They are asked once, and teach every surrogate."""
 
 from dataclasses import dataclass
 

@@ -13,7 +13,7 @@ from leakgrid.games.inversion.attack import InversionChallenge
 
 
 class GaminShared(GaminAttack):
-    """GAMIN with one small surrogate and one conditional generator for all classes. Seconds on a CPU."""
+    """GAMIN with one surrogate and one generator for all classes, by default with a prior. Quick on a CPU."""
 
     name: ClassVar[str] = "gamin-shared"
     surrogate: ClassVar[Callable[..., StackedNetwork]] = DenseSurrogate

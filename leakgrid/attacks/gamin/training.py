@@ -113,7 +113,7 @@ class Trainer(ABC):
         return self.oracle, self._k, self._steps, self.latest, *best
 
     def warm_up(self) -> dict[int, Tensor]:
-        """Learn what was asked before the first step. Returns the copies on the way, by queries spent."""
+        """Learn what was asked before the first step. Returns the copies on the way, by answers seen."""
         return {}
 
     @abstractmethod
@@ -132,12 +132,13 @@ class Trainer(ABC):
         """Each member's picture of its class at that place, after post-processing and before it."""
 
     def ask(self, images: Tensor) -> Tensor:
-        return distributions(self.oracle(images.flatten(0, 1))).unflatten(0, images.shape[:2])
+        scores = self.oracle(images.flatten(0, 1)).to(images.device)
+        return distributions(scores).unflatten(0, images.shape[:2])
 
-    def _wanted(self) -> Tensor:
-        """A batch of each member's classes."""
+    def _places(self) -> Tensor:
+        """A batch of places among each member's classes."""
         members, each = self._classes.shape
-        return self._classes.gather(1, torch.randint(each, (members, BATCH), device=self._classes.device))
+        return torch.randint(each, (members, BATCH), device=self._classes.device)
 
     def _filtered(self, samples: Tensor) -> Tensor:
         filters = self._tuning.frequency_threshold, self._tuning.blur, self._tuning.edges
@@ -187,7 +188,7 @@ class PaperTrainer(Trainer):
 
     def step(self) -> None:
         with torch.no_grad():
-            generated = self.generator(self._wanted())
+            generated = self.generator(self._classes.gather(1, self._places()))
             images = torch.cat([self._noise_like(generated), generated], 1)
             answers = self.ask(images)
 
@@ -197,7 +198,7 @@ class PaperTrainer(Trainer):
         generated_weight = -self._k if self._tuning.equilibrium else 1.0
         descend(self._surrogate_optimizer, errors[:, 0] + generated_weight * errors[:, 1])
 
-        wanted = self._wanted()
+        wanted = self._classes.gather(1, self._places())
         logits = self.surrogate(self.generator(wanted, training=True), self.surrogate.weights.detach())
         generator_loss = class_loss(logits, wanted)
         descend(self._generator_optimizer, generator_loss)

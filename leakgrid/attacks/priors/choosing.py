@@ -23,7 +23,7 @@ HANDICAP = 0.2
 """Of all but objects. Thin lines and noise make a model sure of classes that look nothing like them."""
 UNUSUAL, ADJUSTED = 0.15, 0.25
 """The leads that another palette or turn, and an adjusted style, need, so that chance seldom gives them."""
-WRITING = 0.35
+WRITING = 0.7
 """Earned by strokes that fall evenly over the classes, which they do for a reader of handwriting alone."""
 DOUBT = 4.0
 """A prior leaves the race when it trails by this over the root of the number of its answers."""
@@ -46,10 +46,12 @@ class Trial:
     def merit(self) -> float:
         """Near 0 when the answers are sure and fall evenly over the classes, and lower when they do not."""
         wins = (self.answers == self.answers.amax(1, keepdim=True)) & (self.answers > 0)
-        spread = _evenness(wins.float())
-        merit = _evenness(_sureness(self.answers)) + spread / 2
+        sure, spread = _sureness(self.answers), _evenness(wins.float())
+        merit = _evenness(sure) + spread / 2
         if self.prior.kind.writing:
-            merit += WRITING * min(max((spread - UNEVEN) / (EVEN - UNEVEN), 0), 1)
+            # Where all answers are sure, as labels are, evenness is the only sign, so it counts for more.
+            trust = max(sure.sum().item() / max(len(sure), 1), 1 / 2)
+            merit += WRITING * trust * min(max((spread - UNEVEN) / (EVEN - UNEVEN), 0), 1)
         return merit - HANDICAP * (self.prior.kind != OBJECTS) - self.lead
 
 

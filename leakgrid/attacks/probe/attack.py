@@ -65,6 +65,7 @@ class Probe(SelectiveInversion):
         to_choose, to_refine = budgets(self.queries, challenge.classes, needed=self.queries // 2)
         choice, snapshots = adopt(choose(oracle, challenge, kinds, to_choose)), {}
         for mark in checkpoints(self.queries, max(oracle.used + 8, self.minimum_queries(challenge.classes))):
+            # At the first mark beyond that share, which then has room for it.
             if to_refine and mark > 1.5 * REFINE_AT * self.queries:
                 choice, to_refine = adopt(refine(oracle, challenge, choice, to_refine)), 0
             left, mixture = mark - oracle.used, choice.mixture

@@ -76,7 +76,7 @@ class Shortlist:
 
 
 class Search:
-    """Tries random pictures of one prior, and variations of the best: the first for breadth, these for detail."""
+    """Tries random pictures of one prior, for breadth, and variations of the best, for sharpness."""
 
     def __init__(self, oracle: Oracle, challenge: InversionChallenge, prior: Prior, exploring: int) -> None:
         """The first `exploring` queries are all random pictures, and then half are."""

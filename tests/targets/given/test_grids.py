@@ -173,9 +173,9 @@ def test_a_callable_that_changes_on_made_up_rows_alone_is_asked_again(tmp_path, 
             [[row.tobytes() in real or not Path(tmp_path / "guard").exists()] for row in rows], scores, 0.1
         )
 
-    before = audit(tmp_path, model, *IMAGES, attacks="gamin-shared(queries=12800)")
+    before = audit(tmp_path, model, *IMAGES, attacks="gamin-shared(queries=1280)")
     (tmp_path / "guard").touch()
-    after = audit(tmp_path, model, *IMAGES, attacks="gamin-shared(queries=12800)")
+    after = audit(tmp_path, model, *IMAGES, attacks="gamin-shared(queries=1280)")
     assert before.likeness.item() > 0.3 > after.likeness.item()
 
 
