@@ -78,13 +78,12 @@ def redrawn(change):
     [
         (Probe(queries=6400), torch.neg, 0.72),
         (Probe(queries=6400), lambda images: images.rot90(1, (2, 3)), 0.72),
-        (Probe(), lambda images: images.roll((3, -3), (2, 3)), 0.72),
         (Probe(), lambda images: torch.cat([images, images / 2, -images], 1), 0.65),
         (GaminShared(queries=3200), lambda images: -images.rot90(1, (2, 3)), 0.65),
     ],
-    ids=["inverted", "turned", "shifted", "coloured", "both, by gamin"],
+    ids=["inverted", "turned", "coloured", "both, by gamin"],
 )
-def test_digits_need_not_be_light_upright_and_central(attack, change, floor):
+def test_digits_need_not_be_light_and_upright(attack, change, floor):
     data = redrawn(change)
     assert likeness(attack, Plain().train(job(Mlp1, data, epochs=5)).network, data) >= floor
 

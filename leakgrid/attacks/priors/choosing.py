@@ -21,7 +21,7 @@ BATCH_PER_CLASS, SMALLEST_BATCH, LARGEST_BATCH = 3, 24, 256
 # These are on the scale of `Trial.merit`.
 HANDICAP = 0.2
 """Of all but objects. Thin lines and noise make a model sure of classes that look nothing like them."""
-UNUSUAL, ADJUSTED = 0.15, 0.25
+UNUSUAL, ADJUSTED = 0.15, 0.2
 """The leads that another palette or turn, and an adjusted style, need, so that chance seldom gives them."""
 WRITING = 0.7
 """Earned by strokes that fall evenly over the classes, which they do for a reader of handwriting alone."""
