@@ -23,7 +23,7 @@ from leakgrid.gate.regression import regression_cases
 GRID = read_grid(Path(__file__).with_name("grid.toml"))
 SEEDS, TRIALS = range(100, 120), 2000
 WEAKENED = {
-    "gamin-shared": {"queries": 3200},
+    "gamin-shared": {"queries": 800},
     "probe": {"queries": 1600},
     "mi-face": {"smoothing": 0.0},
     "lira": {"alter": False},

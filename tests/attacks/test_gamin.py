@@ -76,6 +76,19 @@ def test_the_guided_recipe_draws_and_copies_a_cnn():
     assert first < 0.9 < 0.95 <= last
 
 
+def test_noise_on_the_scores_does_not_blind_the_guided_recipe():
+    target = network(Mlp1)
+
+    def noisy(inputs):
+        scores = Served(target)(inputs)
+        return (scores + 0.1 * torch.randn_like(scores)).clamp(min=0)
+
+    with seeded(0, "attack"):
+        challenge = InversionChallenge(sample().shape, 10, CPU)
+        copies = GaminShared(queries=3200).invert(Oracle(noisy, 3200), challenge).copies
+    assert agreement(copies[max(copies)], target) >= 0.9
+
+
 def test_each_pair_draws_its_own_class_even_in_a_stack(monkeypatch):
     monkeypatch.setattr(Gamin, "stacks", lambda self, challenge: [challenge.wanted[:, None]])
     challenge = InversionChallenge(sample().shape, 10, CPU, chosen=(7, 0))

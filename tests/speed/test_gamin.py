@@ -1,4 +1,4 @@
-"""A GAMIN step against cnn2: classes stacked (on a GPU in bf16, as a CUDA graph), beside one alone."""
+"""A literal GAMIN step against cnn2 as a run takes it, beside the plain path."""
 
 import torch
 
@@ -11,7 +11,8 @@ from leakgrid.targets.classifiers import Cnn2
 
 
 def test_gamin_step(versus, device, scale, digits):
-    members, steps = (10 * scale, 40) if device.type == "cuda" else (2 * scale, 1)
+    # Only a GPU stacks the classes.
+    members, steps = (10 * scale, 40) if device.type == "cuda" else (1, 2 * scale)
     oracle = Oracle(Served(Cnn2(data=MnistSample()).build(digits).to(device)), 10**10)
     challenge, trainers = InversionChallenge(digits.shape, 10, device), {}
 
@@ -30,7 +31,7 @@ def test_gamin_step(versus, device, scale, digits):
         "GAMIN step",
         plain=lambda: train("plain", 1),
         fast=lambda: train("fast", members),
-        size=f"{members} classes",
+        size=f"{members} classes" if members > 1 else f"{steps} steps",
         per="class and step",
         units=(steps, members * steps),
     )

@@ -17,6 +17,7 @@ from leakgrid.attacks.gamin.networks import PatchSurrogate
 from leakgrid.attacks.gamin.scouting import Lesson
 from leakgrid.attacks.gamin.training import (
     BATCH,
+    FLOOR,
     QUERIES_PER_STEP,
     Draw,
     Trainer,
@@ -38,6 +39,8 @@ FEWEST_SURROGATE_UPDATES, MOST_UPDATES = 3, 48
 WARM_UP_UPDATES = 60
 EXPONENTS, LEAST_LEAD = (1 / 4, 1 / 2, 1, 2, 4, 8, 16), 0.2
 """Answers are raised to the least exponent that leaves the top class so far from even, towards certain."""
+MOST_ZEROS, SHARPENING = 0.2, 2
+"""More zeros show that a defense has cut or drowned the small scores. Answers are then sharpened instead."""
 LOGIT_SPREAD, DIVERGENCE = 1.4, 0.04
 """The generator's loss: logits are scaled to this deviation, and leaving the prior costs this much a nat."""
 JITTER = 0.4
@@ -166,7 +169,9 @@ class GuidedTrainer(Trainer):
         self._memory.add(lesson.images[None, rows], answers[None])
         even = 1 / answers.shape[1]
         leads = {e: ((e * answers.log()).softmax(1).amax(1).mean() - even) / (1 - even) for e in EXPONENTS}
-        self._now["exponent"] = next((e for e, lead in leads.items() if lead >= LEAST_LEAD), EXPONENTS[-1])
+        exponent = next((e for e, lead in leads.items() if lead >= LEAST_LEAD), EXPONENTS[-1])
+        damaged = (answers < 2 * FLOOR).float().mean() > MOST_ZEROS
+        self._now["exponent"] = max(exponent, SHARPENING) if damaged else exponent
 
     def _train_surrogate(self, updates: int) -> None:
         for _ in range(updates):

@@ -20,6 +20,7 @@ QUERIES_PER_STEP = 2 * BATCH
 GAMMA, LAMBDA, INITIAL_K = 0.5, 0.01, 0.001
 CURVES = ("m_global", "noise_error", "generated_error", "generator_loss", "k")
 REFIT_RATE, REFIT_ROWS_PER_CLASS = 1e-3, 8
+FLOOR = 1e-12
 
 Loss = Literal["cross-entropy", "absolute-error"]
 Draw = Callable[[Tensor], Tensor]
@@ -71,7 +72,7 @@ def m_global(errors: Tensor) -> Tensor:
 
 def distributions(scores: Tensor) -> Tensor:
     """The target's answers, which after rounding may not sum to 1."""
-    scores = scores.clamp(min=0) + 1e-12
+    scores = scores.clamp(min=0) + FLOOR
     return scores / scores.sum(-1, keepdim=True)
 
 
