@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 from scipy import special
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_digits
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import leakgrid
 
@@ -51,6 +54,19 @@ def people(each=200):
         table.age + 20 * (table.town == "Bern") + draws.normal(0, 15, 2 * each) > 55, "high", "low"
     )
     return table[:each], table[each:]
+
+
+def encoded(model):
+    """Behind a step that makes words one-hot and scales numbers."""
+    words = (
+        OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        make_column_selector(dtype_exclude="number"),
+    )
+    return make_pipeline(make_column_transformer(words, remainder=StandardScaler()), model)
+
+
+def fitted(model, table, label):
+    return model.fit(table.drop(columns=label), table[label])
 
 
 def audit(folder, *arguments, **options):

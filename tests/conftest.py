@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+import pandas as pd
 import pytest
 import torch
 
@@ -28,6 +29,14 @@ def data_dir():
     if not folder.is_dir():
         pytest.skip("set LEAKGRID_TEST_DATA to a folder that holds the full data sets")
     return folder
+
+
+@pytest.fixture(scope="session")
+def adult(data_dir):
+    """UCI Adult, shuffled."""
+    names = "age work weight education years marital job family race sex gain loss hours country income"
+    table = pd.read_csv(data_dir / "adult" / "adult.data", names=names.split(), skipinitialspace=True)
+    return table.sample(frac=1, random_state=0)
 
 
 @pytest.fixture(scope="session")

@@ -65,3 +65,8 @@ def test_the_workflow_passes_actionlint():
     workflow = files("gate.md")[WORKFLOW]
     done = subprocess.run(["actionlint", "-"], input=workflow, text=True, capture_output=True)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_mend_a_tabular_model(follow, tmp_path, data_dir):
+    shutil.copy(data_dir / "adult" / "adult.data", tmp_path)
+    assert follow("tabular.md") == [1, 0, 0, 0]

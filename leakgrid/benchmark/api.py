@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +18,7 @@ from leakgrid.benchmark.runner import missing_stages, run_stages
 from leakgrid.benchmark.store import Store
 from leakgrid.core.cell import Cell
 from leakgrid.core.errors import InputError
+from leakgrid.core.record import Record
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.rules import Gate
@@ -55,7 +56,8 @@ def run(
 
     Returns:
         The rows of `results.csv`. If the grid has ceilings, `attrs["verdict"]` is "pass", "fail" or
-        "inconclusive".
+        "inconclusive". If it sweeps a model's settings, `attrs["chosen"]` has, by the model's name, the
+        target that was chosen and confirmed.
 
     Raises:
         InputError: For bad input, before any training.
@@ -72,6 +74,10 @@ def judged_frame(results: Results, verdict: Verdict) -> pd.DataFrame:
     frame = results.frame()
     if verdict.findings:
         frame.attrs["verdict"] = verdict.outcome
+    if verdict.sweeps:
+        frame.attrs["chosen"] = {
+            s.name: s.chosen.model[0] for s in verdict.sweeps if s.chosen and s.is_confirmed
+        }
     return frame
 
 
@@ -121,10 +127,10 @@ class Engine:
         with store.locked():
             if self.junit:  # Or a run that breaks off would leave an earlier one's verdict to be read.
                 self.junit.unlink(missing_ok=True)
-            failures = run_stages(planned, store, executor)
-            results = Results(
-                self.out, grid.name, [record_of(cell, store, failures) for cell in planned], QUESTIONS
-            )
+            records = _records(planned, store, executor)
+            if again := _confirmations(planned, gate.judge(records)):
+                records += _records(self._plan(again, loader, executor), store, executor)
+            results = Results(self.out, grid.name, records, QUESTIONS)
             return results, publish_judged(results, gate) if publish else gate.judge(results.records)
 
     def check_outputs(self, inputs: Iterable[Path]) -> None:
@@ -160,6 +166,23 @@ class Engine:
         from leakgrid.benchmark.cluster import Cluster
 
         return Cluster(self.workers, self.scheduler, self.device)
+
+
+def _records(planned: list[PlannedCell], store: Store, executor: Executor) -> list[Record]:
+    failures = run_stages(planned, store, executor)
+    return [record_of(cell, store, failures) for cell in planned]
+
+
+def _confirmations(planned: list[PlannedCell], verdict: Verdict) -> list[Cell]:
+    """A setting that was picked for passing may have been lucky, so it is trained and attacked again."""
+    chosen = {sweep.chosen.model for sweep in verdict.sweeps if sweep.chosen}
+    return [
+        replace(
+            cell, target=(fresh := cell.target.on_a_fresh_split()), shown_as=(fresh.label, *cell.names[1:])
+        )
+        for cell in (each.cell for each in planned)
+        if cell.names[:2] in chosen and isinstance(cell.target, Given)
+    ]
 
 
 def _rows_to_pay_for(cell: Cell, loader: Loader) -> int:

@@ -19,7 +19,7 @@ from leakgrid.readers.candidates import are_images
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.opened import Opened
 
-MEMBERSHIP = ["loss", "lira", "rmia", "stand-ins", "whole-answer"]
+MEMBERSHIP = ["loss", "lira", "rmia", "stand-ins", "quantile", "whole-answer"]
 INVERSION = ["probe", "mi-face"]
 UNASKED_VALUES = 3 * 32 * 32
 """Larger images cost too much to invert unless the user asks for it."""
@@ -56,7 +56,8 @@ def audit(
         attacks: Run these in place of the usual ones, as in `["lira", "gamin-shared(queries=6400)"]`.
         defenses: Also attack the model behind each of these, as in `["rounding(decimals=1)"]`.
         out, data_dir, device, workers, scheduler: As for `leakgrid.run`.
-        **options: Those of `leakgrid audit --help`, such as `label`, `outputs` and `budget`. With
+        **options: Those of `leakgrid audit --help`, such as `label`, `outputs` and `budget`. `groups`
+            and `sensitive` are lists of columns. With
             `train(inputs, labels)`, which returns a model trained as this one was, LiRA and RMIA can run.
             A scikit-learn estimator is cloned instead.
 

@@ -142,8 +142,11 @@ ATTACKS = Catalog(
         "lira": "membership.lira:Lira",
         "stand-ins": "membership.stand_ins:StandIns",
         "whole-answer": "membership.whole_answer:WholeAnswer",
+        "quantile": "membership.quantile:Quantile",
+        "csmia": "csmia:Csmia",
+        "weighted-csmia": "csmia:WeightedCsmia",
         "one-run": "membership.one_run:OneRun",
     },
     group="leakgrid.attacks",
-    later=("eigen", "knockoff", "stand-ins", "whole-answer"),
+    later=("eigen", "knockoff", "stand-ins", "whole-answer", "quantile", "csmia", "weighted-csmia"),
 )

@@ -10,10 +10,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from leakgrid.attacks.csmia import Csmia, WeightedCsmia
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS, bare
 from leakgrid.benchmark.sweep import (
     MAX_CELLS,
     as_table,
+    combinations_of,
     components,
     describe,
     known_keys,
@@ -21,13 +23,15 @@ from leakgrid.benchmark.sweep import (
     missing,
     take,
 )
+from leakgrid.core.attack import Attack
 from leakgrid.core.cell import Cell
 from leakgrid.core.defense import ServingDefense, TrainingDefense
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.target import BaseTarget, DataSource
+from leakgrid.games.attribute.attack import AttributeAttack
 from leakgrid.gate.ceilings import parse_ceilings
-from leakgrid.targets.given.target import Given
+from leakgrid.targets.given.target import Given, Held
 
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
 AXES = ["seeds", "targets", "defenses", "attacks"]
@@ -91,6 +95,8 @@ def read_grid(source: GridSource) -> Grid:
 
 def given_model(arguments: Mapping[str, Any]) -> Given:
     """From an audit's arguments, which are never swept."""
+    if "settings" in arguments:
+        raise InputError("an audit takes a model that is trained already; a grid sweeps its `settings`")
     try:
         return Given.model_validate(arguments)
     except ValidationError as error:
@@ -164,7 +170,10 @@ class _Reader:
             raise InputError(f"{count:,} cells pass the limit of {MAX_CELLS:,}")
         return [
             Cell(target, training, outputs, attack, _own_seed(target, seed))
-            for target, (training, outputs), attack, seed in product(*axes)
+            for target in targets
+            for (training, outputs), attack, seed in product(
+                axes[1], _with_sensitive(target, axes[2]), axes[3]
+            )
         ]
 
     def _axis(self, axis: str, entries: Any, read: Callable[[Any], list[Any]]) -> list[Any]:
@@ -181,6 +190,8 @@ class _Reader:
     def _targets(self, entry: Any) -> list[BaseTarget]:
         table = as_table(entry, "model")
         if any(isinstance(name, str) and MODELS[name] is Given for name in take(dict(table), "model")):
+            if tried := take(table, "settings"):
+                table["settings"] = [each for settings in tried for each in combinations_of(settings)]
             return [self._named(given) for given in components(MODELS, table, self.folder, name_key="model")]
         sources = [source for data in take(table, "data") for source in self._sources(data)]
         if not sources:
@@ -193,6 +204,10 @@ class _Reader:
 
     def _named(self, given: Given) -> Given:
         """Two models of one class, or in files of one name, are numbered."""
+        if (settings := given.tried.value) is not None:
+            sweep = self._named(given.model_copy(update={"tried": Held()})).label
+            shown = ", ".join(f"{key}={value}" for key, value in settings.items())
+            given = given.model_copy(update={"sweep": sweep, "title": f"{sweep}({shown})"})
         namesakes = self._given.setdefault(given.label, [])
         namesakes += [given] * (given not in namesakes)
         number = namesakes.index(given) + 1
@@ -219,6 +234,19 @@ class _Reader:
             else (first, tuple(rest))
             for first, *rest in product(components(DEFENSES, table, self.folder), *following)
         ]
+
+
+def _with_sensitive(target: BaseTarget, attacks: list[Attack]) -> list[Attack]:
+    """Each sensitive column is inferred by the usual attacks, and by any that names no column."""
+    if not (isinstance(target, Given) and target.options.sensitive):
+        return attacks
+    open_ones = [a for a in attacks if isinstance(a, AttributeAttack) and a.column is None]
+    usual = [kind() for kind in (Csmia, WeightedCsmia) if kind not in map(type, open_ones)]
+    return [attack for attack in attacks if attack not in open_ones] + [
+        attack.model_copy(update={"column": column})
+        for column in target.options.sensitive
+        for attack in (*open_ones, *usual)
+    ]
 
 
 def _own_seed(target: BaseTarget, seed: int) -> int:

@@ -96,7 +96,7 @@ def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: 
         "model": model,
         "utility": stage("utility", served, partial(_utility, source), {"model": model}),
         "evidence": evidence,
-        "score": stage("score", {}, partial(_score, game), needs),
+        "score": stage("score", game.score_identity(data), partial(_score, game), needs),
     }
     setup = inspector.inspect(cell, data, game.question.about_records)
     return PlannedCell(source, handle, stages, None, setup, game.budget(data), game.cpu_seconds(data))
@@ -105,6 +105,10 @@ def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: 
 def _objection(game: Game, data: Data) -> str | None:
     if data.kind not in game.reads:
         return f"{game.cell.attack.name} attacks models of {' or '.join(game.reads)}, not of {data.kind}"
+    narrow = [output.name for output in game.cell.outputs if not output.any_task]
+    narrow += [] if game.cell.attack.any_task else [game.cell.attack.name]
+    if narrow and data.task != "classification":
+        return f"{narrow[0]} is for models that choose one class, and this is a {data.task} model"
     if reason := game.objection(data) or game.source.objection(data):
         return reason
     if reasons := [reason for output in game.cell.outputs if (reason := output.objection(data))]:

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from leakgrid.benchmark.store import Store
 from leakgrid.games.registry import QUESTIONS
+from leakgrid.gate import sweep_report
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.rules import FILE, Gate
 from leakgrid.reports.publish import SHOWN, publish
 from leakgrid.reports.results import RECORDS, Results
 
-WRITTEN = (RECORDS, FILE, *SHOWN)
+WRITTEN = (RECORDS, FILE, *SHOWN, *(sheet.file for question in QUESTIONS for sheet in question.sheets))
 
 
 def read_results(folder: Path) -> Results:
@@ -23,7 +24,7 @@ def publish_judged(results: Results, gate: Gate) -> Verdict:
         (results.folder / name).unlink(missing_ok=True)
     results.write()
     gate.write(results.folder)
-    publish(results, first=[verdict.section()])
+    publish(results, first=[sweep_report.section(verdict.sweeps), verdict.section()])
     return verdict
 
 

@@ -44,7 +44,7 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
     model, utility, evidence, score = (store.info(stage.key) for stage in planned.stages.values())
     infos = [store.info(stage.key) for stage in stages]
     warnings = [w for w in (*setup.warnings, model["warning"], source.doubt(infos), score["warning"]) if w]
-    metrics = utility["metrics"] | setup.metrics | score["metrics"]
+    metrics = utility["metrics"] | setup.metrics | source.contents() | score["metrics"]
     metrics |= _apart(model["metrics"], metrics, "defense")
     return record(
         status="ok",

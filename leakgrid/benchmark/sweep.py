@@ -15,6 +15,7 @@ from leakgrid.core.component import Component
 from leakgrid.core.errors import InputError, suggest
 
 MAX_CELLS = 20_000
+MAX_SETTINGS = 256
 
 
 def listed(value: Any) -> list[Any]:
@@ -77,6 +78,26 @@ def components(catalog: Catalog, table: dict[str, Any], folder: Path, name_key: 
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"{missing(name_key, table)}; {suggest('', catalog.entries)}")
     return [component for name in names for component in _sweep(catalog[name], table, folder)]
+
+
+def combinations_of(settings: Any) -> list[dict[str, Any]]:
+    """The settings of a user's own model. TOML has no None, so the word stands for it.
+
+    >>> combinations_of({"max_depth": [3, "None"], "criterion": "gini"})
+    [{'max_depth': 3, 'criterion': 'gini'}, {'max_depth': None, 'criterion': 'gini'}]
+    """
+    if not isinstance(settings, Mapping):
+        raise InputError(f"settings: expected a table such as {{ max_depth = [3, 6] }}, not {settings!r}")
+    choices = [values if isinstance(values, list) else [values] for values in settings.values()]
+    if not 0 < prod(map(len, choices)) <= MAX_SETTINGS:
+        raise InputError(f"settings: a sweep holds 1 to {MAX_SETTINGS} combinations, and no empty list")
+    return [
+        {
+            key: None if isinstance(v, str) and v == "None" else v
+            for key, v in zip(settings, values, strict=True)
+        }
+        for values in product(*choices)
+    ]
 
 
 def missing(key: str, table: Mapping[str, Any]) -> str:

@@ -35,10 +35,21 @@ def audit(
         Path | None, _option("FILE", "All the rows that trained it: a table, an npz file or an image folder.")
     ] = None,
     non_members: Annotated[Path | None, _option("FILE", "Like rows that it was not trained on.")] = None,
-    label: Annotated[str | None, _option("COLUMN", "Holds the true class. Default: label.")] = None,
-    outputs: Annotated[str | None, _option("probabilities|logits|labels", "What the model gives.")] = None,
+    label: Annotated[
+        str | None, _option("COLUMN", "Holds the true class or value; A,B for several. Default: label.")
+    ] = None,
+    outputs: Annotated[
+        str | None, _option("probabilities|logits|labels|values", "What the model gives.")
+    ] = None,
     ceilings: Max = None,
     accept_loss_only: AcceptLossOnly = False,
+    groups: Annotated[
+        list[str] | None,
+        typer.Option("--group", metavar="COLUMN", help="Give figures for each of its groups. Repeatable."),
+    ] = None,
+    sensitive: Annotated[
+        list[str] | None, _option("COLUMN", "Test whether this input can be inferred. Repeatable.")
+    ] = None,
     train: Annotated[
         str | None, _option("FILE.py:FUNCTION", "Trains a like model on (inputs, labels), for LiRA and RMIA.")
     ] = None,

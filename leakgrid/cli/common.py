@@ -42,12 +42,15 @@ Junit = Annotated[
 
 
 def summarise(results: "Results", verdict: "Verdict") -> None:
+    from leakgrid.gate import sweep_report
     from leakgrid.reports.blocks import Table
     from leakgrid.reports.publish import PAGE, first_screen
-    from leakgrid.reports.render import print_tables
+    from leakgrid.reports.render import print_tables, printable
 
-    sections = *first_screen(results), verdict.section()
+    sections = *first_screen(results), sweep_report.section(verdict.sweeps, drawn=False), verdict.section()
     print_tables([block for section in sections for block in section.blocks if isinstance(block, Table)])
+    for sweep in verdict.sweeps:
+        typer.echo(printable(sweep_report.conclusion(sweep)))
     if verdict.findings:
         typer.echo(f"Verdict: {verdict.outcome}")
     typer.echo(f"Report: {results.folder / PAGE}")

@@ -56,16 +56,16 @@ def compare(
     folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")],
     other: Annotated[Path | None, typer.Argument(help="A second one.", metavar="[DIR]")] = None,
 ) -> None:
-    """Compare the defenses within a run, or two runs, seed by seed."""
+    """Compare the defenses within a run, or two runs: seed by seed, and audits row by row."""
     from leakgrid.benchmark.publishing import read_results
     from leakgrid.reports.comparison import compare_defenses, compare_runs
     from leakgrid.reports.render import print_tables
 
     first = read_results(folder)
     tables = (
-        compare_runs(first.records, read_results(other).records, first.questions)
+        compare_runs(first.located(), read_results(other).located(), first.questions)
         if other
-        else compare_defenses(first.records, first.questions)
+        else compare_defenses(first.located(), first.questions)
     )
     if not tables:
         raise InputError(

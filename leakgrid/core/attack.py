@@ -1,5 +1,6 @@
 """What every attack declares. Each game adds the challenge that its attacks receive."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
@@ -16,6 +17,8 @@ class Allowance:
     inversion_queries: int | None
     spare_queries_per_row: float
     """For altered copies of the rows. Zero unless they are images, and asking costs nothing but time."""
+    count_values: Callable[[str], int]
+    """How many different values the input of that name has."""
 
 
 class Attack(Component):
@@ -24,6 +27,8 @@ class Attack(Component):
     """Its oracle gives this much, and no more."""
     generic_references: ClassVar[bool] = False
     """Its reference models are small networks, and need no recipe."""
+    any_task: ClassVar[bool] = False
+    """It also attacks regressors and multi-label classifiers."""
 
     @property
     def knowledge(self) -> str:
@@ -42,7 +47,7 @@ class Attack(Component):
 
     @property
     def makes_up_rows(self) -> bool:
-        """False if it asks about the challenge's rows alone, whose answers a given model has stored."""
+        """False if it asks about the challenge's rows alone and never reads them, so tokens may stand in."""
         return True
 
     def made_up_rows(self, candidates: int) -> int:

@@ -1,11 +1,12 @@
 """Rows of data, and the three disjoint splits of a data set."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,13 @@ IGNORED = -100
 """The label of padding, which no loss or accuracy counts."""
 
 DataKind = Literal["images", "table", "text"]
+Task = Literal["classification", "regression", "multi-label"]
+
+
+def task_of(labels: Tensor) -> Task:
+    if labels.is_floating_point():
+        return "regression"
+    return "multi-label" if labels.dtype == torch.bool else "classification"
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +28,8 @@ class Rows:
     """Inputs and labels; one row is one protected record.
 
     Images are (rows, channels, height, width) in [-1, 1], and tables (rows, features), with one label a row.
-    Text is (rows, tokens), and its labels, of the same shape, are the next tokens.
+    Text is (rows, tokens), and its labels, of the same shape, are the next tokens. A regressor's labels are
+    floats shaped (rows, outputs), and those of a multi-label classifier are booleans shaped (rows, labels).
     """
 
     inputs: Tensor
@@ -48,7 +57,7 @@ class Data:
     evaluation: Rows
     public: Rows
     classes: tuple[str, ...]
-    """The name of each class, or for text the spelling of each token."""
+    """The name of each class, label or output, or for text the spelling of each token."""
     caveat: str | None = field(default=None, kw_only=True)
     """For a user's file, what of it no epsilon covers. It is shown beside every guarantee."""
     strangers: Tensor | None = field(default=None, kw_only=True)
@@ -58,6 +67,10 @@ class Data:
     def shape(self) -> tuple[int, ...]:
         """The shape of one input."""
         return tuple(self.private.inputs.shape[1:])
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.private.labels)
 
     @property
     def typical(self) -> Rows:
@@ -84,6 +97,16 @@ class Data:
 
 
 @dataclass(frozen=True, eq=False)
+class Grouping:
+    """The candidates, parted by one of the user's columns."""
+
+    column: str
+    values: tuple[str, ...]
+    codes: np.ndarray
+    """Each row's place in `values`."""
+
+
+@dataclass(frozen=True, eq=False)
 class FinishedData(Data):
     """The rows of a model that is trained already: `private` are its members, `evaluation` the others."""
 
@@ -92,7 +115,20 @@ class FinishedData(Data):
     members: Tensor
     where: Callable[[int], str]
     """Where the user finds a candidate."""
+    places: Sequence[object] | np.ndarray = field(default=(), kw_only=True)
+    """Each candidate's row number or file name alone, if it is the user's."""
+    groups: Sequence[Grouping] = field(default=(), kw_only=True)
 
     @property
     def typical(self) -> Rows:
         return self.candidates
+
+    @property
+    def tokens(self) -> Tensor:
+        """What may stand for the candidates' inputs where nobody reads them, and is quicker to ask about."""
+        return self.candidates.inputs
+
+    @property
+    def features(self) -> Tensor:
+        """The candidates as flat numbers that say what kind of row each is."""
+        return self.candidates.inputs.flatten(1)

@@ -108,6 +108,8 @@ class ServingDefense(Component):
 
     adds_noise: ClassVar[bool] = False
     """Noise that a repeat does not show, but that averaging over similar rows removes."""
+    any_task: ClassVar[bool] = False
+    """It also serves a regressor's values, and the probabilities of several labels."""
 
     def objection(self, data: Data) -> str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""

@@ -42,6 +42,13 @@ class Metric:
     """Its column is in results.csv only when some cell measures it."""
     proven: bool = False
     """Each figure is the lower end of its own interval, with no columns for the ends."""
+    needs: str = ""
+    """The option without which nothing measures it."""
+
+    @property
+    def ends(self) -> list[str]:
+        """The columns of its interval."""
+        return [self.column + end for end in ENDS]
 
     def show(self, interval: Interval | None) -> str:
         """The value, with the half-width of its interval where there is one."""
@@ -59,11 +66,13 @@ class Metric:
 
     def columns(self, figure: float | Interval) -> dict[str, float]:
         if isinstance(figure, Interval):
-            return {self.column + end: value for end, value in zip(ENDS, figure, strict=True)}
+            return dict(zip(self.ends, figure, strict=True))
         return {self.column: figure}
 
 
 ACCURACY = Metric("accuracy", "Accuracy", 1, percent=True)
 MEMBER_ACCURACY = Metric("member_accuracy", "Accuracy on members", 1, percent=True)
+R2 = Metric("r2", "R²", 3, least=-math.inf)
+MEMBER_R2 = Metric("member_r2", "R² on members", 3, least=-math.inf)
 MODEL_FREE_AUC = Metric("model_free_auc", "AUC of the rows alone", 3)
 EPSILON = Metric("epsilon", "ε", most=math.inf, drift=Drift(0.05, 1.0))

@@ -7,7 +7,7 @@ from math import prod
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.data import Rows
+from leakgrid.core.data import Rows, task_of
 from leakgrid.core.networks import declares, is_capturable
 from leakgrid.core.training import device_of
 
@@ -36,7 +36,7 @@ class Model(ABC):
 
     @abstractmethod
     def probabilities(self, inputs: Tensor) -> Tensor:
-        """Before the output defenses, shaped (rows, classes)."""
+        """Before the output defenses, shaped (rows, classes). A regressor gives its values instead."""
 
     @property
     @abstractmethod
@@ -44,7 +44,9 @@ class Model(ABC):
         """What a white-box attacker holds: a torch module that gives logits."""
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        scores = self.probabilities(inputs)
+        return self.defended(self.probabilities(inputs), inputs)
+
+    def defended(self, scores: Tensor, inputs: Tensor) -> Tensor:
         for apply in self.filters:
             scores = apply(scores, inputs) if isinstance(apply, Filter) else apply(scores)
         return scores
@@ -59,7 +61,10 @@ class Model(ABC):
         return bool(self.filters) and not torch.allclose(self(rows), self(rows), atol=1e-5)
 
     def accuracy(self, rows: Rows) -> float:
+        """With several labels a row, the share of all of them that is right."""
         scores = in_batches(self, rows.inputs).cpu()
+        if task_of(rows.labels) == "multi-label":
+            return ((scores > 0.5) == rows.labels).double().mean().item()
         # Rounding makes ties, and a tie must not favour whichever class comes first.
         winners = scores == scores.amax(1, keepdim=True)
         return (winners.gather(1, rows.labels[:, None])[:, 0].double() / winners.sum(1)).mean().item()

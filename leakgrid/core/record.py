@@ -76,6 +76,20 @@ class Record(BaseModel):
     def is_given(self) -> bool:
         return self.defense == AS_GIVEN or self.settings.get("target", {}).get("name") == "given"
 
+    @property
+    def sweep(self) -> str | None:
+        """The name of the user's model whose settings were swept, if this is one of them."""
+        return self.settings["target"].get("sweep") if self.is_given and "target" in self.settings else None
+
+    @property
+    def is_confirmation(self) -> bool:
+        """It is a sweep's chosen setting, on a fresh split."""
+        return bool(self.sweep and self.settings["target"]["confirms"])
+
+    @property
+    def is_tried(self) -> bool:
+        return bool(self.sweep) and not self.is_confirmation
+
     def interval(self, column: str) -> Interval | None:
         """Over the rows or classes of this one seed, where the game gives that."""
         ends = [float(self.metrics[column + end]) for end in ENDS if column + end in self.metrics]

@@ -68,6 +68,11 @@ class ModelSource(ABC):
         """The candidates that the attack's references are trained both with and without."""
         return slice(None)
 
+    @property
+    def shares_its_recipe(self) -> bool:
+        """The model and its references were trained here by the same code, and so are alike."""
+        return True
+
     def attack_identity(self) -> dict[str, Any]:
         """What else decides the answers that the attack gets."""
         return {}
@@ -83,6 +88,10 @@ class ModelSource(ABC):
     def stored_rows(self) -> str | None:
         """How the model that is to be released holds its training rows, if it does."""
         return None
+
+    def contents(self) -> dict[str, float]:
+        """Result columns on what the file of the model that is to be released holds."""
+        return {}
 
     def doubt(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
         """Why the cell's figures may be too low, if so, given the info of each of its stages."""

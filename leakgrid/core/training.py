@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import LambdaLR
 
-from leakgrid.core.data import IGNORED, Rows
+from leakgrid.core.data import IGNORED, Rows, task_of
 from leakgrid.core.devices import without_denormals
 from leakgrid.core.progress import resumable
 from leakgrid.core.seeds import generator, seeded
@@ -52,7 +52,16 @@ def can_fuse(parameters: Iterable[Tensor]) -> bool:
 
 
 def row_losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy per row. A text row averages over its positions, padding counting as zero."""
+    """Cross-entropy per row. A text row averages over its positions, padding counting as zero.
+
+    Values are held to their squared error instead.
+    """
+    if task_of(labels) == "regression":
+        return (logits - labels).square().mean(1)
+    if task_of(labels) == "multi-label":
+        return functional.binary_cross_entropy_with_logits(logits, labels.to(logits), reduction="none").mean(
+            1
+        )
     losses = functional.cross_entropy(
         logits.flatten(0, -2), labels.flatten(), ignore_index=IGNORED, reduction="none"
     ).view_as(labels)

@@ -71,6 +71,8 @@ class OwnSource(ClassificationSource):
         return row_hashes(np.asarray(inputs), 0, "own rows")
 
     def _labels(self, parts: list[Examples]) -> tuple[tuple[str, ...], Tensor]:
+        for part in parts:
+            part.refuse_unless_classes()
         given = [np.array(self.classes, object)] if self.classes else [part.labels for part in parts]
         refuse_twins(classes := classes_of(*given))
         codes = [codes_of(part.labels, classes) for part in parts]

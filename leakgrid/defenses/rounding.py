@@ -14,6 +14,7 @@ class Rounding(OutputDefense):
     name: ClassVar[str] = "rounding"
     headline: ClassVar[tuple[str, ...]] = ("decimals",)
     capturable: ClassVar[bool] = True
+    any_task: ClassVar[bool] = True
 
     decimals: int = Field(2, ge=0, le=15, description="Decimal places kept.")
 

@@ -127,6 +127,10 @@ class Game(ABC):
         """Stages that `score` finds in its context, beside "model" and "evidence"."""
         return {}
 
+    def score_identity(self, data: Data) -> dict[str, Any]:
+        """What `score` reads of the data that is not in its digest."""
+        return {}
+
     @abstractmethod
     def attack(self, context: Context) -> Evidence:
         """Run the attack against an oracle. Torch's global generators are seeded."""

@@ -9,6 +9,7 @@ _GAMES: list[type[Game]] = [
     resolve_name("leakgrid.games.extraction.game:ExtractionGame"),
     resolve_name("leakgrid.games.exposure.game:ExposureGame"),
     resolve_name("leakgrid.games.membership.game:MembershipGame"),
+    resolve_name("leakgrid.games.attribute.game:AttributeGame"),
     resolve_name("leakgrid.games.one_run.game:OneRunGame"),
 ]
 GAMES = {game.question.game: game for game in _GAMES}

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.games.game import Limits
 from leakgrid.games.registry import GAMES, METRICS
-from leakgrid.reports.blocks import Row, Section, Table, Tone
+from leakgrid.gate.findings import SEVERITY, TONES, Finding, Outcome, worst_outcome
+from leakgrid.gate.sweeps import Sweep, sweeps_of
+from leakgrid.reports.blocks import Row, Section, Table
 from leakgrid.reports.boards import Entry, entries_of, grouped
 from leakgrid.stats.intervals import Interval
-
-Outcome = Literal["pass", "inconclusive", "fail"]
-_TONES: dict[Outcome, Tone] = {"pass": "good", "inconclusive": "unsure", "fail": "bad"}
-_SEVERITY = list(_TONES)
 
 GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
 CLEARED_IN_FIRST_RELEASE = ("lira", "rmia", "probe", "exposure", "one-run")
@@ -53,34 +51,13 @@ def _ceiling(name: str, text: str) -> float:
 
 
 @dataclass(frozen=True)
-class Finding:
-    """One ceiling, on one target under one defense, by the attack that came out worst."""
-
-    target: str
-    defense: str
-    metric: str
-    ceiling: float
-    outcome: Outcome
-    reason: str
-    attack: str = ""
-    interval: Interval | None = None
-
-    @property
-    def measured(self) -> str:
-        if self.interval is None:
-            return "n/a"
-        value, low, high = self.interval
-        return f"{value:z.4f} ({low:z.4f} to {high:z.4f})" if high - low < math.inf else f"{value:z.4f}"
-
-
-@dataclass(frozen=True)
 class Verdict:
     findings: Sequence[Finding]
+    sweeps: Sequence[Sweep] = ()
 
     @property
     def outcome(self) -> Outcome:
-        """The worst of the findings. With no ceiling there is none, and nothing to miss."""
-        return max((finding.outcome for finding in self.findings), key=_SEVERITY.index, default="pass")
+        return worst_outcome(self.findings)
 
     def section(self) -> Section:
         header = ["Verdict", "Target", "Defense", "Ceiling", "Measured (95% interval)", "Attack", "Why"]
@@ -95,7 +72,7 @@ class Verdict:
                     f.attack,
                     f.reason,
                 ],
-                _TONES[f.outcome],
+                TONES[f.outcome],
             )
             for f in self.findings
         ]
@@ -115,7 +92,9 @@ def judge(
         for found in models.values()
         for metric, ceiling in ceilings.items()
     ]
-    return Verdict([*_contradictions(records), *findings])
+    sweeps = sweeps_of(records, findings)
+    set_aside = {finding for sweep in sweeps for finding in sweep.set_aside}
+    return Verdict([*_contradictions(records), *(f for f in findings if f not in set_aside)], sweeps)
 
 
 def _contradictions(records: Sequence[Record]) -> Iterator[Finding]:
@@ -134,6 +113,13 @@ def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_los
     entries = entries_of(record for record in of_game if record.status != "not_applicable")
     if records[0].is_control:
         return Finding(*model, "inconclusive", "only the untrained control was attacked")
+    unasked = all(
+        record.status == "ok" and metric.column not in record.metrics for e in entries for record in e.records
+    )
+    if metric.needs and unasked and (entries or not of_game):
+        return Finding(
+            *model, "inconclusive", f"nothing measured {metric.column}: give {metric.needs} COLUMN"
+        )
     if not entries:
         why = "".join(f": {record.reason}" for record in of_game[:1])
         return Finding(*model, "inconclusive", f"no attack that measures {metric.column} ran{why}")
@@ -143,7 +129,7 @@ def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_los
         )
         for entry in entries
     ]
-    worst = max(findings, key=lambda f: (_SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
+    worst = max(findings, key=lambda f: (SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
     if worst.outcome != "fail" and game.question.about_records and records[0].stored_rows:
         return replace(worst, outcome="fail", reason=records[0].stored_rows)
     if worst.outcome != "pass":

@@ -6,7 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from leakgrid.core.files import write_atomically
-from leakgrid.gate.ceilings import Outcome, Verdict
+from leakgrid.gate.ceilings import Verdict
+from leakgrid.gate.findings import Outcome
 from leakgrid.reports.render import printable
 
 # JUnit has no word for inconclusive, and "skipped" would show as green.

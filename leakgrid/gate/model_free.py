@@ -31,7 +31,8 @@ def model_free_auc(
     rows = np.concatenate(sides)
     learning = np.concatenate([np.arange(len(side)) % 2 == 0 for side in sides])
     table = pd.DataFrame(index=range(len(rows))) if inputs is None else _table(inputs, rows)
-    table = table.assign(label=labels[rows].astype(str))
+    known_labels = pd.DataFrame(labels[rows].astype(str) if labels.ndim == 1 else labels[rows])
+    table = pd.concat([table, known_labels], axis=1, ignore_index=True)
     features = np.hstack(encode(table, np.flatnonzero(learning))).astype(np.float64)
     # Magnitudes show a difference in spread, which a linear model of the values cannot.
     magnitudes = np.abs(features[:, (features < 0).any(0)])

@@ -10,7 +10,7 @@ from scipy import special
 from leakgrid.core.metric import EPSILON, Drift
 from leakgrid.core.record import Record
 from leakgrid.games.registry import GAMES, METRICS
-from leakgrid.gate.ceilings import Outcome
+from leakgrid.gate.findings import Outcome
 from leakgrid.gate.junit import Case
 from leakgrid.reports.boards import Entry, entries_of
 

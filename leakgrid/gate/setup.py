@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, FinishedData
@@ -21,11 +22,14 @@ from leakgrid.models.predictions import Predictions
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
 from leakgrid.stats.intervals import Interval
+from leakgrid.stats.r_squared import r_squared
 from leakgrid.targets.given.rows import GivenData
 
 DIFFERENT_IN_KIND = 0.55
 """The model-free AUC that must surely be passed. Honest splits of real data sets often differ a little."""
 MISORDERED = 0.2
+MOST_BIAS = 1.0
+"""Of a regressor's mean error on its members, in deviations of that error."""
 MOST_CLASSES_MATCHED = 1000
 
 
@@ -75,16 +79,22 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
         with seeded(0, "inspection"):
             answers = in_batches(Served(cell.target.build(data)), rows.inputs).numpy()
         predictions = Predictions(answers, labels, members, data.classes, "probabilities", str)
+    if data.task != "classification":
+        labels = labels.reshape(len(labels), -1).astype(np.float64)
     baseline = model_free_auc(inputs, labels, members, cell.seed)
+    if labels.ndim > 1:
+        labels = pd.util.hash_pandas_object(pd.DataFrame(labels), index=False).to_numpy()
     if inputs is None:  # Equal answers are all that a table of predictions shows of equal rows.
         warnings = [
             overlap(predictions.probabilities, labels, members, whole_rows=True),
-            misordered(predictions),
+            misordered(predictions) if predictions.are_classes else off_target(predictions),
         ]
     else:
         warnings = [
             overlap(inputs, labels, members) or repeats(inputs, labels, members),
-            misordered(predictions) or no_better_than_chance(predictions),
+            (misordered(predictions) or no_better_than_chance(predictions))
+            if predictions.are_classes
+            else off_target(predictions),
         ]
     warnings += [unlike_in_kind(baseline), predictions.doubt]
     return Setup(list(filter(None, warnings)), MODEL_FREE_AUC.columns(baseline) if baseline else {})
@@ -118,6 +128,30 @@ def misordered(predictions: Predictions) -> str | None:
     return (
         f"the model is right on {given:.0%} of its members, but on {best:.0%} if its classes are in the "
         f"order {quoted(predictions.classes[place] for place in classes)}; check their order"
+    )
+
+
+def off_target(predictions: Predictions) -> str | None:
+    """For one number for each target. Other units, or another order, would make every residual large."""
+    answers, truth = (each[predictions.members] for each in (predictions.probabilities, predictions.labels))
+    if len(truth) < FEWEST_ROWS:
+        return None
+    explained = r_squared(answers, truth)
+    if predictions.kind == "values":
+        unfit = explained.mean() <= 0 or explained.min() < -0.2
+        # An offset may spoil no more than part of the fit, and still drown what the model memorised.
+        unfit |= bool(
+            (
+                np.abs((answers - truth).mean(0)) > MOST_BIAS * (answers - truth).std(0) + 1e-6 * truth.std(0)
+            ).any()
+        )
+    else:
+        unfit = ((answers - answers.mean(0)) * truth).mean() <= 0.01 * truth.var(0).mean()
+    if not unfit:
+        return None
+    return (
+        f"the model's outputs do not fit its own members' targets (R² {explained.min():.2f}): check that the "
+        "inputs are prepared as they were in training, and that the targets are in its units and its order"
     )
 
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from leakgrid.core.meter import Meter
 from leakgrid.models.columns import Column
 from leakgrid.models.outputs import Answers, Kind
-from leakgrid.models.replies import as_answers
+from leakgrid.models.replies import as_answers, by_label
 from leakgrid.models.scored import Predictions
 from leakgrid.models.signature import InputSpec
 from leakgrid.readers.code import user_code
@@ -31,6 +32,8 @@ class Adapter(ABC):
     kind: Kind | None = None
     """What it gives, where that is known."""
     batch_size: int | None = None
+    batch_factor: ClassVar[int] = 1
+    """How many usual batches it gets at once, where each call is dear and rows are not."""
     slots: Sequence[InputSpec] = ()
     """Its inputs, where it declares them."""
     columns: Sequence[str] | None = None
@@ -39,13 +42,16 @@ class Adapter(ABC):
     """Which of several named outputs holds the scores, where the user says so."""
     classes: Sequence[str] = ()
     """Those of its training rows, in the order of scores that it does not name."""
+    targets = 1
+    """How many labels a row has."""
 
     @abstractmethod
     def ask(self, inputs: Inputs, meter: Meter) -> Answers:
         """Charge the meter for every row before the model sees it."""
 
     def answers_in(self, reply: Any, rows: int) -> Answers:
-        answers = as_answers(reply, rows, self.output, len(self.classes))
+        reply = by_label(reply, rows) if self.targets > 1 else reply
+        answers = as_answers(reply, rows, self.output, len(self.classes) or self.targets)
         return replace(answers, trained=self.classes)
 
     def declare(self, slots: Sequence[InputSpec]) -> None:
@@ -64,7 +70,7 @@ class Adapter(ABC):
         return {}
 
     def trainer(self, classes: Sequence[str]) -> Train | None:
-        """For a model that knows how it was trained."""
+        """For a model that knows how it was trained. No `classes` are given unless it chooses one of them."""
         return None
 
     def content(self) -> Any:
@@ -73,6 +79,10 @@ class Adapter(ABC):
 
     def stored_rows(self, members: Inputs) -> str | None:
         """How it holds its training rows, if it does, as in "its 312 support vectors are training rows"."""
+        return None
+
+    def leaf_sizes(self, members: Inputs) -> np.ndarray | None:
+        """How many training rows each leaf of its trees holds, if it has trees."""
         return None
 
     def training_size(self) -> float | None:

@@ -51,21 +51,21 @@ def _for_other_rows(fitted: Any, part: Any) -> dict[str, Any]:
     return {}
 
 
-def fit_clone(blank: Any, inputs: Inputs, codes: np.ndarray, classes: np.ndarray) -> Any:
+def fit_clone(blank: Any, inputs: Inputs, labels: np.ndarray, classes: np.ndarray) -> Any:
     from sklearn.base import clone
     from sklearn.exceptions import ConvergenceWarning
 
-    lacking = (FEWEST_OF_A_CLASS - np.bincount(codes, minlength=len(classes))).clip(0)
     with (
         user_code(f"training a clone of {type(blank).__name__}", GIVE_TRAIN),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         try:
-            return clone(blank).fit(inputs, classes[codes])
+            return clone(blank).fit(inputs, labels)
         except ValueError:
+            lacking = np.array([max(0, FEWEST_OF_A_CLASS - (labels == name).sum()) for name in classes], int)
             if not lacking.any():
                 raise
         # Some estimators need rows of every class. True ones would make members of rows that must be out,
         # so rows that it has already are repeated under those labels.
-        rows = np.arange(len(codes) + lacking.sum()) % len(codes)
-        return clone(blank).fit(take(inputs, rows), np.concatenate([classes[codes], classes.repeat(lacking)]))
+        rows = np.arange(len(labels) + lacking.sum()) % len(labels)
+        return clone(blank).fit(take(inputs, rows), np.concatenate([labels, classes.repeat(lacking)]))

@@ -14,10 +14,12 @@ from leakgrid.core.errors import InputError
 from leakgrid.models.adapter import Local, Train
 from leakgrid.models.clones import GIVE_TRAIN, fit_clone, frozen_classifier, unfitted
 from leakgrid.models.columns import Column, fitted_columns
+from leakgrid.models.leaves import leaf_sizes
 from leakgrid.models.outputs import Answers, Kind, places_of
 from leakgrid.models.parts import parts
 from leakgrid.models.replies import as_answers
 from leakgrid.models.stored_rows import stored_rows
+from leakgrid.models.targets import label_sets
 from leakgrid.readers.examples import Inputs, select, take
 from leakgrid.readers.names import codes_of
 from leakgrid.readers.sparse import dense
@@ -60,6 +62,7 @@ class Estimator(Local):
 
     description = "a scikit-learn estimator"
     free = takes_sparse = True
+    batch_factor = 4
     METHODS: ClassVar[Mapping[str, Kind]] = {
         "predict_proba": "probabilities",
         "decision_function": "logits",
@@ -69,15 +72,17 @@ class Estimator(Local):
 
     def __init__(self, estimator: Any, kind: Kind | None, form: Form | None = None) -> None:
         self._estimator, self.name, self._form = estimator, type(estimator).__name__, form
-        if not hasattr(estimator, "classes_"):
-            raise InputError(f"{self.name} has no `classes_`: an audit needs a classifier that is fitted")
-        if any(np.ndim(name) for name in estimator.classes_):
-            raise InputError(f"{self.name} gives several labels a row; an audit needs one")
-        self._classes = np.asarray(estimator.classes_)
+        self._classes: Any = getattr(estimator, "classes_", None)
+        if self._classes is None and kind != "values" and not is_regressor(estimator):
+            raise InputError(
+                f"{self.name} has no `classes_`: an audit needs a fitted classifier, or a regressor; "
+                "if it is one, give --outputs values"
+            )
         self.columns = list(getattr(estimator, "feature_names_in_", ())) or None
         if self.columns and self.columns[0] == "Column_0":  # LightGBM's names for an array's columns.
             self.columns = None
-        offered = [(m, k) for m, k in self.METHODS.items() if hasattr(estimator, m) and kind in (None, k)]
+        methods: Mapping[str, Kind] = {"predict": "values"} if self._classes is None else self.METHODS
+        offered = [(m, k) for m, k in methods.items() if hasattr(estimator, m) and kind in (None, k)]
         if not offered:
             raise InputError(f"{self.name} has no method that gives {kind}")
         self._method, self.kind = offered[0]
@@ -115,6 +120,10 @@ class Estimator(Local):
     def stored_rows(self, members: Inputs) -> str | None:
         return stored_rows(self._estimator, (self._form or self._likely_form(members)).of(members))
 
+    def leaf_sizes(self, members: Inputs) -> np.ndarray | None:
+        form = self._form or self._likely_form(members)
+        return leaf_sizes(self._estimator, members, lambda rows: self._reply(rows, form))
+
     def training_size(self) -> float | None:
         # A scaler may have been fitted on more rows than the classifier was.
         steps = sorted(self._steps, key=lambda step: not hasattr(step, "predict"))
@@ -123,8 +132,10 @@ class Estimator(Local):
     def trainer(self, classes: Sequence[str]) -> Train | None:
         if (blank := unfitted(self._estimator)) is None or self._form is None:
             return None
+        if not classes:
+            return Clones(blank, np.empty(0), (), self.kind, self._form)
         in_order = [classes[place] for place in places_of(list(self._classes), classes)]
-        return Clones(blank, self._classes, in_order, self.kind, self._form)
+        return Clones(blank, np.asarray(self._classes), in_order, self.kind, self._form)
 
     @cached_property
     def _steps(self) -> list[Any]:
@@ -142,13 +153,37 @@ class Estimator(Local):
 
     def _answer(self, inputs: Inputs, form: Form) -> Answers:
         rows, said = inputs.shape[0], None
-        values = as_answers(getattr(self._estimator, self._method)(form.of(inputs.copy())), rows).values
-        if self.kind != "labels" and hasattr(self._estimator, "predict"):
+        reply, names = self._reply(inputs, form), self._classes
+        if names is not None and np.ndim(names[0]):  # Each of several labels has classes of its own.
+            reply = np.column_stack(list(map(_second, reply, names))) if isinstance(reply, list) else reply
+            names = None
+        values = as_answers(reply, rows).values
+        if names is not None and self.kind != "labels" and hasattr(self._estimator, "predict"):
             said, first = np.full(rows, None), take(inputs, slice(CHECKED_ROWS)).copy()
             with suppress(Exception):  # The scores are all that an audit needs.
                 said[:CHECKED_ROWS] = np.ravel(self._estimator.predict(form.of(first)))
         self._form = form
-        return Answers(values, list(self._classes), said)
+        return Answers(values, None if names is None else list(np.asarray(names)), said)
+
+    def _reply(self, inputs: Inputs, form: Form) -> Any:
+        return getattr(self._estimator, self._method)(form.of(inputs.copy()))
+
+
+def is_regressor(model: Any) -> bool:
+    with suppress(Exception):  # Scikit-learn may be absent, and it objects to what is no estimator.
+        from sklearn import base
+
+        return bool(base.is_regressor(model))
+    return False
+
+
+def _second(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A label that was the same in all its training rows has only one class."""
+    return (
+        scores[:, -1]
+        if len(classes) > 1
+        else np.full(len(scores), float(label_sets(classes[None], str)[0, 0]))
+    )
 
 
 def _rows_counted(step: Any) -> float | None:
@@ -165,6 +200,7 @@ class Clones:
     unfitted: Any
     own_classes: np.ndarray
     names: Sequence[str]
+    """Empty unless it chooses one class."""
     kind: Kind | None
     form: Form
 
@@ -177,11 +213,12 @@ class Clones:
         )
 
     def __call__(self, inputs: Inputs, labels: np.ndarray) -> Estimator:
-        codes = codes_of(np.asarray(labels), self.names)
-        known = np.flatnonzero(codes >= 0)  # The model never trained on a class that it does not know.
-        rows = self.form.of(take(inputs, known))
-        clone = Estimator(
-            fit_clone(self.unfitted, rows, codes[known], self.own_classes), self.kind, self.form
-        )
+        labels = np.asarray(labels)
+        if self.names:
+            codes = codes_of(labels, self.names)
+            known = np.flatnonzero(codes >= 0)  # The model never trained on a class that it does not know.
+            inputs, labels = take(inputs, known), self.own_classes[codes[known]]
+        fitted = fit_clone(self.unfitted, self.form.of(inputs), labels, self.own_classes)
+        clone = Estimator(fitted, self.kind, self.form)
         clone.name, clone.advice = f"a clone of {clone.name}", GIVE_TRAIN
         return clone

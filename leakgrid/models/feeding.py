@@ -1,6 +1,9 @@
 """Read the members and the non-members as one model takes them."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,11 +13,13 @@ import pandas as pd
 
 from leakgrid.core.errors import InputError
 from leakgrid.models.adapter import Adapter
+from leakgrid.models.asking import Asker
 from leakgrid.models.columns import Column
 from leakgrid.models.network import Network
 from leakgrid.models.options import Options
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import Examples, Reading, read_examples, select
+from leakgrid.readers.groups import as_table, cells_named, label_cells
 from leakgrid.readers.names import column_key, find
 
 
@@ -22,7 +27,8 @@ def read_candidates(model: Adapter, members: Any, non_members: Any, options: Opt
     slot = model.slots[0] if len(model.slots) == 1 else None
     size, channels = slot.image() if slot else (None, None)
     reading = Reading(options.label, options.columns, options.image_size or size, channels)
-    first, second = _sides(model, members, non_members, reading)
+    first, second = _sides(model, members, non_members, reading, options.groups)
+    model.targets = first.labels.shape[1] if first.labels.ndim > 1 else 1
     _refuse_idle(options, first, {_form(members), _form(non_members)})
     takes_bytes = slot is not None and slot.dtype.kind in "iu"
     takes_floats = isinstance(model, Network) or (slot is not None and not takes_bytes)
@@ -40,7 +46,9 @@ def read_candidates(model: Adapter, members: Any, non_members: Any, options: Opt
     return Candidates.of(first, second, pixels)
 
 
-def _sides(model: Adapter, members: Any, non_members: Any, reading: Reading) -> list[Examples]:
+def _sides(
+    model: Adapter, members: Any, non_members: Any, reading: Reading, groups: Sequence[str]
+) -> list[Examples]:
     in_files = {_form(members), _form(non_members)} & {"csv", "parquet"}
     known = {column_key(name): column for name, column in model.known_columns().items()} if in_files else {}
     text = {key for key, column in known.items() if column.is_text}
@@ -55,9 +63,33 @@ def _sides(model: Adapter, members: Any, non_members: Any, reading: Reading) -> 
             first = read_examples(members, "members", reading)
     second = read_examples(non_members, "non-members", reading)
     return [
-        _as_taken(first, _form(members), model, known),
-        _as_taken(second, _form(non_members), model, known),
+        _as_taken(_described(first, groups), _form(members), model, known),
+        _as_taken(_described(second, groups), _form(non_members), model, known),
     ]
+
+
+def without_idle_groups(asker: Asker, everyone: Candidates, groups: Sequence[str]) -> Candidates:
+    """A model that does not name its inputs shows whether a group's column is one by refusing a row."""
+    table = everyone.inputs
+    if asker.model.columns or not isinstance(table, pd.DataFrame):
+        return everyone
+    doubtful = [table.columns[place] for place in find(groups, list(table), column_key) if place >= 0]
+    if not doubtful:
+        return everyone
+    for dropped in (each for size in range(len(doubtful) + 1) for each in combinations(doubtful, size)):
+        with suppress(InputError):
+            asker.model.ask(table[:1].drop(columns=list(dropped)), asker.meter)
+            return replace(everyone, inputs=table.drop(columns=list(dropped)))
+    return everyone
+
+
+def _described(examples: Examples, groups: Sequence[str]) -> Examples:
+    if not groups:
+        return examples
+    table = as_table(examples.inputs, examples.name).copy(deep=False)
+    for name, cells in zip(examples.targets, examples.labels.reshape(len(examples), -1).T, strict=False):
+        table[name] = label_cells(cells)
+    return replace(examples, groups={name: cells_named(table, name, examples.name) for name in groups})
 
 
 def _as_taken(examples: Examples, form: str, model: Adapter, known: dict[str, Column]) -> Examples:

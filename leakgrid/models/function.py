@@ -8,6 +8,7 @@ import torch
 
 from leakgrid.models.adapter import Local
 from leakgrid.models.columns import Column, fitted_columns
+from leakgrid.models.leaves import leaf_sizes
 from leakgrid.models.outputs import Answers
 from leakgrid.models.stored_rows import stored_rows
 from leakgrid.readers.examples import Inputs
@@ -32,3 +33,6 @@ class Function(Local):
 
     def stored_rows(self, members: Inputs) -> str | None:
         return stored_rows(self._function, members)
+
+    def leaf_sizes(self, members: Inputs) -> np.ndarray | None:
+        return leaf_sizes(self._function, members, self.answer)

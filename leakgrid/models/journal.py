@@ -82,9 +82,15 @@ def row_keys(inputs: Inputs) -> np.ndarray:
         table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))
         form, rows = (
             repr(table.dtypes.to_dict()),
-            (repr(row).encode() for row in table.itertuples(False, None)),
+            map(bytes, np.column_stack([_cell_keys(c) for _, c in table.items()])),
         )
     salt = hashlib.sha256(form.encode()).digest()
     return np.frombuffer(
         b"".join(hashlib.blake2b(row, digest_size=8, key=salt).digest() for row in rows), np.uint64
     )
+
+
+def _cell_keys(cells: pd.Series) -> np.ndarray:
+    if not (isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf"):
+        cells = pd.Series(list(map(repr, cells.tolist())), dtype=object)  # 1 and "1" must differ.
+    return pd.util.hash_array(cells.to_numpy())

@@ -11,7 +11,7 @@ from torch import nn
 
 from leakgrid.core.errors import InputError
 from leakgrid.models.adapter import Adapter
-from leakgrid.models.estimator import Estimator
+from leakgrid.models.estimator import Estimator, is_regressor
 from leakgrid.models.function import Function
 from leakgrid.models.network import Network
 from leakgrid.models.onnx_file import OnnxFile
@@ -92,6 +92,8 @@ def name_of(source: Any) -> str:
         return public_name(source)
     if isinstance(source, pd.DataFrame | Path):
         return _public(source).name if isinstance(source, Path) else "the predictions"
+    if hasattr(source, "get_params") or (hasattr(source, "predict") and not callable(source)):
+        return type(source).__name__
     return in_memory(source, None, False).name
 
 
@@ -125,7 +127,10 @@ def in_memory(model: Any, kind: Kind | None, takes_tensors: bool) -> Adapter:
     owner, method = getattr(model, "__self__", None), getattr(model, "__name__", "")
     if method in Estimator.METHODS and hasattr(owner, "classes_"):
         return Estimator(owner, kind or Estimator.METHODS[method])
-    if hasattr(model, "get_params") or (hasattr(model, "classes_") and not callable(model)):
+    if method == "predict" and is_regressor(owner):
+        return Estimator(owner, kind)
+    predicts = hasattr(model, "classes_") or (kind == "values" and hasattr(model, "predict"))
+    if hasattr(model, "get_params") or (predicts and not callable(model)):
         return Estimator(model, kind)
     if callable(model):
         return Function(model, takes_tensors)

@@ -17,6 +17,10 @@ def _names(given: Any) -> Any:
     return names
 
 
+def _columns(given: Any) -> Any:
+    return tuple(dict.fromkeys(map(as_text, [given] if isinstance(given, str | int) else given)))
+
+
 def _sides(given: Any) -> Any:
     sides = _parts(given.lower() if isinstance(given, str) else given, "x")
     return sides * 2 if len(sides) == 1 else sides
@@ -36,8 +40,9 @@ def _count(given: Any) -> Any:
     return given.replace(",", "") if isinstance(given, str) else given
 
 
-FOR_PREDICTIONS = ("label", "outputs", "classes", "seed", "release")
+FOR_PREDICTIONS = ("label", "outputs", "classes", "seed", "release", "groups")
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Columns = Annotated[tuple[str, ...], BeforeValidator(_columns)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, BeforeValidator(_count)]
 
@@ -45,7 +50,9 @@ Count = Annotated[int, BeforeValidator(_count)]
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    label: str | None = Field(None, description="The column that holds the true class. Unset: label.")
+    label: str | tuple[str, ...] | None = Field(
+        None, description="The column that holds the true class or value, or several. Unset: label."
+    )
     outputs: Annotated[Kind, BeforeValidator(_lower)] | None = Field(
         None, description="What the model gives."
     )
@@ -72,6 +79,8 @@ class Options(BaseModel):
     batch_size: int | None = Field(None, ge=1, description="Rows per request.")
     timeout: float = Field(30.0, gt=0, le=86_400, description="Seconds that a server may take.")
     retries: int = Field(4, ge=0, le=100, description="Further tries of a failed request.")
+    groups: Columns = Field((), description="Columns whose groups get figures of their own.")
+    sensitive: Columns = Field((), description="Inputs that an attacker tries to infer.")
     seed: int | None = Field(None, ge=0, description="Takes the place of the grid's seeds.")
 
     @classmethod
@@ -81,7 +90,7 @@ class Options(BaseModel):
                 f"an audit has no option {unknown[0]!r}; {suggest(unknown[0], [*cls.model_fields, 'train'])}"
             )
         try:
-            return cls(**{name: value for name, value in given.items() if value is not None})
+            return cls(**{name: value for name, value in given.items() if not _is_unset(value)})
         except ValidationError as error:
             faults = {
                 str(fault["loc"][0]): fault["msg"].removeprefix("Value error, ") for fault in error.errors()
@@ -101,5 +110,9 @@ class Options(BaseModel):
             raise InputError(f"{', '.join(idle)} cannot be used here: {because}")
 
 
+def _is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, list | tuple) and not value)
+
+
 def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return "--group" if name == "groups" else f"--{name.replace('_', '-')}"

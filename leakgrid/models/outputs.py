@@ -22,7 +22,7 @@ from leakgrid.readers.names import (
     without_affix,
 )
 
-Kind = Literal["probabilities", "logits", "labels"]
+Kind = Literal["probabilities", "logits", "labels", "values"]
 Where = Callable[[int], str]
 """Where the user finds a row."""
 
@@ -116,7 +116,7 @@ class Answers:
             return tuple(self.trained)
         raise InputError(
             f"the model scores {width} classes, but the labels are {quoted(known)}; "
-            "name the class of each score, in order, with --classes"
+            "name the class of each score, in order, with --classes, or for a regressor give --outputs values"
         )
 
     def in_order(self, classes: Sequence[Any] | None) -> np.ndarray:
@@ -152,7 +152,7 @@ class Answers:
         scores = self.values.astype(np.float64, copy=False)
         # The logarithm of a probability of 0 is a fair logit.
         broken = np.isnan(scores) | np.isposinf(scores) | np.isneginf(scores).all(1, keepdims=True)
-        _refuse(np.any(broken, axis=1), where, lambda row: f"a score is {scores[row][broken[row]][0]}")
+        refuse_rows(np.any(broken, axis=1), where, lambda row: f"a score is {scores[row][broken[row]][0]}")
         found = {"probabilities": _from_probabilities, "logits": _from_logits, "labels": _from_votes}[kind](
             scores, where
         )
@@ -228,7 +228,7 @@ def _bare(own: Sequence[Any], classes: Sequence[str]) -> list[Any]:
 
 def label_codes(labels: np.ndarray, classes: Sequence[str], where: Where) -> np.ndarray:
     codes = codes_of(labels, classes)
-    _refuse(
+    refuse_rows(
         codes < 0,
         where,
         lambda row: (
@@ -248,10 +248,10 @@ def add_up(scores: np.ndarray) -> np.ndarray:
 
 def _from_probabilities(scores: np.ndarray, where: Where) -> np.ndarray:
     advice = "so these are not probabilities; for logits or log-probabilities give --outputs logits"
-    _refuse(~_unit(scores), where, lambda row: f"a score is {_furthest(scores[row]):g}, {advice}")
+    refuse_rows(~_unit(scores), where, lambda row: f"a score is {_furthest(scores[row]):g}, {advice}")
     if scores.shape[1] == 1:
         return np.hstack([1 - scores, scores]).clip(0, 1)
-    _refuse(~add_up(scores), where, lambda row: f"the scores add up to {scores[row].sum():g}, {advice}")
+    refuse_rows(~add_up(scores), where, lambda row: f"the scores add up to {scores[row].sum():g}, {advice}")
     return scores.clip(0, 1)
 
 
@@ -261,7 +261,7 @@ def _from_logits(scores: np.ndarray, where: Where) -> np.ndarray:
 
 def _from_votes(scores: np.ndarray, where: Where) -> np.ndarray:
     wrong = ~np.isin(scores, (0, 1)).all(1) | (scores.sum(1) != 1)
-    _refuse(wrong, where, lambda row: "the outputs were declared as labels, but are not one 1 among 0s")
+    refuse_rows(wrong, where, lambda row: "the outputs were declared as labels, but are not one 1 among 0s")
     return scores
 
 
@@ -271,7 +271,7 @@ def _codes(given: Any, classes: Sequence[str]) -> np.ndarray:
 
 def _given_codes(given: Any, classes: Sequence[str], where: Where) -> np.ndarray:
     codes = _codes(given, classes)
-    _refuse(
+    refuse_rows(
         codes < 0,
         where,
         lambda row: f"the output {quoted([given[row]])} is not a label; the classes are {quoted(classes)}",
@@ -295,7 +295,7 @@ def _named(given: np.ndarray) -> np.ndarray:
     return np.append(numbers.isna() | (numbers % 1 == 0), False)[codes]
 
 
-def _refuse(wrong: np.ndarray, where: Where, why: Callable[[int], str]) -> None:
+def refuse_rows(wrong: np.ndarray, where: Where, why: Callable[[int], str]) -> None:
     if wrong.any():
         row = int(wrong.argmax())
         raise InputError(f"{where(row)}: {why(row)}")

@@ -1,7 +1,8 @@
 """A table of predictions: `member`, `label`, and one score column per class, headed by the class's name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ import pandas as pd
 from leakgrid.core.errors import InputError
 from leakgrid.models.outputs import Answers, Kind, Where, add_up, label_codes
 from leakgrid.models.scored import Predictions
-from leakgrid.readers.limits import MOST_CLASSES, refuse_beyond
+from leakgrid.models.targets import by_target, label_sets, regression_targets
+from leakgrid.readers.groups import cells_named, columns_named, grouping, label_cells
+from leakgrid.readers.limits import MOST_CLASSES
 from leakgrid.readers.names import (
     are_whole,
     as_text,
@@ -22,7 +25,7 @@ from leakgrid.readers.names import (
     quoted,
     without_affix,
 )
-from leakgrid.readers.tables import numbers, read_table, tidy
+from leakgrid.readers.tables import numbers, read_table, tidy, with_labels
 
 MEMBER = "member"
 INSIDE = ("1", "yes", "y", "t", "member", "in", "train")
@@ -30,32 +33,89 @@ OUTSIDE = ("0", "no", "n", "f", "non-member", "non_member", "nonmember", "out", 
 PREDICTED = ("prediction", "predicted", "pred", "predictedlabel", "ypred")
 FIGURES = "loss|nll|entropy|confidence|prob|score|margin|weight|error|latency|seconds"
 """In the headings of what is often saved beside the scores."""
+FOR_REGRESSORS = "for a regressor, give --outputs values"
 
 
 def read_predictions(
-    source: Path | pd.DataFrame, label: str, kind: Kind, classes: Sequence[str] | None = None
+    source: Path | pd.DataFrame,
+    label: str | Sequence[str] | None,
+    kind: Kind,
+    classes: Sequence[str] | None = None,
+    groups: Sequence[str] = (),
 ) -> Predictions:
-    if isinstance(source, Path):
-        name, table = source.name, read_table(source, [MEMBER, label])
-    else:
-        name, table = "the predictions", tidy(source, [MEMBER, label], "the predictions")
+    name = source.name if isinstance(source, Path) else "the predictions"
+
+    def read(keys: list[str]) -> pd.DataFrame:
+        keys = [MEMBER, *keys]
+        return read_table(source, keys) if isinstance(source, Path) else tidy(source, keys, name)
+
+    table, targets = with_labels(read, label)
     places = table.index
 
     def where(row: int) -> str:
         return f"{name}, row {places[row]}"
 
-    _refuse_gaps(table[[MEMBER, label]], where)
-    members, labels = _members(table[MEMBER], name, where), table[label].to_numpy()
-    refuse_beyond(MOST_CLASSES, len(pd.unique(labels)), "different labels", name)
-    outputs = table.drop(columns=[MEMBER, label])
+    _refuse_gaps(table[[MEMBER, *targets]], where)
+    members = _members(table[MEMBER], name, where)
+    described = [column for group in groups for column in columns_named(table, group, name)]
+    outputs = table.drop(columns=[MEMBER, *targets, *described])
     if outputs.shape[1] == 0:
         raise InputError(f"{name} has no score column; it needs one per class, headed by the class's name")
+    if kind == "values" or len(targets) > 1:
+        if classes:
+            raise InputError("--classes cannot be used here: each column of --label has one prediction")
+        found = _of_targets(outputs, table[targets], members, kind, name, where)
+    else:
+        written = (lambda column: read([*targets, column])[column]) if isinstance(source, Path) else None
+        found = _of_classes(
+            outputs, table[targets[0]].to_numpy(), members, kind, classes, name, where, written
+        )
+    if groups:
+        table = table.assign(**{target: label_cells(table[target].to_numpy()) for target in targets})
+    return replace(found, places=places, groups=[grouping(g, cells_named(table, g, name)) for g in groups])
+
+
+def _of_targets(
+    outputs: pd.DataFrame, labels: pd.DataFrame, members: np.ndarray, kind: Kind, name: str, where: Where
+) -> Predictions:
+    targets = tuple(labels.columns)
+    headings = {target: heading for heading, target in without_affix(list(outputs), targets).items()}
+    for target in targets[:1] if len(targets) == 1 else ():
+        named = [heading for heading in outputs if re.search("pred|hat|fitted|estimate", str(heading), re.I)]
+        headings[target] = _predicted(outputs) or (named[0] if len(named) == 1 else None)
+    if None in (chosen := [headings.get(target) for target in targets]):
+        wanted = ["prediction"] if len(targets) == 1 else [f"pred_{target}" for target in targets]
+        raise InputError(f"{name} needs its predictions under {quoted(wanted)}; it has {quoted(outputs)}")
+    _refuse_gaps(used := outputs[chosen], where)
+    given = labels.to_numpy()
+    truth = regression_targets(given, targets, where) if kind == "values" else label_sets(given, where)
+    facts = {"Model": "a table of predictions"}
+    if ignored := [column for column in outputs.columns if column not in chosen]:
+        facts["Columns ignored"] = quoted(ignored)
+    answers = by_target(Answers(used.to_numpy()), kind, targets, where)
+    return Predictions(answers, truth, members, targets, kind, where, facts=facts)
+
+
+def _of_classes(
+    outputs: pd.DataFrame,
+    labels: np.ndarray,
+    members: np.ndarray,
+    kind: Kind,
+    classes: Sequence[str] | None,
+    name: str,
+    where: Where,
+    as_written: Callable[[str], pd.Series] | None,
+) -> Predictions:
+    if (count := len(pd.unique(labels))) > MOST_CLASSES:
+        raise InputError(
+            f"{name} has {count:,} different labels, and the limit is {MOST_CLASSES:,}; {FOR_REGRESSORS}"
+        )
     doubt, renamed = None, {}
     if kind == "labels" and (column := _predicted(outputs)) is not None:
         used = outputs[[column]]
-        if isinstance(source, Path):
+        if as_written:
             # Read as a number, the class "01" would become 1, and the class "None" a gap.
-            written = read_table(source, [MEMBER, label, column])[column]
+            written = as_written(column)
             if (is_label := codes_of(written.to_numpy(), classes_of(labels)) >= 0).any():
                 used = written.astype(object).where(is_label, used[column]).to_frame()
         answers = Answers(used.to_numpy())
@@ -135,10 +195,20 @@ def _score_columns(
         if ((places := find(classes, headings)) < 0).any():
             raise InputError(f"{name} has no score column {quoted([classes[int(places.argmin())]])}")
         return outputs.iloc[:, places].apply(numbers, name=name)
-    if len(headings) == 1 and kind != "labels" and (codes_of(labels, headings) < 0).all():
+    if (
+        (lone := _predicted(outputs)) is not None
+        and kind != "labels"
+        and (codes_of(labels, headings) < 0).all()
+    ):
         raise InputError(
-            f"{name} has the one column {quoted(headings)}, but needs one for each class: "
-            f"{quoted(classes_of(labels))}. If it holds predicted labels, give --outputs labels"
+            f"{name} has the one column {quoted([lone])}, but needs one for each class: "
+            f"{quoted(classes_of(labels))}. If it holds predicted labels, give --outputs labels; "
+            f"{FOR_REGRESSORS}"
+        )
+    if kind != "labels" and (codes_of(labels, headings) < 0).all() and len(pd.unique(labels)) > len(headings):
+        raise InputError(
+            f"{name} needs a score column for each of its labels, {quoted(classes_of(labels))}, but has "
+            f"{quoted(headings)}; {FOR_REGRESSORS}"
         )
     claimed = [
         headings[place] for place in np.unique(label_codes(labels, list(map(as_text, headings)), where))

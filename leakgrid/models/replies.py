@@ -31,6 +31,16 @@ def as_answers(given: Any, rows: int, output: str | None = None, classes: int = 
         raise InputError("the model's answers cannot be read: their rows are irregular") from None
 
 
+def by_label(given: Any, rows: int) -> Any:
+    """Scikit-learn gives a pair of probabilities for each of several labels. The second of each is kept."""
+    if isinstance(given, Mapping):
+        return {name: by_label(output, rows) for name, output in given.items()}
+    is_stack = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 3
+    if is_stack and len(given) and all(getattr(pair, "shape", None) == (rows, 2) for pair in given):
+        return np.column_stack([as_array(pair)[:, 1] for pair in given])
+    return given
+
+
 def _tabled(given: Any) -> Any:
     """Records as a table."""
     if not (isinstance(given, list) and given):

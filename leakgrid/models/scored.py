@@ -1,17 +1,20 @@
 """Members and non-members with a model's answers for them: what every audit starts from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from leakgrid.core.data import Grouping
 from leakgrid.models.outputs import Kind, Where
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
     probabilities: np.ndarray
+    """A regressor's values stand in their place."""
     labels: np.ndarray
-    """Each row's place in `classes`."""
+    """Each row's place in `classes`. Or a column for each of them: floats to predict, or booleans."""
     members: np.ndarray
     classes: tuple[str, ...]
     kind: Kind
@@ -25,6 +28,12 @@ class Predictions:
     """The model gave one label and its probability."""
     doubt: str | None = None
     """Why the rows or the answers may have been misread. It blocks a pass."""
+    places: Sequence[object] | np.ndarray = ()
+    groups: Sequence[Grouping] = ()
+
+    @property
+    def are_classes(self) -> bool:
+        return self.labels.ndim == 1
 
     def __len__(self) -> int:
         return len(self.labels)

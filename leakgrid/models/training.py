@@ -1,6 +1,6 @@
 """The user's own way to train reference models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,8 @@ class _InFile:
     place: Path
     digests: tuple[str, ...]
 
-    def __call__(self, inputs: Any, labels: Any) -> Any:
-        return function_at(self.place)(inputs, labels)
+    def __call__(self, inputs: Any, labels: Any, **settings: Any) -> Any:
+        return function_at(self.place)(inputs, labels, **settings)
 
 
 def refuse_unused(options: Options, train: Any, attacks: Sequence[Attack]) -> None:
@@ -43,8 +43,12 @@ def training_of(model: Adapter, train: Any, options: Options) -> Train | None:
             raise InputError("--train cannot be used here: it trains reference models, and --references is 0")
     elif train is None and not isinstance(model, Estimator):
         options.refuse(("references", "trained_on"), "reference models need --train")
+    return None if train is None else function_of(train)
+
+
+def function_of(train: Any) -> Callable[..., Any]:
     if not isinstance(train, Path):
-        if not (train is None or callable(train)):
+        if not callable(train):
             raise InputError(f"--train must be a function or FILE.py:FUNCTION, not {type(train).__name__}")
         return train
     function_at(train)

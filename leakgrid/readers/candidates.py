@@ -8,9 +8,12 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from leakgrid.core.data import Grouping
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.examples import Examples, Inputs, joined, take
+from leakgrid.readers.groups import grouping
+from leakgrid.readers.limits import MOST_CLASSES
 from leakgrid.readers.names import are_whole, classes_of, codes_of
 from leakgrid.readers.sparse import is_sparse
 
@@ -30,28 +33,43 @@ class Candidates:
     parts: tuple[Examples, Examples]
     rows: np.ndarray
     """Each one's place among the members, followed by the non-members."""
+    members: np.ndarray
 
     @classmethod
     def of(cls, members: Examples, non_members: Examples, pixels: str | None) -> "Candidates":
         inputs = joined(members, non_members)
         if pixels:
             inputs = _scaled(inputs, pixels, members.pictures)
+        if members.labels.shape[1:] != non_members.labels.shape[1:]:
+            raise InputError(f"{members.name} and {non_members.name} must have as many labels a row")
         labels = _in_one_spelling(members.labels, non_members.labels)
-        return cls(inputs, labels, (members, non_members), np.arange(len(labels)))
+        rows = np.arange(len(labels))
+        return cls(inputs, labels, (members, non_members), rows, rows < len(members))
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray) -> "Candidates":
-        return Candidates(take(self.inputs, index), self.labels[index], self.parts, self.rows[index])
-
-    @property
-    def members(self) -> np.ndarray:
-        return self.rows < len(self.parts[0])
+        inputs, labels = take(self.inputs, index), self.labels[index]
+        return Candidates(inputs, labels, self.parts, self.rows[index], self.members[index])
 
     def where(self, place: int) -> str:
         row, first = int(self.rows[place]), len(self.parts[0])
         return self.parts[0].where(row) if row < first else self.parts[1].where(row - first)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The names of the label columns. Those of arrays are numbered."""
+        numbered = map(str, range(self.labels.shape[1])) if self.labels.ndim > 1 else ["y"]
+        return tuple(self.parts[0].targets or numbered)
+
+    @property
+    def places(self) -> np.ndarray:
+        return pd.Index(self.parts[0].places).append(pd.Index(self.parts[1].places)).to_numpy()[self.rows]
+
+    def groups(self) -> list[Grouping]:
+        first, second = (part.groups for part in self.parts)
+        return [grouping(name, pd.concat([first[name], second[name]]).iloc[self.rows]) for name in first]
 
     def describe(self) -> str:
         if isinstance(self.inputs, pd.DataFrame):
@@ -69,6 +87,10 @@ def holds_tensors(source: Any) -> bool:
     return isinstance(first, torch.Tensor | Dataset | DataLoader)
 
 
+def could_be_classes(labels: np.ndarray) -> bool:
+    return labels.ndim == 1 and len(pd.unique(labels)) <= MOST_CLASSES
+
+
 def are_images(inputs: Inputs) -> bool:
     if isinstance(inputs, pd.DataFrame) or inputs.ndim not in (3, 4) or inputs.dtype.kind not in "iuf":
         return False
@@ -78,7 +100,7 @@ def are_images(inputs: Inputs) -> bool:
 
 def _in_one_spelling(*sides: np.ndarray) -> np.ndarray:
     """The members', with whole numbers as numbers: what the user's own training would be given."""
-    if all(side.dtype.kind in "biuf" for side in sides):
+    if all(side.dtype.kind in "biuf" for side in sides) or not all(map(could_be_classes, sides)):
         return np.concatenate(sides)
     classes = classes_of(*sides)
     numbered = are_whole(classes) and all(str(int(name)) == name for name in classes)

@@ -44,7 +44,7 @@ def read_delimited(
         keyed = find(keys, names, column_key).tolist()
         text = {*keyed, *(place for place, name in enumerate(names) if is_text(name))} - {-1}
         figures = [(place, cell) for row in body for place, cell in enumerate(row) if place not in text]
-        decimal = _decimal_mark([cell for _, cell in figures], separator, path.name)
+        decimal = decimal_mark([cell for _, cell in figures], separator, path.name)
         missing = {place: [""] if place in text else MISSING for place in range(width)}
         fractions = {place for place, cell in figures if "," in cell and re.fullmatch(COMMA, cell)}
         if decimal == ",":  # Only pandas parses these, so it must know every gap among them.
@@ -183,7 +183,7 @@ def _refuse_stray_quotes(table: pd.DataFrame, keys: list[int], separator: str, n
                 )
 
 
-def _decimal_mark(cells: list[str], separator: str, name: str) -> str:
+def decimal_mark(cells: list[str], separator: str, name: str) -> str:
     commas = [cell for cell in cells if "," in cell and re.fullmatch(COMMA, cell)]
     points = [cell for cell in cells if "." in cell and re.fullmatch(POINT, cell)]
     # Where semicolons separate, it is the point that marks thousands.

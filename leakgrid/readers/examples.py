@@ -1,8 +1,8 @@
 """Labelled rows as the user holds them: a table, arrays or an image folder, on disk or in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,7 +18,7 @@ from leakgrid.readers.delimited import PADDED, IsText, MissingColumn
 from leakgrid.readers.limits import MOST_CLASSES, refuse_beyond
 from leakgrid.readers.names import column_key, find, quoted, unlabelled
 from leakgrid.readers.sparse import dense, is_sparse, stacked
-from leakgrid.readers.tables import read_table, tidy, with_numbers
+from leakgrid.readers.tables import read_table, tidy, with_labels, with_numbers
 
 Inputs: TypeAlias = pd.DataFrame | np.ndarray
 """A sparse CSR matrix too, which has no `len`: count rows with `shape[0]`."""
@@ -28,7 +28,7 @@ Inputs: TypeAlias = pd.DataFrame | np.ndarray
 class Reading:
     """How to read files. Each setting applies to one kind of them."""
 
-    label: str | None = None
+    label: str | Sequence[str] | None = None
     columns: Sequence[str] | None = None
     size: tuple[int, int] | None = None
     channels: int | None = None
@@ -40,27 +40,42 @@ class Examples:
     name: str
     inputs: Inputs
     labels: np.ndarray
+    """One for each row, or shaped (rows, targets)."""
     places: Sequence[Any]
     """Where the user finds each row: its number, or its file."""
     pictures: bool = False
     """Read from image files, so bytes shaped (rows, height, width, channels)."""
     padded: Sequence[str] = ()
     """Columns whose digits lost their leading zeros on being read as numbers."""
+    targets: Sequence[str] = ()
+    """The names of the label columns, where they have any."""
+    in_a_column: bool = False
+    """The labels were given shaped (rows, 1)."""
+    groups: Mapping[str, pd.Series] = field(default_factory=dict)
+    """Columns that describe the people, whether or not they are inputs."""
 
     def __post_init__(self) -> None:
-        if self.inputs.ndim == 0 or self.labels.ndim != 1 or self.inputs.shape[0] != len(self.labels):
+        if (
+            self.inputs.ndim == 0
+            or self.labels.ndim not in (1, 2)
+            or self.inputs.shape[0] != len(self.labels)
+        ):
             raise InputError(
                 f"{self.name} must have one label a row, but its inputs are shaped {self.inputs.shape} "
                 f"and its labels {self.labels.shape}"
             )
         if len(self.labels) == 0:
             raise InputError(f"{self.name} has no rows")
-        if (missing := unlabelled(self.labels)).any():
+        if (missing := unlabelled(self.labels.ravel()).reshape(len(self), -1).any(1)).any():
             raise InputError(f"{self.where(int(missing.argmax()))} has no label")
-        refuse_beyond(MOST_CLASSES, len(pd.unique(self.labels)), "different labels", self.name)
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def refuse_unless_classes(self) -> None:
+        if self.labels.ndim > 1:
+            raise InputError(f"{self.name} must have one label a row, but has {self.labels.shape[1]}")
+        refuse_beyond(MOST_CLASSES, len(pd.unique(self.labels)), "different labels", self.name)
 
     def where(self, row: int) -> str:
         return f"{self.name}/{self.places[row]}" if self.pictures else f"{self.name}, row {self.places[row]}"
@@ -71,8 +86,7 @@ def read_examples(source: Any, name: str, reading: Reading) -> Examples:
     if isinstance(source, str | PathLike):
         return _from_disk(Path(source), reading)
     if isinstance(source, pd.DataFrame):
-        label = reading.label or "label"
-        return _from_table(tidy(source, [label], name), label, name)
+        return _from_table(*with_labels(lambda keys: tidy(source, keys, name), reading.label), name)
     if isinstance(source, DataLoader | Dataset):
         source = _gathered(source if isinstance(source, DataLoader) else DataLoader(source, 256), name)
     if not (isinstance(source, tuple | list) and len(source) == 2):
@@ -195,13 +209,15 @@ def _from_disk(path: Path, reading: Reading) -> Examples:
         pixels = read_pictures(paths, reading.size, reading.channels)
         return Examples(path.resolve().name, pixels, np.array(labels), places, pictures=True)
     if path.suffix.lower() == ".npz":
-        return _from_arrays(*read_arrays(path, reading.label), path.name)
-    label = reading.label or "label"
+        label = reading.label if isinstance(reading.label, str | None) else ",".join(reading.label)
+        return _from_arrays(*read_arrays(path, label), path.name)
     try:
-        table = read_table(path, [label], reading.columns, reading.is_text)
+        table, targets = with_labels(
+            lambda keys: read_table(path, keys, reading.columns, reading.is_text), reading.label
+        )
     except MissingColumn as error:
         raise InputError(f"{error}. Name the label column, or all columns if there is no header") from None
-    examples = _from_table(table, label, path.name)
+    examples = _from_table(table, targets, path.name)
     if path.suffix.lower() == ".parquet":
         return examples
     inputs = with_numbers(examples.inputs, path.name, reading.is_text)
@@ -210,15 +226,16 @@ def _from_disk(path: Path, reading: Reading) -> Examples:
     return replace(examples, inputs=inputs, padded=[name for name in padded if _holds_numbers(inputs[name])])
 
 
-def _from_table(table: pd.DataFrame, label: str, name: str) -> Examples:
-    if table.shape[1] == 1:
+def _from_table(table: pd.DataFrame, targets: list[str], name: str) -> Examples:
+    if table.shape[1] == len(targets):
         raise InputError(f"{name} has no column but its labels")
-    return Examples(name, table.drop(columns=label), table[label].to_numpy(), table.index)
+    labels = table[targets if len(targets) > 1 else targets[0]].to_numpy()
+    return Examples(name, table.drop(columns=targets), labels, table.index, targets=targets)
 
 
 def _from_arrays(inputs: Inputs, labels: np.ndarray, name: str) -> Examples:
     if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        return Examples(name, inputs, labels[:, 0], range(len(labels)), in_a_column=True)
+    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
-    return Examples(name, inputs, labels, range(labels.size))
+    return Examples(name, inputs, labels, range(len(labels) if labels.ndim else 0))

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -38,6 +38,20 @@ def read_table(
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(f"{path.name} cannot be read as a table: {str(error).strip()}") from None
+
+
+def with_labels(
+    read: Callable[[list[str]], pd.DataFrame], label: str | Sequence[str] | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table and its label columns. Commas part several, unless one column has that very name."""
+    names = [label] if isinstance(label, str) else list(label or ["label"])
+    try:
+        return read(names), names
+    except MissingColumn:
+        if len(names) > 1 or "," not in names[0]:
+            raise
+    names = [name.strip() for name in names[0].split(",")]
+    return read(names), names
 
 
 def tidy(table: pd.DataFrame, keys: Sequence[str], name: str) -> pd.DataFrame:

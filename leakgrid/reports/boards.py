@@ -7,7 +7,7 @@ from functools import partial
 from statistics import fmean
 from typing import TypeVar
 
-from leakgrid.core.metric import ACCURACY, Metric
+from leakgrid.core.metric import ACCURACY, R2, Metric
 from leakgrid.core.record import CONTROL, Record
 from leakgrid.reports.blocks import Row, Table
 from leakgrid.stats.intervals import Interval, mean_interval
@@ -45,6 +45,10 @@ class Entry:
     @property
     def is_given(self) -> bool:
         return self.records[0].is_given
+
+    @property
+    def utility(self) -> Metric:
+        return R2 if self.by_seed(R2.column) else ACCURACY
 
     @property
     def problem(self) -> str | None:
@@ -157,5 +161,10 @@ def highest_first(metric: Metric) -> Callable[[Entry], float | None]:
 
 
 def leakage_board(title: str, note: str, entries: Sequence[Entry], *metrics: Metric) -> Table:
-    """The leakiest first, by the first metric, with accuracy beside it."""
-    return board(title, note, entries, highest_first(metrics[0]), columns_of(*metrics, ACCURACY))
+    """The leakiest first, by the first metric, with utility beside it."""
+    return board(title, note, entries, highest_first(metrics[0]), columns_of(*metrics, *utilities(entries)))
+
+
+def utilities(entries: Iterable[Entry]) -> list[Metric]:
+    """Accuracy, R², or both."""
+    return list(dict.fromkeys(entry.utility for entry in entries if entry.finished)) or [ACCURACY]

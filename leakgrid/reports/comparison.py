@@ -1,8 +1,10 @@
-"""Defenses within a run, or the cells of two runs, compared seed by seed."""
+"""Defenses within a run, or the cells of two runs, compared seed by seed or row by row."""
 
 import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from statistics import fmean
+from typing import NamedTuple
 
 from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
@@ -10,7 +12,7 @@ from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
 from leakgrid.reports.results import Question
 from leakgrid.reports.standings import worst_case
-from leakgrid.stats.intervals import Interval
+from leakgrid.stats.intervals import Interval, difference_interval
 
 MOST_IN_ALL_PAIRS = 6
 """With more defenses, each is compared only with the undefended model and with the next less leaky one."""
@@ -21,18 +23,25 @@ Attacked = list[Entry]
 
 def compare_defenses(records: Sequence[Record], questions: Sequence[Question]) -> list[Table]:
     tables = []
-    for metric, entries in _by_game(records, questions):
+    for question, entries in _by_game(records, questions):
+        metric = question.metric
         pairs, best = [], []
         for target, of_target in grouped(entries, lambda entry: entry.target).items():
             models = _leakiest_first(of_target, metric)
             for first, second in _pairs(models):
                 names = first[0].defense, second[0].defense
-                pairs.append(_row([target, *names], first, second, metric, names))
-            best += _trade_offs(models, metric)
-        header = ["Target", "Defense", metric.title, "Accuracy", "ε", "Standing"]
+                pairs.append(_row([target, *names], first, second, question, names))
+            best += _trade_offs(models, question)
+        header = ["Target", "Defense", metric.title, entries[0].utility.title, "ε", "Standing"]
+        title, change = _title(metric, "second minus first", entries), _change(entries)
         tables += [
-            Table(_title(metric, "second minus first"), "", ["Target", "First", "Second", *_CHANGE], pairs),
-            Table(f"Best trade-offs of accuracy against {metric.title}", "", header, best),
+            Table(title, "", ["Target", "First", "Second", *change], pairs),
+            Table(
+                f"Best trade-offs of {entries[0].utility.title.replace('Acc', 'acc')} against {metric.title}",
+                "",
+                header,
+                best,
+            ),
         ]
     return [table for table in tables if table.rows]
 
@@ -41,14 +50,25 @@ def compare_runs(
     first: Sequence[Record], second: Sequence[Record], questions: Sequence[Question]
 ) -> list[Table]:
     """Runs with no cell in common are taken as one, so that their defenses are compared."""
+    if len({r.target for r in first}) == len({r.target for r in second}) == 1 and first[0].is_given:
+        # Two audits are of two models, whatever their names.
+        name = " against ".join(dict.fromkeys([first[0].target, second[0].target]))
+        first, second = ([r.model_copy(update={"target": name}) for r in run] for run in (first, second))
     old, new = ({e.records[0].cell: e for e in entries_of(_applicable(run))} for run in (first, second))
     if not old.keys() & new.keys():
         return compare_defenses([*first, *second], questions)
     tables, names = [], ("the first run", "the second run")
-    for metric, entries in _by_game([record for record in first if record.cell in new], questions):
-        cells = [entry.records[0].cell for entry in entries]
-        rows = [_row(cell, [old[cell]], [new[cell]], metric, names) for cell in cells]
-        tables.append(Table(_title(metric, "second run minus first"), "", [*_CELL, *_CHANGE], rows))
+    for question, entries in _by_game([record for record in first if record.cell in new], questions):
+        rows = []
+        for model, cells in grouped(
+            (entry.records[0].cell for entry in entries), lambda cell: cell[:2]
+        ).items():
+            rows += [_row(cell, [old[cell]], [new[cell]], question, names) for cell in cells]
+            if len(cells) > 1 and old[cells[0]].is_given:
+                sides = ([run[cell] for cell in cells] for run in (old, new))
+                rows.append(_row([*model, "the worst on each"], next(sides), next(sides), question, names))
+        title = _title(question.metric, "second run minus first", entries)
+        tables.append(Table(title, "", [*_CELL, *_change(entries)], rows))
     alone = [
         Row([*cell, names[cell in new]], "unsure") for cell in old | new if cell not in old or cell not in new
     ]
@@ -56,11 +76,15 @@ def compare_runs(
 
 
 _CELL = ["Target", "Defense", "Attack"]
-_CHANGE = ["Leakage", "Accuracy (points)", "Verdict"]
 
 
-def _title(metric: Metric, order: str) -> str:
-    return f"{metric.title}: {order}, paired by seed, with 95% intervals"
+def _change(entries: Sequence[Entry]) -> list[str]:
+    return ["Leakage", "Accuracy (points)" if entries[0].utility == ACCURACY else "R²", "Verdict"]
+
+
+def _title(metric: Metric, order: str, entries: Sequence[Entry]) -> str:
+    pairing = "over the rows" if all(entry.is_given for entry in entries) else "paired by seed"
+    return f"{metric.title}: {order}, {pairing}, with 95% intervals"
 
 
 def _applicable(records: Sequence[Record]) -> list[Record]:
@@ -69,8 +93,8 @@ def _applicable(records: Sequence[Record]) -> list[Record]:
 
 def _by_game(
     records: Sequence[Record], questions: Sequence[Question]
-) -> Iterator[tuple[Metric, list[Entry]]]:
-    return ((q.metric, entries_of(found)) for q in questions if (found := q.answers(_applicable(records))))
+) -> Iterator[tuple[Question, list[Entry]]]:
+    return ((q, entries_of(found)) for q in questions if (found := q.answers(_applicable(records))))
 
 
 def _leakiest_first(entries: Sequence[Entry], metric: Metric) -> list[Attacked]:
@@ -93,33 +117,60 @@ def _pairs(models: Sequence[Attacked]) -> list[tuple[Attacked, Attacked]]:
     return [(models[i], models[j]) for i, j in places if few or i == 0 or j == i + 1]
 
 
-def _difference(first: Attacked, second: Attacked, column: str) -> tuple[Interval, Interval | None] | str:
-    """Second minus first, in leakage and in accuracy, or why there is none.
+class Difference(NamedTuple):
+    leakage: Interval
+    utility: Interval | None
+    by_row: bool = False
+
+
+def _difference(first: Attacked, second: Attacked, question: Question) -> Difference | str:
+    """Second minus first, or why there is none.
 
     Each side counts by its worst case, over the attacks that both faced.
     """
     if problem := next((entry.problem for entry in (*first, *second) if entry.problem), None):
         return problem
-    shared = {entry.attack for entry in first} & {entry.attack for entry in second}
+    shared, column = (
+        {entry.attack for entry in first} & {entry.attack for entry in second},
+        question.metric.column,
+    )
     if not shared:
         return "they faced different attacks"
     old, new = (worst_case([e for e in side if e.attack in shared], column) for side in (first, second))
-    if (leakage := paired_difference(new, old, column)) is None:
+    leakage, by_row = paired_difference(new, old, column), False
+    if old.is_given and new.is_given:
+        leakage, by_row = _over_rows(new, old, question, leakage)
+    if leakage is None:
         return "they have no seed in common"
     if (new if leakage.value <= 0 else old).is_lower_bound(column):
         return "the lower figure is only a lower bound"
-    return leakage, paired_difference(new, old, ACCURACY.column)
+    return Difference(leakage, paired_difference(new, old, new.utility.column), by_row)
+
+
+def _over_rows(
+    new: Entry, old: Entry, question: Question, over_seeds: Interval | None
+) -> tuple[Interval | None, bool]:
+    """A given model's seeds share its rows, so they alone would understate the doubt."""
+    pairs = [question.paired(*pair) for pair in zip(new.finished, old.finished, strict=False)]
+    if None in pairs:
+        ours, theirs = (entry.widest_interval(question.metric) for entry in (new, old))
+        return (difference_interval(ours, theirs) if ours and theirs else over_seeds), False
+    value, low, high = map(fmean, zip(*filter(None, pairs), strict=True))
+    if over_seeds and math.isfinite(over_seeds.high):
+        low, high = min(low, over_seeds.low), max(high, over_seeds.high)
+    return Interval(value, low, high), True
 
 
 def _row(
-    leading: Sequence[str], first: Attacked, second: Attacked, metric: Metric, names: tuple[str, str]
+    leading: Sequence[str], first: Attacked, second: Attacked, question: Question, names: tuple[str, str]
 ) -> Row:
-    found = _difference(first, second, metric.column)
+    found = _difference(first, second, question)
     if isinstance(found, str):
         return Row([*leading, "n/a", "n/a", f"No verdict: {found}"], "unsure")
-    leakage, accuracy = found
-    verdict, tone = _verdict(leakage, names)
-    return Row([*leading, _show(leakage, metric.decimals + 1), _show(accuracy, 1, 100), verdict], tone)
+    verdict, tone = _verdict(found.leakage, names)
+    utility = _show(found.utility, 1, 100) if second[0].utility == ACCURACY else _show(found.utility, 3)
+    leakage = _show(found.leakage, 3 if question.metric.percent else question.metric.decimals + 1)
+    return Row([*leading, leakage, utility, verdict + ", paired row by row" * found.by_row], tone)
 
 
 def _verdict(leakage: Interval, names: tuple[str, str]) -> tuple[str, Tone]:
@@ -137,16 +188,16 @@ def _show(change: Interval | None, decimals: int, factor: int = 1) -> str:
     return f"{value} ({low} to {high})" if math.isfinite(change.high) else value
 
 
-def _trade_offs(models: Sequence[Attacked], metric: Metric) -> list[Row]:
+def _trade_offs(models: Sequence[Attacked], question: Question) -> list[Row]:
     """A defense is outdone by one that is no worse on average in both respects, and clearly better in one."""
-    models = [model for model in models if not model[0].is_control]
+    models, metric = [model for model in models if not model[0].is_control], question.metric
     attacks = {entry.attack for model in models for entry in model}
 
     def outdoes(other: Attacked, model: Attacked) -> bool:
-        found = _difference(model, other, metric.column)
-        if isinstance(found, str) or found[1] is None or len(other) < len(attacks):
+        found = _difference(model, other, question)
+        if isinstance(found, str) or found.utility is None or len(other) < len(attacks):
             return False
-        leakage, accuracy = found[0], found[1]
+        leakage, accuracy = found.leakage, found.utility
         return leakage.value <= 0 <= accuracy.value and (leakage.high < 0 or accuracy.low > 0)
 
     def standing(model: Attacked) -> tuple[str, Tone]:
@@ -156,13 +207,13 @@ def _trade_offs(models: Sequence[Attacked], metric: Metric) -> list[Row]:
             return f"Outdone by {better[0].defense}", "plain"
         if len(model) < len(attacks):
             return "No verdict: it did not face every attack", "unsure"
-        if min(len(entry.finished) for entry in model) == 1:
+        if min(len(entry.finished) for entry in model) == 1 and not model[0].is_given:
             return "No verdict from one seed", "unsure"
         return "Among the best: none is clearly better", "good"
 
     rows = []
     for model in models if len(models) > 1 else []:
         worst, (verdict, tone) = worst_case(model, metric.column), standing(model)
-        figures = worst.show(metric), worst.show(ACCURACY), worst.epsilon
+        figures = worst.show(metric), worst.show(worst.utility), worst.epsilon
         rows.append(Row([worst.target, worst.defense, *figures, verdict], tone))
     return rows

@@ -1,17 +1,20 @@
 """The first screen for given models: what the attacks found, and what was not tried."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MODEL_FREE_AUC, Metric
+from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2, Metric
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
 from leakgrid.reports.blocks import Row, Section, Table, Tone
-from leakgrid.reports.boards import Entry, entries_of, grouped
+from leakgrid.reports.boards import Entry, entries_of, grouped, utilities
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.standings import worst_case
 
 
 def findings(results: Results) -> Section:
-    records = [record for record in results.records if record.is_given]
+    """A sweep's settings have a table of their own."""
+    results = replace(results, records=[r for r in results.records if r.is_given and not r.is_tried])
+    records = results.records
     targets = grouped(records, lambda record: record.target)
     several = len({record.cell[:2] for record in records}) > 1
 
@@ -34,8 +37,9 @@ def findings(results: Results) -> Section:
         )
     ]
     for question in results.questions:
-        entries = [entry for entry in entries_of(results.of_game(question.game)) if entry.is_given]
+        entries = entries_of(results.of_game(question.game))
         tables += [_ranking(question, entries)] * several + [_attacks(question, entries, leading)]
+        tables += question.tables(results)
     tables += [
         Table(
             "Attacks that could not run", "They might find more.", [*leading, "Attack", "Why"], _rows(lacks)
@@ -76,11 +80,12 @@ def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
             *model,
             _show(entry, metric),
             entry.attack,
-            entry.show(ACCURACY),
+            *map(entry.show, utilities(entries)),
             effect,
         ]
         rows.append(Row(cells, "unsure" if doubted else "plain"))
-    header = ["Rank", "Model", "Defense", metric.title, "Strongest attack", ACCURACY.title, "The defense"]
+    useful = [utility.title for utility in utilities(entries)]
+    header = ["Rank", "Model", "Defense", metric.title, "Strongest attack", *useful, "The defense"]
     return Table(
         f"Ranked by {metric.title}", "Leakiest first, each by its worst case over the attacks.", header, rows
     )
@@ -96,10 +101,9 @@ def _effect(defended: Entry, bare: Entry, metric: Metric) -> str:
 
 
 def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str]) -> Table:
-    metrics = [
-        question.metric,
-        *(m for m in question.metrics if m.chance is not None and m != question.metric),
-    ]
+    gated = [m for m in question.metrics if m.chance is not None and m != question.metric]
+    measured = [m for m in gated if not m.needs or any(entry.by_seed(m.column) for entry in entries)]
+    metrics = [question.metric, *measured, *question.beside]
     rows = []
     for group in grouped(entries, lambda entry: (entry.target, entry.defense)).values():
         model = [group[0].target, group[0].defense][: len(leading)]
@@ -113,9 +117,9 @@ def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str
                 f"{entry.finished[0].queries:,}",
             ]
             rows.append(Row(cells, "unsure" if entry.problem else "plain"))
-        baseline = next((entry for entry in group if entry.by_seed(MODEL_FREE_AUC.column)), None)
-        if question.about_records and baseline:
-            figures = [_show(baseline, MODEL_FREE_AUC), *[""] * (len(metrics) - 1)]
+        free = question.model_free
+        if free and (baseline := next((entry for entry in group if entry.by_seed(free.column)), None)):
+            figures = [_show(baseline, free), *[""] * (len(metrics) - 1)]
             rows.append(Row([*model, "control: the rows alone, no model", *figures, "0"], "control"))
     header = [*leading, "Attack", *(metric.title for metric in metrics), "Queries"]
     return Table(question.title, f"{question.scale} Brackets hold 95% intervals.", header, rows)
@@ -128,9 +132,10 @@ def _show(entry: Entry, metric: Metric) -> str:
 
 def _facts(records: Sequence[Record]) -> dict[str, str]:
     facts = {name: str(fact) for record in records for name, fact in record.details.get("audit", {}).items()}
-    if record := next((record for record in records if MEMBER_ACCURACY.column in record.metrics), None):
-        inside, outside = (m.number(float(record.metrics[m.column])) for m in (MEMBER_ACCURACY, ACCURACY))
-        facts["Accuracy"] = f"{inside} on members, {outside} on non-members"
+    for sides in ((MEMBER_ACCURACY, ACCURACY), (MEMBER_R2, R2)):
+        if record := next((record for record in records if sides[0].column in record.metrics), None):
+            inside, outside = (metric.number(float(record.metrics[metric.column])) for metric in sides)
+            facts[sides[1].title] = f"{inside} on members, {outside} on non-members"
     for record in records:
         if control := record.details.get("score", {}).get("control"):
             found = ", ".join(f"{column} {figure[0]:.3f}" for column, figure in control.items())

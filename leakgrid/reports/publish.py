@@ -1,11 +1,12 @@
 """Write everything that a results folder shows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from leakgrid.core.files import write_atomically
 from leakgrid.reports import given, pate, render, summary
 from leakgrid.reports.blocks import Picture, Section
-from leakgrid.reports.results import Results
+from leakgrid.reports.results import Results, Sheet, sheet_csv
 from leakgrid.reports.tensorboard import write_tensorboard
 
 CSV, PAGE, BOARDS = SHOWN = "results.csv", "report.html", "leaderboard.md"
@@ -28,6 +29,8 @@ def in_depth(results: Results) -> list[Section | None]:
 
 def publish(results: Results, first: Sequence[Section] = ()) -> None:
     write_atomically(results.folder / CSV, results.csv())
+    for sheet in (sheet for question in results.questions for sheet in question.sheets):
+        _write_sheet(results, sheet)
     *opening, skipped = first_screen(results)
     sections = [
         section for section in (*first, *opening, *in_depth(results), skipped) if section and section.blocks
@@ -39,6 +42,16 @@ def publish(results: Results, first: Sequence[Section] = ()) -> None:
     write_atomically(results.folder / PAGE, render.html(results.title, footnote, sections))
     write_atomically(results.folder / BOARDS, render.markdown(results.title, footnote, sections))
     write_tensorboard(results)
+
+
+def _write_sheet(results: Results, sheet: Sheet) -> None:
+    path = results.folder / sheet.file
+    if (frame := sheet.frame(results)) is not None:
+        return write_atomically(path, sheet_csv(frame))
+    with suppress(OSError), path.open("rb") as file:
+        # An earlier run's must go, but not a user's own file of that name.
+        if file.read(200).startswith(",".join(sheet.leading).encode()):
+            path.unlink()
 
 
 def _footnote(results: Results) -> str:

@@ -13,7 +13,8 @@ from leakgrid.core.errors import InputError
 from leakgrid.core.files import write_atomically
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
-from leakgrid.reports.blocks import Section
+from leakgrid.reports.blocks import Section, Table
+from leakgrid.stats.intervals import Interval
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -36,6 +37,16 @@ TRAILING = ["delta", "accountant", "epsilon_caveat", "game", "access", "knowledg
 
 
 @dataclass(frozen=True)
+class Sheet:
+    """A CSV file that a game adds to the results folder."""
+
+    file: str
+    leading: tuple[str, ...]
+    """Its first columns."""
+    frame: Callable[["Results"], pd.DataFrame | None]
+
+
+@dataclass(frozen=True)
 class Question:
     """All that reports know of a game: what it asks of a model, and the figures that answer it."""
 
@@ -52,6 +63,15 @@ class Question:
     """Tensors of the evidence and the answers that TensorBoard may show."""
     borrow: Callable[[Sequence[Record]], list[Record]] | None = None
     """From the records of other games, those that answer this question too."""
+    beside: Sequence[Metric] = ()
+    """Figures that the first screen shows after the leakage."""
+    model_free: Metric | None = None
+    """What `metric` comes to with no model at all."""
+    tables: Callable[["Results"], list[Table]] = lambda _: []
+    """More for the first screen of a given model."""
+    sheets: Sequence[Sheet] = ()
+    paired: Callable[[Record, Record], Interval | None] = lambda *_: None
+    """The difference in `metric` between two given models, taken row by row."""
 
     def answers(self, records: Sequence[Record]) -> list[Record]:
         others = [record for record in records if record.game != self.game]
@@ -92,6 +112,19 @@ class Results:
     def csv(self) -> str:
         return self.frame().map(_inert).to_csv(index=False)
 
+    def located(self) -> list[Record]:
+        """The records with paths that hold outside their folder."""
+        return [
+            record.model_copy(
+                update={
+                    k: str(self.folder / path)
+                    for k in ("evidence", "answers")
+                    if (path := getattr(record, k))
+                }
+            )
+            for record in self.records
+        ]
+
     def trained(self) -> "Results":
         """Those of the models that have a control to be read against."""
         return replace(self, records=[record for record in self.records if not record.is_given])
@@ -103,9 +136,7 @@ class Results:
 
     def tensors(self, path: str | None) -> "dict[str, Tensor]":
         """A record's `evidence` or `answers`. Empty when the folder was copied without its store."""
-        from safetensors.torch import load_file
-
-        return load_file(self.folder / path) if path and (self.folder / path).is_file() else {}
+        return stored_tensors(path and self.folder / path)
 
     def frame(self) -> pd.DataFrame:
         declared = [
@@ -114,6 +145,21 @@ class Results:
         others = sorted({key for record in self.records for key in record.metrics} - {*LEADING, *declared})
         frame = pd.DataFrame(map(_row, self.records), columns=[*LEADING, *declared, *others, *TRAILING])
         return frame.astype({"epsilon": float, "queries": float, "seconds": float, "delta": float})
+
+
+def stored_tensors(path: str | Path | None) -> "dict[str, Tensor]":
+    from safetensors.torch import load_file
+
+    return load_file(path) if path and Path(path).is_file() else {}
+
+
+def sheet_csv(frame: pd.DataFrame) -> str:
+    text = {
+        name: cells.map({value: _inert(value) for value in cells.unique()})
+        for name, cells in frame.items()
+        if cells.dtype.kind not in "biuf" and cells.str.contains(r"^[-=+@\t\r]", na=False).any()
+    }
+    return frame.assign(**text).to_csv(index=False)
 
 
 def _row(record: Record) -> dict[str, Any]:

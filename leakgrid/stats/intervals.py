@@ -1,5 +1,6 @@
 """Confidence intervals, all at 95%."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -29,3 +30,15 @@ def rate_interval(hits: float, trials: int, confidence: float = 0.95) -> Interva
     low = special.betaincinv(hits, trials - hits + 1, tail) if hits else 0.0
     high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1.0
     return Interval(hits / trials, float(low), float(high))
+
+
+def difference_interval(first: Interval, second: Interval) -> Interval:
+    """The first less the second, if they are independent (Newcombe, 1998).
+
+    >>> difference_interval(Interval(10, 7, 13), Interval(4, 0, 8))
+    Interval(value=6, low=1.0, high=11.0)
+    """
+    value = first.value - second.value
+    below = math.hypot(first.value - first.low, second.high - second.value)
+    above = math.hypot(first.high - first.value, second.value - second.low)
+    return Interval(value, value - below, value + above)

@@ -27,7 +27,7 @@ class Roc:
         )
         self.members, self.non_members = int(self.true_positives[-1]), int(self.false_positives[-1])
 
-    def auc(self) -> Interval:
+    def auc(self, confidence: float = 0.95) -> Interval:
         """The area under the curve, with an interval that stays honest on few rows and at the extremes.
 
         It is the wider of DeLong's interval, which collapses when the rows separate perfectly, and Newcombe's
@@ -38,7 +38,7 @@ class Roc:
         area = float(np.diff(tpr) @ beaten)
         variance = np.diff(tpr) @ (beaten - area) ** 2 / max(self.members - 1, 1)
         variance += np.diff(fpr) @ (beating - area) ** 2 / max(self.non_members - 1, 1)
-        z = special.ndtri(0.975)
+        z = special.ndtri((1 + confidence) / 2)
 
         trial = np.linspace(0, 1, 100_001)
         size = (self.members + self.non_members) / 2
@@ -49,16 +49,15 @@ class Roc:
         plausible = np.append(trial[np.abs(trial - area) <= z * spread], area)
         return Interval(area, float(plausible.min()), float(plausible.max()))
 
-    def tpr_at(self, fpr: float) -> Interval:
+    def tpr_at(self, fpr: float, confidence: float = 0.95) -> Interval:
         """The true-positive rate at no more than that false-positive rate.
 
         The threshold is itself estimated, so each end of the interval first moves it as far as chance allows.
         With too few non-members to place it, the upper end is 1. That end also lets ties be broken by lot.
         """
-        confidence = 0.975  # Half of the 5% goes to the threshold, and half to the members' rate.
-        counts = range(
-            self.non_members + 1
-        )  # The binomial's quantiles, without the slow import of scipy.stats.
+        confidence = (1 + confidence) / 2  # The threshold and the members' rate share the chance of an error.
+        # The binomial's quantiles, without the slow import of scipy.stats.
+        counts = range(self.non_members + 1)
         tails = (1 - confidence) / 2, (1 + confidence) / 2
         fewest, most = (
             bisect_left(counts, tail, key=lambda k: special.bdtr(k, self.non_members, fpr)) for tail in tails
@@ -86,3 +85,21 @@ class Roc:
         place = int(np.searchsorted(self.false_positives, false_positives, side="right")) - 1
         tie = slice(place, place + 2)
         return round(float(np.interp(false_positives, self.false_positives[tie], self.true_positives[tie])))
+
+
+def share_beaten(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each score, the share of the others that are lower. A tie counts as half."""
+    ordered = np.sort(others)
+    return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (2 * len(others))
+
+
+def auc_difference(first: ArrayLike, second: ArrayLike, members: ArrayLike) -> Interval:
+    """The first AUC less the second, for two scores of the same rows (DeLong et al., 1988)."""
+    inside, sides = np.asarray(members, bool), []
+    for side in (inside, ~inside):
+        ours, theirs = (share_beaten(s[side], s[~side]) for s in (np.asarray(first), np.asarray(second)))
+        sides.append(ours - theirs)
+    value = float(sides[0].mean())
+    variance = sum(side.var(ddof=1) / len(side) if len(side) > 1 else np.inf for side in sides)
+    half = float(special.ndtri(0.975) * np.sqrt(variance))
+    return Interval(value, value - half, value + half)

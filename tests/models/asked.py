@@ -4,10 +4,11 @@ import numpy as np
 from skl2onnx import to_onnx
 
 from leakgrid.core.meter import Meter
-from leakgrid.models.asking import UNLIMITED, Asker, predictions_of
+from leakgrid.models.asking import UNLIMITED, Asker
 from leakgrid.models.feeding import read_candidates
 from leakgrid.models.loading import open_model
 from leakgrid.models.options import Options
+from leakgrid.models.scoring import predictions_of
 
 
 def read(model, members, non_members, **given):

@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from leakgrid.stats.intervals import mean_interval, rate_interval
-from leakgrid.stats.roc import Roc
+from leakgrid.stats.roc import Roc, auc_difference
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -48,3 +48,17 @@ def test_plain_intervals_agree_with_scipy():
         tuple(stats.ttest_1samp(values, 0).confidence_interval())
     )
     assert rate_interval(7, 50)[1:] == pytest.approx(tuple(stats.binomtest(7, 50).proportion_ci()))
+
+
+def test_a_paired_difference_is_scikit_learns_and_has_the_bootstraps_width():
+    draws, members = np.random.default_rng(0), np.arange(600) < 250
+    shared = draws.normal(size=600)
+    first, second = ((shared + draws.normal(size=600) / 2 + gap * members).round(1) for gap in (0.8, 0.6))
+
+    def difference(rows):
+        return roc_auc_score(members[rows], first[rows]) - roc_auc_score(members[rows], second[rows])
+
+    found = auc_difference(first, second, members)
+    assert found.value == pytest.approx(difference(slice(None)))
+    spread = np.std([difference(draws.integers(600, size=600)) for _ in range(200)])
+    assert found.high - found.low == pytest.approx(2 * 1.96 * spread, rel=0.15)

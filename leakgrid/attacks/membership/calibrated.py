@@ -1,6 +1,6 @@
 """What the attacks that compare the target with reference models share."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, field_validator
@@ -8,12 +8,15 @@ from torch import Tensor
 
 from leakgrid.core.attack import Allowance
 from leakgrid.games.membership.attack import MembershipAttack
+from leakgrid.games.membership.groups import WORST_GROUP_AUC
 from leakgrid.games.membership.metrics import METRICS
 
 FEWEST_REFERENCES = 2
 
 
 class CalibratedAttack(MembershipAttack):
+    any_task: ClassVar[bool] = True
+
     references: int = Field(
         16, le=1024, description="Reference models to train; each row is in half of them."
     )
@@ -35,7 +38,7 @@ class CalibratedAttack(MembershipAttack):
 
     @property
     def clears(self) -> tuple[str, ...]:
-        return tuple(metric.column for metric in METRICS) if self.mode == "online" else ()
+        return tuple(metric.column for metric in (*METRICS, WORST_GROUP_AUC)) if self.mode == "online" else ()
 
     @property
     def makes_up_rows(self) -> bool:

@@ -3,6 +3,8 @@
 Three things differ from the paper. Each model's mean on each class is taken off its signals. Rows of like
 difficulty pool their variances, and their means are shrunk together by empirical Bayes. And each row is
 shown a second time with its peculiar detail removed, which a model that memorised it misses.
+
+A regressor, or a classifier of several labels, is tested on each output, and the evidence is summed.
 """
 
 from itertools import pairwise
@@ -15,7 +17,7 @@ from torch.distributions import MultivariateNormal
 from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
 from leakgrid.attacks.membership.signals import BISECTIONS, Gauge, class_means
 from leakgrid.core.attack import Allowance
-from leakgrid.core.data import Rows
+from leakgrid.core.data import Rows, task_of
 from leakgrid.core.model import Predict
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipChallenge
@@ -29,6 +31,8 @@ ROWS_FOR_DIRECTIONS = 4096
 CLASS_PRIOR_ROWS = FEWEST_REPEATS = 10
 LINEAR_MARGIN = 5
 """Margins beyond this are compressed: their tails are heavier than a Gaussian's."""
+RESIDUAL_MARGIN = 10
+"""What a regressor's usual error counts as."""
 
 
 class Lira(CalibratedAttack):
@@ -47,20 +51,37 @@ class Lira(CalibratedAttack):
         assert challenge.included is not None
         rows, included = challenge.candidates, challenge.included.cpu()
         gauge = Gauge(rows, oracle, self.alter)
-        views = [None, without_detail(rows)] if self.alter and self.mode == "online" else [None]
         models: list[Predict] = [oracle, *challenge.references]
-        signals = torch.stack([torch.cat([gauge(model, view) for view in views], 1) for model in models])
-        online = self.mode == "online"
-        unaltered = signals[1:, :, : signals.shape[2] // len(views)]
-        typical = (unaltered.mean(0) if online else mean_where(unaltered, ~included)).sum(1)
-        signals = _centred((signals / LINEAR_MARGIN).asinh(), rows.labels.cpu())
+        labels = rows.labels.cpu()
+        if task_of(labels) == "classification":
+            views = [None, without_detail(rows)] if self.alter and self.mode == "online" else [None]
+            signals = torch.stack([torch.cat([gauge(model, view) for view in views], 1) for model in models])
+            return self._test(signals, signals.shape[2] // len(views), labels, included)
+        signals = torch.stack([gauge.by_output(model) for model in models])
+        if task_of(labels) == "regression":
+            signals, labels = _as_margins(signals), torch.zeros_like(labels)
+        tests = (self._test(signals[..., [n]], 1, own.long(), included) for n, own in enumerate(labels.T))
+        return torch.stack(list(tests)).sum(0)
+
+    def _test(self, signals: Tensor, unaltered: int, labels: Tensor, included: Tensor) -> Tensor:
+        """`signals` is shaped (models, rows, signals). The first few are of the rows as they are."""
+        online, plain = self.mode == "online", signals[1:, :, :unaltered]
+        typical = (plain.mean(0) if online else mean_where(plain, ~included)).sum(1)
+        signals = _centred((signals / LINEAR_MARGIN).asinh(), labels)
         target, references = signals[0], signals[1:]
 
         test = _likelihood_ratio if online else _z_score
-        scores = torch.empty(len(rows), dtype=torch.float64)
+        scores = torch.empty(len(labels), dtype=torch.float64)
         for group in _by_difficulty(typical, included.any(0) & ~included.all(0)):
             scores[group] = test(target[group], references[:, group], included[:, group])
         return scores
+
+
+def _as_margins(residuals: Tensor) -> Tensor:
+    """Signed so that the references' usual error on a row is negative, and training on the row raises it."""
+    usual = residuals[1:].mean(0)
+    scale = residuals[1:].abs().mean((0, 1)) + 1e-12
+    return residuals.where(usual < 0, -residuals) * RESIDUAL_MARGIN / scale
 
 
 def without_detail(rows: Rows) -> Tensor:

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from leakgrid.attacks.membership.signals import margins
+from leakgrid.core.margins import margins
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 
@@ -13,6 +13,7 @@ class Loss(MembershipAttack):
     """A low loss means member (Yeom et al., 2018). Cheap, but misses most of what LiRA finds."""
 
     name: ClassVar[str] = "loss"
+    any_task: ClassVar[bool] = True
 
     @property
     def makes_up_rows(self) -> bool:

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from leakgrid.core.data import Rows
+from leakgrid.core.data import Rows, task_of
+from leakgrid.core.margins import margins, residuals, true_and_false
 from leakgrid.core.model import Predict, in_batches
 
 COARSE_SHARE = 0.02
@@ -12,12 +13,6 @@ BISECTIONS = 7
 MARGIN_PER_DISTANCE = 20
 """About what a network's margin loses on the way to another class's mean."""
 FLOOR = 1e-30
-
-
-def margins(scores: Tensor, labels: Tensor, floor: float = 1e-300) -> Tensor:
-    """The log-odds of each row's true class. It orders rows as the loss does, but does not saturate."""
-    own, others = _split(scores, labels)
-    return (own + floor).log() - (others + floor).log()
 
 
 def class_means(rows: Rows) -> tuple[Tensor, Tensor]:
@@ -37,12 +32,15 @@ class Gauge:
 
     def __init__(self, rows: Rows, target: Predict, may_alter: bool) -> None:
         self._rows, self._target = rows, target
-        self._answers = target(rows.inputs)
-        coarse = (torch.minimum(*_split(self._answers, rows.labels)) == 0).double().mean() > COARSE_SHARE
-        smallest = self._answers.where(self._answers > 0, 1.0).min().item()
+        self.answers = target(rows.inputs)
+        task, coarse = task_of(rows.labels), False
+        if task != "regression":
+            zeros = torch.minimum(*true_and_false(self.answers, rows.labels)) == 0
+            coarse = bool(zeros.double().mean() > COARSE_SHARE)
+        smallest = self.answers.where(self.answers > 0, 1.0).min().item()
         # An exact zero must not count for more than the finest step that the answers show.
-        self._floor = max(smallest / 2, FLOOR) if coarse else FLOOR
-        self._searches = may_alter and bool(coarse)
+        self.floor = max(smallest / 2, FLOOR) if coarse else FLOOR
+        self._searches = may_alter and coarse and task == "classification"
         if self._searches:
             self._means, self._own = class_means(rows)
             distances = torch.cdist(rows.inputs.flatten(1), self._means.flatten(1))
@@ -52,11 +50,19 @@ class Gauge:
         """(rows, signals) on the rows, or on altered copies of them. The last signal is the finest."""
         known = inputs is None and model is self._target
         inputs = self._rows.inputs if inputs is None else inputs
-        answers = self._answers if known else in_batches(model, inputs)
-        signals = [margins(answers, self._rows.labels, self._floor)]
+        answers = self.answers if known else in_batches(model, inputs)
+        signals = [margins(answers, self._rows.labels, self.floor)]
         if self._searches:
             signals.append(MARGIN_PER_DISTANCE * self._boundary(model, inputs, self._wins(answers)))
         return torch.stack(signals, 1).cpu()
+
+    def by_output(self, model: Predict) -> Tensor:
+        """(rows, outputs): the residual of each value, or the margin of each of several labels."""
+        answers = self.answers if model is self._target else in_batches(model, self._rows.inputs)
+        if task_of(self._rows.labels) == "regression":
+            return residuals(answers, self._rows.labels).cpu()
+        own, others = true_and_false(answers, self._rows.labels)
+        return ((own + self.floor).log() - (others + self.floor).log()).cpu()
 
     def _wins(self, answers: Tensor) -> Tensor:
         own = answers.gather(1, self._rows.labels.to(answers.device)[:, None])[:, 0]
@@ -73,9 +79,4 @@ class Gauge:
             moved = torch.addcmul(inputs, share.view(-1, *[1] * (inputs.ndim - 1)), path)
             unchanged = self._wins(in_batches(model, moved)) == right
             share += torch.where(unchanged, 1.0, -1.0) / 2 ** (step + 2)
-        return share.where(right, -share).double().to(self._answers.device)
-
-
-def _split(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    scores, own = scores.double(), labels.to(scores.device)[:, None]
-    return scores.gather(1, own)[:, 0], scores.scatter(1, own, 0.0).sum(1)
+        return share.where(right, -share).double().to(self.answers.device)

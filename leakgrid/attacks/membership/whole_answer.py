@@ -22,6 +22,7 @@ class WholeAnswer(MembershipAttack):
 
     name: ClassVar[str] = "whole-answer"
     folds: ClassVar[int] = 3
+    any_task: ClassVar[bool] = True
 
     @property
     def knowledge(self) -> str:
@@ -35,9 +36,10 @@ class WholeAnswer(MembershipAttack):
         assert challenge.known is not None
         known, rows = challenge.known, challenge.candidates
         answers, labels = oracle.whole_answer(rows.inputs).cpu(), rows.labels.cpu()
+        describe = _features if labels.ndim == 1 else _errors
         # As many of each side as there are, up to the limit, however lopsided they are.
         learning = torch.cat([(known == side).nonzero()[: MOST_ROWS // 2, 0] for side in (1, -1)])
-        features = _features(answers[learning], labels[learning])
+        features = describe(answers[learning], labels[learning])
         ordered = features.T.sort().values.contiguous()
         design, wanted = _design(features, ordered), known[learning].double()
         centre = design.mean(0)
@@ -45,7 +47,7 @@ class WholeAnswer(MembershipAttack):
         weights = torch.linalg.solve(design.T @ design + RIDGE * torch.eye(len(centre)), design.T @ wanted)
         scores = torch.zeros(len(rows), dtype=torch.float64)
         for part in (known == 0).nonzero()[:, 0].split(8192):
-            scores[part] = (_design(_features(answers[part], labels[part]), ordered) - centre) @ weights
+            scores[part] = (_design(describe(answers[part], labels[part]), ordered) - centre) @ weights
         return scores
 
 
@@ -71,6 +73,13 @@ def _features(answers: Tensor, labels: Tensor) -> Tensor:
         answers[:, :MOST_CLASSES],
     ]
     return torch.cat(features, 1)
+
+
+def _errors(answers: Tensor, labels: Tensor) -> Tensor:
+    """For one number for each target."""
+    errors = answers.double() - labels.double()
+    overall = torch.stack([errors.square().sum(1), errors.abs().amax(1), errors.abs().amin(1)], 1)
+    return torch.cat([overall, *(each[:, :MOST_CLASSES] for each in (errors.abs(), errors, answers))], 1)
 
 
 def _design(features: Tensor, ordered: Tensor) -> Tensor:

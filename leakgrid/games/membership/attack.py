@@ -27,6 +27,8 @@ class MembershipChallenge:
     """Booleans shaped (references, candidates): which candidates each reference was trained on."""
     known: Tensor | None = None
     """With `folds`: 1 for a member, -1 for a non-member, and 0 where it is graded."""
+    features: Tensor | None = None
+    """With `reads_features`: the candidates as flat numbers, also where the model takes words."""
 
 
 class MembershipAttack(Attack):
@@ -35,6 +37,7 @@ class MembershipAttack(Attack):
     game: ClassVar[str] = "membership"
     folds: ClassVar[int] = 1
     """With more, it is run for each fold of the candidates, and told the membership of the others."""
+    reads_features: ClassVar[bool] = False
 
     @property
     def knowledge(self) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leakgrid.core.data import Rows
+from leakgrid.core.data import Rows, task_of
+from leakgrid.core.margins import margins, true_and_false
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import Model, in_batches
 from leakgrid.games.membership.attack import MembershipAttack
@@ -23,6 +24,7 @@ from leakgrid.stats.roc import Roc
 
 ATTACKED = 4
 """References that take the model's place, one at a time. With fewer, there is no control."""
+MOST_ROWS = 30_000
 MOST_NEVER_OUT = 0.1
 """The share of rows that may be in every reference."""
 
@@ -46,6 +48,9 @@ def positive_control(
     doubt = unlike(own, torch.cat([members[None], included]).numpy())
     if len(references) < ATTACKED or included.all(0).double().mean() > MOST_NEVER_OUT:
         return Control({}, doubt)
+    if len(rows) > MOST_ROWS:
+        some = torch.randperm(len(rows))[:MOST_ROWS]
+        rows, members, included = rows[some], members[some], included[:, some]
 
     def attacked(target: Model, inside: Tensor, spared: int) -> dict[Metric, Interval]:
         # A reference that trained on exactly the other rows errs the other way, and would give them away.
@@ -71,4 +76,8 @@ def _mean(intervals: Sequence[Interval]) -> Interval:
 
 
 def _own_scores(model: Model, rows: Rows) -> np.ndarray:
-    return in_batches(model, rows.inputs).double().cpu().gather(1, rows.labels.cpu()[:, None])[:, 0].numpy()
+    """How well it fits each row, from 0 to 1."""
+    answers, labels = in_batches(model, rows.inputs).double().cpu(), rows.labels.cpu()
+    if task_of(labels) == "regression":
+        return (margins(answers, labels) / 2).sigmoid().numpy()
+    return true_and_false(answers, labels)[0].reshape(len(labels), -1).mean(1).numpy()

@@ -1,24 +1,29 @@
 """The attacker scores candidate rows. A model that leakgrid trains has seen a random half of them."""
 
 from collections.abc import Callable
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from leakgrid.core.data import Data, DataKind, FinishedData, Rows
 from leakgrid.core.errors import InputError
+from leakgrid.core.fingerprint import fingerprint
 from leakgrid.core.hashing import row_hashes
+from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Model
 from leakgrid.core.references import random_half
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.games.game import Game, Score
-from leakgrid.games.membership import report
+from leakgrid.games.membership import people, report
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.control import positive_control
+from leakgrid.games.membership.groups import WORST_GROUP_AUC, by_group, worst_group
 from leakgrid.games.membership.limits import MembershipLimits
 from leakgrid.games.membership.metrics import AUC, METRICS, grade
+from leakgrid.games.membership.pairing import paired_auc, repeats
 from leakgrid.games.membership.play import Guesses, play
 from leakgrid.reports.results import Question
 
@@ -49,9 +54,13 @@ class MembershipGame(Game):
         "Can an attacker tell who was in the training data?",
         "AUC runs from 0.5 (a coin toss) to 1 (always right).",
         AUC,
-        METRICS,
+        (*METRICS, WORST_GROUP_AUC),
         report.section,
         about_records=True,
+        model_free=MODEL_FREE_AUC,
+        tables=people.tables,
+        sheets=(people.GROUPS, people.ROWS),
+        paired=paired_auc,
     )
     limits = MembershipLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
@@ -86,16 +95,25 @@ class MembershipGame(Game):
 
     def attack(self, context: Context) -> Guesses:
         data, device = context.data, context.device
-        rows, members = self._candidates(data)
+        rows, members = self._candidates(data, self.attacker.makes_up_rows)
         population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(device)
         model = self.source.serve(context, torch.float64)
-        return play(
-            self.attacker, model, rows.to(device), members, population or None, *self._references(context)
-        )
+        features = None
+        if self.attacker.reads_features:
+            features = data.features if isinstance(data, FinishedData) else data.private.inputs.flatten(1)
+            features = features[self.source.contested(data)]
+        references = self._references(context)
+        return play(self.attacker, model, rows.to(device), members, population or None, *references, features)
+
+    def score_identity(self, data: Data) -> dict[str, Any]:
+        if not isinstance(data, FinishedData):
+            return {}
+        people = fingerprint((data.where(0), _places(data, slice(None)), data.groups))
+        return {"people": people, "alike": self.source.shares_its_recipe}
 
     def score(self, context: Context) -> Score:
         data, scores = context.data, Guesses.of(context.inputs["evidence"]).scores
-        rows, members = self._candidates(data)
+        rows, members = self._candidates(data, False)
         numbers = torch.arange(len(self._members(data)))[self.source.contested(data)]
         where = data.where if isinstance(data, FinishedData) else str
         figures, details = grade(
@@ -106,6 +124,11 @@ class MembershipGame(Game):
             lambda row: where(int(numbers[row])),
         )
         answers = {"members": members, "rows": numbers}
+        if isinstance(data, FinishedData) and len(data.places):
+            answers["places"] = _places(data, numbers.numpy())
+            details["groups"] = by_group(scores.numpy(), members.numpy(), data.groups, numbers.numpy())
+            details["people"] = fingerprint((data.candidates.labels, data.members))
+            figures |= worst_group(details["groups"])
         if data.kind == "images" and not self.cell.target.finished:
             answers["most_exposed"] = rows.inputs[[exposed["row"] for exposed in details["most_exposed"]]]
         warning = "the attack gave every row the same score" if scores.min() == scores.max() else None
@@ -113,11 +136,10 @@ class MembershipGame(Game):
         references, included = self._references(context)
         if included is not None:
             model = self.source.serve(context, torch.float64)
-            control = positive_control(
-                self.attacker, model, rows.to(context.device), members, references, included
-            )
+            played = self.attacker, model, rows.to(context.device), members, references, included
+            control, details["repeats"] = positive_control(*played), repeats(*played)
             details["control"] = {metric.column: interval for metric, interval in control.figures.items()}
-            warning = warning or control.doubt
+            warning = warning or (None if self.source.shares_its_recipe else control.doubt)
             columns = {
                 f"control_{k}": v for m, found in control.figures.items() for k, v in m.columns(found).items()
             }
@@ -133,11 +155,10 @@ class MembershipGame(Game):
             return data.members
         return RandomHalf().members(data, self.cell.seed_for("plan"))
 
-    def _candidates(self, data: Data) -> tuple[Rows, Tensor]:
-        rows, contested = (
-            data.candidates if isinstance(data, FinishedData) else data.private,
-            self.source.contested(data),
-        )
+    def _candidates(self, data: Data, are_read: bool) -> tuple[Rows, Tensor]:
+        rows, contested = data.private, self.source.contested(data)
+        if isinstance(data, FinishedData):
+            rows = data.candidates if are_read else Rows(data.tokens, data.candidates.labels)
         return rows[contested], self._members(data)[contested]
 
     def _reference_stages(self, data: Data, device: torch.device) -> dict[str, Stage]:
@@ -149,3 +170,9 @@ class MembershipGame(Game):
     def _references(self, context: Context) -> tuple[list[Model], Tensor | None]:
         stored = [artifact for role, artifact in context.inputs.items() if role.startswith("references")]
         return self.source.serve_references(context, stored) if stored else ([], None)
+
+
+def _places(data: FinishedData, rows: np.ndarray | slice) -> Tensor:
+    """As bytes, since the store holds tensors alone."""
+    text = "\0".join(map(str, np.asarray(data.places)[rows].tolist()))
+    return torch.from_numpy(np.frombuffer(text.encode(errors="replace"), np.uint8).copy())

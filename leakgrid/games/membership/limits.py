@@ -2,12 +2,13 @@
 
 from leakgrid.core.metric import Metric
 from leakgrid.games.game import Limits
+from leakgrid.games.membership.groups import WORST_GROUP_AUC, too_small
 from leakgrid.games.membership.metrics import AUC, TPR_AT_01PCT, TPR_AT_1PCT, Details
 from leakgrid.reports.boards import Entry
 
 FEWEST_ROWS = 100
 """Of members, and of non-members. With fewer, no verdict is given either way."""
-NON_MEMBERS = {AUC: FEWEST_ROWS, TPR_AT_1PCT: 440, TPR_AT_01PCT: 4400}
+NON_MEMBERS = {AUC: FEWEST_ROWS, WORST_GROUP_AUC: FEWEST_ROWS, TPR_AT_1PCT: 440, TPR_AT_01PCT: 4400}
 """With fewer, chance alone can put the threshold above every row."""
 BACKWARDS_AUC = 0.48
 """An attack that is surely below this is right when turned round, so its low figures show nothing."""
@@ -36,6 +37,10 @@ class MembershipLimits(Limits):
             return (
                 f"non-members look more like members than members do (AUC {auc.value:.3f}): are they swapped?"
             )
+        groups = (group for details in _details(entry) for group in details.get("groups", []))
+        if metric == WORST_GROUP_AUC and (small := next((g for g in groups if "auc" not in g), None)):
+            name = f"{small['column']} = {small['value']}"
+            return f"the group {name} is {too_small(small)}; give more rows, or merge it with another"
         own, control = entry.widest_interval(metric), f"control_{metric.column}"
         if own and own.high <= ceiling < (entry.mean(f"{control}_high") or 0.0):
             return (
@@ -45,6 +50,8 @@ class MembershipLimits(Limits):
         return None
 
     def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
+        if metric == WORST_GROUP_AUC:
+            return "some group's interval straddles the ceiling; more rows of that group would narrow it"
         if any(metric.column in details["hidden_by_ties"] for details in _details(entry)):
             return (
                 "many rows share the score at the threshold, and drawing lots among them finds more members"

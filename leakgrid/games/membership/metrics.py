@@ -6,6 +6,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from leakgrid.core.metric import Drift, Metric
+from leakgrid.games.membership.groups import OfGroup
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
 
@@ -31,6 +32,12 @@ class Details(TypedDict):
     hidden_by_ties: list[str]
     by_class: list[OfClass]
     most_exposed: list[Exposed]
+    above_all: int
+    """Members who score above every non-member."""
+    groups: NotRequired[list[OfGroup]]
+    people: NotRequired[str]
+    """A digest of the rows' labels and sides, by which two audits are known to be of the same rows."""
+    repeats: NotRequired[float | None]
     control: NotRequired[dict[str, Interval]]
     """By metric, what the attack finds in reference models that take the model's place."""
 
@@ -48,9 +55,11 @@ def grade(
     where: Callable[[int], str] = str,
 ) -> tuple[dict[Metric, Interval], Details]:
     roc, by_class = Roc(scores, members), list[OfClass]()
+    if labels.ndim > 1:  # Values, or several labels, are no classes.
+        labels, classes = np.zeros(len(labels), np.int64), [""]
     groups = np.split(labels.argsort(kind="stable"), np.bincount(labels, minlength=len(classes)).cumsum())
     for name, rows in zip(classes, groups, strict=False):
-        if 0 < members[rows].sum() < len(rows):
+        if len(classes) > 1 and 0 < members[rows].sum() < len(rows):
             part = Roc(scores[rows], members[rows])
             by_class.append(
                 {"class": name, "rows": len(rows), "auc": part.auc(), "tpr_at_1pct": part.tpr_at(0.01)}
@@ -75,4 +84,5 @@ def grade(
         ],
         by_class=by_class,
         most_exposed=most_exposed,
+        above_all=int((scores[members] > scores[~members].max()).sum()),
     )

@@ -27,6 +27,7 @@ def play(
     population: Rows | None = None,
     references: Sequence[Model] = (),
     included: Tensor | None = None,
+    features: Tensor | None = None,
 ) -> Guesses:
     # Users' files list the members first, and even an honest attack breaks ties by position.
     order = torch.randperm(len(candidates))
@@ -35,6 +36,7 @@ def play(
         population,
         [limited(reference, attack.access) for reference in references],
         None if included is None else included[:, order],
+        features=None if features is None else features.cpu()[order],
     )
     inside = members[order]
     # Each side is dealt round the folds, so that the known rows' balance says nothing of the others.

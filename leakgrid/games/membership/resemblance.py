@@ -20,7 +20,7 @@ ADVICE = (
 
 
 def unlike(own: np.ndarray, inside: np.ndarray) -> str | None:
-    """Why not, if so. `own` is the probability of each row's true class, and `inside` who trained on it."""
+    """Why not, if so. `own` is each row's fit to its label, from 0 to 1, and `inside` who trained on it."""
     sides = {"members": inside, "non-members": ~inside}
     signals = own, np.arcsinh(special.logit(own.clip(1e-7, 1 - 1e-7))) / 4
     for name, side in sides.items():
@@ -30,7 +30,7 @@ def unlike(own: np.ndarray, inside: np.ndarray) -> str | None:
             if abs(_standing(levels, 1e-3)) > 1.1 or abs(_standing(distances, 0.02)) > 1.5:
                 return (
                     f"the model and its references were not trained alike: its answers on {name} are unlike "
-                    f"theirs (the true class gets {own[0][side[0]].mean():.3f} on average, "
+                    f"theirs (its fit to their labels is {own[0][side[0]].mean():.3f} on average, "
                     f"against {own[1:][side[1:]].mean():.3f}); {ADVICE}"
                 )
     strays = [_towards_other_side(own, side) for side in sides.values()]
@@ -54,8 +54,11 @@ def _standing(figures: np.ndarray, least_spread: float) -> float:
 
 def _moments(signal: np.ndarray, side: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each model and row: the count, mean and variance of the other references with it on that side."""
-    references = side & (np.arange(len(side)) > 0)[:, None]
-    count, total, squares = ((parts := references * signal**power).sum(0) - parts for power in range(3))
+    signs = np.where(side, 1.0, -1.0)
+    # A reference that trained on exactly the other rows errs the other way, and the given model has none.
+    peers = (signs @ signs.T > -0.98 * side.shape[1]) & ~np.eye(len(side), dtype=bool)
+    peers[:, 0] = False
+    count, total, squares = (peers @ (side * signal**power) for power in range(3))
     mean = total / count.clip(1)
     return count, mean, (squares - total * mean) / (count - 1).clip(1)
 

@@ -14,17 +14,21 @@ import numpy as np
 from leakgrid.core.errors import InputError
 from leakgrid.core.fingerprint import fingerprint, unique
 from leakgrid.core.meter import Meter
-from leakgrid.models.adapter import Adapter
-from leakgrid.models.asking import UNLIMITED, Asker, predictions_of
-from leakgrid.models.feeding import read_candidates
+from leakgrid.models.adapter import Adapter, Local
+from leakgrid.models.asking import UNLIMITED, Asker
+from leakgrid.models.feeding import read_candidates, without_idle_groups
 from leakgrid.models.journal import Journal
 from leakgrid.models.loading import holds_predictions, is_url, open_model
 from leakgrid.models.predictions import read_predictions
+from leakgrid.models.scoring import as_trained, predictions_of
 from leakgrid.models.training import training_of
 from leakgrid.readers.candidates import Candidates, holds_tensors
+from leakgrid.readers.examples import Inputs, take
+from leakgrid.readers.groups import INPUTS, as_table, cells_named, grouping
 from leakgrid.targets.given.references import Retraining
 from leakgrid.targets.given.rows import GivenData
 from leakgrid.targets.given.target import Given
+from leakgrid.targets.given.tuning import tuned
 
 
 class Opened(ExitStack):
@@ -39,19 +43,21 @@ class Opened(ExitStack):
         """Rows that the cells planned so far may make up."""
         self._journals: dict[str, Journal] = {}
         source, sides = given.source.value, (given.members.value, given.non_members.value)
-        if holds_predictions(source):
+        if given.tried.value is not None:
+            self.model, self._train, self.everyone = tuned(given, seed)
+        elif holds_predictions(source):
             if any(value is not None for value in (*sides, given.train.value)):
                 raise InputError("a table of predictions takes no --members or --train")
             self.options.refuse_for_predictions()
             return
-        if any(side is None for side in sides):
-            raise InputError(
-                "give --members, the rows that trained the model, and --non-members, like rows that did not"
-            )
-        self.model = open_model(source, self.options, holds_tensors(sides[0]), device)
-        self.callback(self.model.close)
-        self._train = training_of(self.model, given.train.value, self.options)
-        self.everyone = read_candidates(self.model, *sides, self.options)
+        else:
+            sides = given.sides()
+            self.model = open_model(source, self.options, holds_tensors(sides[0]), device)
+            self.callback(self.model.close)
+            self._train = training_of(self.model, given.train.value, self.options)
+            self.everyone = read_candidates(self.model, *sides, self.options)
+        for column in self.options.sensitive:
+            self.count_values(column)
         if (self.options.trained_on or UNLIMITED) < (members := self.everyone.members.sum()):
             raise InputError(
                 f"--trained-on is {self.options.trained_on:,}, but there are {members:,} members"
@@ -68,10 +74,12 @@ class Opened(ExitStack):
         if self.everyone is None:
             options, source = self.options, self.given.source.value
             predictions = read_predictions(
-                source, options.label or "label", options.outputs or "probabilities", options.classes
+                source, options.label, options.outputs or "probabilities", options.classes, options.groups
             )
             return GivenData.of(predictions, None, np.arange(len(predictions)))
+        self.everyone = without_idle_groups(self.asker, self.everyone, self.options.groups)
         predictions, asked = predictions_of(self.asker, self.everyone, self.options, self._seed)
+        self.everyone = as_trained(self.everyone, predictions)
         self.retried_rows = self.asker.meter.used - self.asker.answered
         self.spare_rows = min(self.asker.meter.remaining, self.asker.meter.budget - len(asked))
         return GivenData.of(predictions, self.everyone, asked)
@@ -96,20 +104,41 @@ class Opened(ExitStack):
         if self.model is None:
             return None
         # The user's function may read what no hash can see, but then its model will have changed too.
-        own, clones = self._train, self.model.trainer(self.data.classes)
+        classes = self.data.classes if self.data.predictions.are_classes else ()
+        own, clones = self._train, self.model.trainer(classes)
         if not (train := own or clones):
             return None
         tensors = holds_tensors(self.given.members.value)
         identity = fingerprint((train, own and self.answers_digest, self.data.predictions.kind, tensors))
         return Retraining(train, identity, tensors, self.options.trained_on)
 
+    @property
+    def released(self) -> Adapter | None:
+        """The model, if others will get its file."""
+        is_local = isinstance(self.model, Local)
+        return self.model if is_local and self.options.release != "answers" else None
+
+    @cached_property
+    def leaf_sizes(self) -> np.ndarray | None:
+        return self.released.leaf_sizes(self._members()) if self.released else None
+
     @cached_property
     def stored_rows(self) -> str | None:
         """How the model holds its training rows, if it does and it is what is released."""
-        if self.model is None or self.everyone is None or self.options.release == "answers":
-            return None
-        how = self.model.stored_rows(self.everyone[np.flatnonzero(self.everyone.members)].inputs)
+        how = self.released.stored_rows(self._members()) if self.released else None
         return how and f"the model holds its members: {how}; if nobody gets it, give --release answers"
+
+    def count_values(self, column: str) -> int:
+        """Of an input that is to be inferred."""
+        if self.everyone is None:
+            return 2
+        cells = cells_named(as_table(self.everyone.inputs, INPUTS), column, INPUTS)
+        grouping(column, cells)  # Refuses a column that tells nobody apart.
+        return cells.nunique(dropna=False)
+
+    def _members(self) -> Inputs:
+        assert self.everyone is not None
+        return take(self.everyone.inputs, np.flatnonzero(self.everyone.members))
 
     def journal(self, key: str) -> Journal:
         if key not in self._journals:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +18,13 @@ from leakgrid.core.references import subset
 from leakgrid.core.seeds import derive, generator, seeded
 from leakgrid.core.stage import Context
 from leakgrid.models.adapter import Adapter, Train
-from leakgrid.models.asking import UNLIMITED, Asker, trained_classes
+from leakgrid.models.asking import UNLIMITED, Asker
 from leakgrid.models.loading import in_memory
 from leakgrid.models.outputs import Answers, Kind, Where
 from leakgrid.models.own_labels import spread
 from leakgrid.models.scored import Predictions
+from leakgrid.models.scoring import trained_classes
+from leakgrid.models.targets import by_target, kind_of_labels
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs
 from leakgrid.targets.given.rows import GivenData
@@ -50,7 +53,9 @@ class Design:
     @cached_property
     def _always(self) -> np.ndarray:
         assert self.data.everyone is not None
-        return np.setdiff1d(np.flatnonzero(self.data.everyone.members), self.data.asked[self.contested])
+        always = self.data.everyone.members.copy()
+        always[self.data.asked[self.contested]] = False
+        return np.flatnonzero(always)
 
     @cached_property
     def _size(self) -> int:
@@ -85,20 +90,16 @@ class Retraining:
     def fit(self, data: GivenData, number: int, seed: int) -> Adapter:
         assert data.everyone is not None
         part = data.everyone[Design(data, self.trained_on, seed).rows(number)]
-        given = [
-            torch.from_numpy(values)
-            if self.takes_tensors and isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
-            else values
-            for values in (part.inputs, part.labels)
-        ]
-        with _all_seeded(derive(seed, "reference", number)), user_code("training a reference model"):
-            trained = self.train(*given)
-        if trained is None:
-            raise InputError("the function that trains must return its model")
-        model = in_memory(
-            trained, "labels" if data.predictions.kind == "labels" else None, self.takes_tensors
-        )
-        model.classes = trained_classes(part.labels, data.classes)
+        with user_code("training a reference model"):
+            trained = trained_by(
+                self.train, part.inputs, part.labels, self.takes_tensors, derive(seed, "reference", number)
+            )
+        kind = data.predictions.kind
+        model = in_memory(trained, kind if kind in ("labels", "values") else None, self.takes_tensors)
+        if data.predictions.are_classes:
+            model.classes = trained_classes(part.labels, data.classes)
+        else:
+            model.targets = len(data.classes)
         return model
 
     def reference(self, number: int, seed: int, context: Context) -> Artifact:
@@ -107,10 +108,25 @@ class Retraining:
         assert isinstance(data, GivenData)
         model = self.fit(data, number, seed)
         answers = answers_of(model, data.own_inputs())
-        kind = model.kind or answers.kind()
+        kind = "values" if data.task == "regression" else model.kind
+        kind = kind or (answers.kind() if data.predictions.are_classes else kind_of_labels(answers))
         known = as_served(answers, kind, data.predictions, data.where)
         info = {"kind": kind, "training_size": model.training_size()}
         return Artifact({"probabilities": torch.tensor(known)}, info, model if self.keeps_models else None)
+
+
+def trained_by(train: Train, inputs: Inputs, labels: np.ndarray, takes_tensors: bool, seed: int) -> Any:
+    given = [
+        torch.from_numpy(values)
+        if takes_tensors and isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+        else values
+        for values in (inputs, labels)
+    ]
+    with _all_seeded(seed):
+        trained = train(*given)
+    if trained is None:
+        raise InputError("the function that trains must return its model")
+    return trained
 
 
 def answers_of(reference: Adapter, inputs: Inputs) -> Answers:
@@ -121,6 +137,9 @@ def as_served(
     answers: Answers, kind: Kind, model: Predictions, where: Where = lambda _: "a made-up row"
 ) -> np.ndarray:
     """As probabilities of the given model's classes. A reference must show no more than that model does."""
+    if not model.are_classes:
+        found = by_target(answers, kind, model.classes, where)
+        return found.round() if model.kind == "labels" else found
     probabilities = answers.converted(kind, model.classes, where)
     if model.top_only:
         return spread(probabilities.argmax(1), probabilities.max(1), len(model.classes))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from leakgrid.models.scored import Predictions
 from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import Inputs, take
+from leakgrid.readers.features import are_documents, features_of
 from leakgrid.readers.sparse import dense, is_sparse
 
 MOST_SPARSE_CELLS = 2**25
@@ -98,14 +100,13 @@ class GivenData(FinishedData):
 
     @classmethod
     def of(cls, predictions: Predictions, everyone: Candidates | None, asked: np.ndarray) -> "GivenData":
-        inputs = None if everyone is None else take(everyone.inputs, asked)
+        inputs = everyone and (everyone if len(asked) == len(everyone) else everyone[asked]).inputs
         codec, members = Codec(inputs), torch.tensor(predictions.members)
         rows = Rows(codec.encode(inputs, len(asked)), torch.tensor(predictions.labels))
         sides = rows[members], rows[~members], rows[:0]
-        where = predictions.where
-        return cls(
-            codec.kind, *sides, predictions.classes, rows, members, where, codec, predictions, everyone, asked
-        )
+        finished = codec.kind, *sides, predictions.classes, rows, members, predictions.where
+        people: dict[str, Any] = {"places": predictions.places, "groups": predictions.groups}
+        return cls(*finished, codec, predictions, everyone, asked, **people)
 
     @cached_property
     def digest(self) -> str:
@@ -122,13 +123,32 @@ class GivenData(FinishedData):
         """Rows that stand as one random number each are all far apart."""
         return super().spread if self.codec.numeric else torch.ones(self.shape)
 
+    @property
+    def features(self) -> Tensor:
+        """A table of predictions has none, and neither have documents."""
+        if self.everyone is None or are_documents(self.everyone.inputs):
+            return torch.zeros(len(self.asked), 1)
+        return features_of(self.own_inputs())
+
     def own_inputs(self) -> Inputs:
         """The candidates', in the user's form."""
         assert self.everyone is not None
-        return take(self.everyone.inputs, self.asked)
+        inputs = self.everyone.inputs
+        return inputs if len(self.asked) == len(self.everyone) else take(inputs, self.asked)
+
+    @cached_property
+    def tokens(self) -> Tensor:
+        """Whole numbers, which no row is."""
+        return self._token_places.argsort()[:, None]
+
+    @cached_property
+    def _token_places(self) -> Tensor:
+        return torch.from_numpy(np.random.default_rng(0).permutation(len(self.asked)))
 
     def find(self, inputs: Tensor) -> Tensor:
-        """Each row's place among the candidates, or -1."""
+        """Each row's or token's place among the candidates, or -1."""
+        if are_tokens(inputs):
+            return self._token_places[inputs[:, 0].cpu()]
         known, (index, firsts) = self.candidates.inputs, self._index
         if inputs.shape[1:] != known.shape[1:]:
             raise ValueError(f"the attack sent rows shaped {tuple(inputs.shape[1:])}, not {self.shape}")
@@ -141,6 +161,10 @@ class GivenData(FinishedData):
         keys = np.concatenate([_hashes(_words(part)) for part in self.candidates.inputs.split(1024)])
         distinct, firsts = np.unique(keys, return_index=True)
         return pd.Index(distinct), firsts
+
+
+def are_tokens(inputs: Tensor) -> bool:
+    return inputs.dtype == torch.long and inputs.shape[1:] == (1,)
 
 
 def _words(rows: Tensor) -> np.ndarray:

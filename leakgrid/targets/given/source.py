@@ -15,14 +15,15 @@ from leakgrid.core.attack import Allowance
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.errors import InputError
-from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY
-from leakgrid.core.model import Model
+from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2
+from leakgrid.core.model import Model, in_batches
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.models.estimator import Clones
 from leakgrid.models.journal import row_keys
 from leakgrid.readers.examples import Inputs
+from leakgrid.stats.r_squared import r_squared
 from leakgrid.targets.given import stand_ins
 from leakgrid.targets.given.model import GivenModel
 from leakgrid.targets.given.opened import Opened
@@ -33,6 +34,7 @@ NEEDS_TRAINING = (
     "or audit a scikit-learn estimator itself, whose clones serve"
 )
 SUGGESTED_QUERIES = 32_000
+SMALL_LEAF = 10
 
 
 class GivenSource(ModelSource):
@@ -42,7 +44,9 @@ class GivenSource(ModelSource):
         self._opened, self._data, options = opened, opened.data, opened.options
         cheap = opened.model is not None and opened.model.free and self._data.kind == "images"
         spare = (opened.spare_rows - opened.promised) / len(self._data.members) if cheap else 0
-        attack = cell.attack.allowed(Allowance(options.references, options.inversion_queries, spare))
+        attack = cell.attack.allowed(
+            Allowance(options.references, options.inversion_queries, spare, opened.count_values)
+        )
         self.cell = replace(cell, attack=attack, shown_as=cell.names)
         self._design = Design(self._data, options.trained_on, cell.seed)
         self._has_own_references = bool(attack.reference_count) and not attack.generic_references
@@ -78,6 +82,10 @@ class GivenSource(ModelSource):
         identity = {"data": data.digest, "answers": self._opened.answers_digest}
         return Stage("given", identity, _untrained_here, local=True)
 
+    @property
+    def shares_its_recipe(self) -> bool:
+        return self._opened.given.sweep is not None
+
     def attack_identity(self) -> dict[str, Any]:
         return {"model": self._opened.content_digest} if self.cell.attack.makes_up_rows else {}
 
@@ -104,8 +112,9 @@ class GivenSource(ModelSource):
 
         known = torch.from_numpy(np.require(predictions.probabilities, requirements="W"))
         white_box = partial(self._white_box, context.device)
+        filters = self.cell.filters(context)
         return GivenModel(
-            self._data, known, ask, self.cell.filters(context), dtype, predictions.logits, white_box
+            self._data, known, ask, filters, dtype, predictions.logits, white_box, context.device
         )
 
     def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
@@ -134,13 +143,30 @@ class GivenSource(ModelSource):
 
     def utility(self, context: Context) -> dict[str, Any]:
         model = self.serve(context, torch.float64)
-        sides = {ACCURACY: self._data.evaluation, MEMBER_ACCURACY: self._data.private}
-        return {metric.column: model.accuracy(rows) for metric, rows in sides.items()}
+        others, members = self._data.evaluation, self._data.private
+        if self._data.task != "regression":
+            return {ACCURACY.column: model.accuracy(others), MEMBER_ACCURACY.column: model.accuracy(members)}
+        sides = {R2.column: others, MEMBER_R2.column: members}
+        return {
+            column: float(
+                r_squared(in_batches(model, rows.inputs.to(context.device)).cpu(), rows.labels).mean()
+            )
+            for column, rows in sides.items()
+        }
 
     def facts(self) -> dict[str, str]:
         data, opened = self._data, self._opened
         rows = f"{len(data.private):,} members, {len(data.evaluation):,} non-members"
         facts = data.predictions.facts | {"Rows": rows, "Outputs": data.predictions.kind}
+        if opened.released:
+            facts["Training rows in its file"] = (
+                "some: see the warning" if opened.stored_rows else "none found"
+            )
+        if leaves := self.contents():
+            facts["Leaves of its trees"] = (
+                f"{leaves['small_leaves']:,} of {leaves['leaves']:,} hold fewer than {SMALL_LEAF} people; "
+                f"the smallest holds {leaves['smallest_leaf']:,}"
+            )
         if self._has_own_references and opened.recipe and not self._lack_of_references():
             contested = len(self._design.contested) - len(data.evaluation)
             sample = f"; {contested:,} of the members are attacked" * (contested < len(data.private))
@@ -152,6 +178,12 @@ class GivenSource(ModelSource):
 
     def stored_rows(self) -> str | None:
         return self._opened.stored_rows
+
+    def contents(self) -> dict[str, float]:
+        if (sizes := self._opened.leaf_sizes) is None or not len(sizes):
+            return {}
+        small = int((sizes < SMALL_LEAF).sum())
+        return {"leaves": len(sizes), "small_leaves": small, "smallest_leaf": int(sizes.min())}
 
     def doubt(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
         trained_on = self._opened.options.trained_on

@@ -9,11 +9,13 @@ from typing import Any, ClassVar
 from pydantic import Field, ValidationInfo, model_validator
 from pydantic.fields import FieldInfo
 
+from leakgrid.core.errors import InputError
 from leakgrid.core.target import BaseTarget
 from leakgrid.models.loading import is_url, name_of
 from leakgrid.models.options import Options
 
 FILES_OR_OBJECTS = ("source", "members", "non_members", "train")
+LISTS = ("members", "non_members", "label", "classes", "columns", "image_size", "groups", "sensitive")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,11 +31,13 @@ class Held:
         return hash(self._key())
 
     def _key(self) -> Any:
+        if isinstance(self.value, dict):
+            return repr(self.value)
         return self.value if isinstance(self.value, str | PathLike) else id(self.value)
 
 
-def _held(description: str, default: Any = Held()) -> Any:
-    return Field(default, exclude=True, description=description)
+def _held(description: str) -> Any:
+    return Field(Held(), exclude=True, description=description)
 
 
 class Given(BaseTarget):
@@ -41,29 +45,36 @@ class Given(BaseTarget):
 
     name: ClassVar[str] = "given"
 
-    source: Held = _held(
-        "A predictions file, an ONNX file, a URL or FILE.py:FUNCTION; in Python, any model.", ...
-    )
+    source: Held = _held("A predictions file, an ONNX file, a URL or FILE.py:FUNCTION; in Python, any model.")
     members: Held = _held("All the rows that it was trained on.")
     non_members: Held = _held("Like rows that it was not trained on.")
     train: Held = _held("FILE.py:FUNCTION, which trains a like model on (inputs, labels).")
     title: str | None = Field(None, description="Its name on the boards.")
+    tried: Held = _held("A table of the estimator's settings, or of train's. Each combination is trained.")
     options: Options = Options()
+    sweep: str | None = None
+    """The name that all the combinations share."""
+    confirms: bool = False
+    """Its members and non-members are dealt afresh."""
 
     @classmethod
     def grid_keys(cls) -> dict[str, FieldInfo]:
-        own = {"name" if key == "title" else key: field for key, field in cls.model_fields.items()}
-        return {key: field for key, field in own.items() if key != "options"} | Options.model_fields
+        keys = {key: key for key in FILES_OR_OBJECTS} | {"name": "title", "settings": "tried"}
+        return {key: cls.model_fields[field] for key, field in keys.items()} | Options.model_fields
 
     @classmethod
     def sweeps(cls, key: str) -> bool:
-        return key not in ("members", "non_members", "classes", "columns", "image_size")
+        return key not in LISTS
 
     @model_validator(mode="before")
     @classmethod
     def _from_flat_keys(cls, given: Mapping[str, Any], info: ValidationInfo) -> dict[str, Any]:
         given, folder = dict(given), (info.context or {}).get("folder", Path())
         held = {key: Held(_located(given.pop(key), folder)) for key in FILES_OR_OBJECTS if key in given}
+        if (settings := given.pop("settings", None)) is not None:
+            held["tried"] = Held(dict(settings))
+        if "source" not in held and not {"tried", "train"} <= held.keys():
+            raise ValueError("source: the model must be given, or else `train` and its `settings`")
         return held | {"title": given.pop("name", None), "options": Options.of(**given)}
 
     @property
@@ -72,7 +83,17 @@ class Given(BaseTarget):
 
     @property
     def label(self) -> str:
-        return self.title or name_of(self.source.value)
+        return self.title or name_of(self.train.value if self.source.value is None else self.source.value)
+
+    def sides(self) -> tuple[Any, Any]:
+        if self.members.value is None or self.non_members.value is None:
+            raise InputError(
+                "give --members, the rows that trained the model, and --non-members, like rows that did not"
+            )
+        return self.members.value, self.non_members.value
+
+    def on_a_fresh_split(self) -> "Given":
+        return self.model_copy(update={"confirms": True, "title": f"{self.label} on a fresh split"})
 
     def seed_for(self, seed: int, role: str) -> int:
         """The same for every given model, so that they are compared on the same draws."""

@@ -1,0 +1,163 @@
+"""The attacker guesses a hidden column of members and of non-members. Only the gain on members is a leak.
+
+What a model lets anyone guess about people in general is no leak of its training rows (Jayaraman and Evans,
+"Are Attribute Inference Attacks Just Imputation?", 2022).
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, TypedDict, cast
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.data import Data, DataKind
+from leakgrid.core.errors import InputError
+from leakgrid.core.metric import Drift, Metric
+from leakgrid.core.oracle import Oracle
+from leakgrid.core.stage import Context
+from leakgrid.games.attribute.attack import AttributeAttack, AttributeChallenge
+from leakgrid.games.attribute.hidden import Hidden
+from leakgrid.games.game import Evidence, Game, Limits, Score
+from leakgrid.games.membership.limits import FEWEST_ROWS
+from leakgrid.reports.blocks import Section
+from leakgrid.reports.boards import Entry, entries_of, leakage_board
+from leakgrid.reports.results import Question, Results
+from leakgrid.stats.intervals import difference_interval, rate_interval
+from leakgrid.targets.given.model import GivenModel
+from leakgrid.targets.given.rows import GivenData
+
+ADVANTAGE = Metric(
+    "attribute_advantage",
+    "Advantage",
+    1,
+    percent=True,
+    chance=0,
+    least=-1,
+    drift=Drift(0.01, 0.1),
+    optional=True,
+    needs="--sensitive",
+)
+ON_MEMBERS = Metric("attribute_on_members", "Right on members", 1, percent=True, optional=True)
+ON_OTHERS = Metric("attribute_on_non_members", "Right on non-members", 1, percent=True, optional=True)
+IMPUTATION = Metric("attribute_imputation", "Right by imputation alone", 1, percent=True, optional=True)
+METRICS = ADVANTAGE, ON_MEMBERS, ON_OTHERS, IMPUTATION
+MOST_UNTRIED = 0.1
+
+
+class Details(TypedDict):
+    members: int
+    non_members: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inferred(Evidence):
+    rows: Tensor
+    """The candidates that were attacked."""
+    guesses: Tensor
+    imputations: Tensor
+
+
+class AttributeLimits(Limits):
+    weak = "weighted-csmia did not run; name the column with --sensitive"
+
+    def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
+        fewest = min(min(record.details["score"].values()) for record in entry.finished)
+        needed = f"at least {FEWEST_ROWS} members and as many non-members are needed"
+        return f"too few rows: {needed}, and one side has {fewest}" if fewest < FEWEST_ROWS else None
+
+    def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
+        if (found := entry.widest_interval(metric)) and found.high < -0.02:
+            return "the attack does better on non-members than on members: are they swapped?"
+        return None
+
+    def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
+        return "the interval straddles the ceiling; more rows would narrow it"
+
+
+def section(results: Results) -> Section:
+    entries = entries_of(results.of_game("attribute"))
+    note = "Leakiest first. The advantage is the share of members guessed right, less that of non-members."
+    return Section(
+        "Attribute inference: what is learned about a person",
+        "The attacker knows a person's row but for one column, and asks the model about each value that it "
+        "could have. Imputation guesses from the same rows with no model at all.",
+        [leakage_board("Attribute leakage", note, entries, *METRICS)] if entries else [],
+    )
+
+
+class AttributeGame(Game):
+    question = Question(
+        "attribute",
+        "Can an attacker infer a hidden column?",
+        "Only the advantage on members over non-members is a leak; 0 is none.",
+        ADVANTAGE,
+        METRICS,
+        section,
+        about_records=True,
+        beside=METRICS[1:],
+    )
+    limits = AttributeLimits()
+    reads: ClassVar[tuple[DataKind, ...]] = ("table",)
+
+    @property
+    def attacker(self) -> AttributeAttack:
+        return cast(AttributeAttack, self.cell.attack)
+
+    def objection(self, data: Data) -> str | None:
+        if not isinstance(data, GivenData) or data.everyone is None:
+            return "it needs a given model, and its rows as a table"
+        return None
+
+    def check(self, data: Data) -> None:
+        if self.attacker.column is None:
+            raise InputError(f"{self.attacker.name} needs a column to infer: give --sensitive COLUMN")
+
+    def budget(self, data: Data) -> int:
+        return self.attacker.made_up_rows(len(cast(GivenData, data).members))
+
+    def attack(self, context: Context) -> Inferred:
+        data, hidden = cast(GivenData, context.data), self._hidden(context)
+        model = cast(GivenModel, self.source.serve(context, torch.float64))
+        order = torch.randperm(len(data.members))
+        inside = data.members[order]
+        rows = order[torch.where(inside, inside.cumsum(0), (~inside).cumsum(0)) <= self.attacker.rows]
+
+        def ask(trials: Tensor) -> Tensor:
+            people, values = rows[trials[:, 0]].numpy(), trials[:, 1].numpy()
+            return model.on_own_rows(hidden.altered(people, values)).cpu()
+
+        labels, groups = data.candidates.labels[rows], torch.from_numpy(hidden.truth.codes[hidden.donors])
+        imputed, oracle = hidden.imputed(rows.numpy(), labels), Oracle(ask, self.budget(data))
+        guesses = self.attacker.infer(oracle, AttributeChallenge(labels, imputed[:, groups]))
+        oracle.verify()
+        return Inferred(
+            queries=oracle.used, rows=rows, guesses=groups[guesses], imputations=imputed.argmax(1)
+        )
+
+    def score(self, context: Context) -> Score:
+        found, hidden = Inferred.of(context.inputs["evidence"]), self._hidden(context)
+        truth = torch.from_numpy(hidden.truth.codes)[found.rows]
+        members, right = cast(GivenData, context.data).members[found.rows], found.guesses == truth
+        inside, outside, imputed = (
+            rate_interval(int(hits.sum()), len(hits))
+            for hits in (right[members], right[~members], (found.imputations == truth)[members])
+        )
+        figures = ADVANTAGE, ON_MEMBERS, ON_OTHERS, IMPUTATION
+        return Score(
+            dict(zip(figures, (difference_interval(inside, outside), inside, outside, imputed), strict=True)),
+            Details(members=int(members.sum()), non_members=int((~members).sum())),
+            {"members": members, "truth": truth},
+            _untried(hidden) if (hidden.own < 0).mean() > MOST_UNTRIED else None,
+            columns={"attribute": hidden.truth.column},
+        )
+
+    def _hidden(self, context: Context) -> Hidden:
+        return Hidden.of(cast(GivenData, context.data), str(self.attacker.column), self.attacker.values)
+
+
+def _untried(hidden: Hidden) -> str:
+    count = len(hidden.truth.values)
+    return (
+        f"{(hidden.own < 0).mean():.0%} of the rows have a value of {hidden.truth.column!r} that was not tried; "
+        f"give --attack 'csmia(values={count})' and --attack 'weighted-csmia(values={count})'"
+    )

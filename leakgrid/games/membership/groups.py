@@ -1,0 +1,71 @@
+"""Who is at risk: each group's figures, with intervals that hold for all the groups at once."""
+
+from collections.abc import Sequence
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+from leakgrid.core.data import Grouping
+from leakgrid.core.metric import Drift, Metric
+from leakgrid.stats.intervals import Interval
+from leakgrid.stats.roc import Roc
+
+FEWEST_IN_GROUP = 20
+"""Of members, and of non-members."""
+WORST_GROUP_AUC = Metric(
+    "worst_group_auc",
+    "Worst group's AUC",
+    3,
+    chance=0.5,
+    drift=Drift(0.02, 0.2),
+    optional=True,
+    needs="--group",
+)
+
+
+class OfGroup(TypedDict):
+    column: str
+    value: str
+    members: int
+    non_members: int
+    auc: NotRequired[Interval]
+    """A group that is too small to judge has no figures."""
+    tpr_at_1pct: NotRequired[Interval]
+
+
+def by_group(
+    scores: np.ndarray, members: np.ndarray, groupings: Sequence[Grouping], rows: np.ndarray
+) -> list[OfGroup]:
+    """`rows` are the candidates that have scores."""
+    found, curves = list[OfGroup](), {}
+    for grouping in groupings:
+        codes = grouping.codes[rows]
+        ends = np.bincount(codes, minlength=len(grouping.values)).cumsum()
+        for value, group in zip(grouping.values, np.split(codes.argsort(), ends), strict=False):
+            inside = int(members[group].sum())
+            if min(inside, len(group) - inside) >= FEWEST_IN_GROUP:
+                curves[len(found)] = Roc(scores[group], members[group])
+            found.append(
+                OfGroup(column=grouping.column, value=value, members=inside, non_members=len(group) - inside)
+            )
+    for place, roc in curves.items():
+        confidence = 1 - 0.05 / len(curves)  # Bonferroni's correction.
+        found[place] |= {"auc": roc.auc(confidence), "tpr_at_1pct": roc.tpr_at(0.01, confidence)}
+    return found
+
+
+def worst_group(groups: Sequence[OfGroup]) -> dict[Metric, Interval]:
+    """The highest AUC lies between the highest lower end and the highest upper end."""
+    judged = [group["auc"] for group in groups if "auc" in group]
+    if not groups:
+        return {}
+    return {
+        WORST_GROUP_AUC: Interval(*map(max, zip(*judged, strict=True))) if judged else Interval(0.5, 0, 1)
+    }
+
+
+def too_small(group: OfGroup) -> str:
+    return (
+        f"too small to judge: {FEWEST_IN_GROUP} members and as many non-members are needed, "
+        f"and it has {group['members']:,} and {group['non_members']:,}"
+    )

@@ -1,0 +1,142 @@
+"""Ask a model about the members and the non-members, and find out what its answers are."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from leakgrid.core.errors import BudgetExceeded, InputError
+from leakgrid.core.seeds import derive
+from leakgrid.models.asking import Asker
+from leakgrid.models.options import Options
+from leakgrid.models.outputs import Answers, Kind, label_codes
+from leakgrid.models.scored import Predictions
+from leakgrid.models.targets import by_target, is_regression, kind_of_labels, label_sets, regression_targets
+from leakgrid.readers.candidates import Candidates, could_be_classes
+from leakgrid.readers.names import classes_of, codes_of, find, quoted
+
+RARE = 0.1
+
+log = logging.getLogger(__name__)
+
+
+def predictions_of(
+    asker: Asker, everyone: Candidates, options: Options, seed: int
+) -> tuple[Predictions, np.ndarray]:
+    """Also gives the places of the candidates that the budget covered."""
+    model, kind = asker.model, options.outputs or asker.model.kind
+    if kind != "values" and could_be_classes(everyone.labels):
+        model.classes = trained_classes(
+            everyone.labels[everyone.members], options.classes or classes_of(everyone.labels)
+        )
+    answers, asked = _ask(asker, everyone, seed)
+    candidates = everyone if len(asked) == len(everyone) else everyone[asked]
+    if is_regression(answers, everyone.labels, kind or ("probabilities" if options.classes else None)):
+        predictions = _of_targets(answers, "values", candidates, options)
+    elif everyone.labels.ndim > 1:
+        predictions = _of_targets(answers, kind or kind_of_labels(answers), candidates, options)
+    else:
+        predictions = _of_classes(answers, kind or answers.kind(), candidates, everyone, options)
+    named = "Classes" if predictions.are_classes else "Targets"
+    facts = {"Model": model.description, "Inputs": candidates.describe(), named: quoted(predictions.classes)}
+    if len(candidates) < len(everyone):
+        facts["Budget"] = f"it covered a random {len(candidates):,} of the {len(everyone):,} rows"
+        log.warning(
+            "The budget covers a random %s of the %s rows.", f"{len(candidates):,}", f"{len(everyone):,}"
+        )
+    doubt = predictions.doubt or _lost_zeros(everyone)
+    return replace(
+        predictions, facts=facts, doubt=doubt, places=candidates.places, groups=candidates.groups()
+    ), asked
+
+
+def _ask(asker: Asker, everyone: Candidates, seed: int) -> tuple[Answers, np.ndarray]:
+    spent = f"the budget of {asker.meter.budget:,} rows was spent on requests that failed"
+    order = _asking_order(everyone.members, seed)[: asker.meter.budget]
+    try:
+        answers = asker.answers(everyone[order].inputs, partly=True)
+    except BudgetExceeded:
+        raise InputError(spent) from None
+    if len(answers) < 2:
+        raise InputError(spent)
+    asked = order[: len(answers)]
+    return answers[asked.argsort()], np.sort(asked)
+
+
+def _of_targets(answers: Answers, kind: Kind, candidates: Candidates, options: Options) -> Predictions:
+    options.refuse(("classes",), "the model gives one number for each column of --label")
+    names, where = candidates.targets, candidates.where
+    if kind == "values":
+        labels = regression_targets(candidates.labels, names, where)
+    else:
+        labels = label_sets(candidates.labels, where)
+    return Predictions(by_target(answers, kind, names, where), labels, candidates.members, names, kind, where)
+
+
+def _of_classes(
+    answers: Answers, kind: Kind, candidates: Candidates, everyone: Candidates, options: Options
+) -> Predictions:
+    for part in everyone.parts:
+        part.refuse_unless_classes()
+    classes = options.classes or _with_unseen(answers.class_names(kind, everyone.labels), everyone)
+    if (
+        options.classes
+        and answers.classes
+        and sorted(find(answers.classes, classes)) == [*range(len(classes))]
+    ):
+        log.warning("The model names its classes, so --classes does not change their order.")
+    labels = label_codes(candidates.labels, classes, candidates.where)
+    probabilities = answers.probabilities(kind, classes, candidates.where)
+    # Calibration on noise can turn probabilities against the labels, but their names leave no misreading.
+    if (doubt := answers.contradiction(kind, probabilities, classes)) and not (
+        answers.classes and kind == "probabilities"
+    ):
+        raise InputError(doubt)
+    logits, top_only = answers.logits(kind, probabilities), answers.are_confidences(kind, classes)
+    found = probabilities, labels, candidates.members, classes, kind, candidates.where
+    return Predictions(*found, logits, top_only=top_only, doubt=doubt)
+
+
+def as_trained(everyone: Candidates, predictions: Predictions) -> Candidates:
+    """With a regressor's or a multi-label classifier's labels as numbers, as its training takes them."""
+    labels = everyone.labels
+    if predictions.are_classes:
+        return everyone
+    if labels.dtype.kind not in "biuf" and predictions.kind == "values":
+        labels = regression_targets(labels, everyone.targets, everyone.where).reshape(labels.shape)
+    elif labels.dtype.kind not in "biuf":
+        labels = label_sets(labels, everyone.where).astype(np.int64)
+    return replace(everyone, labels=labels[:, None] if everyone.parts[0].in_a_column else labels)
+
+
+def trained_classes(labels: np.ndarray, classes: Sequence[str]) -> list[str]:
+    """Those that some label names, in their order."""
+    return [classes[code] for code in np.unique(codes_of(labels, classes)) if code >= 0]
+
+
+def _with_unseen(classes: tuple[str, ...], everyone: Candidates) -> tuple[str, ...]:
+    """A rare class may have missed the training rows. A common one is rather spelt in another way."""
+    unseen = (codes_of(everyone.labels, classes) < 0) & ~everyone.members
+    return (
+        classes + classes_of(everyone.labels[unseen])
+        if unseen.sum() <= RARE * (~everyone.members).sum()
+        else classes
+    )
+
+
+def _lost_zeros(everyone: Candidates) -> str | None:
+    if not (padded := [column for part in everyone.parts for column in part.padded]):
+        return None
+    return (
+        f"the column {padded[0]!r} has leading zeros and was sent as numbers, but the model may take text; "
+        "give the rows as Parquet or as a DataFrame, or save the column without the zeros"
+    )
+
+
+def _asking_order(members: np.ndarray, seed: int) -> np.ndarray:
+    """Random, with both sides alike in number for as long as they last: any start of it is a fair sample."""
+    order = np.random.default_rng(derive(seed, "asking")).permutation(len(members))
+    inside = members[order]
+    turn = np.where(inside, inside.cumsum(), (~inside).cumsum())
+    return order[turn.argsort(kind="stable")]

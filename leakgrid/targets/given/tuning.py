@@ -1,0 +1,69 @@
+"""Train the user's own model with one choice of its settings, for a grid that sweeps them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakgrid.core.errors import InputError, suggest
+from leakgrid.core.seeds import derive
+from leakgrid.models.adapter import Adapter, Train
+from leakgrid.models.clones import fit_clone, unfitted
+from leakgrid.models.estimator import Estimator
+from leakgrid.models.feeding import read_candidates
+from leakgrid.models.function import Function
+from leakgrid.models.loading import in_memory, is_code, open_file
+from leakgrid.models.training import function_of
+from leakgrid.readers.candidates import Candidates, holds_tensors
+from leakgrid.readers.code import user_code
+from leakgrid.readers.groups import label_cells
+from leakgrid.readers.names import classes_of, codes_of
+from leakgrid.targets.given.references import trained_by
+from leakgrid.targets.given.target import Given
+
+
+def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
+    """The model, the way to train its references unless they are its clones, and its rows."""
+    options, settings, source = given.options, given.tried.value, given.source.value
+    options.refuse(("trained_on", "timeout", "retries"), "each setting is trained here, on all the members")
+    source = open_file(source) if isinstance(source, Path) and is_code(source) else source
+    train = given.train.value and partial(function_of(given.train.value), **settings)
+    fit = train or partial(_fit, _with_settings(source, settings))
+    tensors = holds_tensors(given.members.value)
+    # A model that is fitted already knows the types of a file's columns.
+    reader = Estimator(source, None) if hasattr(source, "n_features_in_") else Function(fit, tensors)
+    everyone = read_candidates(reader, *given.sides(), options)
+    if given.confirms:
+        fresh = np.random.default_rng(derive(seed, "fresh split")).permutation(everyone.members)
+        everyone = replace(everyone, members=fresh)
+    if everyone.labels.dtype.kind not in "biuf":
+        everyone = replace(everyone, labels=label_cells(everyone.labels))
+    members = everyone[np.flatnonzero(everyone.members)]
+    labels = members.labels[:, None] if members.parts[0].in_a_column else members.labels
+    with user_code(f"training {given.label}"):
+        trained = trained_by(fit, members.inputs, labels, tensors, derive(seed, "tuned"))
+    model = in_memory(trained, options.outputs, tensors)
+    model.targets, model.output, model.batch_size = reader.targets, options.output_name, options.batch_size
+    return model, train, everyone
+
+
+def _with_settings(source: Any, settings: Mapping[str, Any]) -> Any:
+    if not hasattr(source, "set_params") or (blank := unfitted(source)) is None:
+        raise InputError("`settings` needs a scikit-learn estimator as its source, or a function as `train`")
+    if unknown := [name for name in settings if name not in blank.get_params()]:
+        nearest = suggest(unknown[0], blank.get_params())
+        raise InputError(f"{type(source).__name__} has no setting {unknown[0]!r}; {nearest}")
+    return blank.set_params(**settings)
+
+
+def _fit(blank: Any, inputs: Any, labels: Any) -> Any:
+    labels, nothing = np.asarray(labels), np.empty(0)
+    try:
+        return fit_clone(blank, inputs, labels, nothing)
+    except InputError:
+        if labels.dtype.kind in "biuf" or labels.ndim > 1:
+            raise
+    return fit_clone(blank, inputs, codes_of(labels, classes_of(labels)), nothing)  # XGBoost takes no words.
