@@ -18,9 +18,9 @@ test: $(BIN)/tox
 bench: .venv/bench.stamp
 	LEAKGRID_BENCH_FILE=$(FILE) $(BIN)/pytest tests/speed --benchmark-quiet $(ARGS)
 
-# Our attacks beside SACRO-ML's and ART's.
+# Our attacks beside SACRO-ML's and ART's. ARGS names the UCI file adult.data.
 peers: $(BIN)/tox
-	$(BIN)/tox run -e peers
+	$(BIN)/tox run -e peers -- $(ARGS)
 
 # Run the SUITES and copy their boards to results/. ARGS goes to `leakgrid run`.
 results: .venv/bench.stamp

@@ -11,6 +11,7 @@ EXACT = 1e-12
 def margins(scores: Tensor, labels: Tensor, floor: float = 1e-300) -> Tensor:
     """The log-odds of each row's true class or set of labels, or minus the logarithm of its squared error.
 
+    >>> import torch
     >>> margins(torch.tensor([[0.2, 0.8], [0.5, 0.5]]), torch.tensor([1, 0])).exp().round().tolist()
     [4.0, 1.0]
     """

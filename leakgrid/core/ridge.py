@@ -24,6 +24,7 @@ def left_out_fit(features: Tensor, wanted: Tensor, new: Tensor | None = None) ->
 
     The penalty is the one that predicts left-out rows best.
 
+    >>> import torch
     >>> x = torch.arange(20.0)[:, None]
     >>> left_out_fit(x, 2 * x.double(), torch.tensor([[30.0]]))[1].round().item()
     60.0

@@ -37,7 +37,10 @@ def likeness_interval(reconstructions: ArrayLike, class_means: ArrayLike) -> Int
     drawn = np.asarray(reconstructions, np.float64)
     by_class = class_likeness(drawn, class_means)
     count, value = len(by_class), float(by_class.mean())
-    shifts = np.random.default_rng(0).integers(drawn.shape[-2:], size=(40, 2))
+    sides = np.array(drawn.shape[-2:])
+    shifts = np.random.default_rng(0).integers(sides, size=(40, 2))
+    # A picture that has hardly moved keeps its true likeness, which is no chance.
+    shifts = shifts[(np.minimum(shifts, sides - shifts) >= sides // 7).any(1)]
     moved = [class_likeness(np.roll(drawn, shift, (-2, -1)), class_means).mean() for shift in shifts]
     half = 3 * np.sqrt(np.mean(np.square(moved)))
     if count > 2:

@@ -116,7 +116,7 @@ def nan_for_one(rows):
         (lambda rows: 1 / 0, {}, "ZeroDivisionError"),
         (lambda rows: None, {}, "must give 206 rows"),
         (LogisticRegression(), {}, "fitted"),
-        (LinearRegression().fit(*ROWS[0]), {}, "classifier"),
+        (LinearRegression().fit(*ROWS[0]), {"outputs": "logits"}, "no method that gives logits"),
         ("model.joblib", {}, "is a pickle"),
         ("127.0.0.1:8080/predict", {}, "begins with http"),
         (MODEL, {"max": 0.6}, "METRIC=VALUE"),

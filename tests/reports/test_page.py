@@ -52,7 +52,7 @@ def test_the_page_stands_alone_and_answers_on_its_first_screen(out, tmp_path):
     assert all(measured["drawn"])
     assert measured["firstTableEnds"] < 600
     assert not measured["sideways"]
-    boards = ("Leakage", "Query cost", "Fidelity (diagnostic)", "M-global (diagnostic)")
+    boards = ("Leakage", "Query cost", "Fidelity", "M-global (diagnostic)")
     for title in boards:
         assert 'class="control"' in shown.split(f"<h3>{title}</h3>")[1].split("</table>")[0]
 

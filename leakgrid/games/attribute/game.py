@@ -156,8 +156,8 @@ class AttributeGame(Game):
 
 
 def _untried(hidden: Hidden) -> str:
-    count = len(hidden.truth.values)
+    count, share = len(hidden.truth.values), (hidden.own < 0).mean()
     return (
-        f"{(hidden.own < 0).mean():.0%} of the rows have a value of {hidden.truth.column!r} that was not tried; "
+        f"{share:.0%} of the rows have a value of {hidden.truth.column!r} that was not tried; "
         f"give --attack 'csmia(values={count})' and --attack 'weighted-csmia(values={count})'"
     )

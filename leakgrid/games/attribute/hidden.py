@@ -27,7 +27,7 @@ class Hidden:
     donors: np.ndarray
     """For each value to try, a row that has it. Copying its cells keeps the model's own types."""
     own: np.ndarray
-    """For each row, the trial that holds its true value, or -1. A model may have memorised just that value."""
+    """For each row, the trial that holds its true value, or -1. A model may have memorised just that."""
 
     @classmethod
     def of(cls, data: GivenData, name: str, values: int) -> "Hidden":

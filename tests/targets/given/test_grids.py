@@ -55,7 +55,7 @@ def test_an_audit_and_the_same_grid_give_equal_figures(tmp_path):
     grid = {
         "targets": {"model": "given", "source": FOREST, **SIDES, **options},
         "defenses": ["none", "labels-only"],
-        "attacks": ["loss", "lira", "rmia", "stand-ins", "whole-answer"],
+        "attacks": ["loss", "lira", "rmia", "stand-ins", "quantile", "whole-answer"],
         "seeds": 3,
     }
     theirs = leakgrid.run(grid, out=tmp_path / "b")

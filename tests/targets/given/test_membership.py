@@ -20,7 +20,7 @@ FOREST = RandomForestClassifier(10, random_state=0).fit(*ROWS[0])
 
 def test_clones_let_lira_and_rmia_find_what_the_loss_attack_misses(tmp_path):
     found = audit(tmp_path, FOREST, *ROWS, references=8)
-    assert list(found.status) == ["ok"] * 5
+    assert list(found.status) == ["ok"] * 6
     assert found.knowledge["lira"] == "8 reference models"
     for attack in ("lira", "rmia", "stand-ins"):
         assert found.tpr_at_1pct[attack] > found.tpr_at_1pct["loss"] + 0.05
@@ -49,6 +49,7 @@ def test_a_black_box_says_what_it_lacks_and_cannot_pass_unless_that_is_accepted(
         "lira": "not_applicable",
         "rmia": "not_applicable",
         "stand-ins": "ok",
+        "quantile": "ok",
         "whole-answer": "ok",
     }
     assert "--train" in found.reason["lira"]
