@@ -21,6 +21,7 @@ from leakgrid import audit
 from leakgrid.stats.roc import Roc
 
 EACH, REFERENCES = 2000, 16
+ONLINE = {"n_shadow_models": REFERENCES, "mode": "online-carlini", "fix_variance": True}
 Side = tuple[np.ndarray, np.ndarray]
 
 
@@ -32,13 +33,13 @@ def ours(
     return found.set_index("attack").loc["lira", ["auc", "tpr_at_1pct"]].tolist()
 
 
-def theirs(model: RandomForestClassifier, members: Side, others: Side, seed: int, count: int) -> list[float]:
+def theirs(
+    model: RandomForestClassifier, members: Side, others: Side, seed: int, **options: object
+) -> list[float]:
     np.random.seed(seed)
     target = Target(model=model, X_train=members[0], y_train=members[1], X_test=others[0], y_test=others[1])
     with tempfile.TemporaryDirectory() as out:
-        attack = LIRAAttack(
-            out, False, count, mode="online-carlini", fix_variance=True, report_individual=True
-        )
+        attack = LIRAAttack(out, False, report_individual=True, **options)
         attack.attack(target)
     roc = Roc(attack.result["member_prob"], np.arange(2 * EACH) < EACH)
     return [roc.auc().value, roc.tpr_at(0.01).value]
@@ -50,8 +51,8 @@ def main(path: str) -> None:
     table, found = pd.read_csv(path, header=None, skipinitialspace=True), []
     labels, inputs = (table.pop(14) == ">50K").to_numpy(int), pd.get_dummies(table).to_numpy(float)
     tools = {
-        "SACRO-ML, 16 references": lambda *given: theirs(*given, REFERENCES),
-        "SACRO-ML, its default 100": lambda *given: theirs(*given, 100),
+        "SACRO-ML, online": lambda *given: theirs(*given, **ONLINE),
+        "SACRO-ML, its defaults": theirs,
         "leakgrid, the whole audit": ours,
         "leakgrid, --attack lira": lambda *given: ours(*given, attacks=["lira"]),
     }

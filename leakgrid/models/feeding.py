@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.core.errors import InputError
+from leakgrid.core.errors import BudgetExceeded, InputError
 from leakgrid.models.adapter import Adapter
 from leakgrid.models.asking import Asker
 from leakgrid.models.columns import Column
@@ -77,7 +77,7 @@ def without_idle_groups(asker: Asker, everyone: Candidates, groups: Sequence[str
     if not doubtful:
         return everyone
     for dropped in (each for size in range(len(doubtful) + 1) for each in combinations(doubtful, size)):
-        with suppress(InputError):
+        with suppress(InputError, BudgetExceeded):
             asker.model.ask(table[:1].drop(columns=list(dropped)), asker.meter)
             return replace(everyone, inputs=table.drop(columns=list(dropped)))
     return everyone

@@ -1,11 +1,13 @@
 """How many people each leaf of a model's trees holds. Whoever gets the model can read a small leaf's path."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from leakgrid.core.errors import InputError
 from leakgrid.models.parts import parts
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs, take
@@ -13,12 +15,18 @@ from leakgrid.readers.examples import Inputs, take
 ROUTED = 8192
 """Members that are sent through XGBoost's trees at once."""
 
+log = logging.getLogger(__name__)
+
 
 def leaf_sizes(model: Any, members: Inputs, ask: Callable[[Inputs], Any]) -> np.ndarray | None:
     """`ask` runs the whole model, whose steps prepare the rows that its boosters take."""
     held = list(parts(model))
     boosters = [part for part in held if _is(part, "xgboost", "Booster")]
-    sizes = [*(size for part in held for size in _counted(part)), *_routed(boosters, members, ask)]
+    try:
+        sizes = [*(size for part in held for size in _counted(part)), *_routed(boosters, members, ask)]
+    except InputError as error:  # The attacks do not depend on it, and part of a count would mislead.
+        log.warning("The model's leaves were not counted: %s", error)
+        return None
     return np.concatenate(sizes) if sizes else None
 
 
@@ -65,7 +73,7 @@ def _routed(boosters: list[Any], members: Inputs, ask: Callable[[Inputs], Any]) 
             for name in ("predict", "inplace_predict"):
                 setattr(boosters[place], name, listening(place, getattr(boosters[place], name)))
         for start in range(0, members.shape[0] if trees else 0, ROUTED):
-            with user_code("counting the members in the leaves"):
+            with user_code("sending the members through its trees"):
                 ask(take(members, slice(start, start + ROUTED)))
             while latest:
                 place, leaves = latest.popitem()
@@ -77,4 +85,6 @@ def _routed(boosters: list[Any], members: Inputs, ask: Callable[[Inputs], Any]) 
         for booster in boosters:
             with suppress(AttributeError):
                 del booster.predict, booster.inplace_predict
+    if set(trees) - {place for place, _ in counts}:
+        raise InputError("some of its XGBoost models are asked in another process, or not at all")
     return [sizes[sizes > 0] for sizes in counts.values()]
