@@ -8,7 +8,7 @@ from torch import Tensor
 from leakgrid.core.margins import margins
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.attribute.attack import AttributeAttack, AttributeChallenge
-from leakgrid.games.attribute.game import ADVANTAGE
+from leakgrid.games.attribute.metrics import ADVANTAGE
 
 PRIOR_WEIGHT = 0.3
 """Of the logarithm of the imputed chance, beside margins that have a deviation of 1."""

@@ -5,48 +5,29 @@ What a model lets anyone guess about people in general is no leak of its trainin
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, TypedDict, cast
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor
 
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.errors import InputError
-from leakgrid.core.metric import Drift, Metric
+from leakgrid.core.metric import Metric
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.stage import Context
+from leakgrid.games.attribute import report
 from leakgrid.games.attribute.attack import AttributeAttack, AttributeChallenge
 from leakgrid.games.attribute.hidden import Hidden
+from leakgrid.games.attribute.metrics import ADVANTAGE, IMPUTATION, METRICS, ON_MEMBERS, ON_OTHERS, Details
 from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.games.membership.limits import FEWEST_ROWS
-from leakgrid.reports.blocks import Section
-from leakgrid.reports.boards import Entry, entries_of, leakage_board
-from leakgrid.reports.results import Question, Results
+from leakgrid.reports.boards import Entry
+from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import difference_interval, rate_interval
 from leakgrid.targets.given.model import GivenModel
 from leakgrid.targets.given.rows import GivenData
 
-ADVANTAGE = Metric(
-    "attribute_advantage",
-    "Advantage",
-    1,
-    percent=True,
-    chance=0,
-    least=-1,
-    drift=Drift(0.01, 0.1),
-    optional=True,
-    needs="--sensitive",
-)
-ON_MEMBERS = Metric("attribute_on_members", "Right on members", 1, percent=True, optional=True)
-ON_OTHERS = Metric("attribute_on_non_members", "Right on non-members", 1, percent=True, optional=True)
-IMPUTATION = Metric("attribute_imputation", "Right by imputation alone", 1, percent=True, optional=True)
-METRICS = ADVANTAGE, ON_MEMBERS, ON_OTHERS, IMPUTATION
 MOST_UNTRIED = 0.1
-
-
-class Details(TypedDict):
-    members: int
-    non_members: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,17 +55,6 @@ class AttributeLimits(Limits):
         return "the interval straddles the ceiling; more rows would narrow it"
 
 
-def section(results: Results) -> Section:
-    entries = entries_of(results.of_game("attribute"))
-    note = "Leakiest first. The advantage is the share of members guessed right, less that of non-members."
-    return Section(
-        "Attribute inference: what is learned about a person",
-        "The attacker knows a person's row but for one column, and asks the model about each value that it "
-        "could have. Imputation guesses from the same rows with no model at all.",
-        [leakage_board("Attribute leakage", note, entries, *METRICS)] if entries else [],
-    )
-
-
 class AttributeGame(Game):
     question = Question(
         "attribute",
@@ -92,7 +62,7 @@ class AttributeGame(Game):
         "Only the advantage on members over non-members is a leak; 0 is none.",
         ADVANTAGE,
         METRICS,
-        section,
+        report.section,
         about_records=True,
         beside=METRICS[1:],
     )
@@ -142,9 +112,13 @@ class AttributeGame(Game):
             rate_interval(int(hits.sum()), len(hits))
             for hits in (right[members], right[~members], (found.imputations == truth)[members])
         )
-        figures = ADVANTAGE, ON_MEMBERS, ON_OTHERS, IMPUTATION
         return Score(
-            dict(zip(figures, (difference_interval(inside, outside), inside, outside, imputed), strict=True)),
+            {
+                ADVANTAGE: difference_interval(inside, outside),
+                ON_MEMBERS: inside,
+                ON_OTHERS: outside,
+                IMPUTATION: imputed,
+            },
             Details(members=int(members.sum()), non_members=int((~members).sum())),
             {"members": members, "truth": truth},
             _untried(hidden) if (hidden.own < 0).mean() > MOST_UNTRIED else None,
