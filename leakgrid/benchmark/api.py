@@ -57,7 +57,7 @@ def run(
     Returns:
         The rows of `results.csv`. If the grid has ceilings, `attrs["verdict"]` is "pass", "fail" or
         "inconclusive". If it sweeps a model's settings, `attrs["chosen"]` has, by the model's name, the
-        target that was chosen and confirmed.
+        setting that was chosen and confirmed, and any defense that it needs.
 
     Raises:
         InputError: For bad input, before any training.
@@ -75,9 +75,7 @@ def judged_frame(results: Results, verdict: Verdict) -> pd.DataFrame:
     if verdict.findings:
         frame.attrs["verdict"] = verdict.outcome
     if verdict.sweeps:
-        frame.attrs["chosen"] = {
-            s.name: s.chosen.model[0] for s in verdict.sweeps if s.chosen and s.is_confirmed
-        }
+        frame.attrs["chosen"] = {s.name: s.chosen.name for s in verdict.sweeps if s.chosen and s.is_confirmed}
     return frame
 
 

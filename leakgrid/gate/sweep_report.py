@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from leakgrid.core.metric import Metric
-from leakgrid.core.record import UNDEFENDED
 from leakgrid.games.registry import METRICS, QUESTIONS
 from leakgrid.gate.findings import TONES
 from leakgrid.gate.sweeps import Sweep, Trial
@@ -31,15 +30,10 @@ def conclusion(sweep: Sweep) -> str:
         return f"Give ceilings with [max] or --max to have a setting of {sweep.name} chosen."
     if sweep.chosen is None:
         return f"No setting of {sweep.name} passes; try simpler models, or more rows."
-    found = f"The most useful setting that passes is {_name(sweep.chosen)}"
+    found = f"The most useful setting that passes is {sweep.chosen.name}"
     if sweep.is_confirmed:
         return f"{found}, and a fresh split confirms it."
     return f"{found}, but a fresh split does not confirm it; take a setting further below the ceilings."
-
-
-def _name(trial: Trial) -> str:
-    target, defense = trial.model
-    return target if defense == UNDEFENDED else f"{target} behind {defense}"
 
 
 def _leakage(trial: Trial, metric: Metric) -> Interval | None:
@@ -52,7 +46,7 @@ def _table(sweep: Sweep, trials: Sequence[Trial], metrics: Sequence[Metric]) -> 
         figures = [metric.span(found) if (found := _leakage(trial, metric)) else "n/a" for metric in metrics]
         why = next((f.reason for f in trial.findings if f.outcome == trial.outcome == "inconclusive"), "")
         verdict = trial.outcome + ": chosen" * (trial is sweep.chosen) if trial.findings else ""
-        cells = [str(number), _name(trial), trial.measured.show(utility), *figures, verdict, why]
+        cells = [str(number), trial.name, trial.measured.show(utility), *figures, verdict, why]
         rows.append(Row(cells, TONES[trial.outcome] if trial.findings else "plain"))
     header = ["No.", "Setting", utility.title, *(metric.title for metric in metrics), "Verdict", "Why"]
     return Table(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leakgrid.core.record import Record
+from leakgrid.core.record import UNDEFENDED, Record
 from leakgrid.gate.findings import Finding, Outcome, worst_outcome
 from leakgrid.reports.boards import Entry, entries_of, grouped
 
@@ -18,6 +18,11 @@ class Trial:
     @property
     def model(self) -> tuple[str, str]:
         return self.entries[0].target, self.entries[0].defense
+
+    @property
+    def name(self) -> str:
+        target, defense = self.model
+        return target if defense == UNDEFENDED else f"{target} behind {defense}"
 
     @property
     def outcome(self) -> Outcome:

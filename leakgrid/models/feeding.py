@@ -19,7 +19,7 @@ from leakgrid.models.network import Network
 from leakgrid.models.options import Options
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import Examples, Reading, read_examples, select
-from leakgrid.readers.groups import as_table, cells_named, label_cells
+from leakgrid.readers.groups import UNBINNED, as_table, cells_named, label_cells
 from leakgrid.readers.names import column_key, find
 
 
@@ -63,8 +63,8 @@ def _sides(
             first = read_examples(members, "members", reading)
     second = read_examples(non_members, "non-members", reading)
     return [
-        _as_taken(_described(first, groups), _form(members), model, known),
-        _as_taken(_described(second, groups), _form(non_members), model, known),
+        _as_taken(_described(first, groups, known), _form(members), model, known),
+        _as_taken(_described(second, groups, known), _form(non_members), model, known),
     ]
 
 
@@ -73,7 +73,8 @@ def without_idle_groups(asker: Asker, everyone: Candidates, groups: Sequence[str
     table = everyone.inputs
     if asker.model.columns or not isinstance(table, pd.DataFrame):
         return everyone
-    doubtful = [table.columns[place] for place in find(groups, list(table), column_key) if place >= 0]
+    places = find([name.removesuffix(UNBINNED) for name in groups], list(table), column_key)
+    doubtful = [table.columns[place] for place in places if place >= 0]
     if not doubtful:
         return everyone
     for dropped in (each for size in range(len(doubtful) + 1) for each in combinations(doubtful, size)):
@@ -83,10 +84,11 @@ def without_idle_groups(asker: Asker, everyone: Candidates, groups: Sequence[str
     return everyone
 
 
-def _described(examples: Examples, groups: Sequence[str]) -> Examples:
+def _described(examples: Examples, groups: Sequence[str], known: dict[str, Column]) -> Examples:
     if not groups:
         return examples
     table = as_table(examples.inputs, examples.name).copy(deep=False)
+    table = table.astype({name: "category" for name in table if column_key(str(name)) in known})
     for name, cells in zip(examples.targets, examples.labels.reshape(len(examples), -1).T, strict=False):
         table[name] = label_cells(cells)
     return replace(examples, groups={name: cells_named(table, name, examples.name) for name in groups})

@@ -137,4 +137,6 @@ def in_memory(model: Any, kind: Kind | None, takes_tensors: bool) -> Adapter:
     raise InputError(
         "a model is a file, a URL, a torch module, a scikit-learn estimator or a callable, "
         f"not {type(model).__name__}"
+        + "; give a function that calls its `predict`"
+        * hasattr(model, "predict")
     )

@@ -12,7 +12,14 @@ from leakgrid.models.asking import Asker
 from leakgrid.models.options import Options
 from leakgrid.models.outputs import Answers, Kind, label_codes
 from leakgrid.models.scored import Predictions
-from leakgrid.models.targets import by_target, is_regression, kind_of_labels, label_sets, regression_targets
+from leakgrid.models.targets import (
+    by_target,
+    is_regression,
+    kind_of_labels,
+    label_sets,
+    may_be_rounded,
+    regression_targets,
+)
 from leakgrid.readers.candidates import Candidates, could_be_classes
 from leakgrid.readers.names import classes_of, codes_of, find, quoted
 
@@ -38,6 +45,8 @@ def predictions_of(
         predictions = _of_targets(answers, kind or kind_of_labels(answers), candidates, options)
     else:
         predictions = _of_classes(answers, kind or answers.kind(), candidates, everyone, options)
+        if kind is None and predictions.kind == "labels" and not predictions.doubt:
+            predictions = replace(predictions, doubt=may_be_rounded(answers, candidates.labels))
     named = "Classes" if predictions.are_classes else "Targets"
     facts = {"Model": model.description, "Inputs": candidates.describe(), named: quoted(predictions.classes)}
     if len(candidates) < len(everyone):

@@ -11,6 +11,7 @@ from leakgrid.models.outputs import OVERSHOOT, Answers, Kind, Where, refuse_rows
 from leakgrid.readers.delimited import decimal_mark
 from leakgrid.readers.names import as_text, column_key, find, label_key, quoted
 
+FEWEST_VALUES = 4
 ON, OFF = ("1", "yes", "y", "t"), ("0", "no", "n", "f")
 
 
@@ -27,6 +28,24 @@ def is_regression(answers: Answers, labels: np.ndarray, kind: Kind | None) -> bo
     if could_be_two_classes or np.isnan(targets).mean() > 0.5:
         return False
     return bool((answers.values % 1 > 0).any() or (targets % 1 > 0).any())
+
+
+def may_be_rounded(answers: Answers, labels: np.ndarray) -> str | None:
+    """Read as labels, a regressor's whole numbers would be right or wrong, and its near misses unseen."""
+    if answers.values.shape[1] > 1 or len(pd.unique(labels)) < FEWEST_VALUES:
+        return None
+    missed = pd.DataFrame({"ours": _numbers(answers.values[:, 0]), "truth": _numbers(labels)}).dropna()
+    missed = missed[missed.ours != missed.truth].rank()
+    if (
+        len(missed) < 20
+        or missed.nunique().min() < 2
+        or missed.ours.corr(missed.truth) < 3 / len(missed) ** 0.5
+    ):
+        return None
+    return (
+        "the model's wrong answers lie near the true numbers, as a regressor's do: give --outputs values if "
+        "it is one, or --outputs labels if the numbers are classes"
+    )
 
 
 def regression_targets(labels: np.ndarray, names: Sequence[str], where: Where) -> np.ndarray:

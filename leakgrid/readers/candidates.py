@@ -69,7 +69,11 @@ class Candidates:
 
     def groups(self) -> list[Grouping]:
         first, second = (part.groups for part in self.parts)
-        return [grouping(name, pd.concat([first[name], second[name]]).iloc[self.rows]) for name in first]
+        found = []
+        for name, cells in first.items():
+            both = pd.concat([cells, second[name]]).iloc[self.rows]
+            found.append(grouping(name, both.astype("category") if cells.dtype == "category" else both))
+        return found
 
     def describe(self) -> str:
         if isinstance(self.inputs, pd.DataFrame):

@@ -13,6 +13,8 @@ from leakgrid.readers.names import as_text, column_key, find, label_key
 
 MOST_UNBINNED, BINS, MOST_GROUPS = 10, 5, 1000
 INPUTS = "the table of the model's inputs"
+UNBINNED = ":each"
+"""After the name of a column whose numbers are codes."""
 GAP, NO_DUMMY = "(missing)", "(none of these)"
 
 
@@ -31,6 +33,7 @@ def label_cells(labels: np.ndarray) -> np.ndarray:
 
 def columns_named(table: pd.DataFrame, name: str, owner: str) -> list:
     """The column of that name, or else the one-hot columns that stand for it, as sex_Male does for sex."""
+    name = name.removesuffix(UNBINNED)
     if (place := find([name], list(table.columns), column_key)[0]) >= 0:
         return [table.columns[place]]
     dummies = [column for column in table if _level(column, name) and table[column].isin([0, 1]).all()]
@@ -41,6 +44,8 @@ def columns_named(table: pd.DataFrame, name: str, owner: str) -> list:
 
 def cells_named(table: pd.DataFrame, name: str, owner: str) -> pd.Series:
     columns = columns_named(table, name, owner)
+    if name.endswith(UNBINNED):
+        return cells_named(table, name.removesuffix(UNBINNED), owner).astype("category")
     if column_key(str(columns[0])) == column_key(name):
         return table[columns[0]]
     levels = np.array([NO_DUMMY, *(_level(column, name) for column in columns)], object)
@@ -54,7 +59,7 @@ def grouping(name: str, cells: pd.Series) -> Grouping:
     """
     given = cells.notna().to_numpy()
     known = cells[given].astype(object).infer_objects()
-    if known.dtype.kind in "iufM" and known.nunique() > MOST_UNBINNED:
+    if cells.dtype != "category" and known.dtype.kind in "iufM" and known.nunique() > MOST_UNBINNED:
         values, found = _bins(known)
     else:
         values, found = _values(known)
@@ -64,7 +69,7 @@ def grouping(name: str, cells: pd.Series) -> Grouping:
     values += [GAP] * (not given.all())
     if len(values) == 1:
         raise InputError(f"the column {name!r} is {values[0]!r} in every row, so it tells nobody apart")
-    return Grouping(name, tuple(values), codes)
+    return Grouping(name.removesuffix(UNBINNED), tuple(values), codes)
 
 
 def _values(cells: pd.Series) -> tuple[list[str], np.ndarray]:

@@ -79,6 +79,14 @@ def test_a_ceiling_on_the_worst_group_needs_every_group(tmp_path, cli):
     assert (status, "town = (missing) is too small" in " ".join(printed.split())) == (3, True)
 
 
+@pytest.mark.parametrize(("name", "kind"), [("site", "category"), ("site:each", int)])
+def test_codes_are_not_binned(tmp_path, name, kind):
+    table = pd.concat([predictions(100, 4 * (site == 7), seed=site).assign(site=site) for site in range(15)])
+    audit(tmp_path, table.astype({"site": kind}), groups=[name], attacks=["loss"])
+    groups = sheet(tmp_path, "groups.csv").set_index(["column", "value"])
+    assert (len(groups), groups.auc.idxmax()) == (15, ("site", 7))
+
+
 def test_the_intervals_hold_for_all_groups_at_once():
     draws, members = np.random.default_rng(0), np.arange(2000) % 2 == 0
     groups = [Grouping("g", tuple("abcdefghijklmnopqrst"), np.arange(2000) // 100)]

@@ -55,6 +55,32 @@ def test_with_no_setting_that_passes_the_verdict_is_the_worst(tmp_path, unreport
     assert (found.target.nunique(), np.isfinite(found.r2).all()) == (2, True)
 
 
+def test_a_group_is_not_trained_on_and_the_choice_names_its_defense(tmp_path, unreported):
+    model = DecisionTreeRegressor(max_depth=1).fit(MEMBERS[["hours worked"]].to_numpy(), MEMBERS.age)
+    sides = {
+        name: side[["hours worked", "age"]].assign(old=side.age > 50)
+        for name, side in (("members", MEMBERS), ("non_members", OTHERS))
+    }
+    target = {
+        "model": "given",
+        "source": model,
+        "label": "age",
+        "groups": ["old"],
+        "settings": {"max_depth": 1},
+    }
+    grid = {
+        "targets": target | sides,
+        "defenses": "rounding",
+        "attacks": "rmia(references=4)",
+        "max": {"auc": 0.7},
+    }
+    found = leakgrid.run(grid, out=tmp_path)
+    assert found.r2.max() < 0.1
+    assert [*found.attrs["chosen"].values()] == [
+        "DecisionTreeRegressor(max_depth=1) behind rounding(decimals=2)"
+    ]
+
+
 def test_xgboost_is_swept_on_labels_that_are_words(tmp_path, unreported):
     found = sweep(
         tmp_path, 0.7, source=encoded(XGBClassifier(n_estimators=3)), settings={"xgbclassifier__max_depth": 2}

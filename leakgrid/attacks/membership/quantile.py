@@ -40,7 +40,8 @@ class Quantile(MembershipAttack):
         """The quantile of each row among non-members: about 1% of those score above 0.99."""
         assert challenge.known is not None
         assert challenge.features is not None
-        gauge, labels = Gauge(challenge.candidates, oracle, False), challenge.candidates.labels.cpu()
+        gauge = Gauge(challenge.candidates, oracle, False)
+        labels = gauge.labels.cpu()
         learning = (challenge.known == -1).nonzero()[:MOST_ROWS, 0]
         rows = torch.cat([learning, (challenge.known == 0).nonzero()[:, 0]])
         answers, features = gauge.answers.double().cpu(), expanded(challenge.features[rows])

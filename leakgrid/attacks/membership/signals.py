@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import Rows, task_of
+from leakgrid.core.knees import evened, knees_of
 from leakgrid.core.margins import margins, residuals, true_and_false
 from leakgrid.core.model import Predict, in_batches
 
@@ -32,7 +33,11 @@ class Gauge:
 
     def __init__(self, rows: Rows, target: Predict, may_alter: bool) -> None:
         self._rows, self._target = rows, target
-        self.answers = target(rows.inputs)
+        self.answers, self.labels, self._knees = target(rows.inputs), rows.labels, None
+        """A regressor's are on the scale that evens its errors out."""
+        if task_of(rows.labels) == "regression":
+            self._knees = knees_of(self.answers, rows.labels)
+            self.answers, self.labels = (evened(each, self._knees) for each in (self.answers, rows.labels))
         task, coarse = task_of(rows.labels), False
         if task != "regression":
             zeros = torch.minimum(*true_and_false(self.answers, rows.labels)) == 0
@@ -50,19 +55,23 @@ class Gauge:
         """(rows, signals) on the rows, or on altered copies of them. The last signal is the finest."""
         known = inputs is None and model is self._target
         inputs = self._rows.inputs if inputs is None else inputs
-        answers = self.answers if known else in_batches(model, inputs)
-        signals = [margins(answers, self._rows.labels, self.floor)]
+        answers = self.answers if known else self._ask(model, inputs)
+        signals = [margins(answers, self.labels, self.floor)]
         if self._searches:
             signals.append(MARGIN_PER_DISTANCE * self._boundary(model, inputs, self._wins(answers)))
         return torch.stack(signals, 1).cpu()
 
     def by_output(self, model: Predict) -> Tensor:
         """(rows, outputs): the residual of each value, or the margin of each of several labels."""
-        answers = self.answers if model is self._target else in_batches(model, self._rows.inputs)
+        answers = self.answers if model is self._target else self._ask(model, self._rows.inputs)
         if task_of(self._rows.labels) == "regression":
-            return residuals(answers, self._rows.labels).cpu()
+            return residuals(answers, self.labels).cpu()
         own, others = true_and_false(answers, self._rows.labels)
         return ((own + self.floor).log() - (others + self.floor).log()).cpu()
+
+    def _ask(self, model: Predict, inputs: Tensor) -> Tensor:
+        answers = in_batches(model, inputs)
+        return answers if self._knees is None else evened(answers, self._knees)
 
     def _wins(self, answers: Tensor) -> Tensor:
         own = answers.gather(1, self._rows.labels.to(answers.device)[:, None])[:, 0]

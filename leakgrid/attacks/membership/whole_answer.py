@@ -9,6 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from leakgrid.core.knees import evened, knees_of
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 
@@ -36,6 +37,9 @@ class WholeAnswer(MembershipAttack):
         assert challenge.known is not None
         known, rows = challenge.known, challenge.candidates
         answers, labels = oracle.whole_answer(rows.inputs).cpu(), rows.labels.cpu()
+        if labels.is_floating_point():
+            knees = knees_of(answers, labels)
+            answers, labels = evened(answers, knees), evened(labels, knees)
         describe = _features if labels.ndim == 1 else _errors
         # As many of each side as there are, up to the limit, however lopsided they are.
         learning = torch.cat([(known == side).nonzero()[: MOST_ROWS // 2, 0] for side in (1, -1)])

@@ -46,6 +46,8 @@ def positive_control(
 ) -> Control:
     own = np.stack([_own_scores(each, rows) for each in (model, *references)])
     doubt = unlike(own, torch.cat([members[None], included]).numpy())
+    if doubt and len(references) < 2 * ATTACKED:
+        doubt += "; if all that holds, so few references can mislead, so train more"
     if len(references) < ATTACKED or included.all(0).double().mean() > MOST_NEVER_OUT:
         return Control({}, doubt)
     if len(rows) > MOST_ROWS:

@@ -11,6 +11,7 @@ from torch import nn
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
+from leakgrid.core.knees import evened, knees_of
 from leakgrid.core.model import in_batches
 from leakgrid.core.references import halves
 from leakgrid.core.seeds import derive, seeded
@@ -38,8 +39,11 @@ def refuse(inputs: Inputs) -> NoReturn:
 def train(count: int, seed: int, context: Context) -> Artifact:
     data = context.data
     assert isinstance(data, GivenData)
-    labels = data.candidates.labels
-    taught = ((labels - labels.mean(0)) / labels.std(0)).float() if data.task == "regression" else labels
+    labels = taught = data.candidates.labels
+    if data.task == "regression":
+        knees = knees_of(labels.median(0).values.expand_as(labels), labels)
+        labels = evened(labels, knees)
+        taught = ((labels - labels.mean(0)) / labels.std(0)).float()
     rows = Rows(data.features, taught).to(context.device)
     included = halves(len(rows), count, seed)
     with seeded(seed, "stand-ins"):
@@ -64,7 +68,7 @@ def train(count: int, seed: int, context: Context) -> Artifact:
             fit(network, rows[subset], recipe, own_seed)
     outputs = torch.stack([in_batches(network.eval(), rows.inputs).double().cpu() for network in networks])
     if data.task == "regression":
-        tables = outputs * labels.std(0) + labels.mean(0)
+        tables = knees * (outputs.clamp(-50, 50) * labels.std(0) + labels.mean(0)).sinh()
     else:
         tables = outputs.sigmoid() if data.task == "multi-label" else outputs.softmax(2)
     return Artifact({"probabilities": tables, "included": included})

@@ -1,6 +1,8 @@
 """Train the user's own model with one choice of its settings, for a grid that sweeps them."""
 
+import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from leakgrid.core.errors import InputError, suggest
+from leakgrid.core.meter import Meter
 from leakgrid.core.seeds import derive
 from leakgrid.models.adapter import Adapter, Train
-from leakgrid.models.clones import fit_clone, unfitted
+from leakgrid.models.asking import UNLIMITED, Asker
+from leakgrid.models.clones import unfitted
 from leakgrid.models.estimator import Estimator
-from leakgrid.models.feeding import read_candidates
+from leakgrid.models.feeding import read_candidates, without_idle_groups
 from leakgrid.models.function import Function
 from leakgrid.models.loading import in_memory, is_code, open_file
 from leakgrid.models.training import function_of
@@ -23,6 +27,8 @@ from leakgrid.readers.groups import label_cells
 from leakgrid.readers.names import classes_of, codes_of
 from leakgrid.targets.given.references import trained_by
 from leakgrid.targets.given.target import Given
+
+log = logging.getLogger(__name__)
 
 
 def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
@@ -36,6 +42,10 @@ def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
     # A model that is fitted already knows the types of a file's columns.
     reader = Estimator(source, None) if hasattr(source, "n_features_in_") else Function(fit, tensors)
     everyone = read_candidates(reader, *given.sides(), options)
+    if isinstance(reader, Estimator):
+        everyone = without_idle_groups(Asker(reader, Meter(UNLIMITED)), everyone, options.groups)
+    elif options.groups and not train:
+        log.warning("An estimator that is not fitted trains on every column, those of the groups too.")
     if given.confirms:
         fresh = np.random.default_rng(derive(seed, "fresh split")).permutation(everyone.members)
         everyone = replace(everyone, members=fresh)
@@ -60,10 +70,11 @@ def _with_settings(source: Any, settings: Mapping[str, Any]) -> Any:
 
 
 def _fit(blank: Any, inputs: Any, labels: Any) -> Any:
-    labels, nothing = np.asarray(labels), np.empty(0)
-    try:
-        return fit_clone(blank, inputs, labels, nothing)
-    except InputError:
-        if labels.dtype.kind in "biuf" or labels.ndim > 1:
-            raise
-    return fit_clone(blank, inputs, codes_of(labels, classes_of(labels)), nothing)  # XGBoost takes no words.
+    from sklearn.base import clone
+
+    labels = np.asarray(labels)
+    if labels.dtype.kind not in "biuf" and labels.ndim == 1:
+        with suppress(ValueError):
+            return clone(blank).fit(inputs, labels)
+        labels = codes_of(labels, classes_of(labels))  # XGBoost takes no words.
+    return clone(blank).fit(inputs, labels)

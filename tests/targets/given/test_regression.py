@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -11,6 +12,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBRegressor
 
 from leakgrid import InputError
 from tests.audited import audit, digit_rows, encoded, fitted
@@ -129,6 +131,35 @@ def test_a_target_in_other_units_does_not_pass(tmp_path, wrong):
 def test_targets_that_are_refused(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         audit(tmp_path, forest(), *(side.assign(**change) for side in SIDES))
+
+
+def skewed():
+    draws = np.random.default_rng(0)
+    table = pd.DataFrame(draws.normal(size=(1600, 4)), columns=list("abcd"))
+    return table.assign(label=8 + 2.6 * table.a + 1.4 * table.b + 1.4 * draws.normal(size=1600))
+
+
+def test_a_heavy_tailed_target_leaks_as_its_logarithm_does(tmp_path):
+    logs = skewed()
+    prices = logs.assign(label=np.exp(logs.label))
+    trees = XGBRegressor(n_estimators=20, max_depth=4)
+    priced = TransformedTargetRegressor(trees, func=np.log, inverse_func=np.exp)
+    plain, found = (
+        audit(tmp_path, fitted(model, table[:800], "label"), table[:800], table[800:], references=8).auc
+        for model, table in ((trees, logs), (priced, prices))
+    )
+    assert plain["lira"] > 0.7
+    assert (plain - found).drop("loss").max() < 0.02
+
+
+def test_a_regressor_that_rounds_does_not_pass_for_a_classifier(tmp_path):
+    table = skewed().round({"label": 0})
+    model, sides = fitted(Ridge(), table[:800], "label"), (table[:800], table[800:])
+    options = {"max": {"auc": 0.6}, "accept_loss_only": True, "attacks": ["loss"]}
+    found = audit(tmp_path, lambda rows: model.predict(rows).astype(int), *sides, **options)
+    assert (found.attrs["verdict"], "--outputs values" in found.reason["loss"]) == ("inconclusive", True)
+    found = audit(tmp_path, lambda rows: model.predict(rows).astype(int), *sides, outputs="values", **options)
+    assert found.attrs["verdict"] == "pass"
 
 
 def test_what_needs_classes_does_not_apply(tmp_path):
