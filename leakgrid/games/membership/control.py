@@ -44,15 +44,15 @@ def positive_control(
     references: Sequence[Model],
     included: Tensor,
 ) -> Control:
+    if len(rows) > MOST_ROWS:
+        some = torch.randperm(len(rows))[:MOST_ROWS]
+        rows, members, included = rows[some], members[some], included[:, some]
     own = np.stack([_own_scores(each, rows) for each in (model, *references)])
     doubt = unlike(own, torch.cat([members[None], included]).numpy())
     if doubt and len(references) < 2 * ATTACKED:
         doubt += "; if all that holds, so few references can mislead, so train more"
     if len(references) < ATTACKED or included.all(0).double().mean() > MOST_NEVER_OUT:
         return Control({}, doubt)
-    if len(rows) > MOST_ROWS:
-        some = torch.randperm(len(rows))[:MOST_ROWS]
-        rows, members, included = rows[some], members[some], included[:, some]
 
     def attacked(target: Model, inside: Tensor, spared: int) -> dict[Metric, Interval]:
         # A reference that trained on exactly the other rows errs the other way, and would give them away.

@@ -24,7 +24,7 @@ from leakgrid.targets.classifiers import FeedForward
 from leakgrid.targets.given.rows import GivenData
 
 WIDTH, RATE = 96, 3e-3
-EPOCHS, BATCH, MOST_STEPS = 25, 128, 800
+EPOCHS, BATCH, MOST_STEPS = 25, 128, 500
 
 
 def objection(inputs: Inputs) -> str | None:
