@@ -108,7 +108,10 @@ def _numbers(cells: np.ndarray) -> np.ndarray:
     if cells.dtype.kind in "biuf":
         return cells.astype(np.float64)
     text = pd.Series(cells).astype(str).str.strip()
-    if decimal_mark(text.dropna().unique().tolist(), ",", "the target") == ",":
+    commas = text.str.contains(",", na=False)
+    if decimal_mark(text[commas].tolist(), ",", "the target") == ",":
+        # The other file may have points, but they must not be marks between thousands.
+        decimal_mark(text[~commas].dropna().tolist(), ";", "the target")
         text = text.str.replace(",", ".")
     return pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
 

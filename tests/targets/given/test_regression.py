@@ -76,8 +76,8 @@ def test_every_kind_of_model_is_known_for_a_regressor(tmp_path, kind):
 @pytest.mark.parametrize("form", [{}, {"sep": ";", "decimal": ","}])
 def test_several_outputs_from_files(tmp_path, form):
     targets, files = ["label", "bmi"], [tmp_path / "in.csv", tmp_path / "out.csv"]
-    for side, file in zip(SIDES, files, strict=True):
-        side.to_csv(file, index=False, **form)
+    SIDES[0].to_csv(files[0], index=False, **form)
+    SIDES[1].to_csv(files[1], index=False)
     model = forest(targets)
     found = audit(tmp_path, model, *files, label="label, BMI", references=8)
     assert_as_scikit_learn(found, model.predict(BOTH.drop(columns=targets)), BOTH[targets])
