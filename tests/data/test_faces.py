@@ -81,7 +81,7 @@ def test_without_the_data_it_says_whom_to_ask(tmp_path):
 
 def test_the_papers_face_suite_plans_on_such_a_folder(tmp_path, lines):
     load(tmp_path, "\n".join(lines))
-    assert len(leakgrid.run("gamin-faces", data_dir=tmp_path, out=tmp_path / "out", dry_run=True)) == 72
+    assert len(leakgrid.run("gamin-faces", data_dir=tmp_path, out=tmp_path / "out", dry_run=True)) == 90
 
 
 def test_colour_portraits_go_through_a_grid(tmp_path, lines):

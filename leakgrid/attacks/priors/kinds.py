@@ -63,14 +63,20 @@ def _objects(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
     down, across = ((2 * places(side, codes.device)).square() for side in shape[1:])
     radius = down[:, None] * (1.2 * aspect).relu().exp() + across * (-1.2 * aspect).relu().exp()
     texture = _field(codes[:, 4 + COARSE**2 :], FINE, 1.5, shape)
-    shade = 0.62 + 0.2 * shade + 0.12 * (roughness / 2).exp() * texture
+    shade = 0.62 + 0.2 * shade + 0.12 * (roughness / 2).exp() * texture + 0.2 * _tint(codes, shape)
     return (4 * (outline + 1.7 - 2 * radius * (0.2 * size).exp())).sigmoid() * shade.clamp(0, 1)
 
 
 def _textures(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
     """Smooth noise over the whole frame, which assumes next to nothing."""
     fields = _field(codes, FINE, 1.5, shape)
-    return (1.2 * fields[:, :1] + 0.7 * fields[:, 1:]).sigmoid()
+    return (1.2 * fields[:, :1] + 0.7 * fields[:, 1:] + _tint(codes, shape)).sigmoid()
+
+
+def _tint(codes: Tensor, shape: Shape) -> Tensor:
+    """One colour for the whole picture, from the channels' own codes. A grey picture has none."""
+    levels = codes[:, -shape[0] * FINE**2 :].unflatten(1, (shape[0], -1)).sum(2) / FINE
+    return (levels - levels.mean(1, keepdim=True))[..., None, None]
 
 
 STROKES = Kind(_strokes, 3 + 2 * HARMONICS, 0, ((-1, 1), (1, -1), (0, 1), (0, -1)), writing=True)

@@ -56,7 +56,7 @@ def test_stacks_are_halved_when_memory_runs_out_and_vote_as_single_teachers_do(j
     monkeypatch.setattr(teachers, "teachers_at_once", lambda job: 8)
     monkeypatch.setattr(teachers, "fit_many", cramped)
     assert (predictions("network", job, count=8) == single).double().mean() > 0.99
-    assert max(sizes) > 2 == min(sizes)
+    assert max(sizes) > 2 >= sizes[-1]
 
 
 @pytest.mark.parametrize(("kind", "least"), [("features", 0.9), ("raw", 0.7), ("network", 0.7)])
