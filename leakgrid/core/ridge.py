@@ -10,13 +10,16 @@ PENALTIES = 10.0 ** torch.arange(-1.0, 4.5, 0.5)
 def expanded(features: Tensor) -> Tensor:
     """The features beside random ReLU units of them, so that a linear fit can bend."""
     values = features.float().nan_to_num(0, 0, 0)
+    values = values[:, (values != values[0]).any(0)]
+    if values.shape[1] == 0:
+        return torch.zeros(len(values), 1)
     values = values - values.mean(0)
     values = (values / (values.std(0) + 0.5 * values.std(0).median() + 1e-12)).clamp(-5, 5)
     if values.shape[1] > MOST_FEATURES:
         values = values @ torch.randn(values.shape[1], MOST_FEATURES) / MOST_FEATURES**0.5
     # Each unit reads about three features, as a path through a tree does.
     weights = torch.randn(values.shape[1], UNITS) * (torch.rand(values.shape[1], UNITS) * values.shape[1] < 3)
-    return torch.cat([values, (values @ weights / 2 + torch.randn(UNITS)).relu()], 1)
+    return torch.cat([values, torch.addmm(torch.randn(UNITS), values, weights / 2).relu_()], 1)
 
 
 def left_out_fit(features: Tensor, wanted: Tensor, new: Tensor | None = None) -> tuple[Tensor, Tensor]:
