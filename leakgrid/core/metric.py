@@ -44,6 +44,8 @@ class Metric:
     """Each figure is the lower end of its own interval, with no columns for the ends."""
     needs: str = ""
     """The option without which nothing measures it."""
+    meaning: str = ""
+    """What the figure says, in a plain sentence or two. The report and the manual show it."""
 
     @property
     def ends(self) -> list[str]:
