@@ -114,6 +114,7 @@ DEFENSES = Catalog(
         "untrained": "plain:Untrained",
         "dp-sgd": "dp_sgd:DpSgd",
         "pate": "pate:Pate",
+        "pate-baseline": "pate.baseline:PateBaseline",
         "weight-decay": "weight_decay:WeightDecay",
         "dropout": "dropout:Dropout",
         "quantization": "quantization:Quantization",

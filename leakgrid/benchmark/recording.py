@@ -34,6 +34,7 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
         settings=cell.settings(),
         clears=cell.attack.clears,
         added=cell.added,
+        baseline=(baseline := cell.training.baseline()) and baseline.label,
         stored_rows=source.stored_rows(),
     )
     if planned.objection:

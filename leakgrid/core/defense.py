@@ -75,6 +75,10 @@ class TrainingDefense(Component):
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
         """Raise `InputError` if the settings cannot work when that many rows are trained on."""
 
+    def baseline(self) -> "TrainingDefense | None":
+        """What its cost in accuracy is measured against, if it has an advantage that plain training lacks."""
+        return None
+
     def preparation(self) -> Preparation | None:
         return None
 

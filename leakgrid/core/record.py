@@ -63,6 +63,8 @@ class Record(BaseModel):
     """How the model that is to be released holds its training rows, if it does."""
     noisy: bool = False
     """An output defense adds noise, which an attacker who asks many times could average away."""
+    baseline: str | None = None
+    """The defense that its cost in accuracy is measured against, where plain training would not be fair."""
 
     @property
     def cell(self) -> tuple[str, str, str]:

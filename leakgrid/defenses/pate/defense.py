@@ -20,6 +20,7 @@ from leakgrid.core.record import Guarantee
 from leakgrid.core.seeds import derive, generator
 from leakgrid.core.training import Recipe
 from leakgrid.defenses.pate.answers import NoisyLabels, ask, within_budget
+from leakgrid.defenses.pate.baseline import PateBaseline
 from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge
 from leakgrid.defenses.pate.students import Student, fit_student
 from leakgrid.defenses.pate.teachers import MAX_POOL, Teacher, Teachers, pool_of
@@ -142,6 +143,12 @@ class Pate(TrainingDefense):
             total_by_distance(self.mechanism, self.teachers * np.eye(1, len(data.classes)), self.order)
         except ValueError as error:
             raise InputError(f"pate: {error}") from error
+
+    def baseline(self) -> PateBaseline:
+        # A spreading student uses the public features, whatever its teachers do.
+        teacher = "features" if self.student == "spreading" else self.teacher
+        epochs = {"teacher_epochs": self.teacher_epochs} if teacher == "network" else {}
+        return PateBaseline(teacher=teacher, steps=self.steps, learning_rate=self.learning_rate, **epochs)
 
     def preparation(self) -> Teachers:
         return Teachers(count=self.teachers, kind=self.teacher, epochs=self.teacher_epochs)

@@ -42,6 +42,16 @@ def test_a_student_of_real_teachers_is_accurate_at_a_small_epsilon(job_of, accur
     assert trained.warning is None
 
 
+def test_the_baseline_has_the_same_advantages_and_no_noise(job_of, accuracy_of):
+    pate, job = Pate(teachers=50, questions=100, steps=200), job_of(private=1000, public=500)
+    assert pate.baseline().label == "pate-baseline(steps=200)"
+    assert Pate(teacher="raw").baseline().teacher == "features"
+    assert Pate(teacher="raw", student="vat").baseline().teacher == "raw"
+    baseline = pate.baseline().train(job)
+    assert baseline.guarantee is None
+    assert accuracy_of(baseline.network) > max(0.75, accuracy_of(pate.train(job).network))
+
+
 @pytest.mark.gpu
 def test_the_defaults_give_an_accurate_private_student_on_mnist(data_dir, tmp_path):
     grid = {"targets": [{"model": "cnn2", "data": "mnist"}], "defenses": ["pate"], "attacks": ["loss"]}

@@ -1,0 +1,45 @@
+"""PATE with its privacy taken out, which is what its cost in accuracy is measured against."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from leakgrid.core.data import Data, Rows
+from leakgrid.core.defense import Job, Trained, TrainingDefense
+from leakgrid.core.errors import InputError
+from leakgrid.core.training import Recipe
+from leakgrid.defenses.pate.students import fit_student
+from leakgrid.defenses.pate.teachers import Teacher, Teachers, pool_of
+
+
+class PateBaseline(TrainingDefense):
+    """PATE's features and student with no privacy: one teacher sees every row, and adds no noise."""
+
+    name: ClassVar[str] = "pate-baseline"
+
+    teacher: Teacher = Field(
+        "features", description="Ridge regression on public features or raw inputs, or the target's network."
+    )
+    teacher_epochs: int = Field(30, ge=1, le=10_000, description="Passes of a network teacher over the rows.")
+    steps: int = Field(5000, ge=1, le=1_000_000, description="The student's training steps.")
+    learning_rate: float = Field(3e-3, gt=0, description="The student's initial rate.")
+
+    def objection(self, data: Data) -> str | None:
+        return f"{self.name} needs a classifier, not a text model" if data.kind == "text" else None
+
+    def check(self, data: Data, rows: int, recipe: Recipe) -> None:
+        if not len(data.public):
+            raise InputError(f"{self.name} needs public rows to label, but the data has none")
+
+    def baseline(self) -> TrainingDefense:
+        return self
+
+    def preparation(self) -> Teachers:
+        return Teachers(count=1, kind=self.teacher, epochs=self.teacher_epochs)
+
+    def train(self, job: Job) -> Trained:
+        votes = (job.prepared or self.preparation().run(job)).tensors["votes"]
+        pool, network = pool_of(job).inputs, job.network()
+        rows = Rows(pool, votes.argmax(1).to(job.device))
+        fit_student(network, "supervised", rows, pool, self.steps, self.learning_rate, job.seed)
+        return Trained(network)
