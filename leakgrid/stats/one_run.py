@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from leakgrid.stats.gaussian import gaussian_epsilon
+from leakgrid.stats.search import greatest
+
 
 def epsilon_lower_bound(
     *, canaries: int, guesses: int, correct: int, delta: float, significance: float = 0.05
@@ -25,6 +28,46 @@ def epsilon_lower_bound(
     >>> round(epsilon_lower_bound(canaries=100, guesses=100, correct=75, delta=0), 3)
     0.702
     """
+    _check(canaries, guesses, correct, delta, significance)
+    return greatest(
+        lambda epsilon: p_value(int(canaries), int(guesses), int(correct), epsilon, delta) < significance
+    )
+
+
+def gaussian_epsilon_lower_bound(
+    *, canaries: int, guesses: int, correct: int, delta: float, significance: float = 0.05
+) -> float:
+    """The same bound for a mechanism whose trade-off curve is Gaussian (Mahloujifar et al., 2024).
+
+    It is tighter than `epsilon_lower_bound`, but for any other mechanism it may exceed the true epsilon.
+    So it estimates, and refutes nothing. Randomised response with an epsilon of 1 gives:
+
+    >>> round(gaussian_epsilon_lower_bound(canaries=1000, guesses=1000, correct=731, delta=1e-5), 2)
+    1.64
+
+    Args:
+        canaries, guesses, correct, significance: As for `epsilon_lower_bound`.
+        delta: Above zero, since no Gaussian mechanism has a finite epsilon at zero.
+    """
+    _check(canaries, guesses, correct, delta, significance)
+    if delta == 0:
+        raise ValueError("delta must be above 0: a Gaussian mechanism has no finite epsilon at 0")
+    if correct == 0:
+        return 0.0
+
+    def refuted(mu: float) -> bool:
+        right, wrong = significance * correct / canaries, significance * (guesses - correct) / canaries
+        for count in range(int(correct) - 1, -1, -1):
+            forced = float(special.ndtr(special.ndtri(right) - mu))
+            if forced <= wrong:
+                break
+            right, wrong = min(1.0, right + (forced - wrong) * count / (guesses - count)), forced
+        return right + wrong > guesses / canaries
+
+    return gaussian_epsilon(greatest(refuted), delta)
+
+
+def _check(canaries: int, guesses: int, correct: int, delta: float, significance: float) -> None:
     counts = (correct, guesses, canaries)
     if not all(float(count).is_integer() for count in counts) or not 0 <= correct <= guesses <= canaries:
         raise ValueError("the counts must be whole numbers with 0 <= correct <= guesses <= canaries")
@@ -32,19 +75,6 @@ def epsilon_lower_bound(
         raise ValueError(f"delta must lie between 0 and 1, not {delta}")
     if not 0 < significance < 1:
         raise ValueError(f"significance must lie strictly between 0 and 1, not {significance}")
-
-    def refuted(epsilon: float) -> bool:
-        return p_value(int(canaries), int(guesses), int(correct), epsilon, delta) < significance
-
-    low, high = 0.0, 1.0
-    if not refuted(low):
-        return 0.0
-    while refuted(high):
-        low, high = high, 2 * high
-    while high - low > 1e-8:
-        middle = (low + high) / 2
-        low, high = (middle, high) if refuted(middle) else (low, middle)
-    return low
 
 
 def p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: float) -> float:

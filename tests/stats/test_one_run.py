@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from leakgrid.stats import epsilon_lower_bound
+from leakgrid.stats import epsilon_lower_bound, gaussian_epsilon_lower_bound
 from leakgrid.stats.one_run import correct_guesses
 
 REFERENCE = Path(__file__).parents[3] / "shared/reference-values/one_run.json"
@@ -53,8 +53,31 @@ def test_tied_scores_prove_nothing_whatever_their_order():
 
 
 @pytest.mark.parametrize(
+    ("canaries", "guesses", "correct", "delta", "bound"),
+    # Computed with google-deepmind/jax_privacy's auditing.py.
+    [
+        (100, 100, 75, 1e-5, 1.57358),
+        (1000, 200, 100, 1e-5, 0),
+        (1000, 200, 0, 1e-5, 0),
+        (1000, 200, 200, 1e-5, 7.25682),
+        (1000, 200, 190, 1e-9, 5.55183),
+        (100_000, 1500, 1429, 1e-5, 3.29924),
+    ],
+)
+def test_known_gaussian_bounds(canaries, guesses, correct, delta, bound):
+    found = gaussian_epsilon_lower_bound(canaries=canaries, guesses=guesses, correct=correct, delta=delta)
+    assert found == pytest.approx(bound, abs=1e-4)
+
+
+def test_the_gaussian_bound_needs_a_delta():
+    with pytest.raises(ValueError, match="above 0"):
+        gaussian_epsilon_lower_bound(canaries=20, guesses=10, correct=5, delta=0)
+
+
+@pytest.mark.parametrize("bound", [epsilon_lower_bound, gaussian_epsilon_lower_bound])
+@pytest.mark.parametrize(
     "wrong", [{"correct": 11}, {"guesses": 21}, {"correct": 1.5}, {"delta": float("nan")}]
 )
-def test_impossible_counts_are_refused(wrong):
+def test_impossible_counts_are_refused(bound, wrong):
     with pytest.raises(ValueError, match="must"):
-        epsilon_lower_bound(**{"canaries": 20, "guesses": 10, "correct": 5, "delta": 0} | wrong)
+        bound(**{"canaries": 20, "guesses": 10, "correct": 5, "delta": 1e-5} | wrong)
