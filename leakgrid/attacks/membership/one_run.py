@@ -28,8 +28,8 @@ class OneRun(CanaryAttack):
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         inputs, labels = challenge.candidates.inputs, challenge.candidates.labels
         answers = [oracle(inputs)]
-        if (answers[0] == 0).any():
-            # Rounded scores and labels tie. A memorised canary keeps its label when some values are flipped.
+        if inputs.ndim > 2 and (answers[0] == 0).any():
+            # Rounded scores and labels tie. A memorised canary keeps its label when some pixels are flipped.
             answers += [
                 oracle(inputs.where(torch.rand_like(inputs) > FLIPPED, -inputs)) for _ in range(COPIES)
             ]

@@ -12,8 +12,10 @@ class CanaryAttack(MembershipAttack):
 
     game: ClassVar[str] = "one-run"
 
-    canaries: int = Field(1000, ge=20, le=100_000, description="Rows of random ±1 values with random labels.")
-    guesses: int = Field(200, ge=10, description="Half are 'in', half 'out'. Fix it before seeing a result.")
+    canaries: int = Field(1000, ge=20, le=100_000, description="Rows of noise with random labels.")
+    guesses: int = Field(
+        200, ge=10, description="Canaries that are guessed about. Fix it before seeing a result."
+    )
     delta: float = Field(1e-5, ge=0, lt=1, description="Used when the defense claims no delta of its own.")
 
     @model_validator(mode="after")

@@ -1,23 +1,31 @@
 """Canaries are planted by the toss of a coin, the model trains once, and the correct guesses are counted."""
 
-from typing import ClassVar, cast
+from dataclasses import replace
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
 
+from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, DataKind, Rows
+from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.metric import Metric
-from leakgrid.core.seeds import generator
+from leakgrid.core.record import CONTROL, UNDEFENDED
+from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.source import Plan
-from leakgrid.core.stage import Context
+from leakgrid.core.stage import Context, Stage
+from leakgrid.defenses.dp_sgd.defense import DpSgd
+from leakgrid.defenses.plain import Plain
 from leakgrid.games.game import Game, Limits, Score
 from leakgrid.games.membership.play import Guesses, play
 from leakgrid.games.one_run import report
 from leakgrid.games.one_run.attack import CanaryAttack
-from leakgrid.games.one_run.metrics import EPSILON_LOWER, Details
+from leakgrid.games.one_run.canaries import canary_inputs
+from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSILON_POWER, Details
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
-from leakgrid.stats.one_run import correct_guesses, epsilon_lower_bound
+from leakgrid.stats.one_run import correct_guesses, epsilon_lower_bound, gaussian_epsilon_lower_bound
+from leakgrid.targets.trained import TrainedSource
 
 
 class PlantedRows(Plan):
@@ -28,7 +36,7 @@ class PlantedRows(Plan):
     def canaries(self, data: Data, seed: int) -> tuple[Rows, Tensor]:
         """The canaries, and which of them are trained on."""
         draws = generator(seed, "canaries")
-        inputs = 2.0 * torch.randint(2, (self.count, *data.shape), generator=draws) - 1
+        inputs = canary_inputs(data, self.count, draws)
         labels = torch.randint(len(data.classes), (self.count,), generator=draws)
         return Rows(inputs, labels), torch.rand(self.count, generator=draws) < 0.5
 
@@ -44,7 +52,28 @@ class OneRunLimits(Limits):
     def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
         if (most := min(record.details["score"]["ceiling"] for record in entry.finished)) <= ceiling:
             return f"this attack can show at most {most:.2f}, whatever leaks; it needs more guesses"
+        # The first release did not measure the power.
+        if (powers := entry.by_seed(EPSILON_POWER.column).values()) and min(powers) <= ceiling:
+            return _too_weak(min(powers), ceiling)
         return None
+
+
+def _too_weak(power: float, epsilon: float) -> str:
+    return (
+        f"the audit lacks the power to refute an ε of {epsilon:.2f}: it shows only {power:.2f} "
+        "on the same model with no defense or no noise; try more epochs, or leakgrid.watch"
+    )
+
+
+def _controls(training: TrainingDefense) -> dict[str, TrainingDefense]:
+    """Clipping alone hides much from this attack, so a claim also needs power against missing noise."""
+    if training.name == CONTROL:
+        return {}
+    if isinstance(training, Plain):
+        return {UNDEFENDED: Plain()}
+    clipped = training if isinstance(training, DpSgd) else DpSgd()
+    quiet = {"epsilon": None, "noise_multiplier": 1e-3, "noise": "seeded"}
+    return {UNDEFENDED: Plain(), "clipped": clipped.model_copy(update=quiet)}
 
 
 class OneRunGame(Game):
@@ -53,7 +82,7 @@ class OneRunGame(Game):
         "How large is ε at the least?",
         "Planted rows prove that the true ε is at least this. A low figure proves nothing.",
         EPSILON_LOWER,
-        (EPSILON_LOWER,),
+        (EPSILON_LOWER, EPSILON_GAUSSIAN, EPSILON_POWER),
         report.section,
     )
     limits = OneRunLimits()
@@ -77,23 +106,50 @@ class OneRunGame(Game):
         canaries, included = self.plan().canaries(context.data, self.cell.seed_for("plan"))
         return play(self.attacker, self.source.serve(context), canaries.to(context.device), included)
 
+    def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
+        """The same attack on models that are not private, which shows how much the audit can find."""
+        stages, target = {}, cast(TrainedSource, self.source).target
+        for role, training in _controls(self.cell.training).items():
+            control = OneRunGame(TrainedSource(replace(self.cell, training=training, outputs=()), target))
+            if not control.source.objection(data):
+                identity = {"attack": self.attacker.identity(), "seed": self.cell.seed_for("attack")}
+                model = control.source.model_stage(self.plan(), data)
+                stages[role] = Stage("power", identity, control._attacked, {"model": model})
+        return stages
+
+    def _attacked(self, context: Context) -> Artifact:
+        with seeded(self.cell.seed_for("attack")):
+            return self.attack(context).artifact()
+
     def score(self, context: Context) -> Score:
         _, included = self.plan().canaries(context.data, self.cell.seed_for("plan"))
-        scores, claim = (
-            Guesses.of(context.inputs["evidence"]).scores,
-            context.inputs["model"].info["guarantee"],
-        )
-        canaries, guesses = self.attacker.canaries, self.attacker.guesses
+        claim, guesses = context.inputs["model"].info["guarantee"], self.attacker.guesses
         delta = claim["delta"] if claim else self.attacker.delta
-        correct = correct_guesses(scores, included, guesses - guesses // 2, guesses // 2)
-        measured, ceiling = (
-            epsilon_lower_bound(canaries=canaries, guesses=guesses, correct=count, delta=delta)
-            for count in (correct, guesses)
-        )
-        # With every guess right, it is the number of guesses that limits the figure.
-        columns = {"epsilon_lower_is_lower_bound": float(correct == guesses)}
-        details = Details(correct=correct, guesses=guesses, ceiling=ceiling)
+        counts: dict[str, Any] = {"canaries": self.attacker.canaries, "guesses": guesses, "delta": delta}
+        # On a table, only a canary that the model gets badly wrong stands out: it was not trained on.
+        out = guesses if context.data.kind == "table" else guesses // 2
+
+        def right(evidence: str) -> int:
+            return correct_guesses(Guesses.of(context.inputs[evidence]).scores, included, guesses - out, out)
+
+        correct = right("evidence")
+        measured, ceiling = (epsilon_lower_bound(correct=count, **counts) for count in (correct, guesses))
+        figures = {EPSILON_LOWER: measured}
+        if delta:
+            figures[EPSILON_GAUSSIAN] = gaussian_epsilon_lower_bound(correct=correct, **counts)
+        controls = [role for role in _controls(self.cell.training) if claim or role == UNDEFENDED]
+        hits = [right(role) if role in context.inputs else 0 for role in controls]
+        power = epsilon_lower_bound(correct=min(hits, default=0), **counts)
+        if controls:
+            figures[EPSILON_POWER] = power
+
+        scores = Guesses.of(context.inputs["evidence"]).scores
         warning = "the attack gave every canary the same score" if scores.min() == scores.max() else None
         if claim and measured > claim["epsilon"]:
             warning = f"the claimed ε of {claim['epsilon']:.2f} is contradicted: {measured:.2f} was measured"
-        return Score({EPSILON_LOWER: measured}, details, {"included": included}, warning, columns)
+        elif claim and power <= claim["epsilon"] < ceiling:
+            warning = warning or _too_weak(power, claim["epsilon"])
+        # With every guess right, it is the number of guesses that limits the figure.
+        columns = {"epsilon_lower_is_lower_bound": float(correct == guesses)}
+        details = Details(correct=correct, guesses=guesses, ceiling=ceiling)
+        return Score(figures, details, {"included": included}, warning, columns)

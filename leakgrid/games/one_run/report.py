@@ -1,10 +1,12 @@
 """The measured lower bound on epsilon, beside the claimed one."""
 
 from leakgrid.core.metric import ACCURACY
-from leakgrid.games.one_run.metrics import EPSILON_LOWER
+from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSILON_POWER
 from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.boards import Entry, entries_of
 from leakgrid.reports.results import Results
+
+BOUNDS = EPSILON_LOWER, EPSILON_GAUSSIAN, EPSILON_POWER
 
 
 def section(results: Results) -> Section:
@@ -21,7 +23,7 @@ def _finding(entry: Entry) -> tuple[str, Tone]:
     if refuted := sum(record.refutes_its_guarantee for record in entry.finished):
         return f"CONTRADICTION on {refuted} of {len(entry.records)} seeds", "bad"
     if entry.problem:
-        return f"No verdict: {entry.problem}", "unsure"
+        return f"Inconclusive: {entry.problem}", "unsure"
     if entry.is_control:
         return "Control", "control"
     claims = [record.guarantee.epsilon for record in entry.finished if record.guarantee]
@@ -39,8 +41,21 @@ def _table(entries: list[Entry]) -> Table:
         finding, tone = _finding(entry)
         scores = [record.details["score"] for record in entry.finished]
         right = ", ".join(f"{score['correct']}/{score['guesses']}" for score in scores)
-        figures = entry.epsilon, entry.show(EPSILON_LOWER), right, entry.show(ACCURACY)
+        figures = entry.epsilon, *map(entry.show, BOUNDS), right, entry.show(ACCURACY)
         rows.append(Row([entry.target, entry.defense, entry.attack, finding, *figures], tone))
-    header = ["Target", "Defense", "Attack", "Finding", "Claimed ε", EPSILON_LOWER.title, "Right", "Accuracy"]
-    note = "Each seed's bound holds with 95% confidence, so a true claim is flagged on at most 5% of seeds."
+    header = [
+        "Target",
+        "Defense",
+        "Attack",
+        "Finding",
+        "Claimed ε",
+        *(m.title for m in BOUNDS),
+        "Right",
+        "Accuracy",
+    ]
+    note = (
+        "Each seed's bound holds with 95% confidence, so a true claim is flagged on at most 5% of seeds. "
+        "If Gaussian is tighter, but assumes a Gaussian trade-off curve, and refutes nothing. "
+        "Power is what the same audit shows on a model that is not private. It cannot test a higher claim."
+    )
     return Table("Measured and claimed ε", note, header, rows)
