@@ -4,7 +4,7 @@ ON_GPU = --device cuda --workers 3
 
 SUITES ?= quickstart defenses inversion extraction faces secret-sharer pate benchmarks/pate-mnist.toml benchmarks/gamin-short.toml benchmarks/gamin-literal.toml
 
-.PHONY: demo test bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
+.PHONY: demo docs test bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
 
 # Run the quickstart; the report is leakgrid-out/report.html.
 demo: .venv/leakgrid.stamp
@@ -13,6 +13,11 @@ demo: .venv/leakgrid.stamp
 # Lint, types, import rules, tests and attack strength. ARGS goes to pytest.
 test: $(BIN)/tox
 	$(BIN)/tox run -- $(ARGS)
+
+# Build the manual, with the published leaderboards, into site/.
+docs: .venv/leakgrid.stamp
+	$(BIN)/pip install --quiet --editable ".[docs]"
+	$(BIN)/mkdocs build
 
 # Each hot path beside its plain baseline. FILE=speed.md keeps the table.
 bench: .venv/bench.stamp

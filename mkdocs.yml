@@ -1,0 +1,63 @@
+# `make docs` builds the manual into site/. docs/site/hooks.py gathers the pages.
+site_name: leakgrid
+site_description: Privacy audits and benchmarks for machine-learning models
+strict: true
+use_directory_urls: false
+hooks: [docs/site/hooks.py]
+watch: [README.md, results]
+
+theme:
+  name: readthedocs
+  highlightjs: false # It would be fetched from another host.
+extra_css: [docs/site/style.css]
+
+markdown_extensions:
+  - toc: { permalink: true }
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: README.md
+  - docs/concepts.md
+  - Guides:
+      - docs/grids.md
+      - docs/audit.md
+      - docs/gate.md
+      - docs/tabular.md
+      - docs/servers.md
+      - docs/own-network.md
+      - docs/extending.md
+  - Methods:
+      - docs/verdicts.md
+      - docs/metrics.md
+      - docs/audit-method.md
+      - docs/baselines.md
+      - docs/membership.md
+      - docs/people.md
+      - docs/inversion.md
+      - docs/gamin.md
+      - docs/extraction.md
+      - docs/exposure.md
+      - docs/dp-sgd.md
+      - docs/pate.md
+  - Reference:
+      - docs/commands.md
+      - docs/settings.md
+      - docs/columns.md
+      - docs/python.md
+      - docs/grid-file.md
+      - docs/runs.md
+      - docs/own-models.md
+      - docs/own-data.md
+      - docs/models.md
+      - docs/cluster.md
+      - docs/plug-ins.md
+  - Results: # The hooks add every leaderboard of results/ here.
+      - docs/reproduction.md
+      - docs/speed.md
+  - Development:
+      - docs/architecture.md
+      - docs/contributing.md
