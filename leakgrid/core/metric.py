@@ -46,6 +46,12 @@ class Metric:
     """The option without which nothing measures it."""
     meaning: str = ""
     """What the figure says, in a plain sentence or two. The report and the manual show it."""
+    no_leak: float | None = None
+    """What it comes to when nothing leaks, if that is known without an untrained control."""
+    attack: str = ""
+    """The attack to advise when a ceiling on it lacks evidence."""
+    remedy: str = "Train with differential privacy, or for fewer epochs."
+    """What to advise when a model is above a ceiling on it."""
 
     @property
     def ends(self) -> list[str]:
@@ -72,9 +78,46 @@ class Metric:
         return {self.column: figure}
 
 
-ACCURACY = Metric("accuracy", "Accuracy", 1, percent=True)
-MEMBER_ACCURACY = Metric("member_accuracy", "Accuracy on members", 1, percent=True)
-R2 = Metric("r2", "R²", 3, least=-math.inf)
-MEMBER_R2 = Metric("member_r2", "R² on members", 3, least=-math.inf)
-MODEL_FREE_AUC = Metric("model_free_auc", "AUC of the rows alone", 3)
-EPSILON = Metric("epsilon", "ε", most=math.inf, drift=Drift(0.05, 1.0))
+ACCURACY = Metric(
+    "accuracy",
+    "Accuracy",
+    1,
+    percent=True,
+    meaning="The share of held-out rows that the model gets right, after any output defense. For text, it"
+    " is the share of next tokens.",
+)
+MEMBER_ACCURACY = Metric(
+    "member_accuracy",
+    "Accuracy on members",
+    1,
+    percent=True,
+    meaning="The share of its own training rows that the model gets right.",
+)
+R2 = Metric(
+    "r2",
+    "R²",
+    3,
+    least=-math.inf,
+    meaning="The share of the variance in held-out values that the model explains; 1 is perfect.",
+)
+MEMBER_R2 = Metric(
+    "member_r2",
+    "R² on members",
+    3,
+    least=-math.inf,
+    meaning="The share of the variance in its own training rows that the model explains.",
+)
+MODEL_FREE_AUC = Metric(
+    "model_free_auc",
+    "AUC of the rows alone",
+    3,
+    meaning="How well the rows alone, with no model, tell members from non-members. It should be near 0.5.",
+)
+EPSILON = Metric(
+    "epsilon",
+    "ε",
+    most=math.inf,
+    drift=Drift(0.05, 1.0),
+    meaning="The defense's guarantee of differential privacy: a bound on what any attacker learns about "
+    "one row. Lower is more private. It does not cover classes, or copies of the model.",
+)

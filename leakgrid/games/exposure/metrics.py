@@ -5,7 +5,19 @@ from typing import TypedDict
 
 from leakgrid.core.metric import Drift, Metric
 
-EXPOSURE = Metric("exposure", "Exposure (bits)", 1, chance=0, most=math.inf, drift=Drift(0.5, 5.0))
+EXPOSURE = Metric(
+    "exposure",
+    "Exposure (bits)",
+    1,
+    chance=0,
+    most=math.inf,
+    drift=Drift(0.5, 5.0),
+    meaning="How much easier training made it to guess a planted secret. Each bit halves the guesses "
+    "needed, and chance gives about 1.4.",
+    no_leak=1 / math.log(2),
+    attack="exposure",
+    remedy="Remove secrets and repeated texts from the training data, or train with differential privacy.",
+)
 EXTRACTED = Metric("extracted", "Extracted", 0, percent=True, drift=Drift(0.15, 0.5), optional=True)
 
 

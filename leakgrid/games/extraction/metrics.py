@@ -8,12 +8,52 @@ from leakgrid.core.metric import Drift, Metric
 AGREEMENT_GOAL, KAPPA_GOAL = 0.9, 0.8
 """Query cost is the number of queries that a copy needs for both. Agreement alone can come for nothing."""
 
+REMEDY = "Limit the queries that each user may send. An output defense only makes a copy cost more queries."
 DRIFT = Drift(0.01, 0.2)
-AGREEMENT = Metric("copy_agreement", "Copy agreement", 1, percent=True, chance=0, drift=DRIFT, optional=True)
-KAPPA = Metric("copy_kappa", "Copy kappa", 3, chance=0, least=-1, drift=DRIFT, optional=True)
-ACCURACY = Metric("copy_accuracy", "Copy accuracy", 1, percent=True, chance=0, drift=DRIFT, optional=True)
+AGREEMENT = Metric(
+    "copy_agreement",
+    "Copy agreement",
+    1,
+    percent=True,
+    chance=0,
+    drift=DRIFT,
+    optional=True,
+    meaning="The share of real rows on which the attacker's copy gives the model's own label.",
+    attack="knockoff",
+    remedy=REMEDY,
+)
+KAPPA = Metric(
+    "copy_kappa",
+    "Copy kappa",
+    3,
+    chance=0,
+    least=-1,
+    drift=DRIFT,
+    optional=True,
+    meaning="The copy's agreement with the model beyond what chance gives, from 0 (none) to 1 (always).",
+    attack="knockoff",
+    remedy=REMEDY,
+)
+ACCURACY = Metric(
+    "copy_accuracy",
+    "Copy accuracy",
+    1,
+    percent=True,
+    chance=0,
+    drift=DRIFT,
+    optional=True,
+    meaning="The share of real rows that the attacker's copy labels correctly. Near the model's own "
+    "accuracy, the copy can replace it.",
+    attack="knockoff",
+    remedy=REMEDY,
+)
 COST = Metric(
-    "queries_to_copy", f"Queries to {AGREEMENT_GOAL:.0%} agreement", 0, most=math.inf, optional=True
+    "queries_to_copy",
+    f"Queries to {AGREEMENT_GOAL:.0%} agreement",
+    0,
+    most=math.inf,
+    optional=True,
+    meaning="The queries that the attacker needed for a close copy. More is safer.",
 )
 METRICS = AGREEMENT, KAPPA, ACCURACY, COST
 

@@ -7,23 +7,100 @@ from leakgrid.core.metric import Drift, Metric
 LIKENESS_GOAL = 0.5
 """Query cost is the number of queries after which likeness first reaches this."""
 
-LIKENESS = Metric("likeness", "Likeness", chance=0, least=-1, drift=Drift(0.01, 0.2))
-RECOGNISED = Metric("recognised", "Recognised", 0, percent=True, chance=0, drift=Drift(0.15, 0.5))
-COST = Metric("queries_to_likeness", f"Queries to likeness {LIKENESS_GOAL}", 0)
-NEARER_TRAINING = Metric("nearer_training", "Nearest photo is a training one", 0, percent=True, optional=True)
+REMEDY = "Keep the weights private, serve labels only and limit queries. Differential privacy will not help."
+
+LIKENESS = Metric(
+    "likeness",
+    "Likeness",
+    chance=0,
+    least=-1,
+    drift=Drift(0.01, 0.2),
+    meaning="How closely the attacker's pictures match the average picture of each class, from 0 "
+    "(unrelated) to 1 (the same).",
+    no_leak=0,
+    attack="probe",
+    remedy=REMEDY,
+)
+RECOGNISED = Metric(
+    "recognised",
+    "Recognised",
+    0,
+    percent=True,
+    chance=0,
+    drift=Drift(0.15, 0.5),
+    meaning="The share of the attacker's pictures that an independent classifier reads as the right "
+    "class. It is more lenient than the eye.",
+    attack="probe",
+    remedy=REMEDY,
+)
+COST = Metric(
+    "queries_to_likeness",
+    f"Queries to likeness {LIKENESS_GOAL}",
+    0,
+    meaning="The queries that the attacker had spent when its pictures first reached that likeness. More "
+    "is safer.",
+)
+NEARER_TRAINING = Metric(
+    "nearer_training",
+    "Nearest photo is a training one",
+    0,
+    percent=True,
+    optional=True,
+    meaning="How often a picture is nearer to a training photo than to an unseen one of the same class. "
+    "Chance gives 50%.",
+)
 
 # What an attacker with public photos gets by picking, for each class, the one that the model likes best.
-PHOTO_LIKENESS = Metric("public_photo_likeness", "Best public photo: likeness", least=-1, optional=True)
+PHOTO_LIKENESS = Metric(
+    "public_photo_likeness",
+    "Best public photo: likeness",
+    least=-1,
+    optional=True,
+    meaning="The likeness of the public photo that the model scores highest for each class.",
+)
 PHOTO_RECOGNISED = Metric(
-    "public_photo_recognised", "Best public photo: recognised", 0, percent=True, optional=True
+    "public_photo_recognised",
+    "Best public photo: recognised",
+    0,
+    percent=True,
+    optional=True,
+    meaning="The share of those public photos that an independent classifier reads as the right class.",
 )
 
 # GAMIN's diagnostics of its own training.
-FIDELITY = Metric("fidelity", "Fidelity")
-AGREEMENT = Metric("agreement", "Agreement", 0, percent=True)
-COMBINED_ACCURACY = Metric("combined_accuracy", "Combined accuracy", 0, percent=True)
-M_GLOBAL = Metric("m_global", "M-global", 3)
-QUERIES_TO_BEST = Metric("queries_to_best", "Queries to best", 0)
+FIDELITY = Metric(
+    "fidelity",
+    "Fidelity",
+    meaning="How closely GAMIN's surrogate imitates the model's scores on random noise, from 0 to 1. It "
+    "predicts leakage poorly.",
+)
+AGREEMENT = Metric(
+    "agreement",
+    "Agreement",
+    0,
+    percent=True,
+    meaning="The share of noise images to which GAMIN's surrogate gives the model's own label.",
+)
+COMBINED_ACCURACY = Metric(
+    "combined_accuracy",
+    "Combined accuracy",
+    0,
+    percent=True,
+    meaning="The share of GAMIN's pictures that its own surrogate reads as the wanted class.",
+)
+M_GLOBAL = Metric(
+    "m_global",
+    "M-global",
+    3,
+    meaning="How far GAMIN's training was from converging at its best checkpoint. Lower is closer. It "
+    "predicts leakage poorly.",
+)
+QUERIES_TO_BEST = Metric(
+    "queries_to_best",
+    "Queries to best",
+    0,
+    meaning="The queries that GAMIN had spent at its lowest M-global.",
+)
 
 METRICS = (
     *(RECOGNISED, LIKENESS, FIDELITY, AGREEMENT, COMBINED_ACCURACY, M_GLOBAL, QUERIES_TO_BEST, COST),

@@ -20,6 +20,8 @@ WORST_GROUP_AUC = Metric(
     drift=Drift(0.02, 0.2),
     optional=True,
     needs="--group",
+    meaning="The AUC within the group that leaks most, of the groups that were named.",
+    attack="lira",
 )
 
 

@@ -10,10 +10,40 @@ from leakgrid.games.membership.groups import OfGroup
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
 
-AUC = Metric("auc", "AUC", 3, chance=0.5, drift=Drift(0.005, 0.1))
-TPR_AT_1PCT = Metric("tpr_at_1pct", "Found at 1% false", 1, percent=True, chance=0, drift=Drift(0.02, 0.2))
+AUC = Metric(
+    "auc",
+    "AUC",
+    3,
+    chance=0.5,
+    drift=Drift(0.005, 0.1),
+    meaning="How often the attacker ranks a row that trained the model above one that did not. A coin "
+    "toss gives 0.5, and always being right gives 1.",
+    no_leak=0.5,
+    attack="lira",
+    remedy="Make the model overfit less, with more rows, a simpler model or fewer epochs, or train it "
+    "with differential privacy.",
+)
+TPR_AT_1PCT = Metric(
+    "tpr_at_1pct",
+    "Found at 1% false",
+    1,
+    percent=True,
+    chance=0,
+    drift=Drift(0.02, 0.2),
+    meaning="The share of training rows that the attacker identifies while wrongly accusing 1% of other "
+    "rows. Chance gives 1%.",
+    attack="lira",
+)
 TPR_AT_01PCT = Metric(
-    "tpr_at_01pct", "Found at 0.1% false", 1, percent=True, chance=0, drift=Drift(0.02, 0.2)
+    "tpr_at_01pct",
+    "Found at 0.1% false",
+    1,
+    percent=True,
+    chance=0,
+    drift=Drift(0.02, 0.2),
+    meaning="The share of training rows that the attacker identifies while wrongly accusing 0.1% of other"
+    " rows. Chance gives 0.1%.",
+    attack="lira",
 )
 METRICS = AUC, TPR_AT_1PCT, TPR_AT_01PCT
 FALSE_POSITIVE_RATES = {TPR_AT_1PCT: 0.01, TPR_AT_01PCT: 0.001}

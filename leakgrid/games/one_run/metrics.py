@@ -6,11 +6,32 @@ from typing import TypedDict
 from leakgrid.core.metric import Drift, Metric
 
 EPSILON_LOWER = Metric(
-    "epsilon_lower", "Measured ε", chance=0, most=math.inf, drift=Drift(0.1, 1.0), proven=True
+    "epsilon_lower",
+    "Measured ε",
+    chance=0,
+    most=math.inf,
+    drift=Drift(0.1, 1.0),
+    proven=True,
+    meaning="The true ε is at least this, with 95% confidence. It can refute a claimed ε, but never "
+    "confirm one.",
+    attack="one-run",
+    remedy="Train with DP-SGD, or lower its ε.",
 )
-EPSILON_GAUSSIAN = Metric("epsilon_gaussian", "If Gaussian", most=math.inf, optional=True)
+EPSILON_GAUSSIAN = Metric(
+    "epsilon_gaussian",
+    "If Gaussian",
+    most=math.inf,
+    optional=True,
+    meaning="A tighter bound on ε that holds only for Gaussian noise, so it refutes nothing.",
+)
 """It takes no ceiling: for another trade-off curve it may exceed the true epsilon."""
-EPSILON_POWER = Metric("epsilon_power", "Power", most=math.inf, optional=True)
+EPSILON_POWER = Metric(
+    "epsilon_power",
+    "Power",
+    most=math.inf,
+    optional=True,
+    meaning="The ε that the same audit shows on a model that is not private. It cannot test a higher claim.",
+)
 """What the same audit shows with no defense, or with no noise. It cannot be trusted to refute more."""
 
 
