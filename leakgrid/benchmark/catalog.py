@@ -71,6 +71,7 @@ MODELS = Catalog(
         "soft": "classifiers:Soft",
         "mlp1": "classifiers:Mlp1",
         "mlp2": "classifiers:Mlp2",
+        "mlp4": "classifiers:Mlp4",
         "cnn1": "classifiers:Cnn1",
         "cnn2": "classifiers:Cnn2",
         "char-lstm": "text.characters:CharLstm",
@@ -81,7 +82,10 @@ MODELS = Catalog(
         "factory": "factory.target:Factory",
     },
     group="leakgrid.targets",
-    later=("given",),
+    later=(
+        "given",
+        "mlp4",
+    ),
 )
 DATA = Catalog(
     "data set",
@@ -122,9 +126,13 @@ DEFENSES = Catalog(
         "labels-only": "labels_only:LabelsOnly",
         "noise": "noise:OutputNoise",
         "top-k": "top_k:TopK",
+        "label-smoothing": "label_smoothing:LabelSmoothing",
+        "relaxloss": "relaxloss:RelaxLoss",
+        "hamp": "hamp:Hamp",
+        "memguard": "memguard:MemGuard",
     },
     group="leakgrid.defenses",
-    later=("noise", "top-k"),
+    later=("noise", "top-k", "label-smoothing", "relaxloss", "hamp", "memguard"),
 )
 ATTACKS = Catalog(
     "attack",

@@ -14,6 +14,7 @@ from leakgrid.core.data import Data
 from leakgrid.core.errors import InputError
 from leakgrid.core.source import ModelSource
 from leakgrid.core.target import DataSource, Target
+from leakgrid.games.registry import game_of
 from leakgrid.targets.given.opened import Opened
 from leakgrid.targets.given.source import GivenSource
 from leakgrid.targets.given.target import Given
@@ -35,7 +36,7 @@ class Loader(ExitStack):
             raise InputError(f"the data folder {data_dir} is a file")
         self._store, self._device = store, device
         self._loaded = lru_cache(maxsize=2)(lambda source: source.load(_folder(data_dir)))
-        self._latest: tuple[tuple[DataSource, str], Data] | None = None
+        self._latest: tuple[tuple[DataSource, str, object], Data] | None = None
         self._opened: dict[Given, Opened] = {}
 
     def named(self, name: str) -> Data:
@@ -51,9 +52,11 @@ class Loader(ExitStack):
         if isinstance(target := cell.target, Given):
             return self.opened(target, cell.seed).data
         assert isinstance(target, Target)
-        key = target.data, json.dumps(target.reading())
+        plant = game_of(cell.attack).planting(cell)
+        key = target.data, json.dumps(target.reading()), plant
         if self._latest is None or self._latest[0] != key:
-            self._latest = key, target.prepare(self._loaded(target.data))
+            data = target.prepare(self._loaded(target.data))
+            self._latest = key, plant(data) if plant else data
         return self._latest[1]
 
     def source(self, cell: Cell) -> ModelSource:

@@ -17,7 +17,7 @@ from leakgrid.core.seeds import seeded
 from leakgrid.core.source import ModelSource
 from leakgrid.core.stage import Context, Stage
 from leakgrid.games.game import Game
-from leakgrid.games.registry import GAMES, METRICS
+from leakgrid.games.registry import GAMES, METRICS, game_of
 from leakgrid.gate.setup import Inspector, Setup
 from leakgrid.reports.boards import grouped
 from leakgrid.targets.given.target import Given
@@ -71,9 +71,7 @@ def plan_cells(cells: Sequence[Cell], loader: Loader, device: torch.device) -> l
     for cell in cells:
         data = loader.data(cell)  # Data that cannot be read is one fault, not one for each cell.
         try:
-            planned.append(
-                _plan(GAMES[cell.attack.game](loader.source(cell)), data, loader, inspector, device)
-            )
+            planned.append(_plan(game_of(cell.attack)(loader.source(cell)), data, loader, inspector, device))
         except InputError as error:
             faults[f"{cell.target.label}: {error}"] = None
     if faults:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from leakgrid.core.attack import Attack
-from leakgrid.core.defense import Serving, ServingDefense, TrainingDefense
-from leakgrid.core.model import Filters
+from leakgrid.core.defense import Examples, Serving, ServingDefense, TrainingDefense
+from leakgrid.core.model import Filters, Predict
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.seeds import derive
 from leakgrid.core.stage import Context
@@ -38,14 +38,19 @@ class Cell:
         """Independent of the defense and of the cell's place in the grid, so that comparisons are paired."""
         return self.target.seed_for(self.seed, role)
 
-    def filters(self, context: Context, reference: int | None = None) -> Filters:
+    def filters(
+        self,
+        context: Context,
+        reference: int | None = None,
+        examples: Examples | None = None,
+        undefended: Predict | None = None,
+    ) -> Filters:
         """The output defenses of the model, or of one of its references: no attacker has the model's seed."""
         data, seed = context.data, self.seed_for("outputs")
+        shared = len(data.classes), data.spread.to(context.device), undefended, examples
         return [
-            output.filter_for(
-                Serving(derive(seed, place, reference), len(data.classes), data.spread.to(context.device))
-            )
-            for place, output in enumerate(self.outputs)
+            output.filter_for(Serving(derive(seed, place, reference), *shared))
+            for place, output in enumerate((*self.training.outputs, *self.outputs))
         ]
 
     def settings(self) -> dict[str, Any]:

@@ -62,6 +62,8 @@ class Data:
     """For a user's file, what of it no epsilon covers. It is shown beside every guarantee."""
     strangers: Tensor | None = field(default=None, kw_only=True)
     """Public pictures, with no labels, of people or classes that are in no private or evaluation row."""
+    pinned: int = field(default=0, kw_only=True)
+    """The last so many private rows are in every model, also where a game trains on half of the rows."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -68,6 +68,11 @@ class Preparation(Component):
 
 
 class TrainingDefense(Component):
+    @property
+    def outputs(self) -> "tuple[ServingDefense, ...]":
+        """Output defenses that are part of this one. They come before any others."""
+        return ()
+
     def objection(self, data: Data) -> str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""
         return None
@@ -96,6 +101,10 @@ class TrainingDefense(Component):
         return networks
 
 
+Examples = Callable[[], tuple[Tensor, Tensor]]
+"""Gives a model's undefended scores for rows that it was trained on, and for others."""
+
+
 @dataclass(frozen=True)
 class Serving:
     """One model that is about to answer."""
@@ -105,6 +114,9 @@ class Serving:
     classes: int
     spread: Tensor
     """How much each value of a row usually varies. It has a row's shape, and is on the run's device."""
+    undefended: Predict | None = None
+    """The model's own probabilities, if leakgrid trained it."""
+    examples: Examples | None = None
 
 
 class ServingDefense(Component):

@@ -18,6 +18,9 @@ ASKED_TWICE = 64
 class Filter(ABC):
     """An output defense at work on one model, for one stage. It sees the rows, and may keep state."""
 
+    masks_scores = False
+    """Its scores look exact but are made up, and only the classes' order is true. Attacks are told."""
+
     @abstractmethod
     def __call__(self, scores: Tensor, inputs: Tensor) -> Tensor:
         """The answers to give for the inputs, in place of these class probabilities."""
@@ -50,6 +53,10 @@ class Model(ABC):
         for apply in self.filters:
             scores = apply(scores, inputs) if isinstance(apply, Filter) else apply(scores)
         return scores
+
+    @property
+    def masks_scores(self) -> bool:
+        return any(isinstance(apply, Filter) and apply.masks_scores for apply in self.filters)
 
     def whole_answer(self, inputs: Tensor) -> Tensor:
         """All that a user gets back. Logits say more than the probabilities that follow from them."""

@@ -28,6 +28,7 @@ def subset(rows: int, size: int, number: int, seed: int) -> Tensor:
     return (places - number % turns * rows // turns) % rows < size
 
 
-def halves(rows: int, count: int, seed: int) -> Tensor:
-    """That many masks, in complementary pairs, so that every row is in half of them."""
-    return torch.stack([subset(rows, rows // 2, number, seed) for number in range(count)])
+def halves(rows: int, count: int, seed: int, pinned: int = 0) -> Tensor:
+    """That many masks, in complementary pairs, so that every row but the last `pinned` is in half of them."""
+    masks = torch.stack([subset(rows, rows // 2, number, seed) for number in range(count)])
+    return masks | (torch.arange(rows) >= rows - pinned)

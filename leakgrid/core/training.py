@@ -19,6 +19,8 @@ OptimizerName = Literal["adam", "sgd", "rmsprop"]
 Schedule = Literal["constant", "cosine"]
 AfterEpoch = Callable[[nn.Module, int], None]
 """Called with the network, in evaluation mode, and the number of epochs finished."""
+Loss = Callable[[Tensor, Tensor, int], Tensor]
+"""From a batch's logits and labels, and the epoch, to the number to minimise."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,13 @@ def device_of(network: nn.Module) -> torch.device:
 
 
 def fit(
-    network: nn.Module, rows: Rows, recipe: Recipe, seed: int, after_epoch: AfterEpoch | None = None
+    network: nn.Module,
+    rows: Rows,
+    recipe: Recipe,
+    seed: int,
+    after_epoch: AfterEpoch | None = None,
+    *,
+    loss: Loss = lambda logits, labels, _: row_losses(logits, labels).mean(),
 ) -> None:
     """Train the network in place, and leave it in evaluation mode."""
     device = device_of(network)
@@ -86,7 +94,7 @@ def fit(
             for index in torch.randperm(len(rows), generator=order).to(device).split(recipe.batch_size):
                 batch = rows[index]
                 optimizer.zero_grad()
-                row_losses(network(batch.inputs), batch.labels).mean().backward()
+                loss(network(batch.inputs), batch.labels, epoch).backward()
                 optimizer.step()
                 scheduler.step()
         if after_epoch:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
 from leakgrid.core.source import ModelSource, Plan
@@ -96,6 +97,11 @@ class Game(ABC):
 
     def __init__(self, source: ModelSource) -> None:
         self.source, self.cell = source, source.cell
+
+    @classmethod
+    def planting(cls, cell: Cell) -> Callable[[Data], Data] | None:
+        """What adds canaries to the data of the model and of its references. Equal ones add the same."""
+        return None
 
     def objection(self, data: Data) -> str | None:
         """Why the pairing makes no sense, if so. The cell is then `not_applicable`."""

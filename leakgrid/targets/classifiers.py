@@ -1,4 +1,4 @@
-"""The five target networks of the GAMIN paper (Aïvodji et al., 2019, table 5), for any input size."""
+"""The networks of the GAMIN paper (Aïvodji et al., 2019, table 5) and MemGuard's, for any input."""
 
 from math import prod
 from typing import ClassVar
@@ -10,6 +10,7 @@ from torch import nn
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.errors import InputError
 from leakgrid.core.target import Target
+from leakgrid.core.training import OptimizerName
 
 
 class FeedForward(nn.Sequential):
@@ -64,6 +65,29 @@ class Mlp2(Classifier):
     hidden: ClassVar[tuple[int, ...]] = (200, 200)
 
     epochs: int = Field(20, ge=1, le=10_000, description="Passes over the private rows.")
+
+
+class Mlp4(Classifier):
+    """Hidden layers of 1,024, 512, 256 and 128 units: the network published for the Location table."""
+
+    name: ClassVar[str] = "mlp4"
+    hidden: ClassVar[tuple[int, ...]] = (1024, 512, 256, 128)
+
+    # The paper's SGD has no momentum, and takes 200 epochs to get as far.
+    epochs: int = Field(30, ge=1, le=10_000, description="Passes over the private rows.")
+    batch_size: int = Field(64, ge=1, description="Rows per step.")
+    learning_rate: float = Field(0.01, gt=0, description="The optimizer's initial rate.")
+    optimizer: OptimizerName = Field("sgd", description="SGD has momentum 0.9.")
+
+    def build(self, data: Data) -> nn.Module:
+        network = super().build(data)
+        for layer in network.modules():
+            if isinstance(
+                layer, nn.Linear
+            ):  # As in the paper. From torch's smaller weights SGD hardly moves.
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.bias)
+        return network
 
 
 class Cnn1(Classifier):

@@ -1,7 +1,7 @@
 """A model that leakgrid trains: the stages for it and its references, and the way back from weights."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,7 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
 from leakgrid.core.devices import in_stacks, stack_size, trains_roughly
-from leakgrid.core.model import Model, Served
+from leakgrid.core.model import Model, Served, in_batches
 from leakgrid.core.references import halves
 from leakgrid.core.seeds import derive
 from leakgrid.core.source import ModelSource, Plan
@@ -24,12 +24,15 @@ from leakgrid.core.training import weights_of
 
 REFERENCES_PER_STAGE = {"cpu": 2, "cuda": 16}
 """Enough to gain from stacking them, and few enough to spread over workers."""
+MOST_EXAMPLES = 2000
 
 
 @dataclass
 class TrainedSource(ModelSource):
     cell: Cell
     target: Target
+    plan: Plan = field(default_factory=Plan)
+    """That of the model's stage."""
 
     @property
     def _trained(self) -> Target:
@@ -42,7 +45,7 @@ class TrainedSource(ModelSource):
         return self.target.objection(training.name, attack) or training.objection(data)
 
     def model_stage(self, plan: Plan, data: Data) -> Stage:
-        training = self.cell.training
+        training, self.plan = self.cell.training, plan
         self.target.check(data)
         training.check(data, plan.row_count(data), self.target.recipe)
         identity, inputs = self._identity(data) | {"plan": plan.identity()}, {}
@@ -61,7 +64,8 @@ class TrainedSource(ModelSource):
         ]
 
     def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> Served:
-        return self._served(context, context.inputs["model"].tensors)
+        rows = partial(self.plan.rows, context.data, self.cell.seed_for("plan"))
+        return self._served(context, context.inputs["model"].tensors, rows)
 
     def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
         weights = [
@@ -69,8 +73,12 @@ class TrainedSource(ModelSource):
             for stage in stored
             for place in range(stage.info["models"])
         ]
-        models: list[Model] = [self._served(context, own, number) for number, own in enumerate(weights)]
-        return models, halves(len(context.data.private), len(models), self.cell.seed_for("references"))
+        rows = context.data.private
+        included = halves(len(rows), len(weights), self.cell.seed_for("references"), context.data.pinned)
+        return [
+            self._served(context, own, partial(rows.__getitem__, included[number]), number)
+            for number, own in enumerate(weights)
+        ], included
 
     def utility(self, context: Context) -> dict[str, Any]:
         return self._trained.utility(self.serve(context), context.data)
@@ -85,11 +93,26 @@ class TrainedSource(ModelSource):
             "seed": seed,
         }
 
-    def _served(self, context: Context, weights: dict[str, Tensor], reference: int | None = None) -> Served:
+    def _served(
+        self,
+        context: Context,
+        weights: dict[str, Tensor],
+        members: Callable[[], Rows],
+        reference: int | None = None,
+    ) -> Served:
         with torch.random.fork_rng([]):
             network = self._trained.build(context.data)
         network.load_state_dict(weights)
-        return Served(network.to(context.device), self.cell.filters(context, reference))
+        bare, data = Served(network.to(context.device)), context.data
+
+        def examples() -> tuple[Tensor, Tensor]:
+            inside, outside = (
+                in_batches(bare, rows[torch.randperm(len(rows))[:MOST_EXAMPLES]].inputs)
+                for rows in (members(), data.public or data.evaluation)
+            )
+            return inside, outside
+
+        return Served(network, self.cell.filters(context, reference, examples, bare))
 
     def _job(self, rows: Rows, context: Context) -> Job:
         data = context.data
@@ -123,7 +146,7 @@ class TrainedSource(ModelSource):
 
     def _train_references(self, numbers: range, context: Context) -> Artifact:
         seed, job = self.cell.seed_for("references"), self._job(context.data.private, context)
-        included = halves(len(job.rows), numbers.stop, seed)
+        included = halves(len(job.rows), numbers.stop, seed, context.data.pinned)
 
         def train(stack: Sequence[int]) -> list[dict[str, Tensor]]:
             subsets = [included[number].nonzero()[:, 0] for number in stack]

@@ -12,6 +12,7 @@ from leakgrid.core.model import Served
 from leakgrid.core.stage import Context
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.noise import OutputNoise
+from leakgrid.defenses.plain import Plain
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.defenses.top_k import TopK
 from leakgrid.plugin import Filter, Serving, ServingDefense
@@ -81,7 +82,7 @@ def test_a_defense_may_see_rows_and_keep_state_and_each_model_has_its_own():
             return Memory(serving.seed)
 
     data = sample()
-    cell = Cell(Soft(data=MnistSample()), None, (Remembering(),), None, 0)
+    cell = Cell(Soft(data=MnistSample()), Plain(), (Remembering(),), None, 0)
     (own,), (again,), (other,) = (cell.filters(Context(data, {}, CPU), n) for n in (None, None, 0))
     Served(job(Soft).network(), [own])(data.public.inputs[:3])
     assert torch.equal(torch.stack(own.seen), data.public.inputs[:3])

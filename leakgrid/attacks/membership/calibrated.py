@@ -10,6 +10,7 @@ from leakgrid.core.attack import Allowance
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.groups import WORST_GROUP_AUC
 from leakgrid.games.membership.metrics import METRICS
+from leakgrid.games.worst_case.metrics import WORST_METRICS
 
 FEWEST_REFERENCES = 2
 
@@ -38,7 +39,8 @@ class CalibratedAttack(MembershipAttack):
 
     @property
     def clears(self) -> tuple[str, ...]:
-        return tuple(metric.column for metric in (*METRICS, WORST_GROUP_AUC)) if self.mode == "online" else ()
+        metrics = *METRICS, WORST_GROUP_AUC, *(WORST_METRICS if self.worst_case else ())
+        return tuple(metric.column for metric in metrics) if self.mode == "online" else ()
 
     @property
     def makes_up_rows(self) -> bool:

@@ -29,6 +29,8 @@ COMMON_VARIANCE = 0.2
 """A direction is common if the rows vary along it by more than this share of the mean variance."""
 ROWS_FOR_DIRECTIONS = 4096
 CLASS_PRIOR_ROWS = FEWEST_REPEATS = 10
+FEW_ROWS = 200
+"""Fewer, such as canaries, are neither centred nor grouped: both would follow which of them are members."""
 LINEAR_MARGIN = 5
 """Margins beyond this are compressed: their tails are heavier than a Gaussian's."""
 RESIDUAL_MARGIN = 10
@@ -50,7 +52,7 @@ class Lira(CalibratedAttack):
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         assert challenge.included is not None
         rows, included = challenge.candidates, challenge.included.cpu()
-        gauge = Gauge(rows, oracle, self.alter)
+        gauge = Gauge(rows, oracle, self.alter, challenge.masked, challenge.population)
         models: list[Predict] = [oracle, *challenge.references]
         labels = rows.labels.cpu()
         if task_of(labels) == "classification":
@@ -99,6 +101,8 @@ def without_detail(rows: Rows) -> Tensor:
 
 def _centred(signals: Tensor, labels: Tensor) -> Tensor:
     """Models differ in their confidence, overall and by class, for reasons that concern no single row."""
+    if len(labels) < FEW_ROWS:
+        return signals
     signals = signals - signals.mean(1, keepdim=True)
     counts = labels.bincount()
     sums = signals.new_zeros(len(signals), len(counts), signals.shape[2]).index_add_(1, labels, signals)
@@ -107,6 +111,8 @@ def _centred(signals: Tensor, labels: Tensor) -> Tensor:
 
 def _by_difficulty(typical: Tensor, complete: Tensor) -> list[Tensor]:
     """Groups count only their `complete` rows, which have references on both sides."""
+    if len(typical) < FEW_ROWS:
+        return [torch.arange(len(typical))]
     order, cuts = typical.argsort(stable=True), [0]
     before = [0, *complete[order].cumsum(0).tolist()]
     for end in (round(share * len(order)) for share in GROUP_ENDS):

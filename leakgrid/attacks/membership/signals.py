@@ -13,11 +13,18 @@ COARSE_SHARE = 0.02
 BISECTIONS = 7
 MARGIN_PER_DISTANCE = 20
 """About what a network's margin loses on the way to another class's mean."""
+MARGIN_PER_RANK = 10
 FLOOR = 1e-30
 
 
-def class_means(rows: Rows) -> tuple[Tensor, Tensor]:
-    """The mean input of each class that occurs, and each row's place among those."""
+def class_means(rows: Rows, typical: Rows | None = None) -> tuple[Tensor, Tensor]:
+    """The mean input of each class that occurs, and each row's place among those.
+
+    Classes that the `typical` rows have take their means from those.
+    """
+    if typical is not None:
+        means, _ = class_means(typical + rows[~torch.isin(rows.labels, typical.labels)])
+        return means, torch.searchsorted(torch.cat([typical.labels, rows.labels]).unique(), rows.labels)
     _, places, counts = rows.labels.unique(return_inverse=True, return_counts=True)
     flat = rows.inputs.flatten(1)
     sums = flat.new_zeros(len(counts), flat.shape[1]).index_add_(0, places, flat)
@@ -28,10 +35,12 @@ class Gauge:
     """Measures models on fixed rows, in the way that the target's answers allow.
 
     Rounded scores and bare labels hide the margin, but not the decision boundary: how far a row lies
-    from it stands in (Choquette-Choo et al., 2021).
+    from it stands in (Choquette-Choo et al., 2021). So it does for `masked` scores, beside the class's rank.
     """
 
-    def __init__(self, rows: Rows, target: Predict, may_alter: bool) -> None:
+    def __init__(
+        self, rows: Rows, target: Predict, may_alter: bool, masked: bool = False, typical: Rows | None = None
+    ) -> None:
         self._rows, self._target = rows, target
         self.answers, self.labels, self._knees = target(rows.inputs), rows.labels, None
         """A regressor's are on the scale that evens its errors out."""
@@ -45,9 +54,12 @@ class Gauge:
         smallest = self.answers.where(self.answers > 0, 1.0).min().item()
         # An exact zero must not count for more than the finest step that the answers show.
         self.floor = max(smallest / 2, FLOOR) if coarse else FLOOR
-        self._searches = may_alter and coarse and task == "classification"
+        self._masked = masked
+        self._searches = may_alter and (coarse or masked) and task == "classification"
+        # The distance's sign says all that a bare label does, and two values fit no Gaussian.
+        self._distance_alone = self._searches and smallest == 1
         if self._searches:
-            self._means, self._own = class_means(rows)
+            self._means, self._own = class_means(rows, typical)
             distances = torch.cdist(rows.inputs.flatten(1), self._means.flatten(1))
             self._rival = distances.scatter_(1, self._own[:, None], torch.inf).argmin(1)
 
@@ -56,7 +68,10 @@ class Gauge:
         known = inputs is None and model is self._target
         inputs = self._rows.inputs if inputs is None else inputs
         answers = self.answers if known else self._ask(model, inputs)
-        signals = [margins(answers, self.labels, self.floor)]
+        signals = [] if self._distance_alone else [margins(answers, self.labels, self.floor)]
+        if self._masked:
+            rank = (answers >= answers.gather(1, self.labels.to(answers.device)[:, None])).sum(1)
+            signals.append(MARGIN_PER_RANK * (0.5 - rank.clamp(min=1).double().log2()))
         if self._searches:
             signals.append(MARGIN_PER_DISTANCE * self._boundary(model, inputs, self._wins(answers)))
         return torch.stack(signals, 1).cpu()

@@ -18,6 +18,8 @@ from leakgrid.defenses.dp_sgd.accounting import ACCOUNTANT, epsilon_spent, noise
 from leakgrid.defenses.dp_sgd.clipping import clipped_gradients
 
 DEFAULT_EPSILON = 2.9
+VACUOUS_EPSILON, VACUOUS_CAVEAT = 20, "no useful guarantee"
+"""Beyond it, the guarantee lets an attacker find every member with one false accusation in 500 million."""
 LEARNING_RATE_GAIN, TEXT_LEARNING_RATE_GAIN = 5, 2
 
 
@@ -101,10 +103,12 @@ class DpSgd(TrainingDefense):
                 job.after_epoch(network.eval(), epoch + 1)
         gradients.release()
 
+        spent = epsilon_spent(mechanism.noise_multiplier, mechanism.rate, mechanism.steps, self.delta)
+        caveats = [VACUOUS_CAVEAT] * (spent > VACUOUS_EPSILON) + [SEEDED_CAVEAT] * (self.noise == "seeded")
         guarantee = Guarantee(
-            epsilon=epsilon_spent(mechanism.noise_multiplier, mechanism.rate, mechanism.steps, self.delta),
+            epsilon=spent,
             delta=self.delta,
             accountant=ACCOUNTANT,
-            caveat=SEEDED_CAVEAT if self.noise == "seeded" else None,
+            caveat=", ".join(caveats) or None,
         )
         return Trained(network.eval(), guarantee, details={"mechanism": vars(mechanism)})

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+from pydantic import Field
 from torch import Tensor
 
 from leakgrid.core.attack import Attack
@@ -29,6 +30,8 @@ class MembershipChallenge:
     """With `folds`: 1 for a member, -1 for a non-member, and 0 where it is graded."""
     features: Tensor | None = None
     """With `reads_features`: the candidates as flat numbers, also where the model takes words."""
+    masked: bool = False
+    """A defense makes the scores up, and only the classes' order is true."""
 
 
 class MembershipAttack(Attack):
@@ -38,6 +41,8 @@ class MembershipAttack(Attack):
     folds: ClassVar[int] = 1
     """With more, it is run for each fold of the candidates, and told the membership of the others."""
     reads_features: ClassVar[bool] = False
+
+    worst_case: bool = Field(False, description="Add canaries to the training rows, and score them apart.")
 
     @property
     def knowledge(self) -> str:

@@ -38,14 +38,16 @@ class RandomHalf(Plan):
 
     def members(self, data: Data, seed: int) -> Tensor:
         if data.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
-            return row_hashes(data.private.inputs, seed, "half") % 2 == 1
-        return random_half(len(data.private), seed)
+            half = row_hashes(data.private.inputs, seed, "half") % 2 == 1
+        else:
+            half = random_half(len(data.private), seed)
+        return half | (torch.arange(len(half)) >= len(half) - data.pinned)
 
     def rows(self, data: Data, seed: int) -> Rows:
         return data.private[self.members(data, seed)]
 
     def row_count(self, data: Data) -> int:
-        return len(data.private) // 2
+        return (len(data.private) + data.pinned) // 2
 
 
 class MembershipGame(Game):

@@ -37,6 +37,7 @@ def play(
         [limited(reference, attack.access) for reference in references],
         None if included is None else included[:, order],
         features=None if features is None else features.cpu()[order],
+        masked=model.masks_scores,
     )
     inside = members[order]
     # Each side is dealt round the folds, so that the known rows' balance says nothing of the others.

@@ -20,6 +20,8 @@ class CanaryAttack(MembershipAttack):
 
     @model_validator(mode="after")
     def _no_more_guesses_than_canaries(self) -> Self:
+        if self.worst_case:
+            raise ValueError("it plants canaries of its own, so it takes no worst_case")
         if self.guesses > self.canaries:
             raise ValueError(f"guesses ({self.guesses}) cannot exceed canaries ({self.canaries})")
         return self

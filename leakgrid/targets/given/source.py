@@ -16,7 +16,7 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.errors import InputError
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2
-from leakgrid.core.model import Model, in_batches
+from leakgrid.core.model import Filters, Model, in_batches
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
@@ -112,7 +112,7 @@ class GivenSource(ModelSource):
 
         known = torch.from_numpy(np.require(predictions.probabilities, requirements="W"))
         white_box = partial(self._white_box, context.device)
-        filters = self.cell.filters(context)
+        filters = self._filters(context, None, known, self._data.members)
         return GivenModel(
             self._data, known, ask, filters, dtype, predictions.logits, white_box, context.device
         )
@@ -121,8 +121,8 @@ class GivenSource(ModelSource):
         if not self._has_own_references:
             tables, included = stored[0].tensors["probabilities"], stored[0].tensors["included"]
             return [
-                GivenModel(self._data, table, stand_ins.refuse, self.cell.filters(context, number))
-                for number, table in enumerate(tables)
+                GivenModel(self._data, table, stand_ins.refuse, self._filters(context, n, table, included[n]))
+                for n, table in enumerate(tables)
             ], included
         known = [reference.tensors["probabilities"] for reference in stored]
         if all(torch.equal(table, known[0]) for table in known):
@@ -130,16 +130,27 @@ class GivenSource(ModelSource):
                 "reference models trained on different rows gave the same answers, so the training "
                 "ignores its rows, as a frozen or prefit estimator does; give --train"
             )
+        included = torch.stack([self._design.included(number) for number in range(len(stored))])
         models: list[Model] = [
             GivenModel(
                 self._data,
                 known[number],
                 self._asking(stage.key, number, stored[number]),
-                self.cell.filters(context, number),
+                self._filters(context, number, known[number], included[number], self._design.contested),
             )
             for number, stage in enumerate(self.reference_stages(self._data, context.device))
         ]
-        return models, torch.stack([self._design.included(number) for number in range(len(stored))])
+        return models, included
+
+    def _filters(
+        self,
+        context: Context,
+        number: int | None,
+        known: Tensor,
+        inside: Tensor,
+        rows: Tensor | slice = slice(None),
+    ) -> Filters:
+        return self.cell.filters(context, number, lambda: (known[rows][inside], known[rows][~inside]))
 
     def utility(self, context: Context) -> dict[str, Any]:
         model = self.serve(context, torch.float64)

@@ -1,0 +1,100 @@
+"""MemGuard: Jia et al., "Defending against Black-Box Membership Inference Attacks via Adversarial Examples".
+
+The paper walks in up to 300 short steps, seven times over, to find the least change. That takes thousands of
+passes for each answer. This walks once, in growing steps, and bisects the last. Every answer is changed, as
+under the paper's largest budget.
+"""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from leakgrid.core.data import Data
+from leakgrid.core.defense import Serving, ServingDefense
+from leakgrid.core.model import Filter
+from leakgrid.core.seeds import seeded
+
+MOST_CLASSES_READ, WIDTH, TRAINING_STEPS, BATCH = 32, 32, 300, 128
+STEPS, BISECTIONS = [1.4**number for number in range(8)], 8
+LEAST_LEAD = 1e-3
+"""By so much the winning class's logit stays ahead."""
+DEEPEST = 20.0
+"""Logits further than this below the winner are raised to it, since a walk from there would never arrive."""
+
+
+class MemGuard(ServingDefense):
+    """Move the scores until the defender's own attack is undecided (MemGuard). Gives no formal guarantee."""
+
+    name: ClassVar[str] = "memguard"
+
+    def objection(self, data: Data) -> str | None:
+        return "memguard is for classifiers of images or tables" if data.kind == "text" else None
+
+    def filter_for(self, serving: Serving) -> Filter:
+        assert serving.examples is not None
+        with seeded(serving.seed):
+            return Guard(*(scores.to(serving.spread.device) for scores in serving.examples()))
+
+
+class Guard(Filter):
+    masks_scores = True
+
+    def __init__(self, members: Tensor, others: Tensor) -> None:
+        self.classifier = membership_classifier(members, others)
+
+    def __call__(self, scores: Tensor, inputs: Tensor) -> Tensor:
+        return undecided(self.classifier, scores.to(self.classifier[0].weight)).to(scores)
+
+
+class Classifier(nn.Sequential):
+    """From scores in falling order to the log-odds that their row is a member."""
+
+    def forward(self, scores: Tensor) -> Tensor:
+        return super().forward(scores[:, :MOST_CLASSES_READ])[:, 0]
+
+
+@torch.enable_grad()
+def membership_classifier(members: Tensor, others: Tensor) -> Classifier:
+    sides = [scores.double().sort(descending=True).values for scores in (members, others)]
+    first = nn.Linear(min(members.shape[1], MOST_CLASSES_READ), WIDTH)
+    classifier = Classifier(first, nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1))
+    optimizer = torch.optim.Adam(classifier.to(sides[0]).parameters(), 0.01)
+    wanted = (torch.arange(2 * BATCH) < BATCH).to(sides[0])
+    for step in range(TRAINING_STEPS):
+        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / TRAINING_STEPS)
+        batch = torch.cat([side[torch.randint(len(side), (BATCH,))] for side in sides])
+        optimizer.zero_grad()
+        functional.binary_cross_entropy_with_logits(classifier(batch), wanted).backward()
+        optimizer.step()
+    return classifier.requires_grad_(False)
+
+
+def undecided(classifier: Classifier, scores: Tensor) -> Tensor:
+    """Scores with the same winner on the classifier's boundary, or as near to it as the walk gets."""
+    ordered, places = scores.detach().sort(descending=True, stable=True)
+    near = (ordered.log() - ordered[:, :1].log()).clamp(min=-DEEPEST)
+    side = classifier(near.softmax(1)).sign()
+
+    def short_of_it(logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+        return side[rows] * classifier(logits.softmax(1))
+
+    far, walking = near.clone(), torch.arange(len(near), device=near.device)
+    for step in STEPS:
+        with torch.enable_grad():
+            logits = far[walking].requires_grad_()
+            left = short_of_it(logits, walking)
+            (slope,) = torch.autograd.grad(left.sum(), logits)
+        logits, slope, walking = logits.detach()[left > 0], slope[left > 0], walking[left > 0]
+        if not len(walking):
+            break
+        moved = logits - step * functional.normalize(slope, eps=1e-300)
+        moved[:, 1:] = moved[:, 1:].minimum(moved[:, :1] - LEAST_LEAD)
+        near[walking], far[walking] = logits, moved
+    for _ in range(BISECTIONS):
+        middle = (near + far) / 2
+        short = short_of_it(middle)[:, None] > 0
+        near, far = middle.where(short, near), far.where(short, middle)
+    changed = ((near + far) / 2).softmax(1)
+    return changed.scatter(1, places, changed).where(scores.isfinite(), scores)

@@ -1,0 +1,1 @@
+"""Membership of the rows that are easiest to find (Aerni, Zhang and Tramèr, 2024)."""

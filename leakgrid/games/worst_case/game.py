@@ -1,0 +1,147 @@
+"""The membership game with canaries among the training rows. Each kind is attacked and scored apart."""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.cell import Cell
+from leakgrid.core.data import Data, Rows
+from leakgrid.core.errors import InputError
+from leakgrid.core.references import halves
+from leakgrid.core.stage import Context
+from leakgrid.games.game import Score
+from leakgrid.games.membership.game import MOST_POPULATION, MembershipGame, RandomHalf
+from leakgrid.games.membership.metrics import AUC
+from leakgrid.games.membership.play import Guesses, play
+from leakgrid.games.worst_case import report
+from leakgrid.games.worst_case.canaries import FEWEST, KINDS, PUBLIC_ROWS_PER_CANARY, Planted, Planting
+from leakgrid.games.worst_case.limits import WorstCaseLimits
+from leakgrid.games.worst_case.metrics import ORDINARY, WORST_METRICS, WORST_TPR, greatest
+from leakgrid.games.worst_case.turns import pairs_of, take_turns
+from leakgrid.reports.results import Question
+from leakgrid.stats.pooled_roc import pooled_figures
+from leakgrid.stats.roc import Roc
+
+CANARY_POPULATION = 300
+CONFIDENCE = 1 - 0.05 / (len(KINDS) + 1)
+"""Of each kind's interval, so that the interval of the worst kind holds 95% of the time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorstGuesses(Guesses):
+    canary_scores: Tensor
+    """Shaped (kinds, turns, canaries)."""
+
+
+class WorstCaseGame(MembershipGame):
+    question = Question(
+        "worst-case",
+        "How many of the most exposed people can an attacker find?",
+        "The share of members found, on the worst kind of canary, while wrongly accusing 1% of the others; "
+        "chance gives 1%. AUC is on ordinary rows.",
+        WORST_TPR,
+        WORST_METRICS,
+        report.section,
+        about_records=True,
+        borrow=lambda records: [r for r in records if r.settings.get("attack", {}).get("worst_case")],
+        beside=(AUC,),
+    )
+    limits = WorstCaseLimits()
+
+    @classmethod
+    def planting(cls, cell: Cell) -> Planting | None:
+        return None if cell.target.finished else Planting(cell.seed_for("plan"))
+
+    def objection(self, data: Data) -> str | None:
+        if self.cell.target.finished:
+            return "worst_case adds canaries to the training rows, and this model is trained already"
+        return None
+
+    def check(self, data: Data) -> None:
+        if not isinstance(data, Planted):
+            raise InputError(
+                f"worst_case makes canaries of public rows, and needs {FEWEST * PUBLIC_ROWS_PER_CANARY} of "
+                f"them; there are {len(data.public)}"
+            )
+        super().check(data)
+
+    def budget(self, data: Data) -> int:
+        each = self.attacker.budget(cast(Planted, data).each, min(len(data.public), CANARY_POPULATION))
+        return super().budget(data) + len(KINDS) * each
+
+    def attack(self, context: Context) -> WorstGuesses:
+        data, attack = cast(Planted, context.data), self.attacker
+        rows, inside = data.private.to(context.device), self._inside(data)
+        population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(context.device)
+        model, references = self.source.serve(context, torch.float64), self._references(context)[0]
+        ordinary, sides = rows[data.ordinary], inside[:, data.ordinary]
+        features = ordinary.inputs.flatten(1) if attack.reads_features else None
+        usual = play(
+            attack,
+            model,
+            ordinary,
+            sides[0],
+            population,
+            references,
+            sides[1:] if references else None,
+            features,
+        )
+        turns = [
+            take_turns(
+                attack, [model, *references], inside[:, kind], rows[kind], population[:CANARY_POPULATION]
+            )
+            for kind in data.kinds.values()
+        ]
+        return WorstGuesses(
+            queries=usual.queries + sum(queries for _, queries in turns),
+            scores=usual.scores,
+            canary_scores=torch.stack([scores for scores, _ in turns]),
+        )
+
+    def score(self, context: Context) -> Score:
+        data, guesses = cast(Planted, context.data), WorstGuesses.of(context.inputs["evidence"])
+        usual, pairs = super().score(context), pairs_of(self.attacker.reference_count)
+        inside, roc = self._inside(data)[: len(pairs)], Roc(guesses.scores, self._members(data))
+        kinds = {
+            name: pooled_figures(scores.numpy(), inside[:, kind].numpy(), pairs, 0.01, CONFIDENCE)
+            for (name, kind), scores in zip(data.kinds.items(), guesses.canary_scores, strict=True)
+        }
+        # Where a defense hides the canaries best, the worst case is still no better than the average.
+        kinds[ORDINARY] = roc.auc(CONFIDENCE), roc.tpr_at(0.01, CONFIDENCE)
+        columns = [metric.column for metric in WORST_METRICS]
+        blind = [name for name, scores in zip(KINDS, guesses.canary_scores, strict=True) if scores.std() == 0]
+        return replace(
+            usual,
+            figures={
+                **usual.figures,
+                **dict(zip(WORST_METRICS, map(greatest, zip(*kinds.values(), strict=True)), strict=True)),
+            },
+            details={
+                **usual.details,
+                "kinds": {name: dict(zip(columns, found, strict=True)) for name, found in kinds.items()},
+                "canaries": data.each,
+                "turns": len(pairs),
+            },
+            answers=usual.answers
+            | {"canary_members": torch.stack([inside[:, kind] for kind in data.kinds.values()])},
+            warning=usual.warning
+            or (f"the attack gave every {blind[0]} canary one score" if blind else None),
+            columns={"worst_kind": max(kinds, key=lambda name: [i.value for i in reversed(kinds[name])])},
+        )
+
+    def _inside(self, data: Data) -> Tensor:
+        """Which private rows each model trained on: the target, then the references."""
+        own = RandomHalf().members(data, self.cell.seed_for("plan"))[None]
+        if not (count := self.attacker.reference_count):
+            return own
+        return torch.cat(
+            [own, halves(len(data.private), count, self.cell.seed_for("references"), data.pinned)]
+        )
+
+    def _members(self, data: Data) -> Tensor:
+        return super()._members(data)[cast(Planted, data).ordinary]
+
+    def _candidates(self, data: Data, are_read: bool) -> tuple[Rows, Tensor]:
+        return data.private[cast(Planted, data).ordinary], self._members(data)

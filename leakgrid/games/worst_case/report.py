@@ -1,0 +1,51 @@
+"""The board that ranks defenses by their worst case."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from leakgrid.core.metric import ACCURACY
+from leakgrid.games.membership.metrics import AUC, TPR_AT_1PCT
+from leakgrid.games.worst_case.canaries import KINDS
+from leakgrid.games.worst_case.metrics import ORDINARY, WORST_AUC, WORST_TPR
+from leakgrid.reports.blocks import Section
+from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, spans_of
+from leakgrid.reports.results import Results
+from leakgrid.reports.standings import worst_case
+
+
+def section(results: Results) -> Section:
+    entries = entries_of(results.of_game("worst-case"))
+    if not entries:
+        return Section("The worst case", "")
+    strongest = [_strongest(group) for group in grouped(entries, lambda e: (e.target, e.defense)).values()]
+    ranking = board(
+        "Defenses by their worst case",
+        "Safest first, each under the attack that found the most. Intervals are over the canaries and the "
+        "models, or over the seeds if that is wider. The plain AUC and rate are on ordinary rows.",
+        strongest,
+        lambda entry: entry.mean(WORST_TPR.column),
+        spans_of(WORST_TPR, WORST_AUC) | columns_of(TPR_AT_1PCT, AUC, ACCURACY),
+    )
+    by_kind = board(
+        "By kind of canary",
+        "Members found at 1% false, as a mean over the seeds.",
+        entries,
+        lambda entry: entry.mean(WORST_TPR.column),
+        {kind.capitalize(): lambda e, k=kind: _found(e, k) for kind in (*KINDS, ORDINARY)},  # type: ignore[misc]
+    )
+    return Section(
+        "The worst case: canaries among the training rows",
+        "An average hides the people whose rows are unusual. Canaries stand in for them: rows with a wrong "
+        "label, wrongly labelled copies of training rows, and rows unlike any other.",
+        [ranking, by_kind],
+    )
+
+
+def _strongest(attacks: Sequence[Entry]) -> Entry:
+    """A defense is not ranked by its weaker attacks if another one broke down."""
+    return next((entry for entry in attacks if entry.problem), worst_case(attacks, WORST_TPR.column))
+
+
+def _found(entry: Entry, kind: str) -> str:
+    rates = [record.details["score"]["kinds"][kind][WORST_TPR.column][0] for record in entry.finished]
+    return WORST_TPR.number(fmean(rates)) if rates else "failed"
