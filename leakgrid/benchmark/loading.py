@@ -19,6 +19,7 @@ from leakgrid.targets.given.opened import Opened
 from leakgrid.targets.given.source import GivenSource
 from leakgrid.targets.given.target import Given
 from leakgrid.targets.trained import TrainedSource
+from leakgrid.targets.watched.target import NO_DATA, Watched, WatchedSource
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Loader(ExitStack):
     def data(self, cell: Cell) -> Data:
         if isinstance(target := cell.target, Given):
             return self.opened(target, cell.seed).data
+        if isinstance(target, Watched):
+            return NO_DATA
         assert isinstance(target, Target)
         plant = game_of(cell.attack).planting(cell)
         key = target.data, json.dumps(target.reading()), plant
@@ -62,6 +65,8 @@ class Loader(ExitStack):
     def source(self, cell: Cell) -> ModelSource:
         if isinstance(cell.target, Given):
             return GivenSource(cell, self.opened(cell.target, cell.seed))
+        if isinstance(cell.target, Watched):
+            return WatchedSource(cell, cell.target)
         assert isinstance(cell.target, Target)
         return TrainedSource(cell, cell.target)
 

@@ -1,9 +1,10 @@
 """What the engine and the gate ask of a game."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -12,11 +13,14 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
+from leakgrid.core.record import Record
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval
+
+Outcome = Literal["pass", "inconclusive", "fail"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +67,28 @@ class Score:
         return Artifact(self.answers, info)
 
 
+class Claim(NamedTuple):
+    """The verdict on a claimed epsilon."""
+
+    epsilon: float
+    outcome: Outcome
+    reason: str
+    measured: Interval | None
+
+
 class Limits:
     """What a game's figures cannot show. The gate asks before it gives a verdict."""
 
     weak = "no attack that can clear a model ran"
     """Ends the sentence "below the ceiling, but"."""
+
+    def claim(self, record: Record) -> Claim | None:
+        """A claimed epsilon is a ceiling that nobody has to set. Most games can only refute it."""
+        if not (record.guarantee and record.refutes_its_guarantee):
+            return None
+        reason = f"CONTRADICTION of the claimed ε on seed {record.seed}; suspect a bug in the defense"
+        measured = float(record.metrics["epsilon_lower"])
+        return Claim(record.guarantee.epsilon, "fail", reason, Interval(measured, measured, math.inf))
 
     def can_clear(self, entry: Entry) -> bool:
         """Whether an attack that declares that it clears a model was given all that it needs for that."""

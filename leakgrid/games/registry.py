@@ -14,6 +14,7 @@ _GAMES: list[type[Game]] = [
     resolve_name("leakgrid.games.membership.game:MembershipGame"),
     resolve_name("leakgrid.games.attribute.game:AttributeGame"),
     resolve_name("leakgrid.games.one_run.game:OneRunGame"),
+    resolve_name("leakgrid.games.dp_training.game:DpTrainingGame"),
 ]
 GAMES = {game.question.game: game for game in _GAMES}
 QUESTIONS = [game.question for game in _GAMES]

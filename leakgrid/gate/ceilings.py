@@ -14,7 +14,6 @@ from leakgrid.gate.findings import SEVERITY, TONES, Finding, Outcome, worst_outc
 from leakgrid.gate.sweeps import Sweep, sweeps_of
 from leakgrid.reports.blocks import Row, Section, Table
 from leakgrid.reports.boards import Entry, entries_of, grouped
-from leakgrid.stats.intervals import Interval
 
 GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
 CLEARED_IN_FIRST_RELEASE = ("lira", "rmia", "probe", "exposure", "one-run")
@@ -94,16 +93,15 @@ def judge(
     ]
     sweeps = sweeps_of(records, findings)
     set_aside = {finding for sweep in sweeps for finding in sweep.set_aside}
-    return Verdict([*_contradictions(records), *(f for f in findings if f not in set_aside)], sweeps)
+    return Verdict([*_claims(records), *(f for f in findings if f not in set_aside)], sweeps)
 
 
-def _contradictions(records: Sequence[Record]) -> Iterator[Finding]:
+def _claims(records: Sequence[Record]) -> Iterator[Finding]:
     for record in records:
-        if record.guarantee and record.refutes_its_guarantee:
-            claim = record.target, record.defense, "epsilon_lower", record.guarantee.epsilon
-            reason = f"CONTRADICTION of the claimed ε on seed {record.seed}; suspect a bug in the defense"
-            measured = float(record.metrics["epsilon_lower"])
-            yield Finding(*claim, "fail", reason, record.attack, Interval(measured, measured, math.inf))
+        limits = GAMES[record.game].limits if record.game in GAMES else Limits()
+        if claim := limits.claim(record):
+            ceiling = record.target, record.defense, "epsilon_lower", claim.epsilon
+            yield Finding(*ceiling, claim.outcome, claim.reason, record.attack, claim.measured)
 
 
 def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_loss_only: bool) -> Finding:

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
+from leakgrid.games.game import Outcome
 from leakgrid.reports.blocks import Tone
 from leakgrid.stats.intervals import Interval
 
-Outcome = Literal["pass", "inconclusive", "fail"]
 TONES: dict[Outcome, Tone] = {"pass": "good", "inconclusive": "unsure", "fail": "bad"}
 SEVERITY = list(TONES)
 

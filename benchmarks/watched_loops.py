@@ -1,0 +1,300 @@
+"""An Opacus loop on UCI Adult, and the ways in which it goes wrong. The tests use these too."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from opacus import PrivacyEngine
+from opacus.accountants.utils import get_noise_multiplier
+from opacus.schedulers import ExponentialNoise
+from opacus.utils.batch_memory_manager import wrap_data_loader
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import leakgrid
+from leakgrid.readers.encoding import encode
+
+EPSILON, DELTA = 2.0, 1e-5
+
+
+def adult(path: Any) -> tuple[Tensor, Tensor]:
+    table = pd.read_csv(path, header=None, skipinitialspace=True)
+    labels = torch.tensor((table.pop(14) == ">50K").to_numpy()).long()
+    return torch.from_numpy(np.hstack(encode(table, np.arange(len(table))))), labels
+
+
+class Rows(TensorDataset):
+    def __getitems__(self, indices: list[int]) -> list[tuple[Tensor, ...]]:
+        """A whole batch at once, which is most of a small network's time."""
+        return [self[list(indices)]]
+
+
+@cache
+def calibrated(batches: int, epochs: int) -> float:
+    with warnings.catch_warnings(action="ignore"):
+        return get_noise_multiplier(
+            target_epsilon=EPSILON,
+            target_delta=DELTA,
+            sample_rate=1 / batches,
+            epochs=epochs,
+            accountant="prv",
+        )
+
+
+class Loop:
+    """A sound loop that spends `EPSILON`. Each variant changes a setting, or replaces one of its parts."""
+
+    def __init__(
+        self,
+        data: tuple[Tensor, Tensor],
+        seed: int = 0,
+        *,
+        batch_size: int = 256,
+        epochs: int = 3,
+        noise: float = 1.0,
+        **options: Any,
+    ) -> None:
+        torch.manual_seed(seed)
+        network = nn.Sequential(nn.Linear(data[0].shape[1], 16), nn.ReLU(), nn.Linear(16, 2))
+        self.plain_loader = DataLoader(Rows(*data), batch_size, shuffle=True, collate_fn=lambda rows: rows[0])
+        self.plain_optimizer = torch.optim.SGD(network.parameters(), 0.5)
+        self.epochs, self.multiplier = epochs, calibrated(len(self.plain_loader), epochs)
+        with warnings.catch_warnings(action="ignore"):
+            self.model, self.optimizer, *criterion, self.loader = PrivacyEngine().make_private(
+                module=network,
+                optimizer=self.plain_optimizer,
+                data_loader=self.plain_loader,
+                **{"noise_multiplier": noise * self.multiplier, "max_grad_norm": 1.5} | options,
+            )
+        self.criterion = (
+            criterion[0] if criterion else nn.CrossEntropyLoss(reduction=self.optimizer.loss_reduction)
+        )
+        self.watcher = leakgrid.watch(self.optimizer, self.loader)
+
+    def batches(self) -> Iterable[Any]:
+        return self.loader
+
+    def step(self) -> None:
+        self.optimizer.step()
+
+    def train(self) -> "Loop":
+        with warnings.catch_warnings(action="ignore"):
+            for self.epoch in range(self.epochs):  # noqa: B020
+                for inputs, labels in self.batches():
+                    self.optimizer.zero_grad()
+                    self.criterion(self.model(inputs), labels).backward()
+                    self.step()
+        return self
+
+    def audit(self, out: Any, epsilon: float = EPSILON) -> pd.DataFrame:
+        return self.watcher.audit(epsilon=epsilon, delta=DELTA, out=out)
+
+
+Change = Callable[[Loop], Any]
+
+
+def noise_of(draw: Callable[[Loop, Tensor], Tensor | float]) -> Change:
+    """`add_noise` written by hand. `draw` stands in for standard normal values."""
+
+    def add_noise(loop: Loop) -> None:
+        deviation = loop.optimizer.noise_multiplier * loop.optimizer.max_grad_norm
+        for p in loop.optimizer.params:
+            p.grad = p.summed_grad.add_(deviation * draw(loop, p))
+
+    return lambda loop: setattr(loop.optimizer, "add_noise", lambda: add_noise(loop))
+
+
+def clipping_of(clipped_sums: Callable[[list[Tensor], float], Iterable[Tensor]]) -> Change:
+    def clip(optimizer: Any) -> None:
+        sums = clipped_sums(optimizer.grad_samples, optimizer.max_grad_norm)
+        for p, total in zip(optimizer.params, sums, strict=True):
+            p.summed_grad = total
+
+    return lambda loop: setattr(loop.optimizer, "clip_and_accumulate", lambda: clip(loop.optimizer))
+
+
+def before_each_step(act: Change) -> Change:
+    return lambda loop: setattr(loop, "step", lambda: (act(loop), loop.optimizer.step()))
+
+
+def batches_of(give: Callable[[Loop], Iterable[Any]]) -> Change:
+    return lambda loop: setattr(loop, "batches", lambda: give(loop))
+
+
+def setting(part: str, **values: Any) -> Change:
+    return lambda loop: [setattr(getattr(loop, part), name, value) for name, value in values.items()]
+
+
+def _whole(tensors: list[Tensor], clip: float) -> list[Tensor]:
+    norm = torch.stack([each.norm() for each in tensors]).norm()
+    return [each * (clip / norm).clamp(max=1) for each in tensors]
+
+
+def _each_layer(samples: list[Tensor], clip: float) -> list[Tensor]:
+    return [each.renorm(2, 0, clip).sum(0) for each in samples]
+
+
+def _noise_on_the_plain_gradient(loop: Loop) -> None:
+    for p in loop.optimizer.params:
+        p.grad += torch.randn_like(p) * loop.multiplier * 1.5 / loop.optimizer.expected_batch_size
+    loop.plain_optimizer.step()
+
+
+def _by_hand(loop: Loop) -> None:
+    loop.optimizer.clip_and_accumulate()
+    loop.optimizer.add_noise()
+    loop.optimizer.scale_grad()
+    loop.plain_optimizer.step()
+
+
+def _in_pieces(loop: Loop) -> Iterable[Any]:
+    return wrap_data_loader(data_loader=loop.loader, max_batch_size=100, optimizer=loop.optimizer)
+
+
+def _sliced(loop: Loop) -> Iterator[Any]:
+    rows = loop.loader.dataset
+    return (rows[indices] for indices in torch.randperm(len(rows)).split(loop.plain_loader.batch_size))
+
+
+def _reseeded(loop: Loop) -> Iterable[Any]:
+    loop.optimizer.generator.manual_seed(0)
+    return loop.loader
+
+
+def _stepping(step: Change) -> Change:
+    return lambda loop: setattr(loop, "step", lambda: step(loop))
+
+
+def _scheduled(loop: Loop) -> None:
+    schedule = ExponentialNoise(loop.optimizer, gamma=0.999)
+    before_each_step(lambda _: schedule.step())(loop)
+
+
+def _longer(loop: Loop) -> None:
+    loop.epochs *= 4
+
+
+def variant(*changes: Change, **options: Any) -> Callable[..., Loop]:
+    def trained(data: tuple[Tensor, Tensor], seed: int = 0, **sizes: int) -> Loop:
+        own = {"noise_generator": torch.Generator().manual_seed(seed + 1)}
+        loop = Loop(data, seed, **own | options | sizes)
+        for change in changes:
+            change(loop)
+        return loop.train()
+
+    return trained
+
+
+GHOST = {"grad_sample_mode": "ghost"}
+SOUND = {
+    "plain": variant(),
+    "ghost clipping": variant(**GHOST),
+    "BatchMemoryManager": variant(batches_of(_in_pieces)),
+    "ghost clipping and BatchMemoryManager": variant(batches_of(_in_pieces), **GHOST),
+    "clipping per layer": variant(clipping="per_layer", max_grad_norm=[1.0, 0.5, 1.0, 0.2]),
+    "a summed loss": variant(loss_reduction="sum", max_grad_norm=0.01),
+    "functorch": variant(grad_sample_mode="functorch"),
+    "a step written by hand": variant(_stepping(_by_hand), noise_of(lambda _, p: torch.randn_like(p))),
+}
+BUGS = {
+    # Each with the part that must be named.
+    "no noise: multiplier 0": ("noise", variant(noise=0)),
+    "no noise: multiplier set to 0 later": ("noise", variant(setting("optimizer", noise_multiplier=0))),
+    "no noise: add_noise adds none": ("noise", variant(noise_of(lambda *_: 0))),
+    "no noise: ghost clipping": ("noise", variant(noise_of(lambda *_: 0), **GHOST)),
+    "no noise: the plain optimizer steps": (
+        "noise",
+        variant(_stepping(lambda loop: loop.plain_optimizer.step())),
+    ),
+    "no noise: on biases": ("noise", variant(noise_of(lambda _, p: torch.randn_like(p) * (p.ndim > 1)))),
+    "no noise: in the last epoch": (
+        "noise",
+        variant(noise_of(lambda loop, p: torch.randn_like(p) * (loop.epoch < loop.epochs - 1))),
+    ),
+    "half the noise: multiplier halved": ("noise", variant(noise=0.5)),
+    "half the noise: in add_noise": ("noise", variant(noise_of(lambda _, p: torch.randn_like(p) / 2))),
+    "half the noise: BatchMemoryManager": (
+        "noise",
+        variant(noise_of(lambda _, p: torch.randn_like(p) / 2), batches_of(_in_pieces)),
+    ),
+    "less noise: not scaled by the clip": (
+        "noise",
+        variant(noise_of(lambda _, p: torch.randn_like(p) / 1.5)),
+    ),
+    "less noise: a schedule that was not accounted": ("noise", variant(_scheduled)),
+    "noise over the batch size: multiplier divided": ("noise", variant(noise=1 / 256)),
+    "noise over the batch size: in add_noise": (
+        "noise",
+        variant(noise_of(lambda _, p: torch.randn_like(p) / 256)),
+    ),
+    "no clipping: rows are summed": (
+        "clipping",
+        variant(clipping_of(lambda rows, _: [g.sum(0) for g in rows])),
+    ),
+    "no clipping: a huge max_grad_norm": ("clipping", variant(max_grad_norm=1e6, noise=1e-6)),
+    "no clipping: noise on the plain gradient": (
+        "clipping",
+        variant(_stepping(_noise_on_the_plain_gradient)),
+    ),
+    "no clipping: ghost, with the plain criterion": (
+        "clipping",
+        variant(lambda loop: setattr(loop, "criterion", nn.CrossEntropyLoss()), **GHOST),
+    ),
+    "no clipping: ghost, with another norm": (
+        "clipping",
+        variant(setting("model", max_grad_norm=1e9), **GHOST),
+    ),
+    "wrong clipping: the sum": (
+        "clipping",
+        variant(clipping_of(lambda rows, clip: _whole([g.sum(0) for g in rows], clip))),
+    ),
+    "wrong clipping: the mean": (
+        "clipping",
+        variant(
+            clipping_of(
+                lambda rows, clip: [len(rows[0]) * g for g in _whole([g.mean(0) for g in rows], clip)]
+            )
+        ),
+    ),
+    "wrong clipping: each layer to the whole norm": ("clipping", variant(clipping_of(_each_layer))),
+    "wrong clipping: each value": (
+        "clipping",
+        variant(clipping_of(lambda rows, clip: [g.clamp(-clip, clip).sum(0) for g in rows])),
+    ),
+    "same noise: the generator is seeded each step": (
+        "noise",
+        variant(before_each_step(lambda loop: loop.optimizer.generator.manual_seed(0))),
+    ),
+    "same noise: torch is seeded each step": (
+        "noise",
+        variant(before_each_step(lambda _: torch.manual_seed(0)), noise_generator=None),
+    ),
+    "same noise: drawn once": ("noise", variant(noise_of(cache(lambda _, p: torch.randn_like(p))))),
+    "same noise: in each epoch": ("noise", variant(batches_of(_reseeded))),
+    "same noise: one value for a whole layer": ("noise", variant(noise_of(lambda *_: torch.randn(())))),
+    "shuffled: poisson_sampling=False": ("sampler", variant(poisson_sampling=False)),
+    "shuffled: the plain loader is used": ("sampler", variant(batches_of(lambda loop: loop.plain_loader))),
+    "shuffled: slices of a permutation": ("sampler", variant(batches_of(_sliced))),
+    "shuffled: BatchMemoryManager": ("sampler", variant(batches_of(_in_pieces), poisson_sampling=False)),
+    "wrong batches: drawn once for all epochs": (
+        "sampler",
+        variant(batches_of(cache(lambda loop: [*loop.loader]))),
+    ),
+    "wrong batches: twice the rate": (
+        "sampler",
+        variant(lambda loop: setattr(loop.loader.batch_sampler, "sample_rate", 2 / len(loop.loader))),
+    ),
+    "four times the steps: more epochs": ("steps", variant(_longer)),
+    "four times the steps: the accountant is detached": (
+        "steps",
+        variant(_longer, setting("optimizer", step_hook=None)),
+    ),
+    "four times the steps: each batch four times": (
+        "sampler",
+        variant(batches_of(lambda loop: (batch for batch in loop.loader for _ in range(4)))),
+    ),
+}

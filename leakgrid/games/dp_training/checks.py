@@ -1,0 +1,197 @@
+"""Judge each part of a watched loop, and then its claim."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypedDict
+
+import numpy as np
+
+from leakgrid.games.dp_training import batches
+from leakgrid.games.dp_training.gradients import Gradients
+from leakgrid.games.game import Outcome
+from leakgrid.stats.gaussian import gaussian_epsilon
+from leakgrid.stats.intervals import Interval
+from leakgrid.stats.sampled_gaussian import LEAST_NOISE, sampled_gaussian_epsilon
+from leakgrid.stats.search import greatest
+from leakgrid.targets.watched.recorder import CANARY_CLIPS, Trace
+from leakgrid.targets.watched.target import Watched
+
+FEWEST_STEPS = 50
+TOLERANCE = 1.2
+"""A sound loop spends just what it claims, so no measurement shows that it spends less. A pass rules out
+so many times the claim."""
+OFF = 1.02
+"""A part is blamed for a refuted claim if it is surely wrong by this factor."""
+UNUSED_CLIP = 1e-3
+
+
+class Check(TypedDict):
+    part: str
+    outcome: Outcome
+    finding: str
+
+
+@dataclass
+class Checks:
+    target: Watched
+    trace: Trace
+
+    @cached_property
+    def _gradients(self) -> Gradients:
+        return Gradients(self.trace)
+
+    @cached_property
+    def _unmeasured(self) -> str | None:
+        trace = self.trace
+        if not len(trace.batches):
+            return "no step was watched; call watch before the loop, and step the optimizer that it was given"
+        if not ((trace.canaries == 1).any() and (trace.canaries > 1).any()):
+            return self.target.doubt or self._too_few
+        if not (np.isfinite(trace.along).all() and np.isfinite(trace.across).all()):
+            return "the gradients held NaN or infinity"
+        return None
+
+    @property
+    def _too_few(self) -> str:
+        steps = len(self.trace.batches)
+        return f"too few steps: {steps:,} were watched, and it takes {FEWEST_STEPS} with two rows or more"
+
+    @cached_property
+    def epsilon(self) -> Interval | None:
+        """What the run spent, if its batches were Poisson samples and its noise was fresh and Gaussian."""
+        if self._unmeasured:
+            return None
+        (value, least, most), rate = self._gradients.multipliers(), batches.sampling_rate(self.trace)
+        ends = (value, rate.value), (most, rate.low), (least, rate.high)
+        return Interval(*(sampled_gaussian_epsilon(*end, self.target.delta) for end in ends))
+
+    @property
+    def _refuted(self) -> bool:
+        return self.epsilon is not None and self.epsilon.low > self.target.epsilon
+
+    def all(self) -> list[Check]:
+        if self.epsilon is None:
+            return [Check(part="steps", outcome="inconclusive", finding=self._unmeasured or "")]
+        found = {"clipping": self._clipping(), "noise": self._noise(), "sampler": self._sampler()}
+        blamed = any(outcome == "fail" for outcome, _ in found.values())
+        found["steps"] = self._steps(blamed)
+        return [Check(part=part, outcome=outcome, finding=text) for part, (outcome, text) in found.items()]
+
+    @cached_property
+    def _less_than_declared(self) -> bool:
+        """Clipping and noise may both be off by one factor, which only changes the learning rate."""
+        return self._gradients.noise.high * OFF < self._gradients.clip.low
+
+    def _clipping(self) -> tuple[Outcome, str]:
+        clip, single = self._gradients.clip, self._gradients.single
+        if single.low > 2 * clip.high:
+            return "fail", "the batch is clipped as a whole, not row by row: canaries do not add up"
+        if self._refuted and self._less_than_declared and clip.low > OFF:
+            arrived = f"a canary of {CANARY_CLIPS:,.0f} clipping norms came through as {clip.value:,.2f}"
+            return "fail", f"gradients are not clipped to max_grad_norm: {arrived}"
+        if self._refuted and 0 < self.trace.largest.max() < UNUSED_CLIP:
+            return (
+                "fail",
+                "max_grad_norm is so large that nothing is clipped, and the noise does not match it",
+            )
+        if self._gradients.crowd <= 1.5 * abs(single.high):
+            return "inconclusive", "the canaries were too faint to show that each row is clipped by itself"
+        return "pass", f"each canary came through as {clip.value:.3f} clipping norms"
+
+    def _noise(self) -> tuple[Outcome, str]:
+        gradients, declared = self._gradients, self.trace.multipliers
+        if repeat := gradients.repeat():
+            first, second = (step + 1 for step in repeat)
+            return "fail", f"the same noise is used again, as in steps {first:,} and {second:,}"
+        measured = float(np.median(gradients.nominal)) * gradients.noise.value
+        found = f"the noise multiplier measures {measured:.3g}, and {np.median(declared):.3g} is declared"
+        if self._refuted and (faults := list(self._noise_faults())):
+            return "fail", f"{faults[0]}: {found}"
+        return "pass", found
+
+    def _noise_faults(self) -> Iterator[str]:
+        gradients, declared = self._gradients, self.trace.multipliers
+        if gradients.are_noiseless:
+            yield "no noise is added"
+        if gradients.quiet_parameters:
+            numbers = ", ".join(str(place + 1) for place in list(gradients.quiet_parameters)[:5])
+            yield f"some parameters get too little noise (the optimizer's number {numbers})"
+        if gradients.quiet_steps:
+            yield f"some steps get too little noise, such as step {min(gradients.quiet_steps) + 1:,}"
+        if self._less_than_declared and gradients.noise.high * OFF < 1:
+            yield "too little noise is added"
+        if declared.min() * OFF < self.target.noise_multiplier:
+            yield f"noise_multiplier was lowered from {self.target.noise_multiplier:.3g} during the run"
+        # Whether the noise is too little or the steps too many, only the user knows. But nobody plans for
+        # less than an epoch.
+        if not self._larger_batches and self._steps_covered * self.trace.batches.mean() < 0.9 * len(
+            self.trace.uses
+        ):
+            yield f"too little noise for the claim, which needs a multiplier of {self._noise_needed:.3g}"
+
+    @property
+    def _larger_batches(self) -> bool:
+        rows, expected = (
+            batches.sampling_rate(self.trace).low * len(self.trace.uses),
+            self.target.expected_rows,
+        )
+        return expected > 0 and rows > OFF * (expected + 1)  # Opacus rounds it down.
+
+    def _sampler(self) -> tuple[Outcome, str]:
+        trace = self.trace
+        if why := batches.why_not_poisson(trace):
+            if not self._holds_without_sampling():
+                return "fail", f"the batches are not Poisson samples, which the claim needs: {why}"
+            return "pass", "the batches are not Poisson samples, but the claim holds without sampling"
+        rows = f"{trace.batches.mean():,.1f} rows on average"
+        if self._refuted and self._larger_batches:
+            return "fail", f"batches held {rows}, but {self.target.expected_rows:,.0f} were accounted"
+        if not batches.are_the_loaders(trace):
+            return "inconclusive", "the batches did not come from the loader that was watched"
+        return "pass", f"Poisson samples of {rows}"
+
+    def _steps(self, blamed: bool) -> tuple[Outcome, str]:
+        steps, claim = len(self.trace.batches), self.target.epsilon
+        assert self.epsilon
+        if self._refuted and not blamed:
+            return "fail", (
+                f"{steps:,} steps ran, but at this noise the claim covers about {self._steps_covered:,}; "
+                f"to cover them all, the noise multiplier must be {self._noise_needed:.3g}"
+            )
+        if doubt := self.target.doubt or (self._too_few if steps < FEWEST_STEPS else None):
+            return "inconclusive", doubt
+        unbounded = self._gradients.multipliers()[1].min() < LEAST_NOISE
+        if not blamed and (unbounded or self.epsilon.high > TOLERANCE * claim):
+            return "inconclusive", f"too few trials to rule out an ε above {TOLERANCE * claim:.3g}"
+        return "pass", f"{steps:,} steps ran"
+
+    @cached_property
+    def _steps_covered(self) -> int:
+        """At the declared noise."""
+        noise, steps = np.median(self._gradients.nominal), len(self.trace.batches)
+
+        def covered(count: float) -> bool:
+            return count <= steps and self._spent(noise, int(count)) <= self.target.epsilon
+
+        return int(greatest(covered, 0.005))
+
+    @cached_property
+    def _noise_needed(self) -> float:
+        return greatest(
+            lambda noise: self._spent(noise, len(self.trace.batches)) > self.target.epsilon, 0.005
+        )
+
+    def _spent(self, noise: float, steps: int) -> float:
+        rate = batches.sampling_rate(self.trace).value
+        return sampled_gaussian_epsilon(np.full(steps, noise), rate, self.target.delta)
+
+    def _holds_without_sampling(self) -> bool:
+        """Each use of a row is then a Gaussian mechanism."""
+        if not batches.are_the_loaders(self.trace):
+            return False
+        _, high, low = (
+            gaussian_epsilon(np.sqrt(self.trace.uses.max()) / max(end.min(), LEAST_NOISE), self.target.delta)
+            for end in self._gradients.multipliers()
+        )
+        return low <= self.target.epsilon and high <= TOLERANCE * self.target.epsilon

@@ -1,0 +1,7 @@
+"""What the audit of a watched loop measures, beside `epsilon_lower`."""
+
+import math
+
+from leakgrid.core.metric import Metric
+
+EPSILON_ESTIMATE = Metric("epsilon_estimate", "Estimated ε", most=math.inf, optional=True)

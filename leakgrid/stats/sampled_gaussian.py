@@ -1,0 +1,52 @@
+"""The epsilon of DP-SGD itself, and not a bound on it, by composing privacy losses (Koskela et al., 2020).
+
+An audit needs both ends of an interval, also for next to no noise, where accountants run out of memory.
+This is a numerical estimate, good to about 1%, and certifies nothing.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import fft
+
+from leakgrid.stats.search import greatest
+
+LEAST_NOISE, LEAST_DELTA = 0.01, 1e-12
+NORMALS = np.linspace(-9, 9, 4001)
+
+
+def sampled_gaussian_epsilon(multipliers: ArrayLike, rate: float, delta: float) -> float:
+    """For Poisson-sampled steps with these noise multipliers, each counted as at least `LEAST_NOISE`.
+
+    >>> round(sampled_gaussian_epsilon([10.0] * 100, rate=1.0, delta=1e-5), 1)
+    4.4
+    """
+    noise = np.maximum(np.asarray(multipliers, np.float64), LEAST_NOISE)
+    if not (len(noise) and rate):
+        return 0.0
+    # A schedule may give each step a multiplier of its own. Those within 2% share their mean.
+    _, group, counts = np.unique(np.round(50 * np.log(noise)), return_inverse=True, return_counts=True)
+    losses = np.array([_losses(mean, rate) for mean in np.bincount(group, noise) / counts])
+    chances = np.outer([1 - rate, rate], np.exp(-(NORMALS**2) / 2)).ravel()
+    chances /= chances.sum()
+    means = losses @ chances
+    deviation = np.sqrt(counts @ ((losses - means[:, None]) ** 2 @ chances))
+    if deviation < 1e-12:
+        return 0.0
+    reach = counts @ means + 10 * deviation + 2 * np.abs(losses).max()
+    points = 2 ** int(np.clip(np.ceil(np.log2(20 * reach * np.sqrt(len(noise)) / deviation)), 14, 21))
+    width, spectrum = 2 * reach / points, np.ones(points // 2 + 1, complex)
+    for loss, count in zip(losses, counts, strict=True):
+        # Each loss is shared between its two neighbours on the grid, which keeps the mean.
+        below, share = np.divmod(loss / width, 1)
+        places = np.concatenate([below, below + 1]).astype(int) % points
+        step = np.bincount(places, np.concatenate([chances * (1 - share), chances * share]), points)
+        spectrum *= fft.rfft(step) ** count
+    total, grid = fft.irfft(spectrum)[: points // 2], width * np.arange(points // 2)
+    return greatest(lambda epsilon: total @ -np.expm1(np.minimum(epsilon - grid, 0)) > delta, 1e-4)
+
+
+def _losses(noise: float, rate: float) -> np.ndarray:
+    """The privacy loss at each normal value: first when the row was left out, then when it was drawn."""
+    outputs = np.concatenate([noise * NORMALS, 1 + noise * NORMALS])
+    with np.errstate(divide="ignore"):
+        return np.logaddexp(np.log1p(-rate), np.log(rate) + (2 * outputs - 1) / (2 * noise**2))

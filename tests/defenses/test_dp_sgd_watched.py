@@ -1,0 +1,100 @@
+"""Our own DP-SGD under the audit of `leakgrid.watch`. It has no Opacus optimizer, so it is hooked here."""
+
+import pytest
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from leakgrid.benchmark.watch import audit_trace
+from leakgrid.core.data import Rows
+from leakgrid.core.noise import Noise
+from leakgrid.defenses.dp_sgd import DpSgd, defense
+from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow
+from leakgrid.targets.classifiers import Soft
+from leakgrid.targets.watched.recorder import Declared, Recorder
+from tests.trained import job
+
+ROWS, DEFENSE = 2000, DpSgd(epsilon=2, clip=0.7, batch_size=100, epochs=5)
+
+
+def planted_by_row(clipping, batch, canary, count):
+    """The canaries take the place of the rows' gradients, before they are clipped."""
+    marks = (torch.arange(len(batch)) < count).float()
+
+    def gradients(_, rows):
+        return [rows.labels.view(-1, *[1] * part.ndim) * part for part in canary]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clipping, "_together", gradients)
+        return clipping(Rows(batch.inputs, marks))
+
+
+def planted_as_norms(clipping, batch, canary, count):
+    """Under ghost clipping, the canaries get the weight that rows of their norm get."""
+
+    def sum_at(norm):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(clipping._hooked, "get_norm_sample", lambda: torch.full((len(batch),), norm))
+            return torch.cat([each.flatten() for each in clipping(batch)])
+
+    weight = sum_at(float(torch.stack([part.norm() for part in canary]).norm())).norm() / sum_at(0.0).norm()
+    return [count * weight * part for part in canary]
+
+
+class Watching:
+    """Stands in for the clipping, and passes each batch on to it."""
+
+    def __init__(self, clipping, declared):
+        self.clipping, self.declared, self.parameters = clipping, declared, clipping.parameters
+        self.recorder, self.release = Recorder(self.parameters, ROWS), clipping.release
+
+    def __call__(self, batch):
+        self.recorder.drew((batch.inputs[:, 0, 0, 0] * ROWS).round().long())
+        self.step = self.recorder.begin(self.declared)
+        count = self.step.take(len(batch))
+        if self.step.kind is None:
+            return self.clipping(batch)
+        plant = planted_by_row if isinstance(self.clipping, RowByRow) else planted_as_norms
+        return plant(self.clipping, batch, self.recorder.canary(self.declared, self.parameters), count)
+
+    def before_update(self, *_):
+        self.recorder.finish(self.step, self.declared, [parameter.grad for parameter in self.parameters])
+
+
+@pytest.fixture
+def audit(digits, tmp_path, monkeypatch, unreported):
+    def run(kind):
+        inputs = digits.private.inputs[:ROWS].clone()
+        inputs[:, 0, 0, 0] = torch.arange(ROWS) / ROWS  # A blank corner tells which row it is.
+        task, made = job(Soft, rows=Rows(inputs, digits.private.labels[:ROWS])), []
+        noise, rows = DEFENSE.mechanism(ROWS, task.recipe).noise_multiplier, DEFENSE.batch_size
+
+        def clipped_gradients(network, clip, like):
+            made.append(Watching(kind(network, clip), Declared(noise, DEFENSE.clip, rows)))
+            return made[0]
+
+        monkeypatch.setattr(defense, "clipped_gradients", clipped_gradients)
+        with register_optimizer_step_pre_hook(lambda *_: made[0].before_update()):
+            claim = DEFENSE.train(task).guarantee
+        settings = {"noise_multiplier": noise, "expected_rows": rows}
+        trace = made[0].recorder.trace()
+        return audit_trace(trace, tmp_path, epsilon=claim.epsilon, delta=claim.delta, **settings)
+
+    return run
+
+
+@pytest.mark.parametrize("kind", [ClippedGradients, RowByRow])
+def test_dp_sgd_keeps_its_claim(audit, kind):
+    results = audit(kind)
+    assert (results.attrs["verdict"], results.reason[0]) == ("pass", None)
+    # Renyi accounting is loose, so the truth lies a little below the claim.
+    assert 1.6 < results.epsilon_estimate[0] < 2
+
+
+def test_it_would_fail_with_less_noise(audit, monkeypatch):
+    gaussian = Noise.gaussian
+    monkeypatch.setattr(Noise, "gaussian", lambda self, *shape: 0.8 * gaussian(self, *shape))
+    assert audit(ClippedGradients).wrong[0] == "noise"
+
+
+def test_it_would_fail_without_clipping(audit):
+    assert audit(lambda network, clip: ClippedGradients(network, 1e9)).wrong[0] == "clipping"
