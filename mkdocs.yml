@@ -29,6 +29,7 @@ nav:
       - docs/tabular.md
       - docs/servers.md
       - docs/own-network.md
+      - docs/dp-training.md
       - docs/extending.md
   - Methods:
       - docs/verdicts.md

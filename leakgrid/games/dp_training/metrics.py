@@ -4,4 +4,11 @@ import math
 
 from leakgrid.core.metric import Metric
 
-EPSILON_ESTIMATE = Metric("epsilon_estimate", "Estimated ε", most=math.inf, optional=True)
+EPSILON_ESTIMATE = Metric(
+    "epsilon_estimate",
+    "Estimated ε",
+    most=math.inf,
+    optional=True,
+    meaning="The ε that a watched loop spent, from its measured clipping and noise. It assumes Poisson "
+    "samples and fresh Gaussian noise.",
+)

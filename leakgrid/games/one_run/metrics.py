@@ -24,7 +24,6 @@ EPSILON_GAUSSIAN = Metric(
     optional=True,
     meaning="A tighter bound on ε that holds only for Gaussian noise, so it refutes nothing.",
 )
-"""It takes no ceiling: for another trade-off curve it may exceed the true epsilon."""
 EPSILON_POWER = Metric(
     "epsilon_power",
     "Power",
@@ -32,7 +31,6 @@ EPSILON_POWER = Metric(
     optional=True,
     meaning="The ε that the same audit shows on a model that is not private. It cannot test a higher claim.",
 )
-"""What the same audit shows with no defense, or with no noise. It cannot be trusted to refute more."""
 
 
 class Details(TypedDict):
