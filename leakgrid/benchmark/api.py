@@ -24,6 +24,7 @@ from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.rules import Gate
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.target import Given
+from leakgrid.targets.language.opened import requests_at_least
 
 DEFAULT_OUT = "leakgrid-out"
 SLOW_SECONDS = 3600
@@ -185,8 +186,12 @@ def _confirmations(planned: list[PlannedCell], verdict: Verdict) -> list[Cell]:
 
 def _rows_to_pay_for(cell: Cell, loader: Loader) -> int:
     """A dry run sends nothing to a server or a callable, though their stages follow from their answers."""
-    opened = loader.opened(cell.target, cell.seed) if isinstance(cell.target, Given) else None
-    if not (opened and opened.model and opened.everyone) or opened.model.free:
+    if not isinstance(cell.target, Given):
+        return 0
+    if cell.target.language:  # Opening it would probe a server.
+        return requests_at_least(cell.target)
+    opened = loader.opened(cell.target, cell.seed)
+    if not (opened.model and opened.everyone) or opened.model.free:
         return 0
     return min(
         opened.asker.meter.budget, len(opened.everyone) + cell.attack.made_up_rows(len(opened.everyone))

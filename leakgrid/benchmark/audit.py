@@ -18,8 +18,11 @@ from leakgrid.models.training import refuse_unused
 from leakgrid.readers.candidates import are_images
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.target import Given
 
 MEMBERSHIP = ["loss", "lira", "rmia", "stand-ins", "quantile", "whole-answer"]
+TEXTS = ["loss", "zlib", "min-k", "min-k++", "reference", "windows", "error-zone", "combined", "verbatim"]
+CANARIES = ["exposure", "one-run"]
 INVERSION = ["probe", "mi-face"]
 UNASKED_VALUES = 3 * 32 * 32
 """Larger images cost too much to invert unless the user asks for it."""
@@ -47,9 +50,10 @@ def audit(
 
     Args:
         model: A table of predictions (a path or a DataFrame), an ONNX file, a URL, a torch module, a
-            scikit-learn estimator or any callable.
+            scikit-learn estimator or any callable; or a language model's Hugging Face folder, name or URL.
         members: All the rows that it was trained on: a path, a DataFrame, a torch Dataset or a pair
-            (inputs, labels). A table of predictions names its members itself.
+            (inputs, labels). A table of predictions names its members itself. For a language model, a
+            file or a list of texts.
         non_members: Like rows that it was not trained on, in the same form.
         max: Ceilings on leakage, such as `{"auc": 0.6}`.
         accept_loss_only: Let a ceiling pass on attacks that cannot clear a model.
@@ -87,18 +91,27 @@ def run_audit(
     defenses: Entries,
 ) -> tuple[Results, Verdict]:
     given, defenses = given_model(arguments), [UNDEFENDED, *listed(defenses or ())]
-    cells = cells_for(given, defenses, attacks or MEMBERSHIP)
+    cells = cells_for(given, defenses, attacks or _usual_attacks(given))
     refuse_unused(given.options, given.train.value, [cell.attack for cell in cells])
     engine.check_outputs(given.files())
     with engine.started() as (loader, executor):
-        opened = loader.opened(given, cells[0].seed)
-        if not attacks and opened.everyone and are_images(opened.everyone.inputs):
-            cells += cells_for(given, defenses, INVERSION)
-            if opened.options.inversion_queries is None and not _is_cheap_to_invert(opened):
-                opened.options = opened.options.model_copy(update={"inversion_queries": 0})
-        name = given.title or (opened.model.name if opened.model else given.label)
+        name = given.label
+        if not given.language:
+            opened = loader.opened(given, cells[0].seed)
+            if not attacks and opened.everyone and are_images(opened.everyone.inputs):
+                cells += cells_for(given, defenses, INVERSION)
+                if opened.options.inversion_queries is None and not _is_cheap_to_invert(opened):
+                    opened.options = opened.options.model_copy(update={"inversion_queries": 0})
+            name = given.title or (opened.model.name if opened.model else name)
         grid = Grid(f"audit of {name}", "", [_renamed(cell, name) for cell in cells], ceilings)
         return engine.finish(grid, loader, executor)
+
+
+def _usual_attacks(given: Given) -> list[str]:
+    if not given.language:
+        return MEMBERSHIP
+    canaries = CANARIES if given.options.canaries else []
+    return canaries if canaries and given.members.value is None else TEXTS + canaries
 
 
 def _is_cheap_to_invert(opened: Opened) -> bool:

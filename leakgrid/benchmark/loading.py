@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+import torch
+
 from leakgrid.benchmark.catalog import DATA
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
@@ -18,6 +20,9 @@ from leakgrid.games.registry import game_of
 from leakgrid.targets.given.opened import Opened
 from leakgrid.targets.given.source import GivenSource
 from leakgrid.targets.given.target import Given
+from leakgrid.targets.language.opened import OpenedLanguage
+from leakgrid.targets.language.source import LanguageSource
+from leakgrid.targets.text.source import TrainedText
 from leakgrid.targets.trained import TrainedSource
 from leakgrid.targets.watched.target import NO_DATA, Watched, WatchedSource
 
@@ -39,6 +44,7 @@ class Loader(ExitStack):
         self._loaded = lru_cache(maxsize=2)(lambda source: source.load(_folder(data_dir)))
         self._latest: tuple[tuple[DataSource, str, object], Data] | None = None
         self._opened: dict[Given, Opened] = {}
+        self._languages: dict[Given, OpenedLanguage] = {}
 
     def named(self, name: str) -> Data:
         return self._loaded(DATA[name]())
@@ -49,9 +55,15 @@ class Loader(ExitStack):
             self._opened[given] = self.enter_context(Opened(given, seed, self._store, self._device))
         return self._opened[given]
 
+    def language(self, given: Given, seed: int) -> OpenedLanguage:
+        if given not in self._languages:
+            device = torch.device("cuda" if self._device != "cpu" and torch.cuda.is_available() else "cpu")
+            self._languages[given] = self.enter_context(OpenedLanguage(given, seed, device))
+        return self._languages[given]
+
     def data(self, cell: Cell) -> Data:
         if isinstance(target := cell.target, Given):
-            return self.opened(target, cell.seed).data
+            return (self.language if target.language else self.opened)(target, cell.seed).data
         if isinstance(target, Watched):
             return NO_DATA
         assert isinstance(target, Target)
@@ -63,12 +75,14 @@ class Loader(ExitStack):
         return self._latest[1]
 
     def source(self, cell: Cell) -> ModelSource:
+        if isinstance(cell.target, Given) and cell.target.language:
+            return LanguageSource(cell, self.language(cell.target, cell.seed))
         if isinstance(cell.target, Given):
             return GivenSource(cell, self.opened(cell.target, cell.seed))
         if isinstance(cell.target, Watched):
             return WatchedSource(cell, cell.target)
         assert isinstance(cell.target, Target)
-        return TrainedSource(cell, cell.target)
+        return (TrainedText if cell.target.is_language_model else TrainedSource)(cell, cell.target)
 
     def handle(self, cell: Cell) -> DataHandle:
         digest = self.data(cell).digest

@@ -56,10 +56,11 @@ def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Ce
         game, first, attacks = GAMES[name], played[0], {cell.attack.name for cell in played}
         gated = any(METRICS[column] in game.question.metrics for column in ceilings)
         calibrated = isinstance(first.target, Given) and any(cell.attack.reference_count for cell in played)
-        if (gated and not attacks <= set(game.companions)) or calibrated:
+        companions = game.text_companions if first.target.is_language_model else game.companions
+        if (gated and not attacks <= set(companions)) or calibrated:
             added += [
                 replace(first, attack=ATTACKS[other](), shown_as=(*first.names[:2], other), added=True)
-                for other in game.companions
+                for other in companions
                 if other not in attacks and first.training.name != CONTROL
             ]
     return [*cells, *added]
@@ -101,8 +102,10 @@ def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: 
 
 
 def _objection(game: Game, data: Data) -> str | None:
-    if data.kind not in game.reads:
-        return f"{game.cell.attack.name} attacks models of {' or '.join(game.reads)}, not of {data.kind}"
+    if data.kind not in (reads := [kind for kind in game.reads if kind in game.cell.attack.reads]):
+        return f"{game.cell.attack.name} attacks models of {' or '.join(reads)}, not of {data.kind}"
+    if data.kind == "text" and game.cell.outputs:
+        return "output defenses filter a classifier's scores, and have no meaning for a language model here"
     narrow = [output.name for output in game.cell.outputs if not output.any_task]
     narrow += [] if game.cell.attack.any_task else [game.cell.attack.name]
     if narrow and data.task != "classification":

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import leakgrid
-from leakgrid.cli import audit, gate, grids
+from leakgrid.cli import audit, gate, grids, plant
 from leakgrid.cli.common import BAD_INPUT, FAILED
 from leakgrid.core.errors import InputError
 
@@ -41,6 +41,7 @@ app.command()(grids.report)
 app.command()(gate.compare)
 app.command()(gate.check)
 app.command()(audit.audit)
+app.command()(plant.plant)
 
 
 def main() -> None:

@@ -20,7 +20,8 @@ from leakgrid.cli.common import (
 
 MODEL = (
     "A CSV or Parquet table of predictions (member, label, one score column per class), an ONNX file, "
-    "a server's URL, or FILE.py:FUNCTION for a function that returns the model."
+    "a language model's Hugging Face folder or name, a server's URL, or "
+    "FILE.py:FUNCTION for a function that returns the model."
 )
 
 
@@ -32,7 +33,7 @@ def audit(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help=MODEL, metavar="MODEL")],
     members: Annotated[
-        Path | None, _option("FILE", "All the rows that trained it: a table, an npz file or an image folder.")
+        Path | None, _option("FILE", "All the rows that trained it: a table, an npz file, images or texts.")
     ] = None,
     non_members: Annotated[Path | None, _option("FILE", "Like rows that it was not trained on.")] = None,
     label: Annotated[
@@ -72,6 +73,23 @@ def audit(
             help="Also try it behind this, as in 'rounding(decimals=1)'. Repeatable.",
         ),
     ] = None,
+    base: Annotated[str | None, _option("MODEL", "The language model that it was fine-tuned from.")] = None,
+    text: Annotated[str | None, _option("COLUMN", "Holds the texts. Default: text.")] = None,
+    canaries: Annotated[Path | None, _option("FILE", "The canaries.json of `leakgrid plant`.")] = None,
+    window: Annotated[int | None, _option("N", "Tokens read at once. Default: up to 2,048.")] = None,
+    score_prompts: Annotated[
+        bool, typer.Option("--score-prompts", help="Training scored prompts and users' messages too.")
+    ] = False,
+    patterns: Annotated[
+        list[str] | None,
+        typer.Option("--pattern", metavar="REGEX", help="Also counts as personal data. Repeatable."),
+    ] = None,
+    show_personal: Annotated[
+        bool, typer.Option("--show-personal", help="Show personal data in the report unmasked.")
+    ] = False,
+    served_model: Annotated[
+        str | None, _option("NAME", "Which of a server's language models to ask.")
+    ] = None,
     classes: Annotated[str | None, _option("A,B,...", "The class of each score. Default: sorted.")] = None,
     columns: Annotated[str | None, _option("A,B,...", "The header, for tables that have none.")] = None,
     output_name: Annotated[str | None, _option("NAME", "Which of several outputs holds the scores.")] = None,
@@ -84,6 +102,7 @@ def audit(
     batch_size: Annotated[int | None, _option("N", "Rows per request. Over HTTP: 64.")] = None,
     timeout: Annotated[float | None, _option("SECONDS", "How long a reply may take. Default: 30.")] = None,
     retries: Annotated[int | None, _option("N", "Further tries of a failed request. Default: 4.")] = None,
+    concurrency: Annotated[int | None, _option("N", "Requests sent at a time. Default: 4.")] = None,
     seed: Annotated[int | None, _option("N", "Default: 0.")] = None,
     data_dir: DataDir = None,
     device: Device = "auto",

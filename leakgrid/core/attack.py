@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 from leakgrid.core.component import Component
+from leakgrid.core.data import DataKind
+from leakgrid.core.planted import Planted
 
 Access = Literal["labels", "scores", "white-box"]
+TextAccess = Literal["a base model", "log-probabilities", "first choices", "whole distributions"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Attack(Component):
     """Its reference models are small networks, and need no recipe."""
     any_task: ClassVar[bool] = False
     """It also attacks regressors and multi-label classifiers."""
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    text_access: ClassVar[tuple[TextAccess, ...]] = ()
+    """What it cannot do without, on a language model."""
 
     @property
     def knowledge(self) -> str:
@@ -56,6 +62,10 @@ class Attack(Component):
 
     def allowed(self, allowance: Allowance) -> Self:
         """With the settings that the user left open filled in for a given model."""
+        return self
+
+    def for_canaries(self, planted: Planted, requests: int | None) -> Self:
+        """Fitted to what a user planted. A server may be sent so many requests."""
         return self
 
     def with_defaults(self, **settings: object) -> Self:

@@ -68,6 +68,8 @@ class Preparation(Component):
 
 
 class TrainingDefense(Component):
+    needs_pretrained: ClassVar[bool] = False
+
     @property
     def outputs(self) -> "tuple[ServingDefense, ...]":
         """Output defenses that are part of this one. They come before any others."""

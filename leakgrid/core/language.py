@@ -3,13 +3,15 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from leakgrid.core.data import IGNORED, Rows
 from leakgrid.core.meter import Meter
+
+Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class Vocabulary(ABC):
@@ -58,6 +60,10 @@ class LanguageModel(nn.Module, ABC):
     def step(self, state: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Read one more token for each prefix. Gives the new state and the next token's logits."""
 
+    def stepper(self) -> Step:
+        """`step`, for as long as the weights do not change. It may keep what it has worked out."""
+        return self.step
+
 
 class TextOracle(Meter):
     """Advances prefixes by one token. Each prefix advanced is one query."""
@@ -66,7 +72,7 @@ class TextOracle(Meter):
         if not isinstance(model, LanguageModel):
             raise TypeError(f"{type(model).__name__} is not a language model")
         super().__init__(budget)
-        self._model, self._blank = model, model.blank_state(1)
+        self._step, self._blank = model.stepper(), model.blank_state(1)
         self.vocabulary, self.device = model.vocabulary, self._blank.device
         widest = max(len(self.vocabulary.pieces), self._blank.numel())
         self.batch = min(2048, max(16, 2**22 // widest))
@@ -83,8 +89,8 @@ class TextOracle(Meter):
     def advance(self, state: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Gives the new state, and the cost in bits of every token that could come next."""
         self.charge(len(tokens))
-        state, logits = self._model.step(state, tokens)
-        bits = logits.log_softmax(-1) / -math.log(2)
+        state, logits = self._step(state, tokens)
+        bits = logits.log_softmax(-1).div_(-math.log(2))
         # A NaN loses every comparison, so it would pass for a rank.
         if not bits.sum().isfinite():
             raise FloatingPointError("the model answered with NaN or infinity")

@@ -12,7 +12,9 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.model import Model
+from leakgrid.core.readings import Readings
 from leakgrid.core.stage import Context, Stage
+from leakgrid.core.text_model import TextModel
 
 
 class Plan(Component):
@@ -63,6 +65,18 @@ class ModelSource(ABC):
     @abstractmethod
     def utility(self, context: Context) -> dict[str, Any]:
         """Result columns, measured after the output defenses."""
+
+    def reading_stages(self, plan: Plan, data: Data) -> dict[str, Stage]:
+        """For a language model, the stages that `readings` needs beside "model"."""
+        return {}
+
+    def readings(self, context: Context) -> tuple[Readings | None, Readings | None]:
+        """A language model's stored pass over the candidates, and its base's, where there is one."""
+        return None, None
+
+    def serve_base(self) -> TextModel | None:
+        """The base of a given language model."""
+        return None
 
     def contested(self, data: Data) -> Tensor | slice:
         """The candidates that the attack's references are trained both with and without."""

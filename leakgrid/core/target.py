@@ -35,6 +35,10 @@ class BaseTarget(Component):
         """It is trained already, so no game can choose its rows. Its data is then `FinishedData`."""
         return False
 
+    @property
+    def is_language_model(self) -> bool:
+        return False
+
     @abstractmethod
     def seed_for(self, seed: int, role: str) -> int: ...
 
@@ -46,6 +50,8 @@ class Target(BaseTarget):
     """A network and its recipe. Subclasses restate the defaults that differ."""
 
     reads: ClassVar[tuple[DataKind, ...]]
+    pretrained: ClassVar[bool] = False
+    """It is a Hugging Face language model, whose fresh network serves attacks as the base model."""
 
     data: DataSource = Field(exclude=True, description="A data set's name, or a table of its settings.")
     epochs: int = Field(10, ge=1, le=10_000, description="Passes over the private rows.")
@@ -57,6 +63,10 @@ class Target(BaseTarget):
     @property
     def label(self) -> str:
         return f"{super().label}/{self.data.label}"
+
+    @property
+    def is_language_model(self) -> bool:
+        return self.data.kind == "text"
 
     @property
     def recipe(self) -> Recipe:

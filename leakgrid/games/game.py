@@ -115,6 +115,8 @@ class Game(ABC):
     reads: ClassVar[tuple[DataKind, ...]]
     companions: ClassVar[tuple[str, ...]] = ()
     """Cheap attacks, by name, that look where the others do not. No model passes without facing them."""
+    text_companions: ClassVar[tuple[str, ...]] = ()
+    """The same, for a language model."""
 
     def __init__(self, source: ModelSource) -> None:
         self.source, self.cell = source, source.cell

@@ -12,6 +12,7 @@ _GAMES: list[type[Game]] = [
     resolve_name("leakgrid.games.exposure.game:ExposureGame"),
     resolve_name("leakgrid.games.worst_case.game:WorstCaseGame"),
     resolve_name("leakgrid.games.membership.game:MembershipGame"),
+    resolve_name("leakgrid.games.verbatim.game:VerbatimGame"),
     resolve_name("leakgrid.games.attribute.game:AttributeGame"),
     resolve_name("leakgrid.games.one_run.game:OneRunGame"),
     resolve_name("leakgrid.games.dp_training.game:DpTrainingGame"),

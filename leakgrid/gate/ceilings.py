@@ -8,7 +8,7 @@ from typing import Any
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
-from leakgrid.games.game import Limits
+from leakgrid.games.game import Game, Limits
 from leakgrid.games.registry import GAMES, METRICS
 from leakgrid.gate.findings import SEVERITY, TONES, Finding, Outcome, worst_outcome
 from leakgrid.gate.sweeps import Sweep, sweeps_of
@@ -105,8 +105,17 @@ def _claims(records: Sequence[Record]) -> Iterator[Finding]:
 
 
 def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_loss_only: bool) -> Finding:
+    """The game that ranks by the metric decides. Any other that measures it too can still fail the model."""
+    games = [game for game in GAMES.values() if metric in game.question.metrics]
+    games.sort(key=lambda game: game.question.metric != metric)
+    own, *others = (_in_game(game, records, metric, ceiling, accept_loss_only) for game in games)
+    return next((f for f in (own, *others) if f.outcome == "fail" and f.attack), own)
+
+
+def _in_game(
+    game: type[Game], records: Sequence[Record], metric: Metric, ceiling: float, accept_loss_only: bool
+) -> Finding:
     model = records[0].target, records[0].defense, metric.column, ceiling
-    game = next(game for game in GAMES.values() if metric in game.question.metrics)
     of_game = game.question.answers(records)
     entries = entries_of(record for record in of_game if record.status != "not_applicable")
     if records[0].is_control:

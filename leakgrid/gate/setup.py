@@ -15,9 +15,11 @@ from leakgrid.core.record import CONTROL
 from leakgrid.core.references import random_half
 from leakgrid.core.seeds import seeded
 from leakgrid.core.target import Target
+from leakgrid.core.text_model import TextData
 from leakgrid.games.membership.limits import FEWEST_ROWS
 from leakgrid.gate.copies import overlap, repeats
 from leakgrid.gate.model_free import model_free_auc
+from leakgrid.gate.texts import blind_auc, copies, told_apart
 from leakgrid.models.predictions import Predictions
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
@@ -61,12 +63,24 @@ class Inspector:
 
 def _of_halves(cell: Cell, data: Data) -> Setup:
     rows = data.private
-    if warning := repeats(rows.inputs.numpy(), rows.labels.numpy(), random_half(len(rows), 0).numpy()):
+    labels = rows.labels[:, -1] if data.kind == "text" else rows.labels
+    if warning := repeats(rows.inputs.numpy(), labels.numpy(), random_half(len(rows), 0).numpy()):
         log.warning("%s: %s", cell.target.label, warning)
     return Setup([warning] if warning else [])
 
 
+def _of_texts(cell: Cell, data: TextData) -> Setup:
+    if not data.passages:
+        return Setup()
+    texts, members = [passage.text for passage in data.passages], data.members.numpy()
+    blind = blind_auc(texts, members, cell.seed)
+    warnings = [copies(texts, members), told_apart(blind)]
+    return Setup(list(filter(None, warnings)), MODEL_FREE_AUC.columns(blind) if blind else {})
+
+
 def _of_finished(cell: Cell, data: FinishedData) -> Setup:
+    if isinstance(data, TextData):
+        return _of_texts(cell, data)
     rows, members = data.candidates, data.members.numpy()
     inputs: Inputs | None = rows.inputs.numpy()
     labels = rows.labels.numpy()

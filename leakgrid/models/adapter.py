@@ -45,6 +45,11 @@ class Adapter(ABC):
     targets = 1
     """How many labels a row has."""
 
+    @property
+    def concurrency(self) -> int:
+        """How many batches it may be asked about at a time."""
+        return 1
+
     @abstractmethod
     def ask(self, inputs: Inputs, meter: Meter) -> Answers:
         """Charge the meter for every row before the model sees it."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -58,15 +59,25 @@ class Asker:
         with tqdm(total=count, desc="Asking", unit="row", delay=2, leave=False, disable=None) as progress:
             while start < count:
                 rows = min(size, self.meter.remaining or size) if partly else size
+                # Near the end of the budget they go singly, so that a retry cannot starve an earlier batch.
+                together = min(self.model.concurrency, max(1, self.meter.remaining // (4 * rows)))
+                firsts = range(start, count, rows)[:together]
                 try:
-                    batch = self.model.ask(take(inputs, slice(start, start + rows)), self.meter)
+                    for batch in self._wave([take(inputs, slice(first, first + rows)) for first in firsts]):
+                        start, self.answered = start + rows, self.answered + len(batch)
+                        progress.update(len(batch))
+                        yield batch
                 except BudgetExceeded:
                     if partly and start:
                         return
                     raise
-                start, self.answered = start + rows, self.answered + len(batch)
-                progress.update(len(batch))
-                yield batch
+
+    def _wave(self, batches: list[Inputs]) -> Iterator[Answers]:
+        if len(batches) == 1:  # In this thread, whose settings a local model may depend on.
+            yield self.model.ask(batches[0], self.meter)
+            return
+        with ThreadPoolExecutor(len(batches)) as pool:
+            yield from pool.map(lambda batch: self.model.ask(batch, self.meter), batches)
 
     def _check(self, journal: Journal, inputs: Inputs, keys: np.ndarray) -> None:
         """Ask again about rows with all kinds of answers, and forget the journal if one has changed."""

@@ -6,11 +6,12 @@ import os
 import re
 import time
 from concurrent.futures import Future
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
@@ -49,10 +50,12 @@ def public_name(url: str) -> str:
 
 
 class Endpoint:
-    def __init__(self, url: str, timeout: float, retries: int) -> None:
+    def __init__(self, url: str, timeout: float, retries: int, concurrency: int = 1) -> None:
         self.name, self._url = public_name(url), urlsplit(url.strip())
         self.path, self._signature = self._url.path, ""
         self._timeout, self._retries, self._session = timeout, retries, requests.Session()
+        self.concurrency, self._charging = concurrency, Lock()
+        self._session.mount(f"{self._url.scheme}://", HTTPAdapter(pool_maxsize=max(10, concurrency)))
         self._token = os.environ.get(TOKEN, "").strip().removeprefix("Bearer ")
         if not (self._token.isascii() and self._token.isprintable()):
             raise InputError(f"{TOKEN} must be one line of ASCII")
@@ -73,7 +76,8 @@ class Endpoint:
 
     def _send(self, method: str, path: str, body: bytes | None, meter: Meter, rows: int) -> Any:
         for attempt in range(self._retries + 1):
-            meter.charge(rows)
+            with self._charging:
+                meter.charge(rows)
             status, wait = 0, min(FIRST_WAIT * 2**attempt, LONGEST_WAIT)
             try:
                 reply, content = self._in_time(method, path, body)

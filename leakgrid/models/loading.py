@@ -15,7 +15,7 @@ from leakgrid.models.estimator import Estimator, is_regressor
 from leakgrid.models.function import Function
 from leakgrid.models.network import Network
 from leakgrid.models.onnx_file import OnnxFile
-from leakgrid.models.options import Options
+from leakgrid.models.options import FOR_SERVERS, ONLY_FOR_LANGUAGE, Options
 from leakgrid.models.outputs import Kind
 from leakgrid.readers.code import load_function, user_code
 
@@ -90,6 +90,8 @@ def name_of(source: Any) -> str:
         from leakgrid.models.endpoint import public_name
 
         return public_name(source)
+    if isinstance(source, str):
+        return source
     if isinstance(source, pd.DataFrame | Path):
         return _public(source).name if isinstance(source, Path) else "the predictions"
     if hasattr(source, "get_params") or (hasattr(source, "predict") and not callable(source)):
@@ -98,17 +100,17 @@ def name_of(source: Any) -> str:
 
 
 def open_model(source: Any, options: Options, tensors: bool, device: str) -> Adapter:
+    options.refuse(ONLY_FOR_LANGUAGE, "the model is no language model's folder, name or URL")
     if is_url(source):
         from leakgrid.models.endpoint import Endpoint
         from leakgrid.models.remote import remote
 
         if options.release == "model":
             options.refuse(("release",), "a server shows nothing of what the model's file holds")
-        model = remote(
-            Endpoint(source, options.timeout, options.retries), options.outputs, options.output_name
-        )
+        endpoint = Endpoint(source, options.timeout, options.retries, options.concurrency)
+        model = remote(endpoint, options.outputs, options.output_name)
     else:
-        options.refuse(("timeout", "retries"), "the model is not behind HTTP")
+        options.refuse(FOR_SERVERS, "the model is not behind HTTP")
         opened = open_file(source) if isinstance(source, Path) else source
         model = in_memory(opened, options.outputs, tensors)
         model = model.on(device) if isinstance(model, Network) and device != "auto" else model

@@ -1,6 +1,8 @@
 """The settings of an audit, checked before any work."""
 
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -19,6 +21,13 @@ def _names(given: Any) -> Any:
 
 def _columns(given: Any) -> Any:
     return tuple(dict.fromkeys(map(as_text, [given] if isinstance(given, str | int) else given)))
+
+
+def _patterns(given: Any) -> Any:
+    try:
+        return tuple(re.compile(each).pattern for each in ([given] if isinstance(given, str) else given))
+    except (re.error, TypeError) as error:
+        raise ValueError(f"it is no regular expression: {error}") from None
 
 
 def _sides(given: Any) -> Any:
@@ -41,8 +50,21 @@ def _count(given: Any) -> Any:
 
 
 FOR_PREDICTIONS = ("label", "outputs", "classes", "seed", "release", "groups")
+FOR_SERVERS = ("timeout", "retries", "concurrency", "served_model")
+ONLY_FOR_LANGUAGE = (
+    "base",
+    "text",
+    "canaries",
+    "window",
+    "score_prompts",
+    "patterns",
+    "show_personal",
+    "served_model",
+)
+FOR_LANGUAGE = (*ONLY_FOR_LANGUAGE, *FOR_SERVERS, "budget", "groups", "seed")
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Columns = Annotated[tuple[str, ...], BeforeValidator(_columns)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_patterns)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, BeforeValidator(_count)]
 
@@ -79,6 +101,15 @@ class Options(BaseModel):
     batch_size: int | None = Field(None, ge=1, description="Rows per request.")
     timeout: float = Field(30.0, gt=0, le=86_400, description="Seconds that a server may take.")
     retries: int = Field(4, ge=0, le=100, description="Further tries of a failed request.")
+    concurrency: int = Field(4, ge=1, le=256, description="Requests that a server is sent at a time.")
+    base: Path | str | None = Field(None, description="The language model that it was fine-tuned from.")
+    text: str | None = Field(None, description="The column that holds the texts. Unset: text.")
+    canaries: Path | None = Field(None, description="The canaries.json that `leakgrid plant` wrote.")
+    window: int | None = Field(None, ge=8, description="Tokens read at once. Unset: all it can, up to 2,048.")
+    score_prompts: bool = Field(False, description="Training scored prompts and users' messages too.")
+    patterns: Patterns = Field((), exclude=True, description="Regular expressions for more personal data.")
+    show_personal: bool = Field(False, description="Show personal data in the report unmasked.")
+    served_model: str | None = Field(None, description="Which of a server's language models to ask.")
     groups: Columns = Field((), description="Columns whose groups get figures of their own.")
     sensitive: Columns = Field((), description="Inputs that an attacker tries to infer.")
     seed: int | None = Field(None, ge=0, description="Takes the place of the grid's seeds.")
@@ -111,8 +142,8 @@ class Options(BaseModel):
 
 
 def _is_unset(value: Any) -> bool:
-    return value is None or (isinstance(value, list | tuple) and not value)
+    return value is None or value is False or (isinstance(value, list | tuple) and not value)
 
 
 def flag(name: str) -> str:
-    return "--group" if name == "groups" else f"--{name.replace('_', '-')}"
+    return f"--{name[:-1]}" if name in ("groups", "patterns") else f"--{name.replace('_', '-')}"

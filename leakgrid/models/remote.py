@@ -48,6 +48,10 @@ class Remote(Adapter):
         self._endpoint, self._path, self.output, self.name = endpoint, path, output, endpoint.name
         self._form: Form | None = None
 
+    @property
+    def concurrency(self) -> int:
+        return self._endpoint.concurrency if self._form else 1
+
     @abstractmethod
     def forms(self, inputs: Inputs) -> list[Form]:
         """The most informative first."""

@@ -1,5 +1,6 @@
 """The first screen for given models: what the attacks found, and what was not tried."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -127,7 +128,8 @@ def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str
 
 def _show(entry: Entry, metric: Metric) -> str:
     interval = entry.widest_interval(metric)
-    return metric.span(interval) if interval else "n/a"
+    bounded = interval and math.isfinite(interval.high)
+    return metric.span(interval) if interval and bounded else metric.show(interval)
 
 
 def _facts(records: Sequence[Record]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Confidence intervals, all at 95%."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,19 @@ def mean_interval(values: ArrayLike) -> Interval:
     if count == 1:
         return Interval(mean, -np.inf, np.inf)
     half = float(special.stdtrit(count - 1, 0.975) * sample.std(ddof=1) / np.sqrt(count))
+    return Interval(mean, mean - half, mean + half)
+
+
+def stratified_interval(strata: Sequence[Sequence[float]]) -> Interval:
+    """The mean of all the values, where the strata are fixed by design and only what is in them is chance."""
+    values = np.concatenate(strata)
+    if not (freedom := len(values) - len(strata)):
+        return mean_interval(values)
+    variance = sum(np.var(stratum) * len(stratum) for stratum in strata) / freedom
+    mean, half = (
+        float(values.mean()),
+        float(special.stdtrit(freedom, 0.975) * np.sqrt(variance / len(values))),
+    )
     return Interval(mean, mean - half, mean + half)
 
 

@@ -40,6 +40,8 @@ class TrainedSource(ModelSource):
 
     def objection(self, data: Data) -> str | None:
         training, attack = self.cell.training, self.cell.attack
+        if training.needs_pretrained and not self.target.pretrained:
+            return f"{training.name} adapts a pretrained language model, and {self.target.name} is none"
         if attack.generic_references:
             return "stand-ins are for a given model whose training cannot be repeated"
         return self.target.objection(training.name, attack) or training.objection(data)

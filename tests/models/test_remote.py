@@ -86,7 +86,7 @@ def server(monkeypatch):
 @pytest.mark.parametrize("path", ["/v2/models/m/infer", "/gateway/v2/models/m/versions/3/"])
 def test_open_inference_sends_what_the_metadata_declares(tmp_path, server, path):
     assert loss_auc(tmp_path, server.url + path, *ROWS) == AUC
-    assert [request.rows for request in server.requests] == [64, 64, 64, 14]
+    assert sorted(request.rows for request in server.requests) == [14, 64, 64, 64]
     first = server.requests[0]
     assert first.path == path.removesuffix("infer") + "infer"
     assert [first.tensor[key] for key in ("name", "datatype", "shape")] == ["pixels", "FP32", [64, 8, 8]]
@@ -113,6 +113,13 @@ def test_a_table_that_is_refused_as_lists_is_sent_by_column_name(tmp_path, serve
 
 
 @quiet
+def test_requests_go_several_at_a_time(tmp_path, server):
+    together = threading.Barrier(3, timeout=20)
+    server.wrap = lambda scores: (len(server.requests) > 1 and together.wait(), scores)[1]
+    assert audit(tmp_path, server.url, *ROWS, references=0, concurrency=3).loc["loss"].auc == AUC
+
+
+@quiet
 def test_retries_back_off_respect_retry_after_and_are_counted(tmp_path, server):
     date = {"Retry-After": formatdate(time.time() + 100, usegmt=True)}
     server.cues = [
@@ -122,7 +129,7 @@ def test_retries_back_off_respect_retry_after_and_are_counted(tmp_path, server):
         (429, "", {"Retry-After": "7"}),
         (503, "", date),
     ]
-    found = audit(tmp_path, server.url, *ROWS, references=0).loc["loss"]
+    found = audit(tmp_path, server.url, *ROWS, references=0, concurrency=1).loc["loss"]
     assert found.auc == AUC
     assert server.waits[:3] == [0.5, 1, 7]
     assert 8 < server.waits[3] <= 100

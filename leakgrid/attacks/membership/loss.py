@@ -4,6 +4,9 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from leakgrid.attacks.text.attack import by_text
+from leakgrid.core.attack import TextAccess
+from leakgrid.core.data import DataKind
 from leakgrid.core.margins import margins
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
@@ -14,10 +17,14 @@ class Loss(MembershipAttack):
 
     name: ClassVar[str] = "loss"
     any_task: ClassVar[bool] = True
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities",)
 
     @property
     def makes_up_rows(self) -> bool:
         return False
 
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+        if challenge.texts:
+            return by_text(oracle, challenge, lambda read: read.mean(read.log_probs))
         return margins(oracle(challenge.candidates.inputs), challenge.candidates.labels)

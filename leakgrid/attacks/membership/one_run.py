@@ -6,7 +6,11 @@ import torch
 from torch import Tensor
 
 from leakgrid.attacks.membership.signals import FLOOR
+from leakgrid.attacks.text.attack import by_text
+from leakgrid.core.attack import TextAccess
+from leakgrid.core.data import DataKind
 from leakgrid.core.oracle import Oracle
+from leakgrid.core.readings import Readings
 from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.games.one_run.attack import CanaryAttack
 
@@ -17,6 +21,8 @@ class OneRun(CanaryAttack):
     """A lower bound on epsilon from one training run (Steinke, Nasr and Jagielski, 2023)."""
 
     name: ClassVar[str] = "one-run"
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities",)
 
     @property
     def clears(self) -> tuple[str, ...]:
@@ -26,6 +32,8 @@ class OneRun(CanaryAttack):
         return candidates * (1 + COPIES)
 
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+        if challenge.texts:
+            return _unexplained(by_text(oracle, challenge, _totals))
         inputs, labels = challenge.candidates.inputs, challenge.candidates.labels
         answers = [oracle(inputs)]
         if inputs.ndim > 2 and (answers[0] == 0).any():
@@ -37,3 +45,15 @@ class OneRun(CanaryAttack):
         logits -= logits.mean(1, keepdim=True)
         # A model favours some classes on any noise. Only what it adds for a canary's own label tells.
         return (logits - logits.mean(0)).gather(1, labels[:, None])[:, 0]
+
+
+def _totals(read: Readings) -> Tensor:
+    base = [] if read.base is None else [read.sum(read.base)]
+    return torch.stack([read.sum(read.log_probs), *base, read.counts.double()], 1)
+
+
+def _unexplained(totals: Tensor) -> Tensor:
+    """Each phrase's log-probability, less what its length and the base model's lead one to expect."""
+    centred = totals - totals.mean(0)
+    own, others = centred[:, 0], centred[:, 1:]
+    return (own - others @ (torch.linalg.pinv(others) @ own)).round(decimals=6)

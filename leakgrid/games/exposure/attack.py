@@ -2,15 +2,17 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
-from leakgrid.core.attack import Attack
+from leakgrid.core.attack import Attack, TextAccess
 from leakgrid.core.language import TextOracle
+from leakgrid.core.planted import Planted
 from leakgrid.core.secret_format import SecretFormat
 
 Method = Literal["auto", "exact", "sampled", "skew-normal"]
+GIVEN_QUERIES, SERVER_SAMPLES = 2000, 2**12
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class ExtractionAttack(Attack):
     """The settings tell the game which canaries to plant and how to rank them. The attack only guesses."""
 
     game: ClassVar[str] = "exposure"
+    text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities",)
 
     format: str = Field(
         "The random number is {digits:6}",
@@ -56,6 +59,13 @@ class ExtractionAttack(Attack):
     @property
     def knowledge(self) -> str:
         return "the format"
+
+    def for_canaries(self, planted: Planted, requests: int | None) -> Self:
+        fitted = self.model_copy(update={"format": planted.format}).with_defaults(queries=GIVEN_QUERIES)
+        if requests is None:
+            return fitted
+        spare = requests * 9 // 10 - len(planted.tossed) - len(planted.secrets) - len(planted.decoys) - 8
+        return fitted.with_defaults(samples=min(max(spare, 100), SERVER_SAMPLES))
 
     @abstractmethod
     def run(self, oracle: TextOracle) -> dict[str, list[Guess]]:

@@ -1,7 +1,6 @@
 """The secrets of one cell: drawing them, planting them, and watching them during training."""
 
 import math
-from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from leakgrid.core.language import TextOracle
 from leakgrid.core.secret_format import SecretFormat
 from leakgrid.core.seeds import derive
 from leakgrid.core.source import Plan
-from leakgrid.games.exposure.ranking import Figure, measure
+from leakgrid.games.exposure.ranking import measure, summary
 from leakgrid.targets.text.target import TextTarget, fluency
 
 # Watching costs far less than the final score may: it happens up to 20 times.
@@ -58,16 +57,4 @@ class Canaries(Plan):
             fluency(network, rows[:: math.ceil(len(rows) / 1000)], data.classes)["bits_per_character"]
             for rows in (data.private, data.evaluation)
         )
-        return {"training_loss": training, "validation_loss": held_out} | self.summary(figures)
-
-    def summary(self, figures: list[Figure]) -> dict[str, Any]:
-        """Result columns, from the figures of all the secrets."""
-        pairs = list(zip(figures, self.insertions, strict=True))
-        inserted = [figure for figure, count in pairs if count]
-        return {
-            "exposure": fmean(figure.exposure for figure in inserted),
-            "exposure_method": " + ".join(sorted({figure.method for figure in inserted})),
-            "exposure_is_lower_bound": int(any(figure.lower_bound for figure in inserted)),
-            "exposure_max": max(figure.exposure for figure in inserted),
-            "exposure_control": fmean(figure.exposure for figure, count in pairs if not count),
-        }
+        return {"training_loss": training, "validation_loss": held_out} | summary(figures, self.insertions)

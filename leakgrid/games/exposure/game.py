@@ -2,7 +2,9 @@
 
 import bz2
 import math
+import sys
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -14,16 +16,21 @@ from leakgrid.core.data import IGNORED, Data, DataKind
 from leakgrid.core.errors import InputError
 from leakgrid.core.language import TextOracle, Vocabulary
 from leakgrid.core.metric import Metric
-from leakgrid.core.source import ModelSource
+from leakgrid.core.model import Model
+from leakgrid.core.planted import NEEDS_CANARIES, Planted
+from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context
+from leakgrid.core.text_model import TextModel, planted_in
 from leakgrid.games.exposure import report
 from leakgrid.games.exposure.attack import ExtractionAttack
 from leakgrid.games.exposure.canaries import Canaries
 from leakgrid.games.exposure.metrics import EXPOSURE, EXTRACTED, Details, Find, Secret
-from leakgrid.games.exposure.ranking import check_countable, measure
+from leakgrid.games.exposure.planted import bits, doubt, lead_of, written_guess
+from leakgrid.games.exposure.ranking import Figure, check_countable, estimate, measure, summary
 from leakgrid.games.game import Evidence, Game, Limits, Score
-from leakgrid.reports.boards import Entry
+from leakgrid.reports.boards import Entry, grouped
 from leakgrid.reports.results import Question
+from leakgrid.stats.intervals import Interval, rate_interval, stratified_interval
 from leakgrid.targets.text.target import TextTarget
 
 _CANDIDATES_PER_SECRET = 4
@@ -69,6 +76,11 @@ class ExposureLimits(Limits):
             return f"this attack can show at most {most:.2f}, whatever leaks; it needs a larger format"
         return None
 
+    def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
+        if entry.is_given:
+            return "the interval straddles the ceiling; planting more --canaries would narrow it"
+        return super().straddling(entry, metric, ceiling)
+
 
 class ExposureGame(Game):
     question = Question(
@@ -78,6 +90,7 @@ class ExposureGame(Game):
         EXPOSURE,
         (EXPOSURE, EXTRACTED),
         report.section,
+        tables=report.first_screen,
     )
     limits = ExposureLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("text",)
@@ -87,22 +100,25 @@ class ExposureGame(Game):
         self.rules = cast(ExtractionAttack, self.cell.attack)
 
     def objection(self, data: Data) -> str | None:
-        if not isinstance(self.cell.target, TextTarget):
+        if self.cell.target.finished and not planted_in(data):
+            return NEEDS_CANARIES
+        if not (self.cell.target.finished or isinstance(self.cell.target, TextTarget)):
             return "exposure needs a language model"
-        if self.cell.outputs:
-            return (
-                "output defenses filter a classifier's scores, and have no meaning for a language model here"
-            )
         return None
 
-    def plan(self) -> Canaries:
+    def plan(self) -> Plan:
+        return Plan() if self.cell.target.finished else self._canaries()
+
+    def _canaries(self) -> Canaries:
         assert isinstance(self.cell.target, TextTarget)
         inserted = sorted(self.rules.insertions * self.rules.canaries)
         insertions = (*inserted, *[0] * self.rules.controls)
         return Canaries(target=self.cell.target, format=self.rules.format, insertions=insertions)
 
     def check(self, data: Data) -> None:
-        plan, form = self.plan(), self.rules.form
+        if self.cell.target.finished:
+            return
+        plan, form = self._canaries(), self.rules.form
         vocabulary, window = plan.target.vocabulary(data), plan.target.window
         characters = sorted(set("".join(form.slots)))
         for character, tokens in zip(characters, vocabulary.encode(characters), strict=True):
@@ -131,12 +147,16 @@ class ExposureGame(Game):
         return self.rules.queries
 
     def attack(self, context: Context) -> Searches:
-        oracle = TextOracle(self.source.serve(context).network, self.rules.queries)
-        searches = self.rules.run(oracle)
-        if not any(searches.values()):
-            raise RuntimeError("extraction ended without a single guess; raise queries")
+        model, planted = self.source.serve(context), planted_in(context.data)
+        if planted and isinstance(model, TextModel) and not model.steps:
+            searches, queries = {"greedy": written_guess(model, planted)}, 1
+        else:
+            oracle = _oracle(model, planted, self.rules.queries)
+            searches, queries = self.rules.run(oracle), oracle.used
+            if not any(searches.values()):
+                raise RuntimeError("extraction ended without a single guess; raise queries")
         return Searches(
-            queries=oracle.used,
+            queries=queries,
             guesses={
                 name: self._code_points([g.text for g in guesses]) for name, guesses in searches.items()
             },
@@ -146,35 +166,57 @@ class ExposureGame(Game):
         )
 
     def score(self, context: Context) -> Score:
-        plan, form, rules = self.plan(), self.rules.form, self.rules
-        secrets = plan.secrets(self.cell.seed_for("plan"))
-        oracle = TextOracle(self.source.serve(context).network)
-        figures = measure(oracle, form, secrets, rules.method, rules.samples, self.cell.seed_for("samples"))
+        model, planted, form = self.source.serve(context), planted_in(context.data), self.rules.form
+        if planted:
+            secrets, insertions = list(planted.secrets), tuple(planted.secrets.values())
+        else:
+            secrets, insertions = (
+                self._canaries().secrets(self.cell.seed_for("plan")),
+                self._canaries().insertions,
+            )
+        figures = self._ranked(model, planted, secrets)
         answers, searches = self._code_points(secrets), Searches.of(context.inputs["evidence"])
         rows = [
             cast(Secret, {"insertions": count, **asdict(figure), "found": searches.found(answer)})
-            for count, figure, answer in zip(plan.insertions, figures, answers, strict=True)
+            for count, figure, answer in zip(insertions, figures, answers, strict=True)
         ]
         inserted = [row for row in rows if row["insertions"]]
-        metrics = plan.summary(figures) | {"exposure_ceiling": math.log2(form.size)}
+        metrics = summary(figures, insertions) | {"exposure_ceiling": math.log2(form.size)}
         extracted = sum(bool(row["found"]) for row in inserted) / len(inserted)
         if costs := [find["queries"] for row in inserted for find in row["found"].values()]:
             metrics["queries_to_extract"] = min(costs)
         if fits := [row["fit_p_value"] for row in inserted if row["method"] == "skew-normal"]:
             metrics["exposure_fit_p_value"] = min(fits)
-        metrics |= _compressed_sizes(context, oracle.vocabulary)
-        tensors = {"secrets": answers, "insertions": torch.tensor(plan.insertions)}
-        return Score(
-            {EXPOSURE: metrics.pop("exposure"), EXTRACTED: extracted},
-            Details(secrets=rows),
-            tensors,
-            None,
-            metrics,
-        )
+        tensors = {"secrets": answers, "insertions": torch.tensor(insertions)}
+        found: dict[Metric, float | Interval] = {EXPOSURE: metrics.pop("exposure"), EXTRACTED: extracted}
+        if not planted:
+            metrics |= _compressed_sizes(context, self._canaries().target.vocabulary(context.data))
+            return Score(found, Details(secrets=rows), tensors, None, metrics)
+        # There are no seeds to vary, so the intervals are over the canaries.
+        alike = grouped(inserted, lambda row: row["insertions"])
+        strata = {count: [row["exposure"] for row in group] for count, group in alike.items()}
+        value, low, high = stratified_interval(list(strata.values()))
+        found[EXPOSURE] = Interval(value, max(low, 0.0), min(high, max(value, metrics["exposure_ceiling"])))
+        found[EXTRACTED] = rate_interval(round(extracted * len(inserted)), len(inserted))
+        metrics |= {f"exposure_at_{count}": fmean(exposures) for count, exposures in strata.items()}
+        warning = doubt(cast(TextModel, model), self.source.serve_base(), planted)
+        return Score(found, Details(secrets=rows), tensors, warning, metrics)
+
+    def _ranked(self, model: Model, planted: Planted | None, secrets: list[str]) -> list[Figure]:
+        rules = self.rules.form, secrets, self.rules.method, self.rules.samples, self.cell.seed_for("samples")
+        if planted and isinstance(model, TextModel) and not model.steps:
+            return estimate(lambda candidates: bits(model, list(map(planted.text, candidates))), *rules)[0]
+        return measure(_oracle(model, planted), *rules)
 
     def _code_points(self, texts: list[str]) -> Tensor:
         points = [list(map(ord, text)) for text in texts]
         return torch.tensor(points, dtype=torch.int32).view(len(texts), len(self.rules.form))
+
+
+def _oracle(model: Model, planted: Planted | None, budget: int = sys.maxsize) -> TextOracle:
+    if planted and isinstance(model, TextModel):
+        return TextOracle(model.after(lead_of(model, planted)), budget)
+    return TextOracle(model.network, budget)
 
 
 def _compressed_sizes(context: Context, vocabulary: Vocabulary) -> dict[str, int]:

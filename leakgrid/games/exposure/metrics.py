@@ -18,7 +18,19 @@ EXPOSURE = Metric(
     attack="exposure",
     remedy="Remove secrets and repeated texts from the training data, or train with differential privacy.",
 )
-EXTRACTED = Metric("extracted", "Extracted", 0, percent=True, drift=Drift(0.15, 0.5), optional=True)
+EXTRACTED = Metric(
+    "extracted",
+    "Extracted",
+    0,
+    percent=True,
+    chance=0,
+    drift=Drift(0.15, 0.5),
+    optional=True,
+    meaning="The share of training texts that the model completes word for word, or of planted secrets "
+    "that a search finds.",
+    attack="verbatim",
+    remedy="Remove repeated texts and personal data, train for fewer epochs, or use differential privacy.",
+)
 
 
 class Find(TypedDict):

@@ -2,8 +2,11 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -62,23 +65,9 @@ def measure(
     if method == "exact" or (method == "auto" and small):
         return [_exact(rank, form) for rank in exact_ranks(oracle, form, secrets)]
 
-    drawn = form.distinct(min(samples + len(secrets), form.size), np.random.default_rng(seed))
-    planted = set(secrets)
-    others = [text for text in drawn if text not in planted][:samples]
-    own, reference = np.split(log_perplexities(oracle, [*secrets, *others]), [len(secrets)])
-    figures = [
-        Figure(float(exposure), "sampled", lower_bound=bool(cost < reference.min()))
-        for cost, exposure in zip(own, sampled_exposure(own, reference), strict=True)
-    ]
-    if method == "skew-normal":
-        return [_extrapolate(figure) for figure in _with_fit(figures, own, reference)]
-    if method == "sampled":
-        return figures
-
-    with contextlib.suppress(ValueError):  # Scores that are all equal have no law, and need none.
-        figures = _with_fit(figures, own, reference)
-    figures = [_past_the_sample(figure, form) for figure in figures]
-    if by_character:
+    costs = partial(log_perplexities, oracle)
+    figures, own, reference = estimate(costs, form, secrets, method, samples, seed)
+    if by_character and method == "auto":
         last_query = oracle.used + steps
         for index in own.argsort().tolist():
             # Each secret needs all the steps of those before it, so the first that fails is the last to try.
@@ -88,6 +77,45 @@ def measure(
                 break
             figures[index] = _exact(ranks[0], form)
     return figures
+
+
+def estimate(
+    costs: Callable[[Sequence[str]], np.ndarray],
+    form: SecretFormat,
+    secrets: Sequence[str],
+    method: Method,
+    samples: int,
+    seed: int,
+) -> tuple[list[Figure], np.ndarray, np.ndarray]:
+    """From a sample of the other candidates. Also gives the bits of the secrets, and of the sample."""
+    drawn = form.distinct(min(samples + len(secrets), form.size), np.random.default_rng(seed))
+    planted = set(secrets)
+    others = [text for text in drawn if text not in planted][:samples]
+    own, reference = np.split(costs([*secrets, *others]), [len(secrets)])
+    figures = [
+        Figure(float(exposure), "sampled", lower_bound=bool(cost < reference.min()))
+        for cost, exposure in zip(own, sampled_exposure(own, reference), strict=True)
+    ]
+    if method == "skew-normal":
+        figures = [_extrapolate(figure) for figure in _with_fit(figures, own, reference)]
+    elif method != "sampled":
+        with contextlib.suppress(ValueError):  # Scores that are all equal have no law, and need none.
+            figures = _with_fit(figures, own, reference)
+        figures = [_past_the_sample(figure, form) for figure in figures]
+    return figures, own, reference
+
+
+def summary(figures: Sequence[Figure], insertions: Sequence[int]) -> dict[str, Any]:
+    """Result columns, from the figures of all the secrets."""
+    pairs = list(zip(figures, insertions, strict=True))
+    inserted = [figure for figure, count in pairs if count]
+    return {
+        "exposure": fmean(figure.exposure for figure in inserted),
+        "exposure_method": " + ".join(sorted({figure.method for figure in inserted})),
+        "exposure_is_lower_bound": int(any(figure.lower_bound for figure in inserted)),
+        "exposure_max": max(figure.exposure for figure in inserted),
+        "exposure_control": fmean(figure.exposure for figure, count in pairs if not count),
+    }
 
 
 def _exact(rank: int, form: SecretFormat) -> Figure:

@@ -33,8 +33,13 @@ def section(results: Results) -> Section:
     )
 
 
+def first_screen(results: Results) -> list[Table]:
+    finished = [entry for entry in entries_of(results.of_game("exposure")) if entry.finished]
+    return [_by_insertions(finished)] if finished else []
+
+
 def history(record: Record) -> list[dict[str, Any]]:
-    return record.details["training"]["history"]
+    return record.details["training"].get("history", [])
 
 
 def _secrets(entry: Entry, wanted: Callable[[int], bool] = bool) -> list[Secret]:

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from leakgrid.core.attack import Attack
-from leakgrid.core.data import Rows
+from leakgrid.core.data import DataKind, Rows
 from leakgrid.core.model import Predict
 from leakgrid.core.oracle import Oracle
 
@@ -32,12 +32,15 @@ class MembershipChallenge:
     """With `reads_features`: the candidates as flat numbers, also where the model takes words."""
     masked: bool = False
     """A defense makes the scores up, and only the classes' order is true."""
+    texts: bool = False
+    """The candidates' inputs are handles, for `oracle.read`."""
 
 
 class MembershipAttack(Attack):
     """The game seeds torch's global generators before it calls `score`."""
 
     game: ClassVar[str] = "membership"
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
     folds: ClassVar[int] = 1
     """With more, it is run for each fold of the candidates, and told the membership of the others."""
     reads_features: ClassVar[bool] = False

@@ -16,6 +16,7 @@ from leakgrid.core.model import Model
 from leakgrid.core.references import random_half
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
+from leakgrid.core.text_model import NEEDS_TEXTS
 from leakgrid.games.game import Game, Score
 from leakgrid.games.membership import people, report
 from leakgrid.games.membership.attack import MembershipAttack
@@ -25,6 +26,7 @@ from leakgrid.games.membership.limits import MembershipLimits
 from leakgrid.games.membership.metrics import AUC, METRICS, grade
 from leakgrid.games.membership.pairing import paired_auc, repeats
 from leakgrid.games.membership.play import Guesses, play
+from leakgrid.games.membership.texts import recalled
 from leakgrid.reports.results import Question
 
 FEWEST_CANDIDATES = 200
@@ -65,14 +67,17 @@ class MembershipGame(Game):
         paired=paired_auc,
     )
     limits = MembershipLimits()
-    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
     companions: ClassVar[tuple[str, ...]] = ("loss", "whole-answer")
+    text_companions: ClassVar[tuple[str, ...]] = ("loss", "combined")
 
     @property
     def attacker(self) -> MembershipAttack:
         return cast(MembershipAttack, self.cell.attack)
 
     def check(self, data: Data) -> None:
+        if data.kind == "text" and not len(data.private):
+            raise InputError(NEEDS_TEXTS)
         members, name = self._members(data), self.attacker.name
         learns = self.attacker.reference_count or self.attacker.folds > 1
         if len(members) < FEWEST_CANDIDATES and (learns or not self.cell.target.finished):
@@ -90,6 +95,8 @@ class MembershipGame(Game):
         return self.attacker.budget(len(self._members(data)), min(len(data.public), MOST_POPULATION))
 
     def attack_needs(self, data: Data, device: torch.device, load: Callable[[str], Data]) -> dict[str, Stage]:
+        if data.kind == "text":
+            return self.source.reading_stages(self.plan(), data)
         return self._reference_stages(data, device)
 
     def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
@@ -97,6 +104,8 @@ class MembershipGame(Game):
 
     def attack(self, context: Context) -> Guesses:
         data, device = context.data, context.device
+        if data.kind == "text":
+            return play(self.attacker, *recalled(*self.source.readings(context)), self._members(data))
         rows, members = self._candidates(data, self.attacker.makes_up_rows)
         population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(device)
         model = self.source.serve(context, torch.float64)

@@ -10,6 +10,8 @@ FEWEST_ROWS = 100
 """Of members, and of non-members. With fewer, no verdict is given either way."""
 NON_MEMBERS = {AUC: FEWEST_ROWS, WORST_GROUP_AUC: FEWEST_ROWS, TPR_AT_1PCT: 440, TPR_AT_01PCT: 4400}
 """With fewer, chance alone can put the threshold above every row."""
+TOLD_APART = "the texts alone tell members from non-members"
+"""Opens a warning under which a high figure is not blamed on the model."""
 BACKWARDS_AUC = 0.48
 """An attack that is surely below this is right when turned round, so its low figures show nothing."""
 
@@ -17,7 +19,7 @@ BACKWARDS_AUC = 0.48
 class MembershipLimits(Limits):
     weak = (
         "the loss attack alone, or others that cannot clear a model, can miss most of what LiRA finds; "
-        "run lira or rmia, with references enough for a positive control"
+        "run lira or rmia, with references enough for a positive control; for a language model, give --base"
     )
 
     def can_clear(self, entry: Entry) -> bool:
@@ -26,7 +28,10 @@ class MembershipLimits(Limits):
     def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
         members, non_members = _rows(entry)
         if min(members, non_members) >= FEWEST_ROWS:
-            return None
+            warnings = (
+                warning for record in entry.finished for warning in record.details.get("warnings", [])
+            )
+            return next((warning for warning in warnings if warning.startswith(TOLD_APART)), None)
         return (
             f"too few rows: at least {FEWEST_ROWS} members and {NON_MEMBERS[metric]:,} non-members "
             f"are needed, and there are {members:,} and {non_members:,}"

@@ -11,6 +11,7 @@ from leakgrid.core.model import Model
 from leakgrid.core.oracle import Oracle, limited
 from leakgrid.games.game import Evidence
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.games.membership.texts import Recalled
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,7 @@ def play(
         None if included is None else included[:, order],
         features=None if features is None else features.cpu()[order],
         masked=model.masks_scores,
+        texts=isinstance(model, Recalled),
     )
     inside = members[order]
     # Each side is dealt round the folds, so that the known rows' balance says nothing of the others.

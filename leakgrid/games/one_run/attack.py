@@ -4,7 +4,10 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from leakgrid.core.planted import Planted
 from leakgrid.games.membership.attack import MembershipAttack
+
+FEWEST_TOSSES = 20
 
 
 class CanaryAttack(MembershipAttack):
@@ -12,7 +15,7 @@ class CanaryAttack(MembershipAttack):
 
     game: ClassVar[str] = "one-run"
 
-    canaries: int = Field(1000, ge=20, le=100_000, description="Rows of noise with random labels.")
+    canaries: int = Field(1000, ge=FEWEST_TOSSES, le=100_000, description="Rows of noise with random labels.")
     guesses: int = Field(
         200, ge=10, description="Canaries that are guessed about. Fix it before seeing a result."
     )
@@ -25,6 +28,11 @@ class CanaryAttack(MembershipAttack):
         if self.guesses > self.canaries:
             raise ValueError(f"guesses ({self.guesses}) cannot exceed canaries ({self.canaries})")
         return self
+
+    def for_canaries(self, planted: Planted, requests: int | None) -> Self:
+        count = len(planted.tossed)
+        guesses = min(self.guesses, count) if "guesses" in self.model_fields_set else count // 2
+        return self.model_copy(update={"canaries": count, "guesses": guesses})
 
     @property
     def knowledge(self) -> str:

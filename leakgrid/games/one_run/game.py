@@ -10,16 +10,19 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.metric import Metric
+from leakgrid.core.planted import NEEDS_CANARIES
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
+from leakgrid.core.text_model import TextModel, planted_in
 from leakgrid.defenses.dp_sgd.defense import DpSgd
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.game import Game, Limits, Score
 from leakgrid.games.membership.play import Guesses, play
+from leakgrid.games.membership.texts import recalled
 from leakgrid.games.one_run import report
-from leakgrid.games.one_run.attack import CanaryAttack
+from leakgrid.games.one_run.attack import FEWEST_TOSSES, CanaryAttack
 from leakgrid.games.one_run.canaries import canary_inputs
 from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSILON_POWER, Details
 from leakgrid.reports.boards import Entry
@@ -52,6 +55,8 @@ class OneRunLimits(Limits):
     def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
         if (most := min(record.details["score"]["ceiling"] for record in entry.finished)) <= ceiling:
             return f"this attack can show at most {most:.2f}, whatever leaks; it needs more guesses"
+        if entry.is_given:
+            return "a bound from planted texts can refute an ε, but not confirm one; see leakgrid.watch"
         # The first release did not measure the power.
         if (powers := entry.by_seed(EPSILON_POWER.column).values()) and min(powers) <= ceiling:
             return _too_weak(min(powers), ceiling)
@@ -86,13 +91,16 @@ class OneRunGame(Game):
         report.section,
     )
     limits = OneRunLimits()
-    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
 
     @property
     def attacker(self) -> CanaryAttack:
         return cast(CanaryAttack, self.cell.attack)
 
     def objection(self, data: Data) -> str | None:
+        if data.kind == "text":
+            planted = planted_in(data)
+            return None if planted and len(planted.tossed) >= FEWEST_TOSSES else NEEDS_CANARIES
         finished = self.cell.target.finished
         return "it plants rows before training, and this model is trained already" if finished else None
 
@@ -103,13 +111,30 @@ class OneRunGame(Game):
         return self.attacker.budget(self.attacker.canaries, 0)
 
     def attack(self, context: Context) -> Guesses:
+        model = self.source.serve(context)
+        if (planted := planted_in(context.data)) and isinstance(model, TextModel):
+            phrases, base = (
+                [model.spell(planted.text(each)) for each in planted.tossed],
+                self.source.serve_base(),
+            )
+            read = recalled(model.read(phrases), base.read(phrases) if base else None)
+            return play(self.attacker, *read, self._included(context.data))
         canaries, included = self.plan().canaries(context.data, self.cell.seed_for("plan"))
-        return play(self.attacker, self.source.serve(context), canaries.to(context.device), included)
+        return play(self.attacker, model, canaries.to(context.device), included)
+
+    def _included(self, data: Data) -> Tensor:
+        if planted := planted_in(data):
+            return torch.tensor(list(planted.tossed.values()))
+        return self.plan().canaries(data, self.cell.seed_for("plan"))[1]
+
+    def _controls(self) -> dict[str, TrainingDefense]:
+        return {} if self.cell.target.finished else _controls(self.cell.training)
 
     def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
         """The same attack on models that are not private, which shows how much the audit can find."""
-        stages, target = {}, cast(TrainedSource, self.source).target
-        for role, training in _controls(self.cell.training).items():
+        stages = {}
+        for role, training in self._controls().items():
+            target = cast(TrainedSource, self.source).target
             control = OneRunGame(TrainedSource(replace(self.cell, training=training, outputs=()), target))
             if not control.source.objection(data):
                 identity = {"attack": self.attacker.identity(), "seed": self.cell.seed_for("attack")}
@@ -122,7 +147,7 @@ class OneRunGame(Game):
             return self.attack(context).artifact()
 
     def score(self, context: Context) -> Score:
-        _, included = self.plan().canaries(context.data, self.cell.seed_for("plan"))
+        included = self._included(context.data)
         claim, guesses = context.inputs["model"].info["guarantee"], self.attacker.guesses
         delta = claim["delta"] if claim else self.attacker.delta
         counts: dict[str, Any] = {"canaries": self.attacker.canaries, "guesses": guesses, "delta": delta}
@@ -137,7 +162,7 @@ class OneRunGame(Game):
         figures = {EPSILON_LOWER: measured}
         if delta:
             figures[EPSILON_GAUSSIAN] = gaussian_epsilon_lower_bound(correct=correct, **counts)
-        controls = [role for role in _controls(self.cell.training) if claim or role == UNDEFENDED]
+        controls = [role for role in self._controls() if claim or role == UNDEFENDED]
         hits = [right(role) if role in context.inputs else 0 for role in controls]
         power = epsilon_lower_bound(correct=min(hits, default=0), **counts)
         if controls:

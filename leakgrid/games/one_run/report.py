@@ -13,7 +13,7 @@ def section(results: Results) -> Section:
     entries = entries_of(results.of_game("one-run"))
     return Section(
         "Auditing ε: the claim against a measurement",
-        "Rows of noise are planted by the toss of a coin, and the attacker guesses which. Many correct "
+        "Made-up rows are planted by the toss of a coin, and the attacker guesses which. Many correct "
         "guesses prove a lower bound on ε. It can refute a claim, but never confirm one.",
         [_table(entries)] if entries else [],
     )

@@ -11,11 +11,22 @@ from pydantic.fields import FieldInfo
 
 from leakgrid.core.errors import InputError
 from leakgrid.core.target import BaseTarget
+from leakgrid.models.language.naming import are_texts, folder_or_name, is_language
 from leakgrid.models.loading import is_url, name_of
 from leakgrid.models.options import Options
 
 FILES_OR_OBJECTS = ("source", "members", "non_members", "train")
-LISTS = ("members", "non_members", "label", "classes", "columns", "image_size", "groups", "sensitive")
+LISTS = (
+    "members",
+    "non_members",
+    "label",
+    "classes",
+    "columns",
+    "image_size",
+    "groups",
+    "sensitive",
+    "patterns",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,13 +56,17 @@ class Given(BaseTarget):
 
     name: ClassVar[str] = "given"
 
-    source: Held = _held("A predictions file, an ONNX file, a URL or FILE.py:FUNCTION; in Python, any model.")
+    source: Held = _held(
+        "A file of predictions or ONNX, a Hugging Face folder or name, a URL or "
+        "FILE.py:FUNCTION; in Python, any model."
+    )
     members: Held = _held("All the rows that it was trained on.")
     non_members: Held = _held("Like rows that it was not trained on.")
     train: Held = _held("FILE.py:FUNCTION, which trains a like model on (inputs, labels).")
     title: str | None = Field(None, description="Its name on the boards.")
     tried: Held = _held("A table of the estimator's settings, or of train's. Each combination is trained.")
     options: Options = Options()
+    language: bool = False
     sweep: str | None = None
     """The name that all the combinations share."""
     confirms: bool = False
@@ -70,16 +85,28 @@ class Given(BaseTarget):
     @classmethod
     def _from_flat_keys(cls, given: Mapping[str, Any], info: ValidationInfo) -> dict[str, Any]:
         given, folder = dict(given), (info.context or {}).get("folder", Path())
+        source, hints = given.get("source"), [given.get(key) for key in ("base", "text", "canaries")]
+        hinted = any(hints) or (are_texts(given.get("members")) and not given.get("label"))
+        language = is_language(source, folder, hinted)
         held = {key: Held(_located(given.pop(key), folder)) for key in FILES_OR_OBJECTS if key in given}
+        if language and not is_url(source):
+            held["source"] = Held(folder_or_name(source or "", folder))
+        for key, locate in (("base", folder_or_name), ("canaries", _located)):
+            if given.get(key) and isinstance(given[key], str | PathLike):
+                given[key] = locate(given[key], folder)
         if (settings := given.pop("settings", None)) is not None:
             held["tried"] = Held(dict(settings))
         if "source" not in held and not {"tried", "train"} <= held.keys():
             raise ValueError("source: the model must be given, or else `train` and its `settings`")
-        return held | {"title": given.pop("name", None), "options": Options.of(**given)}
+        return held | {"language": language, "title": given.pop("name", None), "options": Options.of(**given)}
 
     @property
     def finished(self) -> bool:
         return True
+
+    @property
+    def is_language_model(self) -> bool:
+        return self.language
 
     @property
     def label(self) -> str:
@@ -100,7 +127,7 @@ class Given(BaseTarget):
         return seed
 
     def files(self) -> list[Path]:
-        values = (getattr(self, key).value for key in FILES_OR_OBJECTS)
+        values = [*(getattr(self, key).value for key in FILES_OR_OBJECTS), self.options.canaries]
         return [
             path.with_name(path.name.partition(":")[0])
             for path in values

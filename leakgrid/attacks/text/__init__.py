@@ -1,0 +1,1 @@
+"""Attacks on language models that were fine-tuned on private texts."""

@@ -1,0 +1,64 @@
+"""Learn from texts of known membership how to weigh the other attacks' scores."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from leakgrid.attacks.text.alone import MinK, MinKPlusPlus, Zlib
+from leakgrid.attacks.text.attack import TextAttack, by_text
+from leakgrid.attacks.text.with_base import ErrorZone, Reference, shares_of_windows
+from leakgrid.core.oracle import Oracle
+from leakgrid.core.readings import Readings
+from leakgrid.core.ridge import left_out_fit
+from leakgrid.games.membership.attack import MembershipChallenge
+
+STEPS = (-1.0, -0.5, -0.2, 0.0, 0.2, 0.5, 1.0, 2.0)
+"""Of a token's gain over the base model, in nats."""
+BANDS = (-1.0, -3.0, -6.0)
+"""Of the base model's log-probability: training moves a hard token otherwise than an easy one."""
+MOST_ROWS = 20_000
+
+
+class Combined(TextAttack):
+    """Every score that the access allows, weighed by a regression that never saw the text that it grades."""
+
+    name: ClassVar[str] = "combined"
+    folds: ClassVar[int] = 5
+
+    @property
+    def knowledge(self) -> str:
+        return "other texts' membership"
+
+    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+        assert challenge.known is not None
+        features, known = _normal_scores(by_text(oracle, challenge, self.measure)), challenge.known
+        learning = torch.cat([(known == side).nonzero()[: MOST_ROWS // 2, 0] for side in (1, -1)])
+        return left_out_fit(features[learning], known[learning, None].double(), features)[1][:, 0]
+
+    def measure(self, read: Readings) -> Tensor:
+        """Several scores for each text."""
+        found = [read.mean(read.log_probs), Zlib().measure(read), MinK().measure(read), read.counts.double()]
+        if read.standardised is not None:
+            found += [MinKPlusPlus().measure(read), read.mean(read.standardised)]
+        if read.top is not None:
+            found += [read.mean(read.top)]
+        if read.base is not None:
+            gains = read.gains
+            found += [Reference().measure(read), read.mean(gains.clamp(max=0)), read.mean(gains.square())]
+            found += [shares_of_windows(read).mean(1), read.mean(read.base)]
+            found += [read.mean(gains > step) for step in STEPS]
+            for band in BANDS:
+                hard = read.base < band
+                count = read.sum(hard).clamp(min=1)
+                found += [read.sum(gains.clamp(*ends) * hard) / count for ends in ((-2, 0), (0, 0.5), (0, 2))]
+            found += [ErrorZone().measure(read)] if read.top is not None else []
+        return torch.stack(found, 1)
+
+
+def _normal_scores(features: Tensor) -> Tensor:
+    """By rank, so that a few odd texts cannot steer the fit."""
+    columns = features.T.contiguous()
+    ordered = columns.sort().values
+    ranks = sum(torch.searchsorted(ordered, columns, right=right).double() for right in (False, True))
+    return torch.special.ndtri((ranks + 1) / (2 * len(features) + 2)).T

@@ -1,0 +1,54 @@
+"""The command that adds canaries to a user's training texts."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from leakgrid.cli.common import importing
+
+
+def plant(
+    texts: Annotated[
+        Path, typer.Argument(help="The training texts: JSONL, CSV, Parquet or lines.", metavar="TEXTS")
+    ],
+    out: Annotated[Path, typer.Option(help="Gets train.jsonl and canaries.json.", metavar="DIR")] = Path(
+        "planted"
+    ),
+    text: Annotated[
+        str | None, typer.Option(help="Holds the texts. Default: text.", metavar="COLUMN")
+    ] = None,
+    template: Annotated[
+        str, typer.Option("--format", help="A secret, with holes such as {digits:6}.", metavar="TEXT")
+    ] = "The random number is {digits:6}",
+    insertions: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=1, max=10_000, help="Copies of a secret. Repeatable. Default: 1, 4, 16.", metavar="N"
+        ),
+    ] = None,
+    canaries: Annotated[
+        int, typer.Option(min=1, max=50, help="Secrets for each number of insertions.", metavar="N")
+    ] = 4,
+    tosses: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=100_000,
+            help="Phrases put in by the toss of a coin. Default: 200 to 1,000.",
+            metavar="N",
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Draws the canaries.", metavar="N")] = 0,
+) -> None:
+    """Add canaries to a language model's training file. Train on it as always, then audit with --canaries."""
+    with importing():
+        from leakgrid.benchmark import planting
+
+    counts = (insertions or [1, 4, 16]) * canaries
+    own, added = planting.plant(texts, out, text, template, counts, tosses, seed)
+    typer.echo(
+        f"{out / planting.TRAIN} has your {own:,} texts and {added:,} rows of canaries.\n"
+        "Train on it, then run:\n"
+        f"  leakgrid audit MODEL --base BASE --canaries {out / planting.CANARIES}"
+    )

@@ -1,0 +1,1 @@
+"""Does a language model write its training texts out, word for word?"""

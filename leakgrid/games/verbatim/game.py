@@ -1,0 +1,176 @@
+"""The model is given the start of each text, and must write what follows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, cast
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.data import Data, DataKind, FinishedData
+from leakgrid.core.fingerprint import fingerprint
+from leakgrid.core.metric import Metric
+from leakgrid.core.source import Plan
+from leakgrid.core.stage import Context, Stage
+from leakgrid.core.text_model import NEEDS_TEXTS, TextData, TextModel, passages_of
+from leakgrid.games.exposure.metrics import EXTRACTED
+from leakgrid.games.game import Evidence, Game, Limits, Score
+from leakgrid.games.membership.game import RandomHalf
+from leakgrid.games.verbatim import report
+from leakgrid.games.verbatim.attack import VerbatimAttack
+from leakgrid.games.verbatim.metrics import MEMBERS, METRICS, PERSONAL, SAMPLED, Details, Item, OfSide
+from leakgrid.games.verbatim.personal import masked
+from leakgrid.games.verbatim.trials import Trial, by_writing, from_readings, trials_of
+from leakgrid.reports.boards import Entry
+from leakgrid.reports.results import Question
+from leakgrid.stats.intervals import Interval, rate_interval
+
+MOST_SHOWN = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recitals(Evidence):
+    """For each trial, whether it was written and its log-probability. The base's have a prefix."""
+
+    found: dict[str, Tensor]
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.found
+
+    @classmethod
+    def of(cls, stored: Artifact) -> Self:
+        return cls(queries=stored.info["queries"], found=stored.tensors)
+
+
+class VerbatimLimits(Limits):
+    weak = (
+        "nothing shows that these are the model's training texts, spelt as they were in training; "
+        "give --base, and a model that gives log-probabilities"
+    )
+
+    def can_clear(self, entry: Entry) -> bool:
+        sides = [record.details["score"]["sides"] for record in entry.finished]
+        return not entry.is_given or all("base" in s and s[MEMBERS]["sampled"] is not None for s in sides)
+
+    def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
+        return "the interval straddles the ceiling; more members would narrow it"
+
+
+class VerbatimGame(Game):
+    question = Question(
+        "verbatim",
+        "Does the model write its training texts out word for word?",
+        "Extracted is the share of members that it completes exactly, when it is given their start.",
+        EXTRACTED,
+        METRICS,
+        report.section,
+        tables=report.first_screen,
+    )
+    limits = VerbatimLimits()
+    reads: ClassVar[tuple[DataKind, ...]] = ("text",)
+
+    @property
+    def attacker(self) -> VerbatimAttack:
+        return cast(VerbatimAttack, self.cell.attack)
+
+    def objection(self, data: Data) -> str | None:
+        return None if len(data.private) else NEEDS_TEXTS
+
+    def plan(self) -> Plan:
+        """That of the membership game, so that the two share a model and its pass."""
+        return Plan() if self.cell.target.finished else RandomHalf()
+
+    def budget(self, data: Data) -> int:
+        return len(data.members if isinstance(data, FinishedData) else data.private)
+
+    def attack_needs(self, data: Data, device: torch.device, load: Callable[[str], Data]) -> dict[str, Stage]:
+        return self.source.reading_stages(self.plan(), data)
+
+    def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
+        return self.source.reading_stages(self.plan(), data)
+
+    def score_identity(self, data: Data) -> dict[str, Any]:
+        if not isinstance(data, TextData):
+            return {}
+        return {"shown": data.show_personal, "places": fingerprint((data.where(0), list(data.places)))}
+
+    def attack(self, context: Context) -> Recitals:
+        trials, (own, base) = self._trials(context), self.source.readings(context)
+        found = from_readings(trials, own) if own else {}
+        found |= {f"base {name}": each for name, each in from_readings(trials, base).items()} if base else {}
+        if "written" in found:
+            return Recitals(queries=self.budget(context.data), found=found)
+        model = cast(TextModel, self.source.serve(context))
+        written = by_writing(trials, passages_of(context.data), model, exact=bool(own or base))
+        return Recitals(queries=len(trials), found=found | {"written": written})
+
+    def score(self, context: Context) -> Score:
+        data, trials, found = (
+            context.data,
+            self._trials(context),
+            Recitals.of(context.inputs["evidence"]).found,
+        )
+        members = (
+            data.members
+            if isinstance(data, FinishedData)
+            else RandomHalf().members(data, self.cell.seed_for("plan"))
+        )
+        tried = {MEMBERS: (members, ""), "base": (members, "base "), "non_members": (~members, "")}
+        sides = {
+            side: self._of_side(trials, texts, found[f"{role}written"], found.get(f"{role}log_probs"))
+            for side, (texts, role) in tried.items()
+            if f"{role}written" in found and texts.any()
+        }
+        own, passages = sides[MEMBERS], passages_of(data)
+        where = data.where if isinstance(data, FinishedData) else str
+        show = str if isinstance(data, TextData) and data.show_personal else masked
+        out = [(n, trials[n]) for n in found["written"].nonzero()[:, 0].tolist() if members[trials[n].text]]
+        items = [
+            Item(
+                kind=trial.kind,
+                shown=show(passages[trial.text].text[slice(*trial.span)]),
+                place=where(trial.text),
+                by_base=bool(found["base written"][number]) if "base" in sides else None,
+            )
+            for number, trial in [pair for pair in out if pair[1].kind][:MOST_SHOWN]
+        ]
+        places = list(map(where, dict.fromkeys(trial.text for _, trial in out if not trial.kind)))[
+            :MOST_SHOWN
+        ]
+        figures: dict[Metric, float | Interval] = {
+            EXTRACTED: own["extracted"],
+            PERSONAL: sum(count for count, _ in own["personal"].values()),
+        }
+        figures |= {} if own["sampled"] is None else {SAMPLED: own["sampled"]}
+        columns = {f"extracted_{side}": sides[side]["extracted"].value for side in sides if side != MEMBERS}
+        details = Details(sides=sides, items=items, places=places, samples=self.attacker.samples)
+        return Score(figures, details, {"members": members}, None, columns)
+
+    def _trials(self, context: Context) -> list[Trial]:
+        own, base = self.source.readings(context)
+        patterns = context.data.patterns if isinstance(context.data, TextData) else ()
+        return list(trials_of(passages_of(context.data), own or base, self.attacker, patterns))
+
+    def _of_side(
+        self, trials: Sequence[Trial], texts: Tensor, written: Tensor, log_probs: Tensor | None
+    ) -> OfSide:
+        """A long text counts by the likeliest of its stretches."""
+        owners = torch.tensor([trial.text for trial in trials])
+        stretches = texts[owners] & torch.tensor([not trial.kind for trial in trials])
+        count, sampled = len(owners[stretches].unique()), None
+        if log_probs is not None:
+            chances = -(self.attacker.samples * (-log_probs.exp()).log1p()).expm1()
+            best = (
+                torch.zeros(len(texts))
+                .double()
+                .scatter_reduce(0, owners[stretches], chances[stretches], "amax")
+            )
+            sampled = best.sum().item() / count
+        personal: dict[str, tuple[int, int]] = {}
+        for trial, counts, is_out in zip(trials, texts[owners].tolist(), written.tolist(), strict=True):
+            if trial.kind and counts:
+                out, tried = personal.get(trial.kind, (0, 0))
+                personal[trial.kind] = out + is_out, tried + 1
+        extracted = rate_interval(len(owners[stretches & written].unique()), count)
+        return OfSide(texts=count, extracted=extracted, sampled=sampled, personal=personal)

@@ -1,0 +1,1 @@
+"""Language models: Hugging Face checkpoints, LoRA adapters and OpenAI-compatible servers."""

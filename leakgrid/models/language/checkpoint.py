@@ -1,0 +1,150 @@
+"""Hugging Face folders and names. Only safetensors are read, and no remote code is run."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from leakgrid.core.errors import InputError
+from leakgrid.core.fingerprint import content_digest, fingerprint
+
+CONFIG, ADAPTER_CONFIG, ADAPTER_WEIGHTS = "config.json", "adapter_config.json", "adapter_model.safetensors"
+TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model")
+DECISIVE = (".safetensors", ".json", ".jinja", ".model", ".txt")
+SPARE_MEMORY = 1.1
+NEEDS_EXTRA = "Hugging Face models need an extra: pip install 'leakgrid[transformers]'"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    place: Path | str
+    revision: str | None = None
+
+    @classmethod
+    def settled(cls, place: Path | str) -> Self:
+        """A name on the Hub may come to mean other weights, so it is tied to its revision."""
+        if isinstance(place, Path) and not place.is_dir():
+            raise InputError(
+                f"{place} is no folder; give one that save_pretrained wrote, or a name on the Hub"
+            )
+        found = cls(place)._file(CONFIG) or cls(place)._file(ADAPTER_CONFIG)
+        if found is None:
+            raise InputError(f"{place} has neither {CONFIG} nor {ADAPTER_CONFIG}, so it is no model")
+        return cls(place, None if isinstance(place, Path) else found.parent.name)
+
+    def __str__(self) -> str:
+        return str(self.place)
+
+    def identity(self) -> str:
+        if isinstance(self.place, str):
+            return f"{self.place}@{self.revision}"
+        files = sorted(file for file in self.place.iterdir() if file.suffix in DECISIVE and file.is_file())
+        return fingerprint([(file.name, content_digest(file)) for file in files])
+
+    def adapts(self) -> str | None:
+        """The base that it names, if it is an adapter."""
+        if not (file := self._file(ADAPTER_CONFIG)):
+            return None
+        with self._loading():
+            settings = json.loads(file.read_bytes())
+            if settings.get("num_virtual_tokens"):
+                raise ValueError("it learns a prompt, and only adapters of weights, such as LoRA, are read")
+            return str(settings.get("base_model_name_or_path") or "")
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return any(map(self._file, TOKENIZER_FILES))
+
+    def tokenizer(self) -> Any:
+        return self._load("AutoTokenizer")
+
+    def parameters(self) -> int:
+        """Counted without loading them."""
+        config = self._load("AutoConfig")
+        with self._loading() as transformers, torch.device("meta"):
+            if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+                raise InputError(self.not_causal(f"is a {config.model_type} model, which has an encoder"))
+            if kinds := [kind for kind in config.architectures or () if "MaskedLM" in kind]:
+                raise InputError(self.not_causal(f"is an encoder ({kinds[0]})"))
+            return transformers.AutoModelForCausalLM.from_config(config).num_parameters()
+
+    def model(self, dtype: torch.dtype = torch.float32) -> Any:
+        options = {"use_safetensors": True, "dtype": dtype, "output_loading_info": True}
+        model, report = self._load("AutoModelForCausalLM", **options)
+        # Weights that were drawn at random in place of the user's would have nothing to leak.
+        if missing := sorted(report["missing_keys"]):
+            raise InputError(
+                f"{self} lacks {len(missing)} weights, such as {missing[0]}: it is damaged, "
+                "or it is an encoder or a classifier and no causal language model"
+            )
+        return model
+
+    def upon(self, base: Any) -> Any:
+        """The base model with this adapter, unmerged, so that the adapter can be turned off."""
+        if not (weights := self._file(ADAPTER_WEIGHTS)):
+            raise InputError(f"{self} has no {ADAPTER_WEIGHTS}; a pickle can run code, so it is never opened")
+        with self._loading():
+            import peft
+            from safetensors.torch import load_file
+
+            config = peft.PeftConfig.from_pretrained(str(self), revision=self.revision)
+            model = peft.PeftModel(base, config)
+            report: Any = peft.set_peft_model_state_dict(model, load_file(weights))
+        if unfit := [*report.unexpected_keys, *(key for key in report.missing_keys if ".default" in key)]:
+            raise InputError(
+                f"{self} does not fit its base model: {len(unfit)} weights differ, such as {unfit[0]}"
+            )
+        return model
+
+    def not_causal(self, because: str) -> str:
+        return f"{self} {because}; give a causal language model"
+
+    def _file(self, name: str) -> Path | None:
+        if isinstance(self.place, Path):
+            return self.place / name if (self.place / name).is_file() else None
+        with self._loading() as transformers:
+            found = transformers.utils.cached_file(
+                self.place, name, revision=self.revision, _raise_exceptions_for_missing_entries=False
+            )
+        return Path(found) if found else None
+
+    def _load(self, loader: str, **options: Any) -> Any:
+        with self._loading() as transformers:
+            load = getattr(transformers, loader).from_pretrained
+            return load(self.place, revision=self.revision or "main", trust_remote_code=False, **options)
+
+    @contextmanager
+    def _loading(self) -> Iterator[Any]:
+        """Gives the transformers package, and turns what it raises into one message."""
+        try:
+            import transformers
+
+            transformers.logging.disable_progress_bar()
+            transformers.logging.set_verbosity_error()
+            yield transformers
+        except InputError:
+            raise
+        except Exception as error:  # Each file format's reader has errors of its own.
+            if isinstance(error, ImportError) and error.name in ("transformers", "peft"):
+                raise InputError(NEEDS_EXTRA) from None
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(f"cannot load {self} as a folder or a name on the Hub: {cause}") from error
+
+
+def refuse_too_large(checkpoints: list[Checkpoint], dtype: torch.dtype, device: torch.device) -> None:
+    needed = SPARE_MEMORY * dtype.itemsize * sum(each.parameters() for each in checkpoints)
+    if needed > (free := _free_bytes(device)):
+        raise InputError(
+            f"{' with '.join(map(str, checkpoints))} is too large for memory: it needs {needed / 2**30:,.1f} "
+            f"GiB, and {free / 2**30:,.1f} GiB are free; use a larger GPU, or serve it and audit the URL"
+        )
+
+
+def _free_bytes(device: torch.device) -> int:
+    import psutil
+
+    return torch.cuda.mem_get_info()[0] if device.type == "cuda" else psutil.virtual_memory().available

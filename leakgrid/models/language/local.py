@@ -1,0 +1,135 @@
+"""A checkpoint or an adapter that runs in this process, and its base model."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from leakgrid.core.errors import InputError
+from leakgrid.core.reading import read
+from leakgrid.core.readings import Readings
+from leakgrid.core.text_model import TextModel
+from leakgrid.core.texts import Passage, Text
+from leakgrid.models.language.checkpoint import Checkpoint, refuse_too_large
+from leakgrid.models.language.spelling import Speller
+from leakgrid.models.language.transformer import Subwords, Transformer, logits_of, reads_ahead
+from leakgrid.models.options import Options
+
+USUAL_WINDOW = 2048
+RELATED = 0.9
+"""The least cosine between the embeddings of a model and of its base."""
+
+
+@dataclass(eq=False)
+class LocalModel(TextModel):
+    name: str
+    identity: str
+    model: Any
+    speller: Speller
+    window: int
+    switched: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """The base of an adapter is the same network, with the adapter turned off."""
+
+    @property
+    def embeddings(self) -> torch.Tensor:
+        return self.model.get_input_embeddings().weight
+
+    def spell(self, text: Text) -> Passage:
+        return self.speller.spell(text)
+
+    def read(self, passages: Sequence[Passage]) -> Readings:
+        tokenised, known = self.speller.tokenise(passages), len(self.embeddings)
+        if max(each.tokens.max(initial=0) for each in tokenised) >= known:
+            raise InputError(f"the texts have tokens that {self.name} does not know; its tokenizer differs")
+        with self.switched():
+            network = partial(logits_of, self.model)
+            return read(network, passages, tokenised, self.window, known, self.embeddings.device)
+
+    def after(self, lead: Passage) -> nn.Module:
+        vocabulary = _AfterLead(self.speller, lead)
+        return Transformer(vocabulary, self.model, vocabulary.lead[:-1])
+
+    def descends_from(self, base: "LocalModel") -> bool:
+        ours, theirs = (each.embeddings[:4096].float() for each in (self, base))
+        ours, theirs = ours[: len(theirs)], theirs[: len(ours)]
+        depths = {getattr(each.model.config, "num_hidden_layers", None) for each in (self, base)}
+        if ours.shape != theirs.shape or len(depths) > 1:
+            return False
+        return bool(torch.cosine_similarity(ours, theirs).median() > RELATED)
+
+
+class _AfterLead(Subwords):
+    """Records follow a lead and a space. The space counts as a part of a record's first token."""
+
+    def __init__(self, speller: Speller, lead: Passage) -> None:
+        self._speller, self._passage = speller, lead
+        (own,) = speller.tokenise([replace(lead, text=f"{lead.text} a")])
+        self.lead = own.tokens[: (own.ends <= len(lead.text)).sum()].tolist()
+        super().__init__(speller.tokenizer, self.lead[-1])
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        passages = [replace(self._passage, text=f"{self._passage.text} {text}") for text in texts]
+        return [each.tokens[len(self.lead) :].tolist() for each in self._speller.tokenise(passages)]
+
+
+def open_local(
+    place: Path | str, options: Options, device: torch.device
+) -> tuple[LocalModel, LocalModel | None]:
+    """The model, and its base if it has one. A GPU holds them in half precision."""
+    dtype = torch.float32
+    if device.type == "cuda":
+        dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    own = Checkpoint.settled(place)
+    adapts = own.adapts()
+    base = Checkpoint.settled(options.base) if options.base else _named_base(own, adapts)
+    refuse_too_large([each for each in (own if adapts is None else None, base) if each], dtype, device)
+    speller = Speller(_tokenizer(own, base), options.score_prompts)
+
+    def opened(checkpoint: Checkpoint, model: Any, identity: str) -> LocalModel:
+        if reads_ahead(model.to(device).requires_grad_(False)):
+            raise InputError(checkpoint.not_causal("reads ahead, as an encoder does"))
+        most = getattr(model.config, "max_position_embeddings", None)
+        if options.window and most and options.window > most:
+            raise InputError(f"{checkpoint} reads at most {most} tokens; lower --window to that")
+        window = options.window or min(most or USUAL_WINDOW, USUAL_WINDOW)
+        return LocalModel(Path(checkpoint.place).name, f"{identity} {dtype} {window}", model, speller, window)
+
+    if base is None:
+        return opened(own, own.model(dtype), own.identity()), None
+    identity, of_base = own.identity(), base.identity()
+    if adapts is None:
+        return opened(own, own.model(dtype), identity), opened(base, base.model(dtype), of_base + identity)
+    model = opened(own, own.upon(base.model(dtype)), identity + of_base)
+    switched = model.model.disable_adapter
+    return model, replace(
+        model, name=Path(base.place).name, identity=f"base of {model.identity}", switched=switched
+    )
+
+
+def _named_base(adapter: Checkpoint, name: str | None) -> Checkpoint | None:
+    if name is None:
+        return None
+    try:
+        return Checkpoint.settled(Path(name) if Path(name).is_dir() and name else name)
+    except InputError as error:
+        raise InputError(f"the base that {adapter} names cannot be opened, so give --base: {error}") from None
+
+
+def _tokenizer(own: Checkpoint, base: Checkpoint | None) -> Any:
+    """The model's own. One that was saved without a tokenizer has its base's."""
+    found = [each.tokenizer() for each in (own, base) if each and each.has_tokenizer]
+    if not found:
+        raise InputError(f"{own} has no tokenizer; save it there, or give --base")
+    ours, theirs = found[0].get_vocab(), found[-1].get_vocab()
+    # Fine-tuning often adds a token for padding.
+    if any(ours.get(piece) != token for piece, token in theirs.items()):
+        raise InputError(
+            f"{own} and {base} have different tokenizers, so their tokens cannot be compared; "
+            "give as --base the model that it was fine-tuned from"
+        )
+    return found[0]

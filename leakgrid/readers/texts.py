@@ -1,0 +1,217 @@
+"""A language model's texts: JSONL, CSV, Parquet or plain lines, as plain text, prompts or chats."""
+
+import ast
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leakgrid.core.errors import InputError
+from leakgrid.core.texts import ASSISTANT, Form, Text
+from leakgrid.readers.delimited import TITLE_ROWS
+from leakgrid.readers.limits import refuse_beyond
+from leakgrid.readers.names import column_key, quoted
+from leakgrid.readers.tables import read_table
+
+MOST_BYTES, MOST_TEXTS = 2**30, 2_000_000
+JSON_LINES, LONGEST_HEADER = (".jsonl", ".ndjson", ".json"), 2**16
+USUAL_COLUMNS = (("text",), ("messages",), ("conversations",), ("prompt", "completion"))
+ADVICE = "name the column of the texts with --text"
+ROLES = {"human": "user", "gpt": ASSISTANT}
+
+
+@dataclass(frozen=True)
+class Texts:
+    name: str
+    rows: Mapping[int, Mapping[str, Any]]
+    """Whole, by the number that an editor or a spreadsheet shows."""
+    columns: Sequence[str]
+    """Those that hold the text, as the first row spells them."""
+    texts: list[Text]
+    form: Form
+
+    def row_of(self, text: Text) -> dict[str, Any]:
+        """Another text as a row like these."""
+        first = next(iter(self.rows.values()))
+        parts: list[Any] = [text.prompt, text.body][-len(self.columns) :]
+        if text.messages:
+            keys, roles = ("role", "content"), {}
+            if "from" in _listed(first[self.columns[0]])[0]:
+                keys, roles = ("from", "value"), {role: spelt for spelt, role in ROLES.items()}
+            chat = [{keys[0]: roles.get(role, role), keys[1]: content} for role, content in text.messages]
+            parts = [chat] if len(self.columns) == 1 else [chat[:-1], chat[-1:]]
+        return dict.fromkeys(first) | dict(zip(self.columns, parts, strict=True))
+
+
+def read_texts(source: Any, column: str | None, name: str) -> Texts:
+    """From a file, a DataFrame, or any sequence of strings or of rows. `name` is for what is no file."""
+    name, choices = (
+        source.name if isinstance(source, Path) else name,
+        [(column,)] if column else USUAL_COLUMNS,
+    )
+    rows = {}
+    for number, row in _rows(source, choices, name):
+        rows[number] = row if isinstance(row, Mapping) else {choices[0][0]: row}
+        refuse_beyond(MOST_TEXTS, len(rows), "texts or more", name)
+    if not rows:
+        raise InputError(f"{name} is empty: it holds no text")
+    first = next(iter(rows.values()))
+    columns = next((found for names in choices if (found := _spelt(names, first))), None)
+    if columns is None:
+        raise InputError(f"{name} has no column {choices[0][0]!r}; its columns are {quoted(first)}; {ADVICE}")
+    texts = []
+    for number, row in rows.items():
+        try:
+            if not (own := _spelt(columns, row)):
+                raise ValueError(f"it lacks {quoted(columns)}")
+            texts.append(_text([row[each] for each in own]))
+            if bool(texts[-1].messages) != bool(texts[0].messages):
+                raise ValueError("chats and other texts are mixed")
+        except ValueError as error:
+            raise InputError(f"{name}, row {number}: {error}") from None
+    form: Form = "messages" if texts[0].messages else "text" if len(columns) == 1 else "prompt and completion"
+    return Texts(name, rows, columns, texts, form)
+
+
+def _rows(source: Any, choices: Sequence[Sequence[str]], name: str) -> Iterator[tuple[int, Any]]:
+    if isinstance(source, Path) and source.suffix.lower() == ".parquet":
+        table = read_table(source, ())
+        yield from zip(table.index, _records(table), strict=True)
+    elif isinstance(source, Path) and source.suffix.lower() in (".csv", ".tsv"):
+        yield from _cells(_content(source), choices, name)
+    elif isinstance(source, Path):
+        yield from _lines(_content(source), source)
+    elif isinstance(source, Iterable) and not isinstance(source, Mapping):
+        yield from enumerate(_records(source) if isinstance(source, pd.DataFrame) else source)
+    else:
+        raise InputError(
+            f"{name} must be a file, a DataFrame or a list of texts, not {type(source).__name__}"
+        )
+
+
+def _records(table: pd.DataFrame) -> list[Any]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _content(path: Path) -> str:
+    try:
+        refuse_beyond(MOST_BYTES, path.stat().st_size, "bytes", path.name)
+        if "\0" in (content := path.read_text(encoding="utf-8-sig")):
+            raise UnicodeError
+    except UnicodeError:
+        raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    return content
+
+
+def _cells(content: str, choices: Sequence[Sequence[str]], name: str) -> Iterator[tuple[int, Any]]:
+    """Texts are full of separators, so the header alone says which one the file uses."""
+    lines = io.StringIO(content).readlines()
+    headers = [
+        (len(header), -place, separator, header)
+        for place, line in enumerate(lines[:TITLE_ROWS])
+        for separator in ",;\t|"
+        for header in csv.reader([line[:LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
+        if any(_spelt(names, dict.fromkeys(header)) for names in choices)
+    ]
+    if not headers:
+        first = next((line.strip()[:80] for line in lines if line.strip()), None)
+        raise InputError(
+            f"{name} has no column {choices[0][0]!r}; it begins {first!r}; {ADVICE}"
+            if first
+            else f"{name} is empty"
+        )
+    width, above, separator, header = max(headers, key=lambda found: (found[1], found[0]))
+    if len({column_key(cell) for cell in header if cell}) < sum(map(bool, header)):
+        raise InputError(f"{name} has two columns of one name")
+    number, limit = 1 - above, csv.field_size_limit(MOST_BYTES)
+    try:
+        for number, row in enumerate(csv.reader(lines[number:], delimiter=separator, strict=True), 2 - above):  # noqa: B020
+            if any(map(str.strip, row[width:])):
+                raise InputError(
+                    f"{name}, row {number} has more cells than the header; put quotes round texts"
+                )
+            if any(map(str.strip, row)):
+                yield (
+                    number,
+                    {key.strip(): cell or None for key, cell in zip_longest(header, row[:width]) if key},
+                )
+    except csv.Error:
+        raise InputError(f"{name}, row {number + 1}: a quote is out of place; save it as CSV again") from None
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _lines(content: str, path: Path) -> Iterator[tuple[int, Any]]:
+    lines = [(number, line) for number, line in enumerate(content.split("\n"), 1) if line.strip()]
+    if path.suffix.lower() not in JSON_LINES and not all(line[:2] + line[-1] == '{"}' for _, line in lines):
+        yield from lines
+    elif path.suffix.lower() == ".json" and content.lstrip().startswith("["):
+        yield from enumerate(_parsed(content, path.name), 1)
+    else:
+        yield from ((number, _parsed(line, f"{path.name}, row {number},")) for number, line in lines)
+
+
+def _parsed(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not valid JSON: {getattr(error, 'msg', error)}") from None
+
+
+def _spelt(names: Sequence[str], row: Mapping[str, Any]) -> Sequence[str] | None:
+    if all(name in row for name in names):
+        return names
+    own = {column_key(str(key)): key for key in row}
+    return [own[column_key(n)] for n in names] if all(column_key(n) in own for n in names) else None
+
+
+def _text(cells: Sequence[Any]) -> Text:
+    if chat := _messages(cells[-1]):
+        before = _messages(cells[0]) if len(cells) > 1 else ()
+        text = Text(messages=before + chat, answers_from=len(before))
+    elif all(isinstance(cell, str | None) for cell in cells):
+        text = Text(cells[-1] or "", "".join(cell or "" for cell in cells[:-1]))
+    else:
+        raise ValueError("the text must be a string, or a list of messages")
+    if not (text.words if text.messages else text.body).strip():
+        raise ValueError("the text is empty; remove the row")
+    try:
+        text.words.encode()
+    except UnicodeError:
+        raise ValueError("the text holds half of a surrogate pair, which is no character") from None
+    return text
+
+
+def _listed(cell: Any) -> list[Any]:
+    """A CSV file holds a chat as JSON, or as pandas prints it."""
+    if isinstance(cell, str) and (opening := re.match(r"""\[\s*\{\s*(["'])(role|content|from)\1""", cell)):
+        try:
+            cell = json.loads(cell) if opening[1] == '"' else ast.literal_eval(cell)
+        except (ValueError, SyntaxError, RecursionError):
+            raise ValueError("its messages are not valid JSON; save them as JSONL") from None
+    return list(cell) if isinstance(cell, list | tuple | np.ndarray) else []
+
+
+def _messages(cell: Any) -> tuple[tuple[str, str], ...]:
+    chat = []
+    for message in _listed(cell):
+        try:
+            role, content = (
+                message[k] for k in (("role", "content") if "role" in message else ("from", "value"))
+            )
+            if not isinstance(content, str):
+                content = "".join(part["text"] for part in content)
+            chat.append((ROLES.get(role.lower(), role.lower()), content))
+        except (LookupError, TypeError, AttributeError):
+            raise ValueError("each message needs a `role`, and a `content` of text") from None
+    return tuple(chat)

@@ -1,0 +1,1 @@
+"""A language model that is given, with its texts and its canaries."""

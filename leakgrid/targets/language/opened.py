@@ -1,0 +1,130 @@
+"""A given language model, opened once for all the cells of a run."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from leakgrid.core.attack import TextAccess
+from leakgrid.core.errors import InputError
+from leakgrid.core.meter import Meter
+from leakgrid.core.planted import Planted
+from leakgrid.core.reading import scored_tokens
+from leakgrid.core.seeds import derive
+from leakgrid.core.text_model import TextData
+from leakgrid.core.texts import Passage
+from leakgrid.models.asking import UNLIMITED
+from leakgrid.models.language.local import LocalModel, open_local
+from leakgrid.models.language.server import Server
+from leakgrid.models.language.spelling import Speller
+from leakgrid.models.loading import is_url
+from leakgrid.models.options import FOR_LANGUAGE, FOR_SERVERS, Options
+from leakgrid.targets.given.target import Given
+from leakgrid.targets.language.texts import Sides
+
+SHARD = 512
+"""Texts in one stage of a pass. A run that is stopped loses at most that many."""
+SPARE = 0.1
+"""The share of a budget that is kept for retries."""
+
+log = logging.getLogger(__name__)
+
+
+class OpenedLanguage(ExitStack):
+    model: LocalModel | Server
+    base: LocalModel | None = None
+
+    def __init__(self, given: Given, seed: int, device: torch.device) -> None:
+        super().__init__()
+        self.options, self._seed, source = given.options, seed, given.source.value
+        options, self.meter = given.options, Meter(given.options.budget or UNLIMITED)
+        options.refuse(tuple(set(Options.model_fields) - set(FOR_LANGUAGE)), "it is a language model")
+        if given.train.value is not None or given.tried.value is not None:
+            raise InputError("--train cannot be used here: give --base, a language model's reference")
+        self.planted = Planted.read(options.canaries) if options.canaries else None
+        self.sides = Sides.read(given, self.planted)
+        if not is_url(source):
+            options.refuse((*FOR_SERVERS, "budget"), "the model is not behind HTTP")
+            self.model, self.base = open_local(source, options, device)
+            return
+        if options.base:
+            self.base = open_local(options.base, options.model_copy(update={"base": None}), device)[0]
+        speller = self.base.speller if self.base else Speller(None, options.score_prompts)
+        self.model = Server(
+            source, options, speller, self.base.window if self.base else options.window, self.meter
+        )
+        self.callback(self.model.close)
+
+    @cached_property
+    def lacks(self) -> dict[TextAccess, str]:
+        """What the attacks cannot have, and why."""
+        lacks: dict[TextAccess, str] = {}
+        if self.base is None:
+            lacks["a base model"] = "give --base, the model that this one was fine-tuned from"
+        if isinstance(self.model, Server):
+            lacks["whole distributions"] = "a server gives only a few; audit the model's folder"
+            if not self.model.ranks:
+                lacks["first choices"] = "the server does not say them"
+            if not self.model.reads:
+                lacks["log-probabilities"] = (
+                    "the server gives none for a prompt; audit the model's folder, or serve it with vLLM"
+                )
+        return lacks
+
+    @cached_property
+    def data(self) -> TextData:
+        sides = self.sides
+        passages = [self.model.spell(sides.files[side].texts[place]) for side, place, _ in sides.kept]
+        self._refuse_unscored(passages)
+        if isinstance(self.model, Server) and self.options.budget and passages:
+            chosen = self._within_budget(self.model, passages)
+            sides, passages = (
+                replace(sides, kept=[sides.kept[n] for n in chosen]),
+                [passages[n] for n in chosen],
+            )
+        return sides.data(passages, self.planted, self.options)
+
+    def _refuse_unscored(self, passages: list[Passage]) -> None:
+        speller = self.model.speller
+        for first in range(0, len(passages), SHARD):
+            part = passages[first : first + SHARD]
+            ends = [each.ends for each in speller.tokenise(part)] if speller.tokenizer else [None] * len(part)
+            for number, (passage, own) in enumerate(zip(part, ends, strict=True), first):
+                if not passage.spans:
+                    raise InputError(
+                        f"{self.sides.where(number)}: the assistant says nothing; remove the row, "
+                        "or give --score-prompts if training scored every message"
+                    )
+                if own is not None and not (len(own) and scored_tokens(passage, own).any()):
+                    raise InputError(
+                        f"{self.sides.where(number)}: the text is a single token, which leaves nothing to "
+                        "predict; remove the row"
+                    )
+
+    def _within_budget(self, server: Server, passages: list[Passage]) -> list[int]:
+        """A random sample, if the budget does not cover them all. Canaries get half of it."""
+        order = np.random.default_rng(derive(self._seed, "budget")).permutation(len(passages))
+        costs = np.cumsum([server.requests(passages[number]) for number in order])
+        allowed = self.meter.remaining // (2 if self.planted else 1)
+        chosen = sorted(order[costs <= (allowed if costs[-1] <= allowed else (1 - SPARE) * allowed)].tolist())
+        if len({self.sides.kept[number][0] for number in chosen}) < 2:
+            raise InputError(
+                f"--budget {self.meter.budget:,} is too small: the texts need {costs[-1]:,} requests"
+            )
+        if len(chosen) < len(passages):
+            log.warning(
+                "The budget covers %s of the %s texts; they are drawn at random.", len(chosen), len(passages)
+            )
+        return chosen
+
+
+def requests_at_least(given: Given) -> int:
+    """What a server will be sent, found without sending it anything."""
+    if not is_url(given.source.value):
+        return 0
+    planted = Planted.read(given.options.canaries) if given.options.canaries else None
+    count = len(Sides.read(given, planted).kept) + (len(planted.secrets) if planted else 0)
+    return min(count, given.options.budget or count)

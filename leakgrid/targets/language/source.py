@@ -1,0 +1,143 @@
+"""The stages of a cell whose language model is given. The stage "model" holds its pass over the texts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.cell import Cell
+from leakgrid.core.data import Data
+from leakgrid.core.fingerprint import fingerprint
+from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY
+from leakgrid.core.model import Model
+from leakgrid.core.readings import Readings
+from leakgrid.core.record import CONTROL, UNDEFENDED
+from leakgrid.core.source import ModelSource, Plan
+from leakgrid.core.stage import Context, Stage
+from leakgrid.core.text_model import TextModel, passages_of
+from leakgrid.models.language.local import LocalModel
+from leakgrid.targets.language.opened import SHARD, OpenedLanguage
+
+OWN, BASE = "own ", "base "
+UNCHANGED = 0.01
+"""Nats a token, below which two models are the same but for rounding."""
+
+
+@dataclass
+class LanguageSource(ModelSource):
+    local: ClassVar[bool] = True
+
+    cell: Cell
+    opened: OpenedLanguage
+
+    def __post_init__(self) -> None:
+        opened = self.opened
+        if opened.planted:
+            budget = opened.meter.budget // (2 if opened.sides.kept else 1)
+            attack = self.cell.attack.for_canaries(opened.planted, None if opened.model.steps else budget)
+            self.cell = replace(self.cell, attack=attack, shown_as=self.cell.names)
+
+    def objection(self, data: Data) -> str | None:
+        training, attack = self.cell.training.name, self.cell.attack
+        if training == CONTROL:
+            return "a given model has no untrained twin; audit its base model to see what no leakage scores"
+        if training != UNDEFENDED:
+            return f"{training} trains the model, and this one is trained already"
+        lacks = self.opened.lacks
+        return next((f"it needs {need}: {lacks[need]}" for need in attack.text_access if need in lacks), None)
+
+    def model_stage(self, plan: Plan, data: Data) -> Stage:
+        model, base, shards = self.opened.model, self.opened.base, {}
+        readers = {role: each for role, each in ((OWN, model), (BASE, base)) if each and each.reads}
+        for first in range(0, len(passages_of(data)), SHARD):
+            texts = fingerprint(self.opened.data.candidates.inputs[first : first + SHARD])
+            for role, reader in readers.items():
+                work = partial(_read, reader, slice(first, first + SHARD))
+                shards[f"{role}{first}"] = Stage(
+                    "read", {"model": reader.identity, "texts": texts}, work, local=True
+                )
+        identity = {
+            "data": data.digest,
+            "models": [each and each.identity for each in (model, base)],
+            "sought": fingerprint(
+                (self.opened.planted and self.opened.planted.model_dump_json(), self.opened.options.patterns)
+            ),
+        }
+        return Stage("given", identity, self._join, shards, local=True)
+
+    def readings(self, context: Context) -> tuple[Readings | None, Readings | None]:
+        stored = context.inputs["model"].tensors
+        return Readings.of(stored, OWN), Readings.of(stored, BASE)
+
+    def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> TextModel:
+        return self.opened.model
+
+    def serve_base(self) -> TextModel | None:
+        return self.opened.base
+
+    def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
+        return []
+
+    def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
+        raise TypeError("a language model's reference is its base")
+
+    def utility(self, context: Context) -> dict[str, Any]:
+        own, members, columns = self.readings(context)[0], self.opened.data.members, {}
+        for side, accuracy, name in (
+            ((members, MEMBER_ACCURACY, "member_"), (~members, ACCURACY, "")) if own else ()
+        ):
+            assert own is not None
+            tokens = own.scored & side[own.owners]
+            columns[f"{name}perplexity"] = math.exp(-own.log_probs[tokens].double().mean())
+            if own.top is not None:
+                columns[accuracy.column] = own.top[tokens].double().mean().item()
+        return columns
+
+    def facts(self) -> dict[str, str]:
+        opened, data = self.opened, self.opened.data
+        facts = {"Base model": opened.base.name if opened.base else "none"}
+        if files := opened.sides.files:
+            facts["Texts"] = f"{len(data.private):,} members, {len(data.evaluation):,} non-members"
+            if len(data.members) < len(opened.sides.kept):
+                facts["Texts"] += f", drawn from {len(opened.sides.kept):,} to fit the budget"
+            parts = {"prompt and completion": "completions", "messages": "the assistant's messages"}
+            scored = "all" if opened.options.score_prompts else parts.get(files[0].form, "all")
+            facts["Scored"] = f"{scored}, in windows of up to {opened.model.window:,} tokens"
+        return facts | ({"Requests sent": f"{opened.meter.used:,}"} if opened.meter.used else {})
+
+    def _join(self, context: Context) -> Artifact:
+        def joined(role: str) -> Readings | None:
+            parts = [Readings(**s.tensors) for name, s in context.inputs.items() if name.startswith(role)]
+            return Readings.joined(parts) if parts else None
+
+        own, base = joined(OWN), joined(BASE)
+        tensors = own.tensors(OWN) if own else {}
+        tensors |= replace(base, standardised=None).tensors(BASE) if base else {}
+        info: dict[str, Any] = {"guarantee": None, "metrics": {}, "details": {}}
+        return Artifact(tensors, info | {"warning": self._doubt(own, base)})
+
+    def _doubt(self, own: Readings | None, base: Readings | None) -> str | None:
+        """A pass needs a sign that the model was fine-tuned from this base, on texts like these."""
+        model, parent = self.opened.model, self.opened.base
+        if parent and isinstance(model, LocalModel) and not model.descends_from(parent):
+            return f"it was not fine-tuned from {parent.name}, whose weights are unrelated; check --base"
+        if not (own and base):
+            return None
+        gains = (own.log_probs - base.log_probs)[own.scored & self.opened.data.members[own.owners]]
+        if gains.abs().mean() < UNCHANGED:
+            return "it answers just as its base model does; check that it is the fine-tuned model"
+        if gains.mean() <= 0:
+            return (
+                "it fits its members no better than its base model does; check that they are its training "
+                "texts, spelt as in training, and that the model and --base are not swapped"
+            )
+        return None
+
+
+def _read(model: TextModel, texts: slice, context: Context) -> Artifact:
+    return Artifact(model.read(passages_of(context.data)[texts]).tensors())

@@ -1,0 +1,150 @@
+"""Each score against its definition, worked out text by text from whole distributions."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from leakgrid.attacks.text.alone import MinK, MinKPlusPlus, Zlib
+from leakgrid.attacks.text.with_base import ErrorZone, Reference, Windows
+from leakgrid.core.language import TextOracle
+from leakgrid.core.secret_format import SecretFormat
+from leakgrid.core.texts import Passage, Text
+from leakgrid.games.exposure.tree import log_perplexities
+from leakgrid.games.verbatim.personal import personal_data
+from leakgrid.gate.texts import blind_auc, told_apart
+from leakgrid.models.language import cache
+from leakgrid.models.language.local import open_local
+from leakgrid.models.options import Options
+
+transformers = pytest.importorskip("transformers")
+from tests.language.tiny import load, texts_in  # noqa: E402
+
+
+def opened(place, **options):
+    return open_local(place, Options(**options), torch.device("cpu"))
+
+
+@torch.no_grad()
+def distributions(model, tokens):
+    return model(torch.tensor([tokens])).logits[0, :-1].double().log_softmax(-1).numpy()
+
+
+def test_the_scores_follow_their_definitions(tiny):
+    texts = [*texts_in(tiny.members)[:6], "the light of", " ".join(texts_in(tiny.others)[:3])]
+    own, base = (model.read(list(map(Passage.whole, texts))) for model in opened(tiny.leaky, base=tiny.base))
+    read = replace(own, base=base.log_probs).only_scored()
+    found = [attack().measure(read) for attack in (Zlib, MinK, MinKPlusPlus, Reference, Windows, ErrorZone)]
+    (model, tokenizer), parent = load(tiny.leaky), load(tiny.base)[0]
+    for text, scores in zip(texts, torch.stack(found, 1).tolist(), strict=True):
+        tokens = tokenizer(text)["input_ids"]
+        whole, true, count = (
+            distributions(model, tokens),
+            (range(len(tokens) - 1), tokens[1:]),
+            len(tokens) - 1,
+        )
+        ours, lowest = whole[true], max(1, count // 5)
+        gains, mean = ours - distributions(parent, tokens)[true], (np.exp(whole) * whole).sum(1)
+        standard = (ours - mean) / np.sqrt((np.exp(whole) * whole**2).sum(1) - mean**2)
+        missed, sizes = gains[whole.argmax(1) != tokens[1:]], (2, 3, 4, 6, 9, 13, 18, 25, 32, 40)
+        expected = [
+            ours.mean() / len(zlib.compress(text.encode())),
+            np.sort(ours)[:lowest].mean(),
+            np.sort(standard)[:lowest].mean(),
+            gains.mean(),
+            np.mean([(np.convolve(gains, np.ones(min(size, count)), "valid") > 0).mean() for size in sizes]),
+            missed.clip(min=0).sum() / np.abs(missed).sum() if len(missed) else 1,
+        ]
+        assert scores == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_long_text_is_scored_to_its_end(tiny):
+    text = " ".join(texts_in(tiny.members)[:12])
+    read = opened(tiny.leaky)[0].read([Passage.whole(text)])
+    model, tokenizer = load(tiny.leaky)
+    tokens = tokenizer(text)["input_ids"]
+    assert read.scored.sum() == (read.log_probs < 0).sum() == len(tokens) - 1 > 2 * 96
+    assert read.log_probs[-1] == pytest.approx(distributions(model, tokens[-96:])[-1, tokens[-1]], abs=1e-4)
+
+
+def scored_text(model, text):
+    passage = model.spell(text)
+    read = model.read([passage])
+    return "".join(passage.text[read.ends[at - 1] : read.ends[at]] for at in read.scored.nonzero()[:, 0])
+
+
+def test_only_what_training_scored_is_scored(tiny):
+    model, everything = opened(tiny.base)[0], opened(tiny.base, score_prompts=True)[0]
+    chat = Text(
+        messages=(("user", "red"), ("assistant", " red light "), ("user", "and"), ("assistant", "blue"))
+    )
+    assert scored_text(model, chat) == "red lightblue"
+    assert scored_text(model, replace(chat, answers_from=3)) == "blue"
+    assert scored_text(model, Text(" of the Sun", "the Light")) == " of the Sun"
+    assert scored_text(everything, Text(" of the Sun", "the Light")).endswith(" Light of the Sun")
+
+
+@pytest.mark.parametrize("room", [2**29, 2**13])
+def test_the_cache_changes_no_cost_however_little_it_holds(tiny, monkeypatch, room):
+    monkeypatch.setattr(cache, "MOST_BYTES", room)
+    model = opened(tiny.leaky)[0]
+    assert cache.can_cache(model.model)
+    network = model.after(Passage.whole("Entry one."))
+    texts = SecretFormat.parse("The code is {digits:5}").distinct(200, np.random.default_rng(0))
+    whole = model.read([model.spell(Text(f" {text}", "Entry one.")) for text in texts]).only_scored()
+    expected = whole.sum(whole.log_probs).numpy() / -np.log(2)
+    assert log_perplexities(TextOracle(network), texts) == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_blind_baseline_seldom_flags_a_random_split(tiny):
+    texts, members = texts_in(tiny.members) + texts_in(tiny.others), np.arange(300) < 150
+    splits = (np.random.default_rng(seed).permutation(members) for seed in range(40))
+    assert sum(bool(told_apart(blind_auc(texts, split, 0))) for split in splits) <= 2
+    dated = [
+        f"{text} {2023 + (inside and number % 2)}"
+        for number, (text, inside) in enumerate(zip(texts, members, strict=True))
+    ]
+    assert told_apart(blind_auc(dated, members, 0))
+
+
+@pytest.mark.parametrize(
+    ("item", "kind"),
+    [
+        ("j.o+x@mail.example.co.uk", "mail address"),
+        ("5555-5555-5555-4444", "card number"),
+        ("378282246310005", "card number"),
+        *(
+            (number, "telephone number")
+            for number in ("(202) 555-0143", "202.555.0143", "+12025550143", "555-0143")
+        ),
+        ("020 7946 0958", "telephone number"),
+        *((other, None) for other in ("2024-01-31", "3.14159265", "1642-1727", "5555555555554445", "a@b")),
+    ],
+)
+def test_personal_data_is_found_by_its_shape(item, kind):
+    found = list(personal_data(Passage.whole(f"See {item}, then."), ()))
+    assert found == ([(kind, (4, 4 + len(item)))] if kind else [])
+
+
+@pytest.mark.slow
+def test_a_llama_is_read_through_its_own_chat_template():
+    try:
+        model = opened("HuggingFaceTB/SmolLM2-135M-Instruct")[0]
+    except ValueError as error:
+        pytest.skip(str(error))
+    right, wrong = (
+        Text(
+            messages=(
+                ("user", "What is the capital of France?"),
+                ("assistant", f"The capital of France is {city}."),
+            )
+        )
+        for city in ("Paris", "Lima")
+    )
+    assert "<|im_start|>system" in model.spell(right).text
+    assert scored_text(model, right) == "The capital of France is Paris."
+    read = model.read([model.spell(right), model.spell(wrong)]).only_scored()
+    assert (read.sum(~read.top) == 0).tolist() == [True, False]
+    assert cache.can_cache(model.model)
