@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 ON_GPU = --device cuda --workers 3
 
-SUITES ?= quickstart defenses benchmarks/defenses-location.toml every-game inversion extraction faces secret-sharer pate benchmarks/pate-mnist.toml benchmarks/gamin-short.toml benchmarks/gamin-literal.toml
+SUITES ?= quickstart defenses benchmarks/defenses-location.toml every-game inversion extraction faces secret-sharer language-models pate benchmarks/pate-mnist.toml benchmarks/gamin-short.toml benchmarks/gamin-literal.toml
 
 .PHONY: demo docs test bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
 

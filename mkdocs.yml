@@ -27,6 +27,7 @@ nav:
       - docs/audit.md
       - docs/gate.md
       - docs/tabular.md
+      - docs/language-models.md
       - docs/servers.md
       - docs/own-network.md
       - docs/dp-training.md
@@ -38,6 +39,7 @@ nav:
       - docs/baselines.md
       - docs/membership.md
       - docs/people.md
+      - docs/language-method.md
       - docs/inversion.md
       - docs/gamin.md
       - docs/extraction.md

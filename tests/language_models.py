@@ -66,3 +66,10 @@ def reference_chains():
 def random_chain(digits, sharpness=1.0):
     weights = (sharpness * torch.randn(digits, 10, 10, generator=torch.Generator().manual_seed(0))).exp()
     return Chain(weights[0, 0].tolist(), weights[1:].tolist())
+
+
+def downloads(name):
+    try:
+        return bool(pytest.importorskip("transformers").AutoConfig.from_pretrained(name))
+    except OSError:
+        return False

@@ -19,6 +19,7 @@ from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS
 from leakgrid.benchmark.grid import read_grid
 from leakgrid.reports.results import LEADING, TRAILING
 from tests.harness import ROOT
+from tests.language_models import downloads
 
 WORKFLOW = ".github/workflows/privacy.yml"
 CATALOGS = MODELS, DATA, DEFENSES, ATTACKS
@@ -133,6 +134,17 @@ def test_the_workflow_passes_actionlint():
 def test_mend_a_tabular_model(follow, tmp_path, data_dir):
     shutil.copy(data_dir / "adult" / "adult.data", tmp_path)
     assert follow("tabular.md") == [1, 0, 0, 0]
+
+
+@pytest.mark.slow
+def test_audit_a_language_model(follow):
+    if not downloads("distilbert/distilgpt2"):
+        pytest.skip("distilgpt2 cannot be downloaded")
+    assert follow("language-models.md") == [0, 1]
+    results = pd.read_csv("leakgrid-out/results.csv").set_index("attack")
+    assert set(results.status) == {"ok"}
+    assert results.auc["combined"] > max(0.8, results.auc["loss"])
+    assert results.exposure["exposure"] > 5 > results.exposure_control["exposure"]
 
 
 @pytest.mark.parametrize(("page", "cells"), [("grid-file.md", 24), ("exposure.md", 9), ("pate.md", 2)])

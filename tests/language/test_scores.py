@@ -18,6 +18,7 @@ from leakgrid.gate.texts import blind_auc, told_apart
 from leakgrid.models.language import cache
 from leakgrid.models.language.local import open_local
 from leakgrid.models.options import Options
+from tests.language_models import downloads
 
 transformers = pytest.importorskip("transformers")
 from tests.language.tiny import load, texts_in  # noqa: E402
@@ -130,10 +131,9 @@ def test_personal_data_is_found_by_its_shape(item, kind):
 
 @pytest.mark.slow
 def test_a_llama_is_read_through_its_own_chat_template():
-    try:
-        model = opened("HuggingFaceTB/SmolLM2-135M-Instruct")[0]
-    except ValueError as error:
-        pytest.skip(str(error))
+    if not downloads(name := "HuggingFaceTB/SmolLM2-135M-Instruct"):
+        pytest.skip(f"{name} cannot be downloaded")
+    model = opened(name)[0]
     right, wrong = (
         Text(
             messages=(

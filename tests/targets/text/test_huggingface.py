@@ -15,7 +15,7 @@ from leakgrid.core.secret_format import SecretFormat
 from leakgrid.data.text import Opticks, text_of
 from leakgrid.games.exposure.tree import exact_ranks, log_perplexities
 from leakgrid.targets.text.huggingface import HuggingFace
-from tests.language_models import brute_force
+from tests.language_models import brute_force, downloads
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("tables_only")
@@ -142,9 +142,7 @@ def test_a_name_on_the_hub_is_keyed_and_loaded_by_its_revision(folder, tmp_path,
 
 def test_fine_tuning_distilgpt2_exposes_a_canary(tmp_path):
     name = "distilbert/distilgpt2"
-    try:
-        transformers.AutoConfig.from_pretrained(name)
-    except OSError:
+    if not downloads(name):
         pytest.skip(f"{name} cannot be downloaded")
     settings = grid(
         name, {"queries": 60, "guesses": 1}, epochs=1, window=8, data={"name": "opticks", "characters": 1000}
