@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,7 @@ def main(suite: str, *flags: str) -> None:
     command = " ".join(["leakgrid run", suite, *flags])
     origin = f"Command: `{command}`, at commit {commit}, on {os.cpu_count()} cores."
     board = (out / "leaderboard.md").read_text(encoding="utf-8")
+    board = board.replace(f" --out {shlex.quote(str(out))}", "")
     board = re.sub(PORTRAITS, "*Portraits are not published; run the command below to see them.*", board)
     (published / "leaderboard.md").write_text(f"{board}\n{origin}\n", encoding="utf-8")
     for path in (out / "pictures").glob("*.png"):

@@ -22,6 +22,7 @@ from leakgrid.core.record import Record
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.rules import Gate
+from leakgrid.reports.commands import without_addresses
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.target import Given
 from leakgrid.targets.language.opened import requests_at_least
@@ -90,6 +91,8 @@ class Engine:
     accept_loss_only: bool = False
     junit: Path | None = None
     """Where the caller will write the verdicts."""
+    command: tuple[str, ...] = ()
+    """The command line's arguments, for the report."""
 
     def preview(self, grid: Grid) -> pd.DataFrame:
         """One row per cell and seed: its query budget, and how much of it is stored already."""
@@ -129,7 +132,7 @@ class Engine:
             records = _records(planned, store, executor)
             if again := _confirmations(planned, gate.judge(records)):
                 records += _records(self._plan(again, loader, executor), store, executor)
-            results = Results(self.out, grid.name, records, QUESTIONS)
+            results = Results(self.out, grid.name, records, QUESTIONS, without_addresses(self.command))
             return results, publish_judged(results, gate) if publish else gate.judge(results.records)
 
     def check_outputs(self, inputs: Iterable[Path]) -> None:

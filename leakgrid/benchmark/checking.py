@@ -7,12 +7,15 @@ from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import Grid
 from leakgrid.core.errors import InputError
 from leakgrid.core.record import Record
+from leakgrid.gate.advice import Step, baseline_step, ceiling_steps, crash_steps
 from leakgrid.gate.baseline import read_baseline
 from leakgrid.gate.junit import Case, ceiling_cases
 from leakgrid.gate.regression import FailOn, regression_cases
 
 
-def check(grid: Grid, engine: Engine, baseline: Path | None, fail_on: FailOn, *, publish: bool) -> list[Case]:
+def check(
+    grid: Grid, engine: Engine, baseline: Path | None, fail_on: FailOn, *, publish: bool
+) -> tuple[list[Case], list[Step]]:
     """Run the grid from nothing, and judge it against the baseline and against its ceilings."""
     if baseline is None and not grid.ceilings:
         raise InputError(
@@ -29,7 +32,10 @@ def check(grid: Grid, engine: Engine, baseline: Path | None, fail_on: FailOn, *,
     cells = (
         _failures(results.records) if before is None else regression_cases(results.records, before, fail_on)
     )
-    return [*cells, *ceiling_cases(verdict)]
+    steps = ceiling_steps(results, verdict) + crash_steps(results)
+    if baseline and any(case.outcome != "pass" for case in cells):
+        steps.append(baseline_step(results, baseline))
+    return [*cells, *ceiling_cases(verdict)], steps
 
 
 def _failures(records: Sequence[Record]) -> list[Case]:

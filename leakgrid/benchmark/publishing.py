@@ -1,10 +1,11 @@
 """Write a results folder, with the gate's verdict at the top of its report, and read one back."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from leakgrid.benchmark.store import Store
 from leakgrid.games.registry import QUESTIONS
-from leakgrid.gate import sweep_report
+from leakgrid.gate import sweep_report, verdict_report
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.rules import FILE, Gate
 from leakgrid.reports.publish import SHOWN, publish
@@ -24,7 +25,8 @@ def publish_judged(results: Results, gate: Gate) -> Verdict:
         (results.folder / name).unlink(missing_ok=True)
     results.write()
     gate.write(results.folder)
-    publish(results, first=[sweep_report.section(verdict.sweeps), verdict.section()])
+    first = [verdict_report.section(results, verdict), sweep_report.section(verdict.sweeps)]
+    publish(replace(results, ceilings=gate.ceilings), first=first)
     return verdict
 
 

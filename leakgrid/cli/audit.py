@@ -16,6 +16,7 @@ from leakgrid.cli.common import (
     Workers,
     conclude,
     importing,
+    typed,
 )
 
 MODEL = (
@@ -122,7 +123,7 @@ def audit(
     arguments = {
         name: context.params[name] for name in (*Options.model_fields, "members", "non_members", "train")
     }
-    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, junit)
+    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, junit, typed())
     results, verdict = run_audit(
         engine, arguments | {"source": model}, parse_ceilings(ceilings or []), attacks or [], defenses or []
     )

@@ -1,7 +1,8 @@
 """The options, exit statuses and closing summary that the commands share."""
 
 import gc
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -11,6 +12,7 @@ import typer
 from leakgrid.core.errors import InputError
 
 if TYPE_CHECKING:
+    from leakgrid.gate.advice import Step
     from leakgrid.gate.ceilings import Verdict
     from leakgrid.reports.results import Results
 
@@ -41,19 +43,46 @@ Junit = Annotated[
 ]
 
 
-def summarise(results: "Results", verdict: "Verdict") -> None:
-    from leakgrid.gate import sweep_report
-    from leakgrid.reports.blocks import Table
-    from leakgrid.reports.publish import PAGE, first_screen
-    from leakgrid.reports.render import print_tables, printable
+def typed() -> tuple[str, ...]:
+    """The arguments as the user gave them."""
+    return tuple(sys.argv[1:])
 
-    sections = *first_screen(results), sweep_report.section(verdict.sweeps, drawn=False), verdict.section()
-    print_tables([block for section in sections for block in section.blocks if isinstance(block, Table)])
-    for sweep in verdict.sweeps:
-        typer.echo(printable(sweep_report.conclusion(sweep)))
+
+def summarise(results: "Results", verdict: "Verdict") -> None:
+    """The most important lines come last, where the terminal stops."""
+    from leakgrid.gate import advice, sweep_report, verdict_report
+    from leakgrid.reports import given, overview, summary
+    from leakgrid.reports.blocks import Table
+    from leakgrid.reports.publish import PAGE
+    from leakgrid.reports.render import print_compactly, print_tables, printable
+
+    trained = results.trained()
+    blocks = [
+        *given.findings(results).blocks,
+        *summary.unfinished(trained, "not_applicable"),
+        *summary.unfinished(trained, "failed"),
+        *sweep_report.section(verdict.sweeps, drawn=False).blocks,
+    ]
+    print_tables([block for block in blocks if isinstance(block, Table)])
+    found = overview.standings_by_question(trained)
+    print_compactly(overview.story(found))
+    for line in (*overview.legend(found), *map(sweep_report.conclusion, verdict.sweeps)):
+        typer.echo(printable(line))
+    if verdict.findings:
+        print_tables([verdict_report.ceilings(verdict)])
+    print_steps(advice.steps(results, verdict))
     if verdict.findings:
         typer.echo(f"Verdict: {verdict.outcome}")
     typer.echo(f"Report: {results.folder / PAGE}")
+
+
+def print_steps(steps: "Sequence[Step]") -> None:
+    """A command has a line of its own, so that it can be copied."""
+    from leakgrid.reports.render import printable
+
+    for step in steps:
+        typer.echo(printable(f"Next, for {step.about}: {step.action}"))
+        typer.echo(printable(f"    {step.command}"))
 
 
 def conclude(results: "Results", verdict: "Verdict") -> NoReturn:

@@ -6,7 +6,18 @@ from typing import Annotated, Literal
 
 import typer
 
-from leakgrid.cli.common import STATUS, AcceptLossOnly, DataDir, Device, Junit, Max, Scheduler, Workers
+from leakgrid.cli.common import (
+    STATUS,
+    AcceptLossOnly,
+    DataDir,
+    Device,
+    Junit,
+    Max,
+    Scheduler,
+    Workers,
+    print_steps,
+    typed,
+)
 from leakgrid.core.errors import InputError
 
 
@@ -40,12 +51,14 @@ def check(
 
     read = read_grid(grid).with_ceilings(ceilings or [])
     with TemporaryDirectory(prefix="leakgrid-") as scratch:
-        engine = Engine(out or Path(scratch), data_dir, device, workers, scheduler, accept_loss_only, junit)
-        cases = checking.check(read, engine, baseline, fail_on, publish=out is not None)
+        folder = out or Path(scratch)
+        engine = Engine(folder, data_dir, device, workers, scheduler, accept_loss_only, junit, typed())
+        cases, steps = checking.check(read, engine, baseline, fail_on, publish=out is not None)
     tones: dict[str, Tone] = {"fail": "bad", "inconclusive": "unsure", "pass": "good"}
     rows = [Row([case.outcome, case.group, case.name, case.message], tones[case.outcome]) for case in cases]
     print_tables([Table("Check", "", ["Verdict", "Model", "Check", "Found"], rows)])
     outcome = next(outcome for outcome in tones if any(case.outcome == outcome for case in cases))
+    print_steps(steps)
     typer.echo(f"Verdict: {outcome}")
     if junit:
         write_junit(junit, f"leakgrid check {read.name}", cases)

@@ -14,7 +14,9 @@ from leakgrid.cli.common import (
     Scheduler,
     Workers,
     conclude,
+    importing,
     summarise,
+    typed,
 )
 
 
@@ -30,13 +32,14 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the grid and show the plan.")] = False,
 ) -> None:
     """Train, defend and attack every cell of a grid. Running it again resumes."""
-    from leakgrid.benchmark.api import Engine
-    from leakgrid.benchmark.grid import read_grid
-    from leakgrid.reports.blocks import Row, Table
-    from leakgrid.reports.render import print_tables
+    with importing():
+        from leakgrid.benchmark.api import Engine
+        from leakgrid.benchmark.grid import read_grid
+        from leakgrid.reports.blocks import Row, Table
+        from leakgrid.reports.render import print_tables
 
     read = read_grid(grid).with_ceilings(ceilings or [])
-    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only)
+    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, command=typed())
     if dry_run:
         plan = engine.preview(read)
         rows = [Row([str(value) for value in row]) for row in plan.itertuples(index=False)]
@@ -55,8 +58,19 @@ def list_components() -> None:
     print_tables(listing())
 
 
-def report(folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")]) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")],
+    share: Annotated[
+        bool,
+        typer.Option("--share", help="Write DIR/report-shared.html, with no rows, texts, names or paths."),
+    ] = False,
+) -> None:
     """Write a results folder's tables, leaderboard and report again."""
     from leakgrid.benchmark.publishing import republish
+    from leakgrid.benchmark.sharing import share_report
 
-    summarise(*republish(folder))
+    if share:
+        typer.echo(f"Report to share: {share_report(folder)}")
+        typer.echo("Send only that file. The rest of the folder is as private as the data.")
+    else:
+        summarise(*republish(folder))

@@ -10,12 +10,12 @@ from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.games.game import Game, Limits
 from leakgrid.games.registry import GAMES, METRICS
-from leakgrid.gate.findings import SEVERITY, TONES, Finding, Outcome, worst_outcome
+from leakgrid.gate.findings import SEVERITY, Cause, Finding, Outcome, worst_outcome
 from leakgrid.gate.sweeps import Sweep, sweeps_of
-from leakgrid.reports.blocks import Row, Section, Table
 from leakgrid.reports.boards import Entry, entries_of, grouped
 
 GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
+OUTCOMES: dict[Cause, Outcome] = {Cause.BELOW: "pass", Cause.ABOVE: "fail"}
 CLEARED_IN_FIRST_RELEASE = ("lira", "rmia", "probe", "exposure", "one-run")
 
 
@@ -53,32 +53,11 @@ def _ceiling(name: str, text: str) -> float:
 class Verdict:
     findings: Sequence[Finding]
     sweeps: Sequence[Sweep] = ()
+    accepts_weak_attacks: bool = False
 
     @property
     def outcome(self) -> Outcome:
         return worst_outcome(self.findings)
-
-    def section(self) -> Section:
-        header = ["Verdict", "Target", "Defense", "Ceiling", "Measured (95% interval)", "Attack", "Why"]
-        rows = [
-            Row(
-                [
-                    f.outcome,
-                    f.target,
-                    f.defense,
-                    f"{f.metric} ≤ {f.ceiling:g}",
-                    f.measured,
-                    f.attack,
-                    f.reason,
-                ],
-                TONES[f.outcome],
-            )
-            for f in self.findings
-        ]
-        note = "A pass holds against the attacks that ran; a stronger one may find more. Rates are fractions."
-        return Section(
-            f"Verdict: {self.outcome}", "", [Table("Ceilings", note, header, rows)] if rows else []
-        )
 
 
 def judge(
@@ -93,7 +72,9 @@ def judge(
     ]
     sweeps = sweeps_of(records, findings)
     set_aside = {finding for sweep in sweeps for finding in sweep.set_aside}
-    return Verdict([*_claims(records), *(f for f in findings if f not in set_aside)], sweeps)
+    return Verdict(
+        [*_claims(records), *(f for f in findings if f not in set_aside)], sweeps, accept_loss_only
+    )
 
 
 def _claims(records: Sequence[Record]) -> Iterator[Finding]:
@@ -119,40 +100,42 @@ def _in_game(
     of_game = game.question.answers(records)
     entries = entries_of(record for record in of_game if record.status != "not_applicable")
     if records[0].is_control:
-        return Finding(*model, "inconclusive", "only the untrained control was attacked")
+        return Finding(*model, "inconclusive", Cause.CONTROL_ONLY.value, cause=Cause.CONTROL_ONLY)
     unasked = all(
         record.status == "ok" and metric.column not in record.metrics for e in entries for record in e.records
     )
     if metric.needs and unasked and (entries or not of_game):
-        return Finding(
-            *model, "inconclusive", f"nothing measured {metric.column}: give {metric.needs} COLUMN"
-        )
+        reason = f"nothing measured {metric.column}: give {metric.needs} COLUMN"
+        return Finding(*model, "inconclusive", reason, cause=Cause.UNASKED)
     if not entries:
         why = "".join(f": {record.reason}" for record in of_game[:1])
-        return Finding(*model, "inconclusive", f"no attack that measures {metric.column} ran{why}")
-    findings = [
-        Finding(
-            *model, *_weigh(entry, metric, ceiling, game.limits), entry.attack, entry.widest_interval(metric)
+        return Finding(
+            *model, "inconclusive", f"no attack that measures {metric.column} ran{why}", cause=Cause.NOT_RUN
         )
-        for entry in entries
-    ]
+    findings = []
+    for entry in entries:
+        cause, reason = _weigh(entry, metric, ceiling, game.limits)
+        outcome = OUTCOMES.get(cause, "inconclusive")
+        findings.append(Finding(*model, outcome, reason, entry.attack, entry.widest_interval(metric), cause))
     worst = max(findings, key=lambda f: (SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
     if worst.outcome != "fail" and game.question.about_records and records[0].stored_rows:
-        return replace(worst, outcome="fail", reason=records[0].stored_rows)
+        return replace(worst, outcome="fail", reason=records[0].stored_rows, cause=Cause.STORED_ROWS)
     if worst.outcome != "pass":
         return worst
     doubt = next((f"{r.attack} failed: {r.reason}" for r in records if r.status == "failed"), None)
+    cause = Cause.CRASHED
     if not (
         doubt or accept_loss_only or any(_clears(e, metric) and game.limits.can_clear(e) for e in entries)
     ):
-        doubt = f"{game.limits.weak}, or give --accept-loss-only"
+        doubt, cause = f"{game.limits.weak}, or give --accept-loss-only", Cause.WEAK
     if not (doubt or accept_loss_only) and any(record.noisy for record in of_game):
         doubt = (
             "an attacker who asks many times can average the defense's noise away, and these did not try; "
             "audit the model without it, or give --accept-loss-only if repeats are prevented"
         )
+        cause = Cause.NOISY
     if doubt:
-        return replace(worst, outcome="inconclusive", reason=f"below the ceiling, but {doubt}")
+        return replace(worst, outcome="inconclusive", reason=f"below the ceiling, but {doubt}", cause=cause)
     if records[0].clears is None:
         return replace(
             worst, reason=f"{worst.reason}, by the fewer checks of an earlier leakgrid; run it again"
@@ -167,24 +150,24 @@ def _clears(entry: Entry, metric: Metric) -> bool:
     return name in CLEARED_IN_FIRST_RELEASE and (name != "probe" or (entry.records[0].queries or 0) >= 3000)
 
 
-def _weigh(entry: Entry, metric: Metric, ceiling: float, limits: Limits) -> tuple[Outcome, str]:
+def _weigh(entry: Entry, metric: Metric, ceiling: float, limits: Limits) -> tuple[Cause, str]:
     interval = entry.widest_interval(metric)
     if interval is None:
         why = next(
             (record.reason for record in entry.records if record.reason), f"it gave no {metric.column}"
         )
-        return "inconclusive", f"the attack did not finish: {why}"
+        return Cause.CRASHED, f"the attack did not finish: {why}"
     if shortage := limits.too_little_data(entry, metric):
-        return "inconclusive", shortage
+        return Cause.FEW_ROWS, shortage
     own_lows = entry.by_seed(metric.column if metric.proven else f"{metric.column}_low").values()
     if interval.low > ceiling or min(own_lows, default=-math.inf) > ceiling:
-        return "fail", "above the ceiling" + (f", though {entry.problem}" if entry.problem else "")
+        return Cause.ABOVE, "above the ceiling" + (f", though {entry.problem}" if entry.problem else "")
     if entry.is_lower_bound(metric.column):
-        return "inconclusive", entry.problem or "the estimate saturated, so the true figure may be higher"
+        return Cause.DOUBTED, entry.problem or "the estimate saturated, so the true figure may be higher"
     if doubt := entry.problem or limits.blind_spot(entry, metric, ceiling):
-        return "inconclusive", doubt
+        return Cause.DOUBTED, doubt
     if interval.high <= ceiling:
-        return "pass", "below the ceiling"
+        return Cause.BELOW, "below the ceiling"
     if math.isinf(interval.high):
-        return "inconclusive", "one seed gives no interval; run three or more"
-    return "inconclusive", limits.straddling(entry, metric, ceiling)
+        return Cause.ONE_SEED, "one seed gives no interval; run three or more"
+    return Cause.STRADDLES, limits.straddling(entry, metric, ceiling)

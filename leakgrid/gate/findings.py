@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum
 
 from leakgrid.games.game import Outcome
 from leakgrid.reports.blocks import Tone
@@ -10,6 +11,25 @@ from leakgrid.stats.intervals import Interval
 
 TONES: dict[Outcome, Tone] = {"pass": "good", "inconclusive": "unsure", "fail": "bad"}
 SEVERITY = list(TONES)
+
+
+class Cause(Enum):
+    """Why a finding came out so, in words that hold nothing of the data. The advice follows from it."""
+
+    BELOW = "below the ceiling"
+    ABOVE = "above the ceiling"
+    CLAIM = "the test of the claimed ε"
+    STORED_ROWS = "the model's file holds training rows"
+    CONTROL_ONLY = "only the untrained control was attacked"
+    UNASKED = "an option that the figure needs was not given"
+    NOT_RUN = "no attack that measures the figure ran"
+    CRASHED = "an attack did not finish"
+    FEW_ROWS = "there are too few rows"
+    DOUBTED = "a warning stands, or the attack could not have found the leak"
+    ONE_SEED = "one seed gives no interval"
+    STRADDLES = "the interval straddles the ceiling"
+    WEAK = "no attack that can clear a model ran"
+    NOISY = "an attacker who asks many times could average the defense's noise away"
 
 
 @dataclass(frozen=True)
@@ -24,6 +44,7 @@ class Finding:
     reason: str
     attack: str = ""
     interval: Interval | None = None
+    cause: Cause = Cause.CLAIM
 
     @property
     def measured(self) -> str:

@@ -80,6 +80,11 @@ class Entry:
         values = self.by_seed(column)
         return mean_interval(list(values.values())) if values else None
 
+    def interval_over_rows(self, column: str) -> Interval | None:
+        """That of a typical seed, where the game gives one."""
+        own = [interval for record in self.finished if (interval := record.interval(column))]
+        return Interval(*map(fmean, zip(*own, strict=True))) if own else None
+
     def widest_interval(self, metric: Metric) -> Interval | None:
         """Over the rows or the seeds, whichever is wider: seeds that agree do not make up for few rows."""
         over_seeds = self.interval(metric.column)
@@ -162,7 +167,8 @@ def highest_first(metric: Metric) -> Callable[[Entry], float | None]:
 
 def leakage_board(title: str, note: str, entries: Sequence[Entry], *metrics: Metric) -> Table:
     """The leakiest first, by the first metric, with utility beside it."""
-    return board(title, note, entries, highest_first(metrics[0]), columns_of(*metrics, *utilities(entries)))
+    columns = columns_of(*metrics, *utilities(entries))
+    return board(title, note, entries, highest_first(metrics[0]), columns).shareable()
 
 
 def utilities(entries: Iterable[Entry]) -> list[Metric]:

@@ -10,6 +10,7 @@ from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
 from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
+from leakgrid.reports.differences import baseline_of, is_negligible
 from leakgrid.reports.results import Question
 from leakgrid.reports.standings import worst_case
 from leakgrid.stats.intervals import Interval, difference_interval
@@ -144,7 +145,9 @@ def _difference(first: Attacked, second: Attacked, question: Question) -> Differ
         return "they have no seed in common"
     if (new if leakage.value <= 0 else old).is_lower_bound(column):
         return "the lower figure is only a lower bound"
-    return Difference(leakage, paired_difference(new, old, new.utility.column), by_row)
+    # A defense that brings features of its own would seem to gain accuracy.
+    alike = len({baseline_of(entry.records[0]) in (UNDEFENDED, AS_GIVEN) for entry in (old, new)}) == 1
+    return Difference(leakage, paired_difference(new, old, new.utility.column) if alike else None, by_row)
 
 
 def _over_rows(
@@ -167,17 +170,19 @@ def _row(
     found = _difference(first, second, question)
     if isinstance(found, str):
         return Row([*leading, "n/a", "n/a", f"No verdict: {found}"], "unsure")
-    verdict, tone = _verdict(found.leakage, names)
+    verdict, tone = _verdict(found.leakage, question.metric, names)
     utility = _show(found.utility, 1, 100) if second[0].utility == ACCURACY else _show(found.utility, 3)
     leakage = _show(found.leakage, 3 if question.metric.percent else question.metric.decimals + 1)
     return Row([*leading, leakage, utility, verdict + ", paired row by row" * found.by_row], tone)
 
 
-def _verdict(leakage: Interval, names: tuple[str, str]) -> tuple[str, Tone]:
+def _verdict(leakage: Interval, metric: Metric, names: tuple[str, str]) -> tuple[str, Tone]:
     if math.isinf(leakage.high):
         return "One seed cannot tell them apart", "unsure"
     if leakage.low <= 0 <= leakage.high:
         return "The data cannot tell them apart", "unsure"
+    if is_negligible(leakage, metric):
+        return "No difference that matters", "plain"
     return f"Less leaks from {names[leakage.value < 0]}", "plain"
 
 
@@ -198,7 +203,8 @@ def _trade_offs(models: Sequence[Attacked], question: Question) -> list[Row]:
         if isinstance(found, str) or found.utility is None or len(other) < len(attacks):
             return False
         leakage, accuracy = found.leakage, found.utility
-        return leakage.value <= 0 <= accuracy.value and (leakage.high < 0 or accuracy.low > 0)
+        safer = leakage.high < 0 and not is_negligible(leakage, metric)
+        return leakage.value <= 0 <= accuracy.value and (safer or accuracy.low > 0)
 
     def standing(model: Attacked) -> tuple[str, Tone]:
         if problem := next((entry.problem for entry in model if entry.problem), None):

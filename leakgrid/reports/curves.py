@@ -30,7 +30,7 @@ def against_queries(metric: Metric, curve: str, goal: float, groups: Sequence[Se
         axes.set_ylim(max(metric.least, -0.2), 1)
         log_axis(axes, "x")
     shared_legend(figure)
-    return Picture.of(f"{metric.title} against queries", "Means over seeds.", figure)
+    return Picture.of(f"{metric.title} against queries", "Means over seeds.", figure).shareable()
 
 
 def _by_defense(entry: Entry) -> dict[str, Any]:

@@ -1,15 +1,15 @@
-"""The first screen for given models: what the attacks found, and what was not tried."""
+"""The section for given models: what the attacks found, and what was not tried."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2, Metric
-from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
+from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped, utilities
 from leakgrid.reports.results import Question, Results
-from leakgrid.reports.standings import worst_case
+from leakgrid.reports.standings import standings, worst_case
 
 
 def findings(results: Results) -> Section:
@@ -35,7 +35,7 @@ def findings(results: Results) -> Section:
             "No ceiling passes while one of these stands.",
             [*first, "Warning"],
             _rows(doubts, "unsure"),
-        )
+        ).shareable()
     ]
     for question in results.questions:
         entries = entries_of(results.of_game(question.game))
@@ -44,8 +44,8 @@ def findings(results: Results) -> Section:
     tables += [
         Table(
             "Attacks that could not run", "They might find more.", [*leading, "Attack", "Why"], _rows(lacks)
-        ),
-        Table("What was audited", "", [*first, "Fact", "Value"], _rows(facts)),
+        ).shareable(),
+        Table("What was audited", "", [*first, "Fact", "Value"], _rows(facts)).shareable(),
     ]
     title = f"What does {records[0].target} leak?" if len(targets) == 1 else "What do these models leak?"
     introduction = "An attack shows only what leaks at the least: a low figure is not proof of safety."
@@ -64,17 +64,11 @@ def _doubts(record: Record) -> list[str]:
 def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
     metric, models = question.metric, grouped(entries, lambda entry: (entry.target, entry.defense))
     worst = {model: worst_case(attacked, metric.column) for model, attacked in models.items()}
+    judged = standings([record for entry in entries for record in entry.records], metric)
+    verdicts = {(each.worst.target, each.worst.defense): each.verdict for each in judged}
     rows, rank = [], 0
     for model, entry in sorted(worst.items(), key=lambda item: -(item[1].mean(metric.column) or 0.0)):
         doubted = any(attacked.problem for attacked in models[model])
-        bare = worst.get((entry.target, UNDEFENDED)) or worst.get((entry.target, AS_GIVEN))
-        effect = (
-            ""
-            if bare is None or bare is entry
-            else "see the warnings"
-            if doubted
-            else _effect(entry, bare, metric)
-        )
         rank += not doubted
         cells = [
             "unranked" if doubted else str(rank),
@@ -82,23 +76,14 @@ def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
             _show(entry, metric),
             entry.attack,
             *map(entry.show, utilities(entries)),
-            effect,
+            verdicts[model],
         ]
         rows.append(Row(cells, "unsure" if doubted else "plain"))
     useful = [utility.title for utility in utilities(entries)]
-    header = ["Rank", "Model", "Defense", metric.title, "Strongest attack", *useful, "The defense"]
+    header = ["Rank", "Model", "Defense", metric.title, "Strongest attack", *useful, "Finding"]
     return Table(
         f"Ranked by {metric.title}", "Leakiest first, each by its worst case over the attacks.", header, rows
-    )
-
-
-def _effect(defended: Entry, bare: Entry, metric: Metric) -> str:
-    ours, theirs = defended.widest_interval(metric), bare.widest_interval(metric)
-    if not (ours and theirs) or (ours.low <= theirs.high and theirs.low <= ours.high):
-        return "makes no clear difference"
-    if ours.low > theirs.high:
-        return "leaks more"
-    return "helps, but it still leaks" if ours.low > (metric.chance or 0) else "helps against these attacks"
+    ).shareable()
 
 
 def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str]) -> Table:
@@ -123,7 +108,7 @@ def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str
             figures = [_show(baseline, free), *[""] * (len(metrics) - 1)]
             rows.append(Row([*model, "control: the rows alone, no model", *figures, "0"], "control"))
     header = [*leading, "Attack", *(metric.title for metric in metrics), "Queries"]
-    return Table(question.title, f"{question.scale} Brackets hold 95% intervals.", header, rows)
+    return Table(question.title, f"{question.scale} Brackets hold 95% intervals.", header, rows).shareable()
 
 
 def _show(entry: Entry, metric: Metric) -> str:

@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from leakgrid.core.files import write_atomically
-from leakgrid.reports import given, pate, render, summary
+from leakgrid.reports import given, glossary, method, pate, render, summary
 from leakgrid.reports.blocks import Picture, Section
 from leakgrid.reports.results import Results, Sheet, sheet_csv
 from leakgrid.reports.tensorboard import write_tensorboard
 
-CSV, PAGE, BOARDS = SHOWN = "results.csv", "report.html", "leaderboard.md"
-
-
-def first_screen(results: Results) -> list[Section]:
-    """What the terminal shows too."""
-    return [given.findings(results), summary.section(results.trained()), summary.skipped(results.trained())]
+CSV, PAGE, BOARDS, SHARED_PAGE = SHOWN = "results.csv", "report.html", "leaderboard.md", "report-shared.html"
 
 
 def in_depth(results: Results) -> list[Section | None]:
@@ -31,17 +27,33 @@ def publish(results: Results, first: Sequence[Section] = ()) -> None:
     write_atomically(results.folder / CSV, results.csv())
     for sheet in (sheet for question in results.questions for sheet in question.sheets):
         _write_sheet(results, sheet)
-    *opening, skipped = first_screen(results)
-    sections = [
-        section for section in (*first, *opening, *in_depth(results), skipped) if section and section.blocks
-    ]
+    sections, meanings = _sections(results, first), glossary.meanings(results.questions)
+    sections = _filled([*sections, glossary.section(sections, meanings)])
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Picture):
             write_atomically(results.folder / render.picture_path(block), block.png)
-    footnote = _footnote(results)
-    write_atomically(results.folder / PAGE, render.html(results.title, footnote, sections))
-    write_atomically(results.folder / BOARDS, render.markdown(results.title, footnote, sections))
+    write_atomically(results.folder / PAGE, render.html(results.title, sections, meanings))
+    write_atomically(results.folder / BOARDS, render.markdown(results.title, sections))
     write_tensorboard(results)
+
+
+def publish_shared(results: Results, first: Sequence[Section]) -> None:
+    """One page, of the blocks that are vouched for. The records must have lost their private names."""
+    sections = [replace(s, blocks=[b for b in s.blocks if not b.private]) for s in _sections(results, first)]
+    meanings = glossary.meanings(results.questions)
+    sections = _filled([*sections, glossary.section(sections, meanings)])
+    write_atomically(results.folder / SHARED_PAGE, render.html(results.title, sections, meanings))
+
+
+def _sections(results: Results, first: Sequence[Section]) -> list[Section]:
+    trained = results.trained()
+    found = [given.findings(results), summary.section(trained), *in_depth(results), summary.skipped(trained)]
+    return [*first, *filter(None, found), method.section(results)]
+
+
+def _filled(sections: Sequence[Section]) -> list[Section]:
+    """A section with a tone is a verdict, which stands without any table."""
+    return [section for section in sections if section.blocks or section.tone != "plain"]
 
 
 def _write_sheet(results: Results, sheet: Sheet) -> None:
@@ -52,9 +64,3 @@ def _write_sheet(results: Results, sheet: Sheet) -> None:
         # An earlier run's must go, but not a user's own file of that name.
         if file.read(200).startswith(",".join(sheet.leading).encode()):
             path.unlink()
-
-
-def _footnote(results: Results) -> str:
-    seeds = ", ".join(map(str, sorted({record.seed for record in results.records})))
-    origins = sorted({", ".join(f"{k} {v}" for k, v in r.provenance.items()) for r in results.records} - {""})
-    return f"Seeds: {seeds}. ± is half of a 95% t interval over seeds. Made with: {'; '.join(origins)}."

@@ -1,13 +1,22 @@
 """Sections as HTML, as Markdown and in a terminal. This is the only place where text meets markup."""
 
 import base64
+import hashlib
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from html import escape
+from importlib.resources import files
+from typing import TYPE_CHECKING
 
-from leakgrid.reports.blocks import Picture, Section, Table
+from leakgrid.reports.blocks import Block, Listing, Picture, Section, Table
+from leakgrid.reports.glossary import explained
 
-TONE_STYLES = {"plain": "", "control": "dim", "good": "green", "bad": "", "unsure": "yellow"}
+if TYPE_CHECKING:
+    from rich.console import Console
+
+TONE_STYLES = {"plain": "", "control": "dim", "good": "green", "bad": "red", "unsure": "yellow"}
 
 
 def slug(text: str) -> str:
@@ -21,39 +30,46 @@ def picture_path(picture: Picture) -> str:
     return f"pictures/{name}.png"
 
 
-def html(title: str, footnote: str, sections: Sequence[Section]) -> str:
+def html(title: str, sections: Sequence[Section], meanings: Mapping[str, str]) -> str:
+    """The page's policy lets it run its own script, by that script's digest, and fetch nothing."""
     from jinja2 import Environment, PackageLoader
 
     environment = Environment(loader=PackageLoader("leakgrid.reports"), autoescape=True, trim_blocks=True)
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    return environment.get_template("report.html").render(title=title, footnote=footnote, sections=sections)
+    environment.filters["base64"] = _base64
+    script = (files("leakgrid.reports") / "templates/report.js").read_text("utf-8")
+    return environment.get_template("report.html").render(
+        title=title,
+        sections=sections,
+        explained=partial(explained, known=meanings),
+        script=script,
+        script_digest=_base64(hashlib.sha256(script.encode()).digest()),
+    )
 
 
-def markdown(title: str, footnote: str, sections: Sequence[Section]) -> str:
+def markdown(title: str, sections: Sequence[Section]) -> str:
     def paragraphs() -> Iterator[str]:
         yield f"# leakgrid: {_text(title)}"
         for section in sections:
             yield from (f"## {_text(section.title)}", _text(section.introduction))
             for block in section.blocks:
-                yield from (f"### {_text(block.title)}", _text(block.note))
-                yield (
-                    _table(block)
-                    if isinstance(block, Table)
-                    else f"![{_text(block.title)}]({picture_path(block)})"
-                )
-        yield _text(footnote)
+                yield from (f"### {_text(block.title)}", _text(block.note), _content(block))
 
     return "\n\n".join(filter(None, paragraphs())) + "\n"
 
 
+def console() -> "Console":
+    from rich.console import Console
+
+    found = Console(markup=False, highlight=False, emoji=False)
+    if not found.is_terminal:
+        found.width = 220  # A log has no right edge to wrap at.
+    return found
+
+
 def print_tables(tables: Sequence[Table]) -> None:
     import rich.box
-    import rich.console
     import rich.table
 
-    console = rich.console.Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 220  # A log has no right edge to wrap at.
     for table in tables:
         shown = rich.table.Table(
             title=table.title, title_justify="left", box=rich.box.SIMPLE_HEAD, pad_edge=False
@@ -62,7 +78,38 @@ def print_tables(tables: Sequence[Table]) -> None:
             shown.add_column(heading, overflow="fold")
         for row in table.rows:
             shown.add_row(*map(printable, row.cells), style=TONE_STYLES[row.tone])
-        console.print(shown)
+        console().print(shown)
+
+
+def print_compactly(tables: Sequence[Table]) -> None:
+    """Each table's title and note, and then its rows with no header and no rules."""
+    import rich.padding
+    import rich.table
+
+    terminal = console()
+    for table in tables:
+        shown = rich.table.Table.grid(padding=(0, 2))
+        for _ in table.rows[0].cells if table.rows else ():
+            shown.add_column(overflow="fold")
+        for row in table.rows:
+            shown.add_row(*map(printable, row.cells), style=TONE_STYLES[row.tone])
+        terminal.print(printable(table.title), style="bold")
+        terminal.print(f"  {printable(table.note)}", style="dim")
+        terminal.print(rich.padding.Padding.indent(shown, 2))
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _content(block: Block) -> str:
+    if isinstance(block, Table):
+        return _table(block)
+    if isinstance(block, Listing):
+        lines = "\n".join(map(printable, block.text.split("\n")))
+        return f"<pre>\n{escape(lines, quote=False)}\n</pre>"
+    assert isinstance(block, Picture)
+    return f"![{_text(block.title)}]({picture_path(block)})"
 
 
 def _table(table: Table) -> str:

@@ -1,8 +1,8 @@
 """A run's records: the one source of every table and picture, stored as `records.json`."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,6 +85,10 @@ class Results:
     title: str
     records: list[Record]
     questions: Sequence[Question]
+    command: tuple[str, ...] = ()
+    """The arguments that leakgrid was given. Empty for a run from Python."""
+    ceilings: Mapping[str, float] = field(default_factory=dict)
+    """For the report. The gate stores them."""
 
     @classmethod
     def read(cls, folder: Path, questions: Sequence[Question]) -> "Results":
@@ -98,6 +102,7 @@ class Results:
                 stored["title"],
                 [Record.model_validate(record) for record in stored["records"]],
                 questions,
+                tuple(map(str, stored.get("command", ()))),
             )
         except OSError as error:
             raise InputError(f"{folder} holds no results: {path.name} cannot be opened") from error
@@ -106,7 +111,7 @@ class Results:
 
     def write(self) -> None:
         records = [record.model_dump(mode="json") for record in self.records]
-        stored = {"format": FORMAT, "title": self.title, "records": records}
+        stored = {"format": FORMAT, "title": self.title, "command": self.command, "records": records}
         write_atomically(self.folder / RECORDS, json.dumps(stored, allow_nan=False))
 
     def csv(self) -> str:

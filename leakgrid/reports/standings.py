@@ -2,14 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from leakgrid.core.record import CONTROL, UNDEFENDED, Record
+from leakgrid.core.metric import Metric
+from leakgrid.core.record import AS_GIVEN, CONTROL, UNDEFENDED, Record
 from leakgrid.reports.blocks import Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
-from leakgrid.stats.intervals import Interval
+from leakgrid.reports.differences import accuracy_cost, differ
 
-SMALL_GAIN = 0.25
-"""Removing less than this share of the leakage is called little help."""
+NO_GAIN, SMALL_GAIN = 0.05, 0.25
+"""Shares of the leakage. A change below the first is no difference, and below the second little help."""
+
+MORE_SEEDS = "Add seeds to the grid, as in seeds = [0, 1, 2, 3, 4]."
+ADD_CONTROL = f"Add the defense {CONTROL} to the grid, with the same attacks and seeds."
+MEND = "Mend the cause that the verdict names."
+STRONGER = "Give the attacks more queries or references, or add seeds."
+NOT_FOUND = "Not found by these attacks"
+
+
+class Judgement(NamedTuple):
+    verdict: str
+    tone: Tone
+    advice: str = ""
+    """What would settle it, if it is unsure."""
+    leaks: bool = False
 
 
 @dataclass(frozen=True)
@@ -18,73 +34,112 @@ class Standing:
 
     worst: Entry
     """The attack that found the most."""
-    accuracy_paid: Interval | None
+    cost: str
+    """In accuracy."""
     verdict: str
     tone: Tone
+    advice: str
+    leaks: bool
 
 
 def worst_case(entries: Sequence[Entry], column: str) -> Entry:
     return max(entries, key=lambda entry: (bool(entry.finished), entry.mean(column) or 0.0))
 
 
-def standings(records: Sequence[Record], column: str) -> list[Standing]:
+def standings(records: Sequence[Record], metric: Metric) -> list[Standing]:
     """For each target: undefended first, then the defenses from least leaky, then the control."""
     found = []
     for entries in grouped(entries_of(records), lambda entry: entry.target).values():
         by_defense = grouped(entries, lambda entry: entry.defense)
-        undefended, control = by_defense.get(UNDEFENDED, []), by_defense.get(CONTROL, [])
+        undefended = by_defense.get(UNDEFENDED) or by_defense.get(AS_GIVEN, [])
         of_target = []
         for attacked in by_defense.values():
-            worst = worst_case(attacked, column)
-            paid = (
-                paired_difference(worst_case(undefended, column), worst, "accuracy") if undefended else None
-            )
-            of_target.append(Standing(worst, paid, *_verdict(attacked, undefended, control, column)))
-        found += sorted(of_target, key=lambda standing: _order(standing.worst, column))
+            worst = worst_case(attacked, metric.column)
+            if worst.is_given:
+                judgement = _of_given(attacked, undefended, metric)
+            else:
+                judgement = _of_trained(attacked, undefended, by_defense.get(CONTROL, []), metric)
+            of_target.append(Standing(worst, accuracy_cost(worst, entries), *judgement))
+        found += sorted(of_target, key=lambda standing: _order(standing.worst, metric.column))
     return found
 
 
 def _order(entry: Entry, column: str) -> tuple[bool, bool, bool, float]:
-    return entry.defense != UNDEFENDED, entry.is_control, bool(entry.problem), entry.mean(column) or 0.0
+    defended = entry.defense not in (UNDEFENDED, AS_GIVEN)
+    return defended, entry.is_control, bool(entry.problem), entry.mean(column) or 0.0
 
 
-def _verdict(
-    attacked: Sequence[Entry], undefended: Sequence[Entry], control: Sequence[Entry], column: str
-) -> tuple[str, Tone]:
+def _of_trained(
+    attacked: Sequence[Entry], undefended: Sequence[Entry], control: Sequence[Entry], metric: Metric
+) -> Judgement:
+    column = metric.column
     worst = worst_case(attacked, column)
     if worst.is_control and worst.finished:
-        return "Control: what no leakage scores", "control"
+        return Judgement("Control: what no leakage scores", "control")
     if problem := next((entry.problem for entry in attacked if entry.problem), None):
-        return f"No verdict: {problem}", "unsure"
-    # A defense gets no credit for attacks that were run only against the others.
-    attacks = {entry.attack for entry in attacked}
-    undefended, control = (
-        [e for e in es if e.attack in attacks and e.finished] for es in (undefended, control)
-    )
+        return Judgement(f"No verdict: {problem}", "unsure", MEND)
+    undefended, control = _same_attacks(undefended, attacked), _same_attacks(control, attacked)
     if not control:
-        return "No verdict: the control is missing", "unsure"
+        return Judgement("No verdict: the control is missing", "unsure", ADD_CONTROL)
     floor = worst_case(control, column)
     excess = paired_difference(worst, floor, column)
     if excess is None:
-        return "No verdict: the control ran on other seeds", "unsure"
+        return Judgement("No verdict: the control ran on other seeds", "unsure", ADD_CONTROL)
     if len(worst.finished) == 1:
-        return f"No verdict from one seed: {excess.value:+z.2f} against the control", "unsure"
-    leaks = excess.low > 0
+        verdict = f"No verdict from one seed: {excess.value:+z.2f} against the control"
+        return Judgement(verdict, "unsure", MORE_SEEDS)
+
+    def leaks_or(doubt: str, advice: str, verdict: str = "Leaks") -> Judgement:
+        if excess.low > 0:
+            return Judgement(verdict, "bad", leaks=True)
+        return Judgement(f"Inconclusive: {doubt}", "unsure", advice)
+
     baseline = worst_case(undefended, column) if undefended and worst.defense != UNDEFENDED else None
     if baseline is None or worst.is_lower_bound(column):
-        return ("Leaks", "bad") if leaks else ("Inconclusive: not told apart from the control", "unsure")
-
+        return leaks_or("not told apart from the control", STRONGER)
     at_stake, change = paired_difference(baseline, floor, column), paired_difference(worst, baseline, column)
     if at_stake is None or change is None or at_stake.low <= 0:
-        return ("Leaks", "bad") if leaks else ("Inconclusive: the attacks fail even undefended", "unsure")
-    if change.low > 0:
-        return f"Leaks {change.value / at_stake.value:.1%} more", "bad"
-    if change.high >= 0:
-        return (
-            ("No clear help; still leaks", "bad") if leaks else ("Inconclusive: more seeds needed", "unsure")
+        return leaks_or("the attacks fail even undefended", STRONGER)
+    share = change.value / at_stake.value
+    if abs(share) < NO_GAIN or not differ(worst, baseline, metric):
+        return leaks_or("more seeds needed", MORE_SEEDS, "No difference beyond noise; still leaks")
+    if share > 0:
+        return Judgement(f"Leaks {share:.0%} more", "bad", leaks=True)
+    if -share < SMALL_GAIN:
+        return Judgement(f"Helped little ({-share:.0%} less); still leaks", "bad", leaks=True)
+    rest = "still leaks" if excess.low > 0 else "the rest is within noise"
+    return Judgement(f"Helped ({min(1.0, -share):.0%} less); {rest}", "good", leaks=excess.low > 0)
+
+
+def _of_given(attacked: Sequence[Entry], undefended: Sequence[Entry], metric: Metric) -> Judgement:
+    """It has no control, so it is read against chance. Only a ceiling can give it a pass."""
+    worst = worst_case(attacked, metric.column)
+    found = worst.widest_interval(metric)
+    leaks = bool(found and metric.no_leak is not None and found.low > metric.no_leak)
+    if found is None or (any(entry.problem for entry in attacked) and not leaks):
+        return Judgement("No verdict: see the warnings", "unsure", "Mend the cause of each warning.")
+    if metric.no_leak is None:
+        return Judgement("Measured, with no control to judge it by", "plain")
+    if any(entry.problem for entry in attacked):
+        return Judgement(
+            "Seems to leak, but see the warnings", "bad", "Mend the cause of each warning.", True
         )
-    removed = min(1.0, -change.value / at_stake.value)
-    if removed < SMALL_GAIN:
-        return f"Helped little ({removed:.1%} less); still leaks", "bad"
-    rest = "still leaks" if leaks else "these attacks cannot tell it from the control"
-    return f"Helped ({removed:.0%} less); {rest}", "good"
+    bare = worst_case(same, metric.column) if (same := _same_attacks(undefended, attacked)) else worst
+    before = bare.widest_interval(metric)
+    if bare is worst or before is None or before.low <= metric.no_leak:
+        return Judgement("Leaks", "bad", leaks=True) if leaks else Judgement(NOT_FOUND, "unsure")
+    if found.low > before.high:
+        return Judgement("Leaks more", "bad", leaks=True)
+    if found.high >= before.low:
+        return Judgement("No difference beyond noise" + "; still leaks" * leaks, "bad", leaks=leaks)
+    share = min(1.0, (before.value - found.value) / (before.value - metric.no_leak))
+    if share < SMALL_GAIN:
+        return Judgement(f"Helped little ({share:.0%} less); still leaks", "bad", leaks=True)
+    rest = "still leaks" if leaks else "the rest is within noise"
+    return Judgement(f"Helped ({share:.0%} less); {rest}", "good", leaks=leaks)
+
+
+def _same_attacks(entries: Sequence[Entry], attacked: Sequence[Entry]) -> list[Entry]:
+    """A defense gets no credit for attacks that were run only against the others."""
+    attacks = {entry.attack for entry in attacked}
+    return [entry for entry in entries if entry.attack in attacks and entry.finished]

@@ -1,37 +1,37 @@
-"""The report's first screen: which defense helped, and at what cost."""
+"""For each kind of leak, the figures behind each defense's verdict."""
 
 import math
 from collections.abc import Sequence
 
 from leakgrid.core.metric import ACCURACY
-from leakgrid.core.record import UNDEFENDED
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import grouped
+from leakgrid.reports.overview import standings_by_question
 from leakgrid.reports.plots import folded, panels, report_style, shared_legend
 from leakgrid.reports.results import Question, Results
-from leakgrid.reports.standings import Standing, standings
+from leakgrid.reports.standings import Standing
 
 MOST_TARGETS_DRAWN = 12
 
 
 def section(results: Results) -> Section:
-    tables = [_table(question, found) for question, found in _standings(results)]
+    tables = [_table(question, found) for question, found in standings_by_question(results)]
     return Section(
         "Which defense helped, and at what cost?",
         "Each defense is judged by the attack that got the most out of it, against the same model "
         "undefended and against an untrained control that never saw the data. An attack shows only what "
         "leaks at the least: a low figure is not proof of safety.",
-        [*_unfinished(results, "failed"), *tables],
+        [*unfinished(results, "failed"), *tables],
     )
 
 
 def trade_offs(results: Results) -> Section:
-    pictures = [_trade_off(question, found) for question, found in _standings(results)]
+    pictures = [_trade_off(question, found) for question, found in standings_by_question(results)]
     return Section("Utility against leakage", "", [picture for picture in pictures if picture])
 
 
 def skipped(results: Results) -> Section:
-    return Section("Not tested", "", _unfinished(results, "not_applicable"))
+    return Section("Not tested", "", unfinished(results, "not_applicable"))
 
 
 def swapped_layers(results: Results) -> Section:
@@ -43,14 +43,6 @@ def swapped_layers(results: Results) -> Section:
     )
 
 
-def _standings(results: Results) -> list[tuple[Question, list[Standing]]]:
-    return [
-        (question, standings(records, question.metric.column))
-        for question in results.questions
-        if (records := results.of_game(question.game))
-    ]
-
-
 def _table(question: Question, found: Sequence[Standing]) -> Table:
     header = [
         "Target",
@@ -58,21 +50,20 @@ def _table(question: Question, found: Sequence[Standing]) -> Table:
         "Verdict",
         question.metric.title,
         "Accuracy",
-        "Cost",
+        "Cost in accuracy",
         "ε",
         "Strongest attack",
     ]
     rows = []
     for standing in found:
-        worst, paid = standing.worst, standing.accuracy_paid
-        cost = f"{100 * paid.value:z.1f} points" if paid and worst.defense != UNDEFENDED else ""
-        figures = worst.show(question.metric), worst.show(ACCURACY), "" if worst.is_control else cost
+        worst = standing.worst
+        figures = worst.show(question.metric), worst.show(ACCURACY), standing.cost
         cells = [worst.target, worst.defense, standing.verdict, *figures, worst.epsilon, worst.attacker]
         rows.append(Row(cells, standing.tone))
-    return Table(question.title, f"{question.scale} Cost is the accuracy given up.", header, rows)
+    return Table(question.title, question.scale, header, rows).shareable()
 
 
-def _unfinished(results: Results, status: str) -> list[Table]:
+def unfinished(results: Results, status: str) -> list[Table]:
     rows = [
         Row([*cell, ", ".join(str(record.seed) for record in records), reason or ""], "unsure")
         for (cell, reason), records in grouped(results.records, lambda r: (r.cell, r.reason)).items()
@@ -80,7 +71,11 @@ def _unfinished(results: Results, status: str) -> list[Table]:
     ]
     title = "Cells that failed" if status == "failed" else "Pairings that do not apply"
     note = "These say nothing about leakage."
-    return [Table(title, note, ["Target", "Defense", "Attack", "Seeds", "Why"], rows)] if rows else []
+    return (
+        [Table(title, note, ["Target", "Defense", "Attack", "Seeds", "Why"], rows).shareable()]
+        if rows
+        else []
+    )
 
 
 @report_style()
@@ -109,4 +104,6 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
         axes.set_xlim(left - 0.5, right + 0.5)  # Or a hundredth of a point would look like a gulf.
     shared_legend(figure)
     note = "Each defense's worst case over the attacks. Lower and further right is better."
-    return Picture.of(f"Accuracy against {question.metric.title}", note, figure)
+    if any(entry.records[0].baseline for entry in entries):
+        note += " A defense with features of its own, as PATE has, must be read against its baseline."
+    return Picture.of(f"Accuracy against {question.metric.title}", note, figure).shareable()

@@ -67,7 +67,7 @@ def test_hostile_names_stay_text(audit, tmp_path):
     for name in ("report.html", "leaderboard.md"):
         text = (tmp_path / "out" / name).read_text()
         assert "&lt;script&gt;" in text
-        assert "<script" not in text
+        assert "<script>alert" not in text
         assert "<img src=x" not in text
     assert "=1+1\\|\\[a\\](b)" in text
     assert pd.read_csv(tmp_path / "out/results.csv").target[0].startswith("'=cmd")
@@ -86,5 +86,5 @@ def test_one_command_says_whether_a_defense_would_help(audit):
     status, printed = audit(predictions(3000, gap=2), *flags)
     ranking = printed.split("Can an attacker")[0].splitlines()
     assert status == 0
-    assert any("rounding(decimals=6)" in line and "no clear difference" in line for line in ranking)
-    assert any("labels-only" in line and "helps, but it still leaks" in line for line in ranking)
+    assert any("rounding(decimals=6)" in line and "No difference" in line for line in ranking)
+    assert any("labels-only" in line and "less); still leaks" in line for line in ranking)

@@ -4,6 +4,7 @@ import pytest
 
 from leakgrid.core.record import Record
 from leakgrid.games.inversion import report as inversion
+from leakgrid.games.inversion.metrics import LIKENESS
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import standings
@@ -11,7 +12,7 @@ from leakgrid.reports.standings import standings
 UNDEFENDED, CONTROL = [0.80, 0.82, 0.81], [0.01, -0.02, 0.02]
 
 
-def cell(defense, values, attack="probe", cost=None, **fields):
+def cell(defense, values, attack="probe", cost=None, accuracy=0.9, reach=None, **fields):
     return [
         Record(
             target="net",
@@ -20,7 +21,8 @@ def cell(defense, values, attack="probe", cost=None, **fields):
             seed=seed,
             game="inversion",
             status="failed" if value is None else "ok",
-            metrics={"accuracy": 0.9, "likeness": value or 0.0}
+            metrics={"accuracy": accuracy, "likeness": value or 0.0}
+            | ({"likeness_low": value - reach, "likeness_high": value + reach} if reach else {})
             | ({"queries_to_likeness": cost} if cost else {}),
             details={"score": {"likeness_curve": [[100, value or 0.0]]}},
             **fields,
@@ -30,7 +32,7 @@ def cell(defense, values, attack="probe", cost=None, **fields):
 
 
 def verdict(*records, undefended=UNDEFENDED, control=CONTROL):
-    found = standings([*cell("none", undefended), *cell("untrained", control), *records], "likeness")
+    found = standings([*cell("none", undefended), *cell("untrained", control), *records], LIKENESS)
     return next(standing for standing in found if standing.worst.defense == "ours")
 
 
@@ -38,8 +40,10 @@ def verdict(*records, undefended=UNDEFENDED, control=CONTROL):
     ("values", "begins", "tone"),
     [
         ([0.30, 0.31, 0.32], "Helped (62% less); still leaks", "good"),
-        ([0.81, 0.80, 0.82], "No clear help", "bad"),
-        ([0.90, 0.93, 0.91], "Leaks 12.8% more", "bad"),
+        ([0.81, 0.80, 0.82], "No difference beyond noise; still leaks", "bad"),
+        ([0.807, 0.827, 0.817], "No difference", "bad"),  # Seeds that agree on a trifle.
+        ([0.78, 0.80, 0.79], "No difference", "bad"),
+        ([0.90, 0.93, 0.91], "Leaks 13% more", "bad"),
         ([0.0, None, 0.0], "No verdict: failed on 1 of 3", "unsure"),
         ([None] * 3, "No verdict: failed on 3 of 3", "unsure"),
         ([0.0], "No verdict from one seed", "unsure"),
@@ -49,6 +53,35 @@ def test_verdicts(values, begins, tone):
     standing = verdict(*cell("ours", values))
     assert standing.verdict.startswith(begins)
     assert standing.tone == tone
+
+
+def test_seeds_that_agree_do_not_make_up_for_few_rows():
+    def on_rows(reach):
+        records = [*cell("none", UNDEFENDED, reach=reach), *cell("ours", [0.70, 0.72, 0.71], reach=reach)]
+        return verdict(*records, undefended=[]).verdict
+
+    assert on_rows(0.01).startswith("Helped little")
+    assert on_rows(0.2).startswith("No difference")
+
+
+def test_a_cost_is_against_a_model_with_the_same_advantages():
+    ours = cell("ours", UNDEFENDED, accuracy=0.94, baseline="twin")
+    assert verdict(*ours).cost == "unknown without the defense twin"
+    assert verdict(*ours, *cell("twin", UNDEFENDED, accuracy=0.97)).cost == "3.0 points against twin"
+    assert verdict(*cell("ours", UNDEFENDED, accuracy=0.85)).cost == "5.0 points"
+    assert verdict(*cell("ours", UNDEFENDED, accuracy=0.899)).cost == "no difference"
+    earlier = cell("ours", UNDEFENDED, accuracy=0.94, settings={"training": {"name": "pate"}})
+    assert verdict(*earlier).cost == "unknown without the defense pate-baseline"
+
+
+def test_a_given_model_is_never_called_safe():
+    def given(value, **fields):
+        (found,) = standings(cell("as given", [value], reach=0.1, **fields), LIKENESS)
+        return found.verdict, found.tone
+
+    assert given(0.5) == ("Leaks", "bad")
+    assert given(0.05) == ("Not found by these attacks", "unsure")
+    assert given(0.05, warning="swapped")[0].startswith("No verdict")
 
 
 def test_a_defense_is_judged_by_its_worst_case():

@@ -1,6 +1,7 @@
 """Boards and pictures of exposure and extraction."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
@@ -13,8 +14,16 @@ from leakgrid.reports.plots import panels, report_style, shared_legend
 from leakgrid.reports.results import Results
 from leakgrid.stats.exposure import POOR_FIT
 
-BITS_PER_CHARACTER = Metric("bits_per_character", "Bits per character")
-COMMONEST = Metric("commonest_accuracy", "Commonest token", 1, percent=True)
+BITS_PER_CHARACTER = Metric(
+    "bits_per_character", "Bits per character", meaning="The model's loss on held-out text. Lower is better."
+)
+COMMONEST = Metric(
+    "commonest_accuracy",
+    "Commonest token",
+    1,
+    percent=True,
+    meaning="The accuracy of always guessing the commonest token.",
+)
 MOST_CURVES_DRAWN = 24
 
 
@@ -29,7 +38,7 @@ def section(results: Results) -> Section:
         "Random secrets, called canaries, are planted in the training text. Exposure is how many bits of "
         "guessing the trained model saves an attacker who knows their format. This is leakage of single "
         "records.",
-        [block for block in blocks if block],
+        [block.shareable() for block in blocks if block],  # None of them shows a secret, or any text.
     )
 
 
@@ -85,7 +94,8 @@ def _board(entries: Sequence[Entry]) -> Table:
         "samples. A model has learnt nothing unless its accuracy beats always guessing the commonest token."
     )
     columns |= columns_of(ACCURACY, COMMONEST, BITS_PER_CHARACTER)
-    return board("Exposure", note, entries, leakiest_first, columns)
+    table = board("Exposure", note, entries, leakiest_first, columns)
+    return replace(table, figures=(COMMONEST, BITS_PER_CHARACTER))
 
 
 def _by_insertions(entries: Sequence[Entry]) -> Table:

@@ -9,6 +9,7 @@ from leakgrid.core.record import Record
 from leakgrid.games.extraction.metrics import COST, COST_IS_UPPER_BOUND
 from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import Entry, paired_difference
+from leakgrid.reports.differences import show_points
 from leakgrid.stats.intervals import Interval, mean_interval
 
 HEADER = ["Target", "Defense", "Attack", "Finding", "Without", "With", "Times as many", "More queries"]
@@ -50,8 +51,8 @@ def defense_costs(entries: Sequence[Entry]) -> Table:
 def _row(defended: Entry, bare: Entry | None) -> Row:
     cells = [defended.target, defended.defense, defended.attacker]
     costs = [show_cost(bare) if bare else "n/a", show_cost(defended)]
-    paid = bare and paired_difference(bare, defended, ACCURACY.column)
-    lost = f"{100 * paid.value:z.1f} points" if paid else "n/a"
+    paid = paired_difference(bare, defended, ACCURACY.column) if bare else None
+    lost = show_points(paid, noiseless=defended.is_given) or "n/a"
     if (gap := _gap(defended, bare)) or bare is None:
         return Row([*cells, f"No verdict: {gap}", *costs, "n/a", "n/a", lost], "unsure")
     before = bare.by_seed(COST.column)

@@ -37,9 +37,9 @@ def section(results: Results) -> Section:
         "The attacker trains a model of its own on the answers. The copy is graded on real rows that the "
         "attacker never saw, against the labels that the model gives with no output defense.",
         [
-            _fidelity(entries),
-            *([defenses] if defenses.rows else []),
-            _query_cost(entries),
+            _fidelity(entries).shareable(),
+            *([defenses.shareable()] if defenses.rows else []),
+            _query_cost(entries).shareable(),
             *(against_queries(metric, f"{metric.column}_curve", goal, panels) for metric, goal in goals),
         ],
     )

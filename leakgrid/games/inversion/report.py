@@ -92,7 +92,11 @@ def _record_test(entries: Sequence[Entry]) -> list[Table]:
         "intervals are wide: they can show leakage about records, but not rule it out."
     )
     columns = {**spans_of(NEARER_TRAINING), "Finding": finding}
-    return [board("Record test", note, entries, highest_first(NEARER_TRAINING), columns)] if entries else []
+    return (
+        [board("Record test", note, entries, highest_first(NEARER_TRAINING), columns).shareable()]
+        if entries
+        else []
+    )
 
 
 def _query_cost(entries: Sequence[Entry]) -> Table:
@@ -109,7 +113,7 @@ def _query_cost(entries: Sequence[Entry]) -> Table:
         return f"{max((record.queries or 0 for record in entry.records), default=0):,}"
 
     note = "Cheapest first, at the attack's checkpoints. One that falls short on any seed has no rank."
-    return board("Query cost", note, entries, cost, {COST.title: show, "Queries spent": spent})
+    return board("Query cost", note, entries, cost, {COST.title: show, "Queries spent": spent}).shareable()
 
 
 def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
@@ -134,7 +138,7 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
             columns_of(M_GLOBAL, QUERIES_TO_BEST, COMBINED_ACCURACY),
         ),
     ]
-    return [table for table in tables if table.rows]
+    return [table.shareable() for table in tables if table.rows]
 
 
 @report_style()

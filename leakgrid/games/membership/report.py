@@ -33,8 +33,8 @@ def section(results: Results) -> Section:
         by_target = grouped(finished, lambda entry: entry.target).values()
         leakiest = [worst_case(group, AUC.column).finished[0] for group in by_target][:MOST_PANELS]
         blocks += [
-            _curves(finished),
-            _over_rows([e for e in finished if not e.is_given]),
+            _curves(finished).shareable(),
+            _over_rows([e for e in finished if not e.is_given]).shareable(),
             _by_class(leakiest),
             _most_exposed(leakiest),
         ]

@@ -15,7 +15,7 @@ def section(results: Results) -> Section:
         "Auditing ε: the claim against a measurement",
         "Made-up rows are planted by the toss of a coin, and the attacker guesses which. Many correct "
         "guesses prove a lower bound on ε. It can refute a claim, but never confirm one.",
-        [_table(entries)] if entries else [],
+        [_table(entries).shareable()] if entries else [],
     )
 
 

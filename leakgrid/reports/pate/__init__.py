@@ -10,11 +10,23 @@ from leakgrid.reports.pate.pictures import accuracy_against_epsilon, consensus
 from leakgrid.reports.results import Results
 
 DIAGNOSTICS = [
-    Metric("teacher_accuracy", "Teacher accuracy", 1, percent=True),
+    Metric(
+        "teacher_accuracy",
+        "Teacher accuracy",
+        1,
+        percent=True,
+        meaning="The mean teacher's accuracy on the public rows.",
+    ),
     Metric("consensus", "Consensus", 1, percent=True),
-    Metric("questions", "Asked", 0),
+    Metric("questions", "Asked", 0, meaning="The public rows that the teachers were asked to label."),
     ANSWERED,
-    Metric("label_accuracy", "Label accuracy", 1, percent=True),
+    Metric(
+        "label_accuracy",
+        "Label accuracy",
+        1,
+        percent=True,
+        meaning="The share of the teachers' noisy answers that are right.",
+    ),
     Metric("epsilon_expected", "Expected ε"),
     Metric("epsilon_independent", "Data-independent ε"),
 ]
@@ -54,4 +66,5 @@ def _answers(students: Sequence[TrainedCell]) -> Table:
         "question asked in full.",
         ["Target", "Defense", ACCURACY.title, "ε", *(metric.title for metric in DIAGNOSTICS)],
         rows,
+        figures=DIAGNOSTICS,
     )

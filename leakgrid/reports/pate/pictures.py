@@ -41,6 +41,8 @@ def accuracy_against_epsilon(models: Sequence[TrainedCell]) -> Picture | None:
         for model in group:
             if model.defense == UNDEFENDED:
                 axes.axhline(_percent(model), color="0.4", linestyle="--", label="undefended")
+        if baselines := [_percent(model) for model in group if model.training["name"] == "pate-baseline"]:
+            axes.axhline(max(baselines), color="0.4", linestyle=":", label="PATE with no privacy")
         _epsilon_axis(axes, [epsilon for model in private for epsilon in model.epsilons])
         axes.set(title=folded(group[0].task), xlabel="ε", ylabel="Accuracy (%)")
     shared_legend(figure)

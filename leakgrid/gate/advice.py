@@ -1,0 +1,168 @@
+"""What to do about each failure and each doubt, with the command that does it."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from leakgrid.core.metric import Metric
+from leakgrid.core.record import Record
+from leakgrid.games.registry import METRICS, QUESTIONS
+from leakgrid.gate.ceilings import Verdict
+from leakgrid.gate.findings import Cause, Finding
+from leakgrid.reports.boards import grouped
+from leakgrid.reports.commands import again, is_audit, without_option
+from leakgrid.reports.overview import short_names, standings_by_question
+from leakgrid.reports.results import Results
+from leakgrid.reports.standings import MEND, MORE_SEEDS
+
+MOST_NAMED = 3
+PLACEHOLDERS = {
+    "--members": "MEMBERS",
+    "--non-members": "NON-MEMBERS",
+    "--train": "FILE.py:FUNCTION",
+    "--references": "16",
+    "--base": "BASE-MODEL",
+    "--inversion-queries": "32000",
+}
+"""The options that an attack may say it lacks."""
+ACTIONS = {
+    Cause.CLAIM: "Do not publish this ε. Mend what the reason names, train again, and repeat the audit.",
+    Cause.CONTROL_ONLY: "Add the defense none to the grid, or the one that you mean to release.",
+    Cause.CRASHED: "Mend the error that stopped the attack, and run again.",
+    Cause.FEW_ROWS: "Give at least as many rows as the reason asks for, and run again.",
+    Cause.DOUBTED: "Mend what the reason names, and run again.",
+    Cause.ONE_SEED: MORE_SEEDS,
+    Cause.STRADDLES: "Add the rows or the seeds that the reason asks for, and run again.",
+}
+
+
+class Step(NamedTuple):
+    about: str
+    action: str
+    command: str
+
+
+def steps(results: Results, verdict: Verdict) -> list[Step]:
+    """Where there are ceilings they decide, so a defense's doubtful standing calls for nothing."""
+    found = ceiling_steps(results, verdict) if verdict.findings else _standing_steps(results)
+    return found + crash_steps(results)
+
+
+def ceiling_steps(results: Results, verdict: Verdict) -> list[Step]:
+    unmet = sorted((f for f in verdict.findings if f.outcome != "pass"), key=lambda f: f.outcome != "fail")
+    several = len({(f.target, f.defense) for f in verdict.findings}) > 1
+    models = short_names(f.target for f in unmet)
+    return _merged(
+        Step(
+            f"{f.metric} of {models[f.target]}, {f.defense}" if several else f.metric,
+            *_advice(f, results, verdict),
+        )
+        for f in unmet
+    )
+
+
+def crash_steps(results: Results) -> list[Step]:
+    attacks = (record.attack for record in results.records if record.status == "failed")
+    return _merged(Step(attack, ACTIONS[Cause.CRASHED], again(results)) for attack in attacks)
+
+
+def baseline_step(results: Results, baseline: Path) -> Step:
+    kept = list(results.command[1:])
+    for flag in ("--baseline", "--fail-on", "--junit", "--out"):
+        kept = without_option(kept, flag)
+    run = shlex.join(["leakgrid", "run", *kept, "--out", "renewed"])
+    copy = shlex.join(["cp", "renewed/results.csv", str(baseline)])
+    action = (
+        "Find the change that moved the figure. If it was meant, or if you add seeds, renew the baseline."
+    )
+    return Step("the baseline", action, f"{run} && {copy}")
+
+
+def _standing_steps(results: Results) -> list[Step]:
+    return _merged(
+        Step(question.game, standing.advice, again(results))
+        for question, found in standings_by_question(results)
+        for standing in found
+        if standing.advice and (standing.advice != MEND or standing.worst.finished == standing.worst.records)
+    )
+
+
+def _merged(found: Iterable[Step]) -> list[Step]:
+    """One step for all that call for the same."""
+    merged = []
+    for (action, command), group in grouped(found, lambda step: step[1:]).items():
+        names = list(dict.fromkeys(step.about for step in group))
+        more = f"; and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+        merged.append(Step("; ".join(names[:MOST_NAMED]) + more, action, command))
+    return merged
+
+
+def _advice(found: Finding, results: Results, verdict: Verdict) -> tuple[str, str]:
+    """The action and the command. An audit takes options, where a grid must be edited."""
+    metric, audit = METRICS[found.metric], is_audit(results)
+    match found.cause:
+        case Cause.ABOVE:
+            return _against_leak(found, metric, verdict), again(results)
+        case Cause.STORED_ROWS:
+            action = "Keep the model's file private, and audit its answers alone"
+            if audit:
+                return f"{action}.", again(results, [("--release", "answers")], drop="--release")
+            return f'{action}: set release = "answers" in the grid.', again(results)
+        case Cause.UNASKED if audit:
+            return "Name the column to measure.", again(results, [(metric.needs, "COLUMN")])
+        case Cause.UNASKED:
+            return f"Give the target a column for {metric.needs}, as an audit takes it.", again(results)
+        case Cause.NOISY:
+            return "Audit the model without the noisy defense.", again(results, drop="--defense")
+        case Cause.WEAK | Cause.NOT_RUN:
+            return _stronger_attack(found, metric, results)
+        case Cause.CLAIM if found.outcome == "inconclusive":
+            return ACTIONS[Cause.DOUBTED], again(results)
+    return ACTIONS[found.cause], again(results)
+
+
+def _against_leak(found: Finding, metric: Metric, verdict: Verdict) -> str:
+    by_defense = grouped((f for f in verdict.findings if f.target == found.target), lambda f: f.defense)
+    if passing := [name for name, group in by_defense.items() if all(f.outcome == "pass" for f in group)]:
+        return f"Use {passing[0]} instead, which passes every ceiling here. Then check it alone."
+    return f"{metric.remedy} Then test the new model."
+
+
+def _stronger_attack(found: Finding, metric: Metric, results: Results) -> tuple[str, str]:
+    records = [r for r in results.records if (r.target, r.defense) == (found.target, found.defense)]
+    question = next(question for question in QUESTIONS if metric in question.metrics)
+    advised = metric.attack or question.metric.attack
+    able = [r for r in records if metric.column in (r.clears or ()) or _name(r) == advised]
+    if any(record.status == "ok" for record in able):
+        return "The attack was too weak for a pass. Strengthen it as the reason says.", again(results)
+    if able:
+        return _what_it_lacks(min(able, key=lambda record: _name(record) != advised), results)
+    if not advised:
+        return f"Add an attack that measures {metric.column}.", "leakgrid list"
+    if not is_audit(results):
+        return f"Add the attack {advised} to the grid.", again(results)
+    # One --attack takes the place of all the usual ones.
+    named = any(word.startswith("--attack") for word in results.command)
+    kept = [] if named else [_name(r) for r in records if r.status == "ok" and not r.added]
+    return f"Run {advised} too.", again(results, [("--attack", a) for a in dict.fromkeys([*kept, advised])])
+
+
+def _what_it_lacks(record: Record, results: Results) -> tuple[str, str]:
+    reason = record.reason or ""
+    flags = [flag for flag in dict.fromkeys(re.findall(r"--[a-z-]+", reason)) if flag in PLACEHOLDERS]
+    action = f"Let {_name(record)} run: {reason}."
+    if not is_audit(results):
+        return action, again(results)
+    words: Sequence[str] = results.command
+    for flag in flags:
+        words = without_option(words, flag)
+    if "--members" in flags:  # A table of predictions must give way to the model itself.
+        words = ["MODEL" if Path(word).name == record.target else word for word in words]
+    return action, again(replace(results, command=tuple(words)), [(f, PLACEHOLDERS[f]) for f in flags])
+
+
+def _name(record: Record) -> str:
+    return record.attack.partition("(")[0]

@@ -1,0 +1,63 @@
+"""The report's opening: the verdict, each defense against each kind of leak, and what to do next."""
+
+from leakgrid.games.registry import METRICS
+from leakgrid.gate.advice import steps
+from leakgrid.gate.ceilings import Verdict
+from leakgrid.gate.findings import SEVERITY, TONES
+from leakgrid.reports.blocks import Row, Section, Table, Tone
+from leakgrid.reports.overview import kinds_found, matrix, standings_by_question
+from leakgrid.reports.results import Results
+
+
+def section(results: Results, verdict: Verdict, *, remark: str = "") -> Section:
+    found = standings_by_question(results)
+    title, text, tone = (
+        _judged(verdict) if verdict.findings else _unjudged(sum(kinds_found(found)), len(found))
+    )
+    if failed := sum(record.status == "failed" for record in results.records):
+        text += (
+            f" {failed:,} of {len(results.records):,} cells did not finish, and say nothing about leakage."
+        )
+    tables = [ceilings(verdict), matrix(found), _next_steps(results, verdict)]
+    return Section(title, f"{text} {remark}".strip(), [table for table in tables if table.rows], tone)
+
+
+def ceilings(verdict: Verdict) -> Table:
+    header = ["Verdict", "Target", "Defense", "Ceiling", "Measured (95% interval)", "Attack", "Why"]
+    rows = []
+    for found in sorted(verdict.findings, key=lambda found: -SEVERITY.index(found.outcome)):
+        figures = f"{found.metric} ≤ {found.ceiling:g}", found.measured
+        cells = [found.outcome, found.target, found.defense, *figures, found.attack, found.reason]
+        rows.append(Row(cells, TONES[found.outcome]))
+    metrics = [METRICS[column] for column in dict.fromkeys(found.metric for found in verdict.findings)]
+    note = "A ceiling is the most that a figure may be. Rates are fractions."
+    return Table("Ceilings", note, header, rows, True, metrics).shareable()
+
+
+def _judged(verdict: Verdict) -> tuple[str, str, Tone]:
+    outcomes = [found.outcome for found in verdict.findings]
+    count = f"{outcomes.count(verdict.outcome)} of {len(outcomes)} checks" if outcomes[1:] else "the check"
+    text = {
+        "pass": "Every check passed. That holds against the attacks that ran; a stronger one may find more.",
+        "fail": f"Do not release as it is: {count} failed.",
+        "inconclusive": f"Do not release yet: the evidence does not settle {count}. This is not a pass.",
+    }[verdict.outcome]
+    if verdict.accepts_weak_attacks:
+        text += " Weak attacks were accepted as evidence, with --accept-loss-only."
+    return f"Verdict: {verdict.outcome}", text, TONES[verdict.outcome]
+
+
+def _unjudged(leaking: int, tested: int) -> tuple[str, str, Tone]:
+    text = "No ceiling was set, so nothing passed or failed. To gate a release, add one, as in --max auc=0.6."
+    if not leaking:
+        return "No leak was shown, which is not a pass", text, "unsure"
+    kinds = f"{leaking} of the {tested} kinds of leak tested" if tested > 1 else "the one kind of leak tested"
+    return f"The attacks found {kinds}", text, "bad"
+
+
+def _next_steps(results: Results, verdict: Verdict) -> Table:
+    rows = [Row(step) for step in steps(results, verdict)]
+    note = (
+        "Words in capitals are yours to fill in. To change a suite, save the grid under Method and run that."
+    )
+    return Table("What to do next", note, ["For", "Do this", "Command"], rows, prose=True)

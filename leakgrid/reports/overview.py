@@ -1,0 +1,128 @@
+"""What a release manager reads first: each defense against each kind of leak, and what it costs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from leakgrid.core.record import AS_GIVEN, UNDEFENDED
+from leakgrid.reports.blocks import Row, Table, Tone
+from leakgrid.reports.boards import grouped
+from leakgrid.reports.results import Question, Results
+from leakgrid.reports.standings import Standing, standings
+
+Found = list[tuple[Question, list[Standing]]]
+
+
+def standings_by_question(results: Results) -> Found:
+    """A sweep's settings have a table of their own, and a figure that takes no ceiling is no leak."""
+    results = replace(results, records=[record for record in results.records if not record.is_tried])
+    return [
+        (question, [_with_stored_rows(each, question) for each in standings(records, question.metric)])
+        for question in results.questions
+        if question.metric.chance is not None and (records := results.of_game(question.game))
+    ]
+
+
+def _with_stored_rows(standing: Standing, question: Question) -> Standing:
+    if question.about_records and standing.worst.records[0].stored_rows:
+        return replace(standing, verdict="Leaks: its file holds training rows", tone="bad", leaks=True)
+    return standing
+
+
+def matrix(found: Found) -> Table:
+    """A row for each defense. If some kind of leak was tried on several models, one for each model too."""
+    found = [(q, judged) for q, all_ in found if (judged := [s for s in all_ if not s.worst.is_control])]
+    by_model = any(len({s.worst.target for s in judged}) > 1 for _, judged in found)
+    models = short_names(s.worst.target for _, judged in found for s in judged)
+    columns = [{(s.worst.target * by_model, s.worst.defense): s for s in judged} for _, judged in found]
+    keys = dict.fromkeys(key for column in columns for key in column)
+    rows = []
+    if len(models) > 1 and not by_model:
+        rows.append(
+            Row(["Model tested", *(models[judged[0].worst.target] for _, judged in found)], "control")
+        )
+    for target, defense in (key for group in grouped(keys, lambda key: key[0]).values() for key in group):
+        names = [*[models.get(target, "")] * by_model, _in_words(defense)]
+        cells = [
+            _cell(q, column.get((target, defense))) for (q, _), column in zip(found, columns, strict=True)
+        ]
+        plain: list[Tone] = ["plain"] * len(names)
+        rows.append(Row([*names, *(text for text, _ in cells)], tones=[*plain, *(tone for _, tone in cells)]))
+    note = (
+        "Each defense is judged by the attack that got the most out of it. An attack shows that something "
+        "leaks, never that nothing does."
+    )
+    header = [*["Model"] * by_model, "Defense", *(question.title for question, _ in found)]
+    figures = [question.metric for question, _ in found]
+    return Table("Defenses against kinds of leak", note, header, rows, True, figures).shareable()
+
+
+def _cell(question: Question, standing: Standing | None) -> tuple[str, Tone]:
+    if standing is None:
+        return "Not tested", "control"
+    lines = [f"{standing.verdict}."]
+    if (figure := standing.worst.mean(question.metric.column)) is not None:
+        lines.append(f"{question.metric.title}: {_figure(question, standing, figure)}.")
+    if standing.cost:
+        lines.append(f"Cost in accuracy: {standing.cost}.")
+    return "\n".join(lines), standing.tone
+
+
+def story(found: Found) -> list[Table]:
+    """The same for a terminal, where a table for each kind of leak fits and one column for each does not."""
+    everyone = [standing.worst for _, all_ in found for standing in all_]
+    models, defenses = short_names(e.target for e in everyone), short_names(e.defense for e in everyone)
+    tables = []
+    for question, all_ in found:
+        metric = question.metric
+        for target, group in grouped(all_, lambda standing: standing.worst.target).items():
+            rows, note = [], f"{metric.title} of {models[target]}"
+            for standing in group:
+                worst, figure = standing.worst, standing.worst.mean(metric.column)
+                shown = "" if figure is None else _figure(question, standing, figure)
+                if standing.tone == "control":
+                    note += f"; {defenses[worst.defense]}, it is {shown}"
+                    continue
+                accuracy = worst.mean(worst.utility.column)
+                useful = "" if accuracy is None else f"accuracy {worst.utility.number(accuracy)}"
+                cost = f"costs {standing.cost}" if standing.cost[:1].isdigit() else standing.cost
+                rows.append(
+                    Row([defenses[worst.defense], shown, standing.verdict, cost or useful], standing.tone)
+                )
+            tables.append(Table(question.title, note, [], rows))
+    return tables
+
+
+def legend(found: Found) -> list[str]:
+    """The defenses that the story shortens, and their guarantees."""
+    everyone = [standing.worst for _, all_ in found for standing in all_]
+    short, lines = short_names(entry.defense for entry in everyone), []
+    for defense, entries in grouped(everyone, lambda entry: entry.defense).items():
+        spent = [(r.guarantee.epsilon, e.epsilon) for e in entries for r in e.finished if r.guarantee]
+        if spent or short[defense] != defense:
+            lines.append(f"Defense: {defense}" + (f", with ε {max(spent)[1]}" if spent else ""))
+    return lines
+
+
+def short_names(labels: Iterable[str]) -> dict[str, str]:
+    """Without their settings, wherever that still tells them apart.
+
+    >>> list(short_names(["mlp1(epochs=2)/mnist", "top-k(k=1)", "top-k(k=3)"]).values())
+    ['mlp1/mnist', 'top-k(k=1)', 'top-k(k=3)']
+    """
+    short = {label: re.sub(r"\([^()]*\)", "", label) for label in labels}
+    counts = Counter(short.values())
+    return {label: name if counts[name] == 1 else label for label, name in short.items()}
+
+
+def kinds_found(found: Found) -> Sequence[bool]:
+    return [any(standing.leaks for standing in all_) for _, all_ in found]
+
+
+def _figure(question: Question, standing: Standing, figure: float) -> str:
+    return "≥ " * standing.worst.is_lower_bound(question.metric.column) + question.metric.number(figure)
+
+
+def _in_words(defense: str) -> str:
+    return {UNDEFENDED: "No defense", AS_GIVEN: "As given"}.get(defense, defense)
