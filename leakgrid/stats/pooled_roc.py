@@ -11,6 +11,8 @@ from leakgrid.stats.intervals import Interval, rate_interval
 from leakgrid.stats.roc import Roc
 
 DRAWS = 1000
+FEWEST_ACCUSED = 3
+"""With so many non-members above the threshold, the bootstrap alone gives the rate's lower end."""
 
 
 def pooled_figures(
@@ -42,7 +44,9 @@ def pooled_figures(
     lows, highs = np.nanquantile(resampled, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0)
     # A bootstrap cannot see a sort of row that the sample missed, or place a threshold on few rows.
     unseen = rate_interval(0, rows, confidence).high
-    least = independent.auc(confidence), independent.tpr_at(fpr, confidence)
+    least = [independent.auc(confidence), independent.tpr_at(fpr, confidence)]
+    if fpr * independent.non_members >= FEWEST_ACCUSED:
+        least[1] = least[1]._replace(low=1.0)
     auc, tpr = (
         Interval(float(value), float(min(low, own.low, 1 - unseen)), float(max(high, own.high, unseen)))
         for value, low, high, own in zip(figures(np.ones(len(level))), lows, highs, least, strict=True)
