@@ -30,6 +30,7 @@ nav:
       - docs/language-models.md
       - docs/servers.md
       - docs/own-network.md
+      - docs/defenses.md
       - docs/dp-training.md
       - docs/extending.md
   - Methods:

@@ -107,6 +107,13 @@ def test_try_defenses_on_your_own_network(follow):
     assert statuses_of_cells() == ["ok"] * 6
 
 
+@pytest.mark.slow
+def test_choose_a_defense(follow):
+    assert follow("defenses.md") == [0]
+    plain, relaxed, private, _ = pd.read_csv("leakgrid-out/results.csv").worst_auc
+    assert min(plain, relaxed) > 0.9 > 0.7 > private
+
+
 def test_add_a_defense(follow):
     assert follow("extending.md") == [0, 0]
     assert statuses_of_cells() == ["ok"] * 2

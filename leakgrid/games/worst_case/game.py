@@ -1,19 +1,18 @@
 """The membership game with canaries among the training rows. Each kind is attacked and scored apart."""
 
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor
 
 from leakgrid.core.cell import Cell
-from leakgrid.core.data import Data, Rows
+from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.errors import InputError
 from leakgrid.core.references import halves
 from leakgrid.core.stage import Context
 from leakgrid.games.game import Score
 from leakgrid.games.membership.game import MOST_POPULATION, MembershipGame, RandomHalf
-from leakgrid.games.membership.metrics import AUC
 from leakgrid.games.membership.play import Guesses, play
 from leakgrid.games.worst_case import report
 from leakgrid.games.worst_case.canaries import FEWEST, KINDS, PUBLIC_ROWS_PER_CANARY, Planted, Planting
@@ -40,15 +39,15 @@ class WorstCaseGame(MembershipGame):
         "worst-case",
         "How many of the most exposed people can an attacker find?",
         "The share of members found, on the worst kind of canary, while wrongly accusing 1% of the others; "
-        "chance gives 1%. AUC is on ordinary rows.",
+        "chance gives 1%.",
         WORST_TPR,
         WORST_METRICS,
         report.section,
         about_records=True,
         borrow=lambda records: [r for r in records if r.settings.get("attack", {}).get("worst_case")],
-        beside=(AUC,),
     )
     limits = WorstCaseLimits()
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
 
     @classmethod
     def planting(cls, cell: Cell) -> Planting | None:

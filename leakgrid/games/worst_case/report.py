@@ -37,7 +37,7 @@ def section(results: Results) -> Section:
         "The worst case: canaries among the training rows",
         "An average hides the people whose rows are unusual. Canaries stand in for them: rows with a wrong "
         "label, wrongly labelled copies of training rows, and rows unlike any other.",
-        [ranking, by_kind],
+        [ranking.shareable(), by_kind.shareable()],
     )
 
 
