@@ -9,7 +9,9 @@ from typing import Any
 import typer
 
 import leakgrid
+from leakgrid.benchmark.catalog import bare
 from leakgrid.benchmark.listing import listing
+from leakgrid.benchmark.watch import Watcher
 from leakgrid.cli import app
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate.ceilings import GATED
@@ -53,7 +55,7 @@ def column_meanings() -> dict[str, dict[str, str]]:
     """By heading. A game declares its metrics, and columns.toml has the columns that nothing declares."""
     sections = {heading: dict(columns) for heading, columns in UNDECLARED.items()}
     for question in QUESTIONS:
-        heading = question.game.replace("_", "-").capitalize()
+        heading = next((h for h in sections if bare(h) == bare(question.game)), question.game.capitalize())
         declared = {metric.column: metric.meaning or f"{metric.title}." for metric in question.metrics}
         others = {
             column: text for column, text in sections.get(heading, {}).items() if column not in declared
@@ -85,6 +87,7 @@ def limits() -> str:
 
 def functions() -> str:
     public = {f"leakgrid.{name}": getattr(leakgrid, name) for name in leakgrid.__all__}
+    public["watcher.audit"] = Watcher.audit
     public |= {f"leakgrid.stats.{name}": getattr(leakgrid.stats, name) for name in leakgrid.stats.__all__}
     return "\n\n".join(
         f"## {name}\n\n{_block('python', name + _signature(f))}\n\n{_block('text', inspect.getdoc(f))}"
@@ -94,7 +97,8 @@ def functions() -> str:
 
 
 def _signature(function: Any) -> str:
-    plain = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    parameters = inspect.signature(function).parameters.values()
+    plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
     text = str(inspect.Signature(plain))
     return text if len(text) < 50 else "(\n    " + text[1:-1].replace(", ", ",\n    ") + ",\n)"
 
