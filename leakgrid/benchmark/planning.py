@@ -54,7 +54,8 @@ def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Ce
     added = []
     for (_, _, _, name), played in grouped(cells, lambda c: (*c.names[:2], c.seed, c.attack.game)).items():
         game, first, attacks = GAMES[name], played[0], {cell.attack.name for cell in played}
-        gated = any(METRICS[column] in game.question.metrics for column in ceilings)
+        measured = {metric for cell in played for metric in game_of(cell.attack).question.metrics}
+        gated = any(METRICS[column] in {*game.question.metrics, *measured} for column in ceilings)
         calibrated = isinstance(first.target, Given) and any(cell.attack.reference_count for cell in played)
         companions = game.text_companions if first.target.is_language_model else game.companions
         if (gated and not attacks <= set(companions)) or calibrated:

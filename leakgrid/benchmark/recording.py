@@ -1,11 +1,12 @@
 """Gather a cell's stages into its record."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from leakgrid.benchmark.planning import PlannedCell
 from leakgrid.benchmark.store import Store
+from leakgrid.core.defense import ServingDefense
 from leakgrid.core.metric import ENDS
 from leakgrid.core.record import Record
 from leakgrid.games.registry import METRICS
@@ -51,7 +52,7 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
         status="ok",
         warning="; also, ".join(warnings) or None,
         noisy=utility["noisy"],
-        guarantee=model["guarantee"],
+        guarantee=_behind(model["guarantee"], cell.outputs),
         queries=evidence["queries"] + source.retried_rows(),
         seconds=round(sum(info["seconds"] for info in infos), 2),
         evidence=store.tensors_path(planned.stages["evidence"].key),
@@ -66,6 +67,11 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
         },
         provenance=evidence["provenance"],
     )
+
+
+def _behind(guarantee: dict[str, Any] | None, outputs: Sequence[ServingDefense]) -> dict[str, Any] | None:
+    gaps = [f"not covering {output.name}" for output in outputs if output.reads_members]
+    return guarantee and guarantee | {"caveat": ", ".join(filter(None, [guarantee["caveat"], *gaps])) or None}
 
 
 def _apart(own: Mapping[str, Any], taken: Mapping[str, Any], owner: str) -> dict[str, Any]:

@@ -126,6 +126,8 @@ class ServingDefense(Component):
 
     adds_noise: ClassVar[bool] = False
     """Noise that a repeat does not show, but that averaging over similar rows removes."""
+    reads_members: ClassVar[bool] = False
+    """It learns from the training rows, outside any guarantee of the training."""
     any_task: ClassVar[bool] = False
     """It also serves a regressor's values, and the probabilities of several labels."""
 

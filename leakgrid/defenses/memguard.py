@@ -28,6 +28,7 @@ class MemGuard(ServingDefense):
     """Move the scores until the defender's own attack is undecided (MemGuard). Gives no formal guarantee."""
 
     name: ClassVar[str] = "memguard"
+    reads_members: ClassVar[bool] = True
 
     def objection(self, data: Data) -> str | None:
         return "memguard is for classifiers of images or tables" if data.kind == "text" else None
@@ -45,7 +46,7 @@ class Guard(Filter):
         self.classifier = membership_classifier(members, others)
 
     def __call__(self, scores: Tensor, inputs: Tensor) -> Tensor:
-        return undecided(self.classifier, scores.to(self.classifier[0].weight)).to(scores)
+        return undecided(self.classifier, scores.to(next(self.classifier.parameters()))).to(scores)
 
 
 class Classifier(nn.Sequential):
@@ -74,7 +75,7 @@ def membership_classifier(members: Tensor, others: Tensor) -> Classifier:
 def undecided(classifier: Classifier, scores: Tensor) -> Tensor:
     """Scores with the same winner on the classifier's boundary, or as near to it as the walk gets."""
     ordered, places = scores.detach().sort(descending=True, stable=True)
-    near = (ordered.log() - ordered[:, :1].log()).clamp(min=-DEEPEST)
+    near = (ordered / ordered[:, :1].clamp(min=1e-300)).log().clamp(min=-DEEPEST)
     side = classifier(near.softmax(1)).sign()
 
     def short_of_it(logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:

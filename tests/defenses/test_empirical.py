@@ -157,6 +157,12 @@ def test_dp_sgd_with_little_noise_is_marked(noise, caveat):
     )
 
 
+def test_no_epsilon_covers_memguard(tmp_path, unreported):
+    defense = {"name": "dp-sgd", "noise_multiplier": 2, "then": "memguard"}
+    found = leakgrid.run(small_grid(defenses=[defense]), out=tmp_path)
+    assert found.epsilon_caveat.item() == "seeded noise, not covering memguard"
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_plug_in_keeps_its_name(monkeypatch, name):
     own = EntryPoint(name, "theirs:Defense", "leakgrid.defenses")

@@ -10,15 +10,18 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import leakgrid
+from leakgrid.attacks.membership.whole_answer import WholeAnswer
+from leakgrid.benchmark.grid import read_grid
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Served
-from leakgrid.core.references import halves
+from leakgrid.core.references import halves, random_half
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.worst_case.canaries import Planting
 from leakgrid.games.worst_case.turns import take_turns
 from tests.audited import audit, digit_rows
 from tests.harness import SMALL, small_grid
+from tests.trained import sample
 
 LIRA = "lira(references=4, worst_case=true)"
 OVERFITTED = SMALL | {"model": "mlp1", "epochs": 40, "learning_rate": 0.004}
@@ -94,6 +97,7 @@ def test_the_worst_case_shows_what_the_average_hides(tmp_path):
     defenses = ["none", "labels-only", "dp-sgd(epsilon=1, epochs=5)", "untrained"]
     grid = small_grid(targets=[OVERFITTED], defenses=defenses, attacks=LIRA, max={"worst_auc": 0.8})
     found = leakgrid.run(grid, out=tmp_path, device="cpu")
+    found = found.dropna(subset="worst_auc")
     plain, labels, private, control = found.itertuples()
     assert plain.auc < 0.9 < 0.99 < plain.worst_auc
     assert plain.worst_tpr_at_1pct > 0.9
@@ -124,6 +128,21 @@ def test_the_worst_case_shows_what_the_average_hides(tmp_path):
 def test_only_a_strong_attack_with_canaries_lets_a_model_pass(tmp_path, unreported, attacks, verdict):
     grid = small_grid(attacks=attacks, targets=[SMALL | {"learning_rate": 1e-7}], max={"worst_auc": 0.9})
     assert leakgrid.run(grid, out=tmp_path).attrs["verdict"] == verdict
+
+
+def test_a_leak_that_lira_cannot_see_fails_the_worst_case_too(tmp_path, monkeypatch, unreported):
+    target = SMALL | {"learning_rate": 1e-7}
+    cell = read_grid(small_grid(targets=[target])).cells[0]
+    members = sample().private.inputs[:500][random_half(500, cell.seed_for("plan"))].flatten(1)
+
+    def leak(self, oracle, challenge):
+        oracle(challenge.candidates.inputs)
+        return -torch.cdist(challenge.candidates.inputs.flatten(1), members).amin(1)
+
+    monkeypatch.setattr(WholeAnswer, "score", leak)
+    found = leakgrid.run(small_grid(targets=[target], attacks=LIRA, max={"worst_auc": 0.9}), out=tmp_path)
+    assert found.worst_auc[0] < 0.7
+    assert found.attrs["verdict"] == "fail"
 
 
 def test_every_attack_finds_the_canaries_of_a_users_table(tmp_path, unreported):

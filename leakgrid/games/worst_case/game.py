@@ -18,6 +18,7 @@ from leakgrid.games.worst_case import report
 from leakgrid.games.worst_case.canaries import FEWEST, KINDS, PUBLIC_ROWS_PER_CANARY, Planted, Planting
 from leakgrid.games.worst_case.limits import WorstCaseLimits
 from leakgrid.games.worst_case.metrics import ORDINARY, WORST_METRICS, WORST_TPR, greatest
+from leakgrid.games.worst_case.records import with_canaries
 from leakgrid.games.worst_case.turns import pairs_of, take_turns
 from leakgrid.reports.results import Question
 from leakgrid.stats.pooled_roc import pooled_figures
@@ -44,7 +45,7 @@ class WorstCaseGame(MembershipGame):
         WORST_METRICS,
         report.section,
         about_records=True,
-        borrow=lambda records: [r for r in records if r.settings.get("attack", {}).get("worst_case")],
+        borrow=with_canaries,
     )
     limits = WorstCaseLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")

@@ -14,7 +14,7 @@ class WorstCaseLimits(MembershipLimits):
     )
 
     def can_clear(self, entry: Entry) -> bool:
-        return all(record.details["score"]["turns"] > 1 for record in entry.finished)
+        return all(record.details["score"].get("turns", 0) > 1 for record in entry.finished)
 
     def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
         return super().too_little_data(entry, AUC if metric == WORST_AUC else TPR_AT_1PCT)

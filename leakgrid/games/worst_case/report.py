@@ -29,7 +29,7 @@ def section(results: Results) -> Section:
     by_kind = board(
         "By kind of canary",
         "Members found at 1% false, as a mean over the seeds.",
-        entries,
+        [entry for entry in entries if not entry.records[0].added],
         lambda entry: entry.mean(WORST_TPR.column),
         {kind.capitalize(): lambda e, k=kind: _found(e, k) for kind in (*KINDS, ORDINARY)},  # type: ignore[misc]
     )
