@@ -71,8 +71,7 @@ def summarise(results: "Results", verdict: "Verdict") -> None:
     if verdict.findings:
         print_tables([verdict_report.ceilings(verdict)])
     print_steps(advice.steps(results, verdict))
-    if verdict.findings:
-        typer.echo(f"Verdict: {verdict.outcome}")
+    typer.echo(verdict_report.section(results, verdict).title)
     typer.echo(f"Report: {results.folder / PAGE}")
 
 

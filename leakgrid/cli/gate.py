@@ -56,7 +56,7 @@ def check(
         cases, steps = checking.check(read, engine, baseline, fail_on, publish=out is not None)
     tones: dict[str, Tone] = {"fail": "bad", "inconclusive": "unsure", "pass": "good"}
     rows = [Row([case.outcome, case.group, case.name, case.message], tones[case.outcome]) for case in cases]
-    print_tables([Table("Check", "", ["Verdict", "Model", "Check", "Found"], rows)])
+    print_tables([Table("Check", "", ["Verdict", "Model", "Check", "Why"], rows)])
     outcome = next(outcome for outcome in tones if any(case.outcome == outcome for case in cases))
     print_steps(steps)
     typer.echo(f"Verdict: {outcome}")

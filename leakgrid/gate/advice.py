@@ -29,13 +29,13 @@ PLACEHOLDERS = {
 }
 """The options that an attack may say it lacks."""
 ACTIONS = {
-    Cause.CLAIM: "Do not publish this ε. Mend what the reason names, train again, and repeat the audit.",
+    Cause.CLAIM: "Do not publish this ε. Mend what the Why column names, train again, and repeat the audit.",
     Cause.CONTROL_ONLY: "Add the defense none to the grid, or the one that you mean to release.",
     Cause.CRASHED: "Mend the error that stopped the attack, and run again.",
-    Cause.FEW_ROWS: "Give at least as many rows as the reason asks for, and run again.",
-    Cause.DOUBTED: "Mend what the reason names, and run again.",
+    Cause.FEW_ROWS: "Give at least as many rows as the Why column asks for, and run again.",
+    Cause.DOUBTED: "Mend what the Why column names, and run again.",
     Cause.ONE_SEED: MORE_SEEDS,
-    Cause.STRADDLES: "Add the rows or the seeds that the reason asks for, and run again.",
+    Cause.STRADDLES: "Add the rows or the seeds that the Why column asks for, and run again.",
 }
 
 
@@ -137,7 +137,7 @@ def _stronger_attack(found: Finding, metric: Metric, results: Results) -> tuple[
     advised = metric.attack or question.metric.attack
     able = [r for r in records if metric.column in (r.clears or ()) or _name(r) == advised]
     if any(record.status == "ok" for record in able):
-        return "The attack was too weak for a pass. Strengthen it as the reason says.", again(results)
+        return "The attack was too weak for a pass. Strengthen it as the Why column says.", again(results)
     if able:
         return _what_it_lacks(min(able, key=lambda record: _name(record) != advised), results)
     if not advised:

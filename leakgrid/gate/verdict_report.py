@@ -18,7 +18,7 @@ def section(results: Results, verdict: Verdict, *, remark: str = "") -> Section:
         text += (
             f" {failed:,} of {len(results.records):,} cells did not finish, and say nothing about leakage."
         )
-    tables = [ceilings(verdict), matrix(found), _next_steps(results, verdict)]
+    tables = [matrix(found), ceilings(verdict), _next_steps(results, verdict)]
     return Section(title, f"{text} {remark}".strip(), [table for table in tables if table.rows], tone)
 
 
@@ -42,17 +42,31 @@ def _judged(verdict: Verdict) -> tuple[str, str, Tone]:
         "fail": f"Do not release as it is: {count} failed.",
         "inconclusive": f"Do not release yet: the evidence does not settle {count}. This is not a pass.",
     }[verdict.outcome]
+    if verdict.outcome != "pass":
+        first = next(found for found in verdict.findings if found.outcome == verdict.outcome)
+        if first.interval:
+            metric = METRICS[first.metric]
+            text += (
+                f" For {first.target} ({first.defense}), {metric.title} is "
+                f"{metric.number(first.interval.value)}, against a ceiling of {metric.number(first.ceiling)}."
+            )
     if verdict.accepts_weak_attacks:
         text += " Weak attacks were accepted as evidence, with --accept-loss-only."
     return f"Verdict: {verdict.outcome}", text, TONES[verdict.outcome]
 
 
 def _unjudged(leaking: int, tested: int) -> tuple[str, str, Tone]:
-    text = "No ceiling was set, so nothing passed or failed. To gate a release, add one, as in --max auc=0.6."
+    text = "No ceiling was set, so nothing passed or failed. To gate a release, add one, with --max METRIC=VALUE."
     if not leaking:
         return "No leak was shown, which is not a pass", text, "unsure"
-    kinds = f"{leaking} of the {tested} kinds of leak tested" if tested > 1 else "the one kind of leak tested"
-    return f"The attacks found {kinds}", text, "bad"
+    if leaking < tested:
+        return (
+            f"The attacks found {leaking} of the {tested} kinds of leak tested",
+            f"The others are not cleared. {text}",
+            "bad",
+        )
+    kinds = "the one kind" if tested == 1 else "both kinds" if tested == 2 else f"all {tested} kinds"
+    return f"The attacks found {kinds} of leak tested", text, "bad"
 
 
 def _next_steps(results: Results, verdict: Verdict) -> Table:

@@ -38,10 +38,6 @@ def matrix(found: Found) -> Table:
     columns = [{(s.worst.target * by_model, s.worst.defense): s for s in judged} for _, judged in found]
     keys = dict.fromkeys(key for column in columns for key in column)
     rows = []
-    if len(models) > 1 and not by_model:
-        rows.append(
-            Row(["Model tested", *(models[judged[0].worst.target] for _, judged in found)], "control")
-        )
     for target, defense in (key for group in grouped(keys, lambda key: key[0]).values() for key in group):
         names = [*[models.get(target, "")] * by_model, _in_words(defense)]
         cells = [
@@ -53,6 +49,9 @@ def matrix(found: Found) -> Table:
         "Each defense is judged by the attack that got the most out of it. An attack shows that something "
         "leaks, never that nothing does."
     )
+    if len(models) > 1 and not by_model:
+        tested = (f"{question.game} on {models[judged[0].worst.target]}" for question, judged in found)
+        note += f" The tests were {', '.join(tested)}."
     header = [*["Model"] * by_model, "Defense", *(question.title for question, _ in found)]
     figures = [question.metric for question, _ in found]
     return Table("Defenses against kinds of leak", note, header, rows, True, figures).shareable()
@@ -82,7 +81,7 @@ def story(found: Found) -> list[Table]:
                 worst, figure = standing.worst, standing.worst.mean(metric.column)
                 shown = "" if figure is None else _figure(question, standing, figure)
                 if standing.tone == "control":
-                    note += f"; {defenses[worst.defense]}, it is {shown}"
+                    note += f" ({defenses[worst.defense]} control: {shown})"
                     continue
                 accuracy = worst.mean(worst.utility.column)
                 useful = "" if accuracy is None else f"accuracy {worst.utility.number(accuracy)}"

@@ -5,17 +5,20 @@ import hashlib
 import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from html import escape
 from importlib.resources import files
+from itertools import compress
 from typing import TYPE_CHECKING
 
-from leakgrid.reports.blocks import Block, Listing, Picture, Section, Table
+from leakgrid.reports.blocks import Block, Listing, Picture, Row, Section, Table
 from leakgrid.reports.glossary import explained
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+NAMES = ("Target", "Model", "Attack", "Strongest attack")
 TONE_STYLES = {"plain": "", "control": "dim", "good": "green", "bad": "red", "unsure": "yellow"}
 
 
@@ -41,6 +44,7 @@ def html(title: str, sections: Sequence[Section], meanings: Mapping[str, str]) -
         title=title,
         sections=sections,
         explained=partial(explained, known=meanings),
+        without_repeats=_without_repeats,
         script=script,
         script_digest=_base64(hashlib.sha256(script.encode()).digest()),
     )
@@ -96,6 +100,20 @@ def print_compactly(tables: Sequence[Table]) -> None:
         terminal.print(printable(table.title), style="bold")
         terminal.print(f"  {printable(table.note)}", style="dim")
         terminal.print(rich.padding.Padding.indent(shown, 2))
+
+
+def _without_repeats(table: Table) -> tuple[dict[str, str], Table]:
+    """A long name that every row has is said once, above the table, which leaves room for the figures."""
+    same = {
+        heading: table.rows[0].cells[place]
+        for place, heading in enumerate(table.header)
+        if heading in NAMES and len(table.rows) > 1 and len({row.cells[place] for row in table.rows}) == 1
+    }
+    if table.prose or not same:
+        return {}, table
+    kept = [heading not in same for heading in table.header]
+    rows = [Row(list(compress(row.cells, kept)), row.tone) for row in table.rows]
+    return same, replace(table, header=list(compress(table.header, kept)), rows=rows)
 
 
 def _base64(content: bytes) -> str:

@@ -52,7 +52,7 @@ def advised(printed):
 def test_a_weak_audit_is_told_which_attack_to_add(cli, tmp_path, model):
     status, printed = cli("audit", "model.py:bayes", *ROWS, "--attack", "loss", "--max", "auc=0.7")
     assert (status, advised(printed)[-2:]) == (3, ["--attack", "lira"])
-    assert shlex.join(advised(printed)) in (tmp_path / "leakgrid-out/report.html").read_text()
+    assert shlex.join(advised(printed)) in (tmp_path / "leakgrid-out/leaderboard.md").read_text()
     status, printed = cli(*advised(printed))
     assert (status, "Next, for" in printed) == (0, False)
 

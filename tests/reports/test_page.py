@@ -47,7 +47,7 @@ USER = """onload = () => {
   const input = board.previousElementSibling.querySelector("input");
   input.value = "ROUNDING gamin";
   input.dispatchEvent(new Event("input"));
-  parent.postMessage([innerWidth, {...found, filtered: shown().map(row => row.cells[2].textContent)}], "*");
+  parent.postMessage([innerWidth, {...found, filtered: shown().map(row => row.cells[1].textContent)}], "*");
 }"""
 SCREENS = """<script>const seen = {};
 onmessage = ({data}) => document.title = JSON.stringify(Object.assign(seen, {[data[0]]: data[1]}))</script>
@@ -103,6 +103,7 @@ def test_every_board_has_its_control_and_explains_its_figures(out):
         board = page.split(f">{title}</h3>")[1].split("<h3")[0]
         assert 'class="control"' in board
         assert "What these figures mean" in board
+    assert [m.column for question in QUESTIONS for m in question.metrics if not m.meaning] == []
 
 
 def test_hostile_names_stay_text(out, tmp_path):

@@ -152,7 +152,10 @@ def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
     except KeyError:
         return None
     labels = ["true class means"]
-    labels += [f"{r.defense}, {r.attack}\nlikeness {r.metrics['likeness']:z.2f}" for r in firsts]
+    several = len({record.attack for record in firsts}) > 1
+    labels += [
+        f"{r.defense}{f', {r.attack}' * several}\nlikeness {r.metrics['likeness']:z.2f}" for r in firsts
+    ]
     if with_photos := next((r for r in firsts if "public_photos" in results.tensors(r.answers)), None):
         rows.insert(1, results.tensors(with_photos.answers)["public_photos"])
         likeness = with_photos.metrics[PHOTO_LIKENESS.column]
@@ -164,10 +167,11 @@ def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
     from matplotlib.figure import Figure
 
     height, width = rows[0].shape[-2:]
-    inches = 0.55
+    inches = 0.55 if across > 10 else 0.75
     figure = Figure((inches * across, inches * height / width * (len(rows) + 0.6) * len(starts)))
     for start, axes in zip(starts, figure.subplots(len(starts), squeeze=False)[:, 0], strict=True):
         shown = names[start : start + across]
         mosaic(axes, torch.stack([row[start : start + len(shown)] for row in rows]), shown, labels)
     note = f"Seed {firsts[0].seed}. Each picture is stretched to full contrast."
+    note += f" The attack is {firsts[0].attack}." * (not several)
     return Picture.of(f"Reconstructions from {entries[0].target}", note, figure)
