@@ -48,6 +48,8 @@ class Metric:
     """What the figure says, in a plain sentence or two. The report and the manual show it."""
     no_leak: float | None = None
     """What it comes to when nothing leaks, if that is known without an untrained control."""
+    controls: tuple[str, ...] = ()
+    """Or else the columns in which the game measures that."""
     attack: str = ""
     """The attack to advise when a ceiling on it lacks evidence."""
     remedy: str = "Train with differential privacy, or for fewer epochs."

@@ -25,6 +25,7 @@ PLACEHOLDERS = {
     "--train": "FILE.py:FUNCTION",
     "--references": "16",
     "--base": "BASE-MODEL",
+    "--canaries": "CANARIES.json",
     "--inversion-queries": "32000",
 }
 """The options that an attack may say it lacks."""

@@ -56,7 +56,7 @@ def _judged(verdict: Verdict) -> tuple[str, str, Tone]:
 
 
 def _unjudged(leaking: int, tested: int) -> tuple[str, str, Tone]:
-    text = "No ceiling was set, so nothing passed or failed. To gate a release, add one, with --max METRIC=VALUE."
+    text = "No ceiling was set, so nothing passed or failed. To gate a release, give --max METRIC=VALUE."
     if not leaking:
         return "No leak was shown, which is not a pass", text, "unsure"
     if leaking < tested:

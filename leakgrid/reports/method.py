@@ -42,6 +42,9 @@ def _run(results: Results) -> Table:
         facts[name.capitalize() if name == "device" else name] = "; ".join(
             sorted({value for _, value in pairs})
         )
+    for record in records:
+        if revision := record.settings.get("target", {}).get("revision"):
+            facts[f"Revision of {record.target}"] = revision
     by_status = grouped(records, lambda record: record.status.replace("_", " "))
     facts["Cells"] = ", ".join(f"{len(group):,} {status}" for status, group in by_status.items())
     facts["Ceilings"] = ", ".join(f"{name}={most:g}" for name, most in results.ceilings.items()) or "none"
@@ -82,7 +85,7 @@ def grid_text(records: Sequence[Record], ceilings: Mapping[str, float]) -> str:
 
 
 def _target(settings: Mapping[str, Any]) -> str:
-    recipe = {key: value for key, value in settings["target"].items() if key != "name"}
+    recipe = {key: value for key, value in settings["target"].items() if key not in ("name", "revision")}
     return _toml({"model": settings["target"]["name"], "data": settings["data"]} | recipe)
 
 

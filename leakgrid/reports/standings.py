@@ -115,10 +115,12 @@ def _of_given(attacked: Sequence[Entry], undefended: Sequence[Entry], metric: Me
     """It has no control, so it is read against chance. Only a ceiling can give it a pass."""
     worst = worst_case(attacked, metric.column)
     found = worst.widest_interval(metric)
-    leaks = bool(found and metric.no_leak is not None and found.low > metric.no_leak)
+    controls = [mean for column in metric.controls if (mean := worst.mean(column)) is not None]
+    floor = max(controls, default=metric.no_leak)
+    leaks = bool(found and floor is not None and found.low > floor)
     if found is None or (any(entry.problem for entry in attacked) and not leaks):
         return Judgement("No verdict: see the warnings", "unsure", "Mend the cause of each warning.")
-    if metric.no_leak is None:
+    if floor is None:
         return Judgement("Measured, with no control to judge it by", "plain")
     if any(entry.problem for entry in attacked):
         return Judgement(
@@ -126,13 +128,13 @@ def _of_given(attacked: Sequence[Entry], undefended: Sequence[Entry], metric: Me
         )
     bare = worst_case(same, metric.column) if (same := _same_attacks(undefended, attacked)) else worst
     before = bare.widest_interval(metric)
-    if bare is worst or before is None or before.low <= metric.no_leak:
+    if bare is worst or before is None or before.low <= floor:
         return Judgement("Leaks", "bad", leaks=True) if leaks else Judgement(NOT_FOUND, "unsure")
     if found.low > before.high:
         return Judgement("Leaks more", "bad", leaks=True)
     if found.high >= before.low:
         return Judgement("No difference beyond noise" + "; still leaks" * leaks, "bad", leaks=leaks)
-    share = min(1.0, (before.value - found.value) / (before.value - metric.no_leak))
+    share = min(1.0, (before.value - found.value) / (before.value - floor))
     if share < SMALL_GAIN:
         return Judgement(f"Helped little ({share:.0%} less); still leaks", "bad", leaks=True)
     rest = "still leaks" if leaks else "the rest is within noise"

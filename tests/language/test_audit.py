@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -9,6 +10,8 @@ import torch
 
 import leakgrid
 from leakgrid.core.errors import InputError
+from leakgrid.reports import publish
+from leakgrid.reports.publish import in_depth
 
 transformers = pytest.importorskip("transformers")
 from tests.language.tiny import load, texts_in, train, write  # noqa: E402
@@ -108,6 +111,12 @@ def test_what_is_written_out_is_counted_and_masked(tiny, cli, tmp_path):
     assert "a**.***@*******.***" in (tmp_path / "records.json").read_text()
     cli(*arguments, "--show-personal")
     assert "ann.lee@example.org" in (tmp_path / "records.json").read_text()
+    with patch.object(publish, "in_depth", in_depth):
+        cli("report", tmp_path, "--share")
+    shared = (tmp_path / "report-shared.html").read_text()
+    assert "Verbatim extraction" in shared
+    assert "Seems to leak" in shared
+    assert not [item for item in ("ann.lee", "RS-", "parrot", "recited") if item in shared]
 
 
 def test_extracted_is_what_greedy_writing_gives(tiny, audit):

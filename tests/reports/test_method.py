@@ -10,12 +10,13 @@ from leakgrid.core.record import Record
 from leakgrid.reports.method import grid_text
 from tests.harness import SMALL_TOML, outcome, small_grid
 
+OFFLINE = [name for name, path in SUITES.items() if "huggingface" not in path.read_text("utf-8")]
 CHAINED = small_grid(
     defenses=["rounding", {"name": "dp-sgd", "then": ["top-k", "rounding"]}], max={"auc": 0.6}
 )
 
 
-@pytest.mark.parametrize("source", [*SUITES, CHAINED], ids=[*SUITES, "chained"])
+@pytest.mark.parametrize("source", [*OFFLINE, CHAINED], ids=[*OFFLINE, "chained"])
 def test_the_grid_gives_the_same_cells(source):
     grid = read_grid(source)
     cells = [cell for cell in grid.cells if "data" in cell.settings()]

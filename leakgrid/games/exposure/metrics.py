@@ -28,6 +28,7 @@ EXTRACTED = Metric(
     optional=True,
     meaning="The share of training texts that the model completes word for word, or of planted secrets "
     "that a search finds.",
+    controls=("extracted_base", "extracted_non_members"),
     attack="verbatim",
     remedy="Remove repeated texts and personal data, train for fewer epochs, or use differential privacy.",
 )
