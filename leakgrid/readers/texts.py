@@ -16,7 +16,7 @@ import pandas as pd
 
 from leakgrid.core.errors import InputError
 from leakgrid.core.texts import ASSISTANT, Form, Text
-from leakgrid.readers.delimited import TITLE_ROWS
+from leakgrid.readers.delimited import SEPARATORS, TITLE_ROWS
 from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import column_key, quoted
 from leakgrid.readers.tables import read_table
@@ -25,6 +25,7 @@ MOST_BYTES, MOST_TEXTS = 2**30, 2_000_000
 JSON_LINES, LONGEST_HEADER = (".jsonl", ".ndjson", ".json"), 2**16
 USUAL_COLUMNS = (("text",), ("messages",), ("conversations",), ("prompt", "completion"))
 ADVICE = "name the column of the texts with --text"
+CHAT = r"""\[\s*\{\s*(["'])(role|content|from)\1"""
 ROLES = {"human": "user", "gpt": ASSISTANT}
 
 
@@ -114,48 +115,49 @@ def _content(path: Path) -> str:
 
 
 def _cells(content: str, choices: Sequence[Sequence[str]], name: str) -> Iterator[tuple[int, Any]]:
-    """Texts are full of separators, so the header alone says which one the file uses."""
     lines = io.StringIO(content).readlines()
-    headers = [
-        (len(header), -place, separator, header)
-        for place, line in enumerate(lines[:TITLE_ROWS])
-        for separator in ",;\t|"
-        for header in csv.reader([line[:LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
-        if any(_spelt(names, dict.fromkeys(header)) for names in choices)
-    ]
-    if not headers:
-        first = next((line.strip()[:80] for line in lines if line.strip()), None)
-        raise InputError(
-            f"{name} has no column {choices[0][0]!r}; it begins {first!r}; {ADVICE}"
-            if first
-            else f"{name} is empty"
-        )
-    width, above, separator, header = max(headers, key=lambda found: (found[1], found[0]))
-    if len({column_key(cell) for cell in header if cell}) < sum(map(bool, header)):
-        raise InputError(f"{name} has two columns of one name")
-    number, limit = 1 - above, csv.field_size_limit(MOST_BYTES)
+    number, separator, header = _header(lines, choices, name)
+    # A text's spaces are its own, unless the header too has one after each separator.
+    padded = f"{separator} " in lines[number - 1]
+    rows = csv.reader(lines[number:], delimiter=separator, strict=True, skipinitialspace=padded)
+    limit = csv.field_size_limit(MOST_BYTES)
     try:
-        for number, row in enumerate(csv.reader(lines[number:], delimiter=separator, strict=True), 2 - above):  # noqa: B020
-            if any(map(str.strip, row[width:])):
-                raise InputError(
-                    f"{name}, row {number} has more cells than the header; put quotes round texts"
-                )
+        for row in rows:
+            number += 1
+            if any(map(str.strip, row[len(header) :])):
+                raise InputError(f"{name}, row {number} has more cells than the header; put texts in quotes")
             if any(map(str.strip, row)):
-                yield (
-                    number,
-                    {key.strip(): cell or None for key, cell in zip_longest(header, row[:width]) if key},
-                )
+                yield number, {key: cell or None for key, cell in zip_longest(header, row) if key}
     except csv.Error:
         raise InputError(f"{name}, row {number + 1}: a quote is out of place; save it as CSV again") from None
     finally:
         csv.field_size_limit(limit)
 
 
+def _header(lines: Sequence[str], choices: Sequence[Sequence[str]], name: str) -> tuple[int, str, list[str]]:
+    """Its row, the separator and the headings. Texts are full of separators, so the header alone decides."""
+    for number, line in enumerate(lines[:TITLE_ROWS], 1):
+        for separator in sorted(SEPARATORS, key=line.count, reverse=True):
+            (cells,) = csv.reader([line[:LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
+            header = [cell.strip() for cell in cells]
+            if any(_spelt(names, dict.fromkeys(header)) for names in choices):
+                if len({column_key(cell) for cell in header if cell}) < sum(map(bool, header)):
+                    raise InputError(f"{name} has two columns of one name")
+                return (
+                    number,
+                    separator if separator in line or name.lower().endswith(".tsv") else ",",
+                    header,
+                )
+    if first := next((line.strip()[:80] for line in lines if line.strip()), None):
+        raise InputError(f"{name} has no column {choices[0][0]!r}; it begins {first!r}; {ADVICE}")
+    raise InputError(f"{name} is empty")
+
+
 def _lines(content: str, path: Path) -> Iterator[tuple[int, Any]]:
     lines = [(number, line) for number, line in enumerate(content.split("\n"), 1) if line.strip()]
     if path.suffix.lower() not in JSON_LINES and not all(line[:2] + line[-1] == '{"}' for _, line in lines):
         yield from lines
-    elif path.suffix.lower() == ".json" and content.lstrip().startswith("["):
+    elif content.lstrip().startswith("[") and not re.match(CHAT, content.lstrip()):
         yield from enumerate(_parsed(content, path.name), 1)
     else:
         yield from ((number, _parsed(line, f"{path.name}, row {number},")) for number, line in lines)
@@ -194,7 +196,7 @@ def _text(cells: Sequence[Any]) -> Text:
 
 def _listed(cell: Any) -> list[Any]:
     """A CSV file holds a chat as JSON, or as pandas prints it."""
-    if isinstance(cell, str) and (opening := re.match(r"""\[\s*\{\s*(["'])(role|content|from)\1""", cell)):
+    if isinstance(cell, str) and (opening := re.match(CHAT, cell)):
         try:
             cell = json.loads(cell) if opening[1] == '"' else ast.literal_eval(cell)
         except (ValueError, SyntaxError, RecursionError):

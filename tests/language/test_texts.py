@@ -28,6 +28,7 @@ def test_every_way_of_saving_gives_the_same_texts(tmp_path, columns):
     files = {
         "a.jsonl": "\ufeff" + "\r\n\r\n".join(lines),
         "a.json": table.to_json(orient="records", indent=1),
+        "b.jsonl": table.to_json(orient="records"),
         "a.data": "\n".join(lines),
         "a.csv": table.to_csv(),
         "b.CSV": "An export\n\n" + table.to_csv(sep=";", index=False, quoting=1) + "\n\n",
@@ -41,6 +42,8 @@ def test_every_way_of_saving_gives_the_same_texts(tmp_path, columns):
 
 
 def test_lines_and_chats(tmp_path):
+    (tmp_path / "typed.csv").write_text('id, text\n1, "one, two"\n')
+    assert read_texts(tmp_path / "typed.csv", None, "").texts == [Text("one, two")]
     (tmp_path / "a.txt").write_text("one, two\n\n{three}\n")
     assert read_texts(tmp_path / "a.txt", None, "").texts == [Text("one, two"), Text("{three}")]
     pd.DataFrame({"messages": [CHAT]}).to_parquet(tmp_path / "a.parquet")
