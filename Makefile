@@ -4,15 +4,19 @@ ON_GPU = --device cuda --workers 3
 
 SUITES ?= quickstart defenses benchmarks/defenses-location.toml every-game inversion extraction faces secret-sharer language-models pate benchmarks/pate-mnist.toml benchmarks/gamin-short.toml benchmarks/gamin-literal.toml
 
-.PHONY: demo docs test bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
+.PHONY: demo docs test test-slow bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
 
 # Run the quickstart; the report is leakgrid-out/report.html.
 demo: .venv/leakgrid.stamp
 	$(BIN)/leakgrid run
 
-# Lint, types, import rules, tests and attack strength. ARGS goes to pytest.
+# Lint, types, import rules and the quick tests. ARGS goes to pytest.
 test: $(BIN)/tox
-	$(BIN)/tox run -- $(ARGS)
+	$(BIN)/tox run -e test -- $(ARGS)
+
+# The end-to-end tests: the guides, real models and servers, the wheel, and the strength of the attacks.
+test-slow: $(BIN)/tox
+	$(BIN)/tox run -e mlserver,mlflow,slow -- $(ARGS)
 
 # Build the manual, with the published leaderboards, into site/.
 docs: .venv/leakgrid.stamp
@@ -48,8 +52,8 @@ gpu-bench:
 gpu-paper: .venv/bench.stamp
 	timeout --signal INT 9m $(BIN)/python benchmarks/publish.py gamin-paper $(ON_GPU)
 
-# Renew the figures that `make test` holds the attacks to.
-baseline: .venv/leakgrid.stamp
+# Renew the figures that `make test-slow` holds the attacks to.
+baseline: .venv/bench.stamp
 	out=$$(mktemp -d) && $(BIN)/leakgrid run results/ci/grid.toml --device cpu --out $$out \
 		&& cp $$out/results.csv results/ci/ && rm -r $$out
 
