@@ -26,6 +26,7 @@ nav:
       - docs/grids.md
       - docs/audit.md
       - docs/gate.md
+      - docs/report.md
       - docs/tabular.md
       - docs/language-models.md
       - docs/servers.md

@@ -114,6 +114,13 @@ def test_choose_a_defense(follow):
     assert min(plain, relaxed) > 0.9 > 0.7 > private
 
 
+def test_share_a_report(follow, tmp_path):
+    assert follow("report.md") == [1, 0]
+    whole, shared = (tmp_path / "leakgrid-out" / f"{name}.html" for name in ("report", "report-shared"))
+    assert "ward-7" in whole.read_text("utf-8")
+    assert "ward-7" not in shared.read_text("utf-8")
+
+
 def test_add_a_defense(follow):
     assert follow("extending.md") == [0, 0]
     assert statuses_of_cells() == ["ok"] * 2

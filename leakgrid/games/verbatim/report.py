@@ -15,7 +15,7 @@ def section(results: Results) -> Section:
     finished = [entry for entry in entries if entry.finished]
     tables = [
         leakage_board("Verbatim extraction", "Leakiest first.", entries, EXTRACTED),
-        _sides([entry for entry in finished if not entry.is_given]),
+        _sides([entry for entry in finished if not entry.is_given]).shareable(),
         _items(finished),
     ]
     return Section(
