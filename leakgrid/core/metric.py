@@ -54,6 +54,8 @@ class Metric:
     """The attack to advise when a ceiling on it lacks evidence."""
     remedy: str = "Train with differential privacy, or for fewer epochs."
     """What to advise when a model is above a ceiling on it."""
+    follows_accuracy: bool = False
+    """It falls point for point with the model's own accuracy, which is no credit to a defense."""
 
     @property
     def ends(self) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from leakgrid.core.metric import Metric
+from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, CONTROL, UNDEFENDED, Record
 from leakgrid.reports.blocks import Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
@@ -105,6 +105,10 @@ def _of_trained(
         return leaks_or("more seeds needed", MORE_SEEDS, "No difference beyond noise; still leaks")
     if share > 0:
         return Judgement(f"Leaks {share:.0%} more", "bad", leaks=True)
+    if metric.follows_accuracy and (lost := paired_difference(worst, baseline, ACCURACY.column)):
+        share -= min(0.0, lost.value) / at_stake.value
+        if -share < NO_GAIN:
+            return leaks_or("more seeds needed", MORE_SEEDS, "Only the model got worse; still leaks")
     if -share < SMALL_GAIN:
         return Judgement(f"Helped little ({-share:.0%} less); still leaks", "bad", leaks=True)
     rest = "still leaks" if excess.low > 0 else "the rest is within noise"

@@ -1,5 +1,7 @@
 """What the first screen and the boards say, from made-up records."""
 
+from dataclasses import replace
+
 import pytest
 
 from leakgrid.core.record import Record
@@ -53,6 +55,15 @@ def test_verdicts(values, begins, tone):
     standing = verdict(*cell("ours", values))
     assert standing.verdict.startswith(begins)
     assert standing.tone == tone
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "begins"), [(0.4, "Only the model got worse"), (0.7, "Helped (37%"), (0.95, "Helped (62%")]
+)
+def test_a_copy_that_is_as_good_as_its_model_is_no_credit_to_a_defense(accuracy, begins):
+    ours = cell("ours", [0.30, 0.31, 0.32], accuracy=accuracy)
+    records = [*cell("none", UNDEFENDED), *cell("untrained", CONTROL), *ours]
+    assert standings(records, replace(LIKENESS, follows_accuracy=True))[1].verdict.startswith(begins)
 
 
 def test_seeds_that_agree_do_not_make_up_for_few_rows():

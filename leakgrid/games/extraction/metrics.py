@@ -46,6 +46,7 @@ ACCURACY = Metric(
     "accuracy, the copy can replace it.",
     attack="knockoff",
     remedy=REMEDY,
+    follows_accuracy=True,
 )
 COST = Metric(
     "queries_to_copy",
