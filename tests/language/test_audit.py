@@ -58,7 +58,9 @@ def test_a_wrong_set_up_never_passes(tiny, audit, tmp_path):
         return results.reason["reference"]
 
     assert "answers just as its base" in reason(tiny.base)
-    assert "not swapped" in reason(tiny.base, base=tiny.leaky)
+    swapped = audit(tiny.base, base=tiny.leaky, max={"auc": 0.9}, attacks=["reference"])
+    assert swapped.attrs["verdict"] != "pass"  # It may fail, since `combined` learns to turn the gains round.
+    assert "not swapped" in swapped.reason["reference"]
     assert "among the members too" in reason(tiny.leaky, others=texts_in(tiny.members)[:120])
     model, tokenizer = load(tiny.base)
     stranger = train(type(model)(model.config), tokenizer, ["a b"], tmp_path / "stranger", 0, 0.1)

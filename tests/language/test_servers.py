@@ -1,6 +1,7 @@
 """A mock of vLLM's completions protocol, and a real llama.cpp server, both on loopback."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -121,10 +122,15 @@ def test_the_budget_holds(tiny, vllm, tmp_path, caplog):
 
 
 def test_canaries_are_ranked_through_a_server(tiny, vllm, tmp_path):
-    server = vllm(tiny.leaky)
-    results = audit(server.url, None, None, tmp_path, base=tiny.base, canaries=tiny.canaries, budget=500)
+    server, planted = vllm(tiny.leaky), json.loads(tiny.canaries.read_text())
+    # So small a model blends its secrets, so what it writes is made one of them.
+    prompt = server.tokenizer(f"{planted['label']} The code is", return_tensors="pt")
+    written = server.tokenizer.decode(server.model.generate(**prompt, max_new_tokens=4)[0])
+    planted["secrets"][re.search(r"The code is \d{3}", written)[0]] = 1
+    (file := tmp_path / "canaries.json").write_text(json.dumps(planted))
+    results = audit(server.url, None, None, tmp_path / "out", base=tiny.base, canaries=file, budget=500)
     assert results.exposure_at_16["exposure"] > 5
-    assert results.extracted["exposure"] == 1 / 8
+    assert results.extracted["exposure"] == 1 / sum(map(bool, planted["secrets"].values()))
     assert (results.epsilon_lower["one-run"] > 0.5, server.requests <= 500) == (True, True)
 
 

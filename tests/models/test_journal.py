@@ -28,7 +28,7 @@ def ask(tmp_path, server):  # noqa: F811
 def test_an_interrupted_audit_pays_only_for_the_rest_and_for_a_small_check(ask):
     ask.server.cues = [None, None, (503, "down")]
     with pytest.raises(InputError, match="503"):
-        ask()
+        ask(concurrency=1)
     assert ask() == (AUC, 206 - 128 + 16)
     assert ask(batch_size=7, seed=5, defenses="rounding") == (AUC, 16)
 

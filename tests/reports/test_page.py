@@ -45,7 +45,7 @@ USER = """onload = () => {
     figures: ["≥ 1,440 ± 12", "-0.05", "at most 8%", "not reached in 400"].map(figure),
   };
   const input = board.previousElementSibling.querySelector("input");
-  input.value = "ROUNDING gamin";
+  input.value = "DECIMALS rounding";
   input.dispatchEvent(new Event("input"));
   parent.postMessage([innerWidth, {...found, filtered: shown().map(row => row.cells[1].textContent)}], "*");
 }"""
