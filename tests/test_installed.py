@@ -42,6 +42,7 @@ def site(example, tmp_path, monkeypatch):
     forget()
 
 
+@pytest.mark.slow
 def test_leakgrid_runs_outside_its_checkout(tmp_path):
     """From a git URL, for which pip builds and installs a wheel."""
     source = tmp_path / "source"

@@ -46,7 +46,7 @@ WEAKENED = {
 @pytest.fixture(scope="module")
 def checked(tmp_path_factory):
     engine = Engine(tmp_path_factory.mktemp("strength") / "out", device="cpu")
-    return engine, check(read_grid(CI / "grid.toml"), engine, CI / "results.csv", "both", publish=False)
+    return engine, check(read_grid(CI / "grid.toml"), engine, CI / "results.csv", "both", publish=False)[0]
 
 
 def test_the_attacks_are_as_strong_as_they_were(checked):

@@ -31,7 +31,7 @@ from tests.harness import (
     wait_until,
 )
 
-pytestmark = pytest.mark.usefixtures("tables_only")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tables_only")]
 
 GRID = small_grid(seeds=[0, 1, 2], defenses=["none", "rounding"])
 THREADS = str(torch.get_num_threads())

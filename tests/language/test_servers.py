@@ -204,6 +204,7 @@ def llama_cpp(tiny, tmp_path):
         server.kill()
 
 
+@pytest.mark.slow
 def test_llama_cpp_gives_up_its_texts_but_cannot_pass(tiny, llama_cpp, tmp_path):
     others = texts_in(tiny.others)[:20]
     results = audit(llama_cpp, tiny.recited, others, tmp_path, max={"extracted": 0.1})

@@ -103,6 +103,7 @@ def no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
+@pytest.mark.slow
 def test_mlserver(tmp_path):
     env = environment("LEAKGRID_TEST_MLSERVER")
     expected, (http, grpc) = train(tmp_path, env, FOR_MLSERVER), free_ports(2)
@@ -121,6 +122,7 @@ def test_mlserver(tmp_path):
         assert found.member_accuracy > 0.9
 
 
+@pytest.mark.slow
 def test_mlflow(tmp_path):
     env = environment("LEAKGRID_TEST_MLFLOW")
     expected, (port,) = train(tmp_path, env, FOR_MLFLOW), free_ports(1)

@@ -140,6 +140,7 @@ def test_a_name_on_the_hub_is_keyed_and_loaded_by_its_revision(folder, tmp_path,
         new.check(data)
 
 
+@pytest.mark.slow
 def test_fine_tuning_distilgpt2_exposes_a_canary(tmp_path):
     name = "distilbert/distilgpt2"
     if not downloads(name):
