@@ -11,7 +11,7 @@ from pathlib import Path
 from PIL import Image
 
 RESULTS = Path(__file__).parents[1] / "results"
-COLOURS = 64
+COLOURS = 256
 PORTRAITS = r"!\[[^]]*\]\(pictures/[^)]*(att-faces|pilot-parliaments)[^)]*\)"
 """They show real people, and are not ours to pass on."""
 

@@ -84,26 +84,29 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
     by_target = list(grouped(entries, lambda entry: entry.target).items())[:MOST_TARGETS_DRAWN]
     if not by_target:
         return None
-    defenses = list(dict.fromkeys(entry.defense for entry in entries))
+    defenses, metric = list(dict.fromkeys(entry.defense for entry in entries)), question.metric
     figure, all_axes = panels(len(by_target))
     for axes, (target, group) in zip(all_axes, by_target, strict=True):
         for entry in group:
-            accuracy, leakage = entry.interval("accuracy"), entry.interval(question.metric.column)
+            accuracy, leakage = entry.interval("accuracy"), entry.interval(metric.column)
             if accuracy is None or leakage is None:
                 continue
             if entry.is_control:
                 axes.axhline(leakage.value, color="0.4", linestyle="--", label=f"{entry.defense} (control)")
                 continue
             place = defenses.index(entry.defense)
-            error = leakage.high - leakage.value if math.isfinite(leakage.high) else None
+            ends = max(leakage.low, metric.least), min(leakage.high, metric.most)
+            error = [[abs(end - leakage.value)] for end in ends] if math.isfinite(leakage.high) else None
             style = {"fmt": "osD^v"[place % 5], "color": f"C{place % 9}", "label": entry.defense}
             axes.errorbar(100 * accuracy.value, leakage.value, error, capsize=2, **style)  # type: ignore[arg-type]
-        axes.set(title=folded(target), xlabel="Accuracy (%)", ylabel=question.metric.title)
+        axes.set(title=folded(target), xlabel="Accuracy (%)", ylabel=metric.title)
         axes.ticklabel_format(useOffset=False)
+        if metric.percent:
+            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:zg}%")
         left, right = axes.get_xlim()
         axes.set_xlim(left - 0.5, right + 0.5)  # Or a hundredth of a point would look like a gulf.
     shared_legend(figure)
     note = "Each defense's worst case over the attacks. Lower and further right is better."
     if any(entry.records[0].baseline for entry in entries):
         note += " A defense with features of its own, as PATE has, must be read against its baseline."
-    return Picture.of(f"Accuracy against {question.metric.title}", note, figure).shareable()
+    return Picture.of(f"Accuracy against {metric.title}", note, figure).shareable()
