@@ -75,8 +75,8 @@ class TextOracle(Meter):
         self._step, self._blank = model.stepper(), model.blank_state(1)
         self.vocabulary, self.device = model.vocabulary, self._blank.device
         widest = max(len(self.vocabulary.pieces), self._blank.numel())
-        self.batch = min(2048, max(16, 2**22 // widest))
-        """How many prefixes to advance at once, to keep memory small."""
+        self.batch = min(2048, max(16, 2**24 // widest))
+        """How many prefixes to advance at once. Each depth of a walk holds their scores."""
 
     def read(self, tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Open a record and read `tokens`. Gives what `advance` gives after the last of them."""
