@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import leakgrid
 from leakgrid.attacks.membership.lira import Lira
 from leakgrid.attacks.membership.loss import Loss
 from leakgrid.attacks.membership.rmia import Rmia
@@ -86,3 +87,10 @@ def test_an_untrained_model_gives_chance():
 def test_a_constant_model_gives_finite_scores():
     play = arena(Untrained(), sample().private[:200], epochs=1)
     assert all(abs(play(attack, [torch.zeros_like]).auc().value - 0.5) < 0.15 for attack in EVERY)
+
+
+def test_a_few_public_rows_do_not_blur_the_way_to_the_boundary(data_dir, tmp_path):
+    """Class means from two public photos a person give an AUC of 0.83."""
+    target = {"model": "mlp1", "data": {"name": "att-faces", "shrink": 2}, "epochs": 30, "batch_size": 32}
+    grid = {"targets": target, "defenses": "labels-only", "attacks": "lira", "seeds": [0, 1]}
+    assert leakgrid.run(grid, data_dir=data_dir, out=tmp_path, device="cpu").auc.mean() > 0.87

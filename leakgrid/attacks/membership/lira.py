@@ -52,7 +52,7 @@ class Lira(CalibratedAttack):
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         assert challenge.included is not None
         rows, included = challenge.candidates, challenge.included.cpu()
-        gauge = Gauge(rows, oracle, self.alter, challenge.masked, challenge.population)
+        gauge = Gauge(rows, oracle, self.alter, challenge.masked, challenge.typical)
         models: list[Predict] = [oracle, *challenge.references]
         labels = rows.labels.cpu()
         if task_of(labels) == "classification":

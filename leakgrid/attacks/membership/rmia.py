@@ -45,7 +45,7 @@ class Rmia(CalibratedAttack):
         assert challenge.included is not None
         count, included = len(challenge.candidates), challenge.included.cpu()
         rows = challenge.candidates + challenge.population if challenge.population else challenge.candidates
-        gauge = Gauge(rows, oracle, self.alter, challenge.masked, challenge.population)
+        gauge = Gauge(rows, oracle, self.alter, challenge.masked, challenge.typical)
         models: list[Predict] = [oracle, *challenge.references]
         log_odds = torch.stack([gauge(model)[:, -1:] for model in models])
         target, references = (

@@ -13,6 +13,8 @@ from leakgrid.core.data import DataKind, Rows
 from leakgrid.core.model import Predict
 from leakgrid.core.oracle import Oracle
 
+ROWS_FOR_MEANS = 200
+
 
 @dataclass(frozen=True)
 class MembershipChallenge:
@@ -34,6 +36,12 @@ class MembershipChallenge:
     """A defense makes the scores up, and only the classes' order is true."""
     texts: bool = False
     """The candidates' inputs are handles, for `oracle.read`."""
+
+    @property
+    def typical(self) -> Rows | None:
+        """Where class means should come from, if not from the candidates, which may be canaries."""
+        enough = min(len(self.candidates), ROWS_FOR_MEANS)
+        return self.population if len(self.population or ()) >= enough else None
 
 
 class MembershipAttack(Attack):
