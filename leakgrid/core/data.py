@@ -64,6 +64,13 @@ class Data:
     """Public pictures, with no labels, of people or classes that are in no private or evaluation row."""
     pinned: int = field(default=0, kw_only=True)
     """The last so many private rows are in every model, also where a game trains on half of the rows."""
+    persons: Tensor | None = field(default=None, kw_only=True)
+    """If the user names a column of people: for each private row, a number that stands for its person alone.
+
+    It is a hash of the person's name, so it does not depend on the other rows.
+    """
+    places: Sequence[object] | np.ndarray = field(default=(), kw_only=True)
+    """For a user's file: each private row's number or file name there."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -91,7 +98,8 @@ class Data:
     def digest(self) -> str:
         digest = hashlib.sha256((repr((self.kind, self.classes)) + (self.caveat or "")).encode())
         splits = self.private, self.evaluation, self.public
-        for tensor in (*(part for rows in splits for part in (rows.inputs, rows.labels)), self.strangers):
+        parts = [part for rows in splits for part in (rows.inputs, rows.labels)]
+        for tensor in (*parts, self.strangers, self.persons):
             if tensor is not None:
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
                 digest.update(tensor.contiguous().numpy().data)
@@ -110,15 +118,16 @@ class Grouping:
 
 @dataclass(frozen=True, eq=False)
 class FinishedData(Data):
-    """The rows of a model that is trained already: `private` are its members, `evaluation` the others."""
+    """The rows of a model that is trained already: `private` are its members, `evaluation` the others.
+
+    Its `persons` and `places` are those of the candidates.
+    """
 
     candidates: Rows
     """Both together, in the user's order."""
     members: Tensor
     where: Callable[[int], str]
     """Where the user finds a candidate."""
-    places: Sequence[object] | np.ndarray = field(default=(), kw_only=True)
-    """Each candidate's row number or file name alone, if it is the user's."""
     groups: Sequence[Grouping] = field(default=(), kw_only=True)
 
     @property
