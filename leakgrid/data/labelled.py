@@ -53,7 +53,7 @@ class ClassificationSource(DataSource):
             raise InputError(f"private_rows is {self.private_rows}, but {self.name} has {len(private)}")
         if (self.public_rows or 0) >= len(test):
             raise InputError(f"public_rows must leave some of the {len(test)} test rows for evaluation")
-        private = self._mislabel(self._unbalance(private[: self.private_rows], len(classes)), len(classes))
+        private = self._mislabel(private[self.kept(private.labels, len(classes))], len(classes))
         return Data(self.kind, private, evaluation=test[~public], public=test[public], classes=classes)
 
     def public_among(self, labels: Tensor) -> Tensor:
@@ -61,12 +61,14 @@ class ClassificationSource(DataSource):
             return place_in_class(labels) % 2 == 1
         return torch.arange(len(labels)) < self.public_rows
 
-    def _unbalance(self, rows: Rows, classes: int) -> Rows:
+    def kept(self, labels: Tensor, classes: int) -> Tensor | slice:
+        """Which of the private rows `private_rows` and `imbalance` leave."""
         if self.imbalance == 1:
-            return rows
+            return slice(self.private_rows)
+        labels = labels[: self.private_rows]
         shares = self.imbalance ** -torch.linspace(0, 1, classes)
-        quotas = (rows.labels.bincount(minlength=classes) * shares).round().clamp(min=1)
-        return rows[place_in_class(rows.labels) < quotas[rows.labels]]
+        quotas = (labels.bincount(minlength=classes) * shares).round().clamp(min=1)
+        return (place_in_class(labels) < quotas[labels]).nonzero()[:, 0]
 
     def _mislabel(self, rows: Rows, classes: int) -> Rows:
         draws = generator(0, "mislabelled")

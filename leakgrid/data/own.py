@@ -21,12 +21,23 @@ from leakgrid.core.component import UserPath
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.errors import InputError
 from leakgrid.core.hashing import row_hashes
+from leakgrid.core.seeds import derive
 from leakgrid.data.labelled import ClassificationSource, image_rows
 from leakgrid.readers.arrays import channels_first, read_arrays
 from leakgrid.readers.encoding import encode
 from leakgrid.readers.examples import Examples, Inputs, Reading, joined, read_examples
 from leakgrid.readers.identifiers import identifiers
-from leakgrid.readers.names import as_text, classes_of, codes_of, label_key, quoted, refuse_twins
+from leakgrid.readers.names import (
+    as_text,
+    classes_of,
+    codes_of,
+    column_key,
+    find,
+    label_key,
+    quoted,
+    refuse_twins,
+    unlabelled,
+)
 
 HELD_OUT = 6
 """Without a test file, about one row in so many is public, and as many are for evaluation."""
@@ -50,14 +61,18 @@ class OwnSource(ClassificationSource):
 
     def load(self, data_dir: Path) -> Data:
         parts = [read_examples(path, "", self.reading()) for path in (self.path, self.test) if path]
+        parts, persons = self.without_persons(parts)
         classes, labels = self._labels(parts)
         inputs = joined(*parts) if self.test else parts[0].inputs
-        hashes, order = self.hashes(inputs).sort(stable=True)
+        hashes = self.hashes(inputs)
+        hashes, order = (hashes if persons is None else persons).sort(stable=True)
         if self.test:
+            if persons is not None:
+                order = order[~self._shared(persons, len(parts[0]))[order]]
             held = order >= len(parts[0])
             public = self.public_among(labels[order[held]])
         else:
-            held, public = _hold_out(hashes, labels[order])
+            held, public = _hold_out(hashes, labels[order], persons is None)
             public = self.public_among(labels[order[held]]) if self.public_rows else public[held]
         private, test = order[~held], order[held]
         if not self.private_rows:  # That takes the first rows, and files are often sorted by class.
@@ -65,7 +80,32 @@ class OwnSource(ClassificationSource):
         if public.all() or not public.any() or len(private) == 0:
             raise InputError(f"{parts[-1].name} has too few different rows to hold some out for testing")
         rows = Rows(self.encode(inputs, test[public].numpy()), labels)
-        return replace(self.splits(rows[private], rows[test], public, classes), caveat=self._caveat())
+        data = self.splits(rows[private], rows[test], public, classes)
+        kept = private[self.kept(labels[private], len(classes))]
+        return replace(
+            data,
+            caveat=("protects one row and not one person, " if persons is not None else "") + self._caveat(),
+            persons=None if persons is None else persons[kept],
+            places=np.asarray(parts[0].places)[kept.numpy()],
+        )
+
+    def without_persons(self, parts: list[Examples]) -> tuple[list[Examples], Tensor | None]:
+        """The files without their column of people, and a hash of each row's person."""
+        return parts, None
+
+    def _shared(self, persons: Tensor, private: int) -> Tensor:
+        """The test rows of people who are trained on. They would pass for rows that the model never saw."""
+        shared = torch.isin(persons, persons[:private]) & (torch.arange(len(persons)) >= private)
+        if shared[private:].all():
+            raise InputError(
+                f"everybody in the test file is also in {self.path.name}; "
+                "put all rows in one file and leave out `test`, so that whole people are held out"
+            )
+        if shared.any():
+            log.warning(
+                "%d test rows are left out, since their people are in %s", shared.sum(), self.path.name
+            )
+        return shared
 
     def hashes(self, inputs: Inputs) -> Tensor:
         return row_hashes(np.asarray(inputs), 0, "own rows")
@@ -96,11 +136,11 @@ class OwnSource(ClassificationSource):
         return f"not covered: {'; '.join(exposed)}"
 
 
-def _hold_out(hashes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def _hold_out(hashes: Tensor, labels: Tensor, by_row: bool) -> tuple[Tensor, Tensor]:
     """Which rows are held out, and which of those are public."""
     public, evaluation = (hashes % HELD_OUT == lot for lot in (0, 1))
     # A small class may draw no evaluation row. Its first row is then one, which moves no other private row.
-    for label in set(labels[~public].tolist()) - set(labels[evaluation].tolist()):
+    for label in set(labels[~public].tolist()) - set(labels[evaluation].tolist()) if by_row else ():
         rows = (labels == label) & ~public
         evaluation |= rows & (hashes == hashes[rows].min())
     return public | evaluation, public
@@ -117,12 +157,33 @@ class TableFile(OwnSource):
     columns: tuple[str, ...] | None = Field(None, exclude=True, description="For a file with no header.")
     scale: bool = Field(True, description="False leaves numbers as they are.")
 
+    person: str | None = Field(None, description="The column that says whose each row is. It is no input.")
+
     def reading(self) -> Reading:
-        return Reading(self.label_column, self.columns)
+        texts = {column_key(self.person)} if self.person else set()
+        return Reading(self.label_column, self.columns, is_text=lambda name: column_key(str(name)) in texts)
+
+    def without_persons(self, parts: list[Examples]) -> tuple[list[Examples], Tensor | None]:
+        if self.person is None:
+            return parts, None
+        rest, names = [], []
+        for part in parts:
+            table = _table(part.inputs, part.name)
+            if (place := find([self.person], list(table.columns), column_key)[0]) < 0:
+                raise InputError(
+                    f"{part.name} lacks the column {self.person!r}; it has {quoted(table.columns)}"
+                )
+            if table.shape[1] == 1:
+                raise InputError(f"{part.name} has no column but its labels and its people")
+            cells = table.iloc[:, place]
+            if (missing := unlabelled(cells.to_numpy())).any():
+                raise InputError(f"{part.where(int(missing.argmax()))} names no person")
+            names += [label_key(as_text(cell)) for cell in cells]
+            rest.append(replace(part, inputs=table.drop(columns=cells.name)))
+        return rest, torch.tensor([derive(0, "person", name) for name in names])
 
     def hashes(self, inputs: Inputs) -> Tensor:
-        if not isinstance(inputs, pd.DataFrame):
-            raise InputError(f"{self.path.name} is not a CSV or Parquet table")
+        inputs = _table(inputs, self.path.name)
         for column, cells in inputs.items():
             if len(given := cells.dropna()) and pd.api.types.is_list_like(given.iloc[0]):
                 raise InputError(
@@ -139,6 +200,12 @@ class TableFile(OwnSource):
                 quoted(named),
             )
         return torch.from_numpy(np.hstack(encode(inputs, public, self.scale)))
+
+
+def _table(inputs: Inputs, name: str) -> pd.DataFrame:
+    if not isinstance(inputs, pd.DataFrame):
+        raise InputError(f"{name} is not a CSV or Parquet table")
+    return inputs
 
 
 def _cell_codes(cells: pd.Series) -> np.ndarray:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 import leakgrid
 from leakgrid import InputError
 from leakgrid.core.defense import Job
-from leakgrid.data.own import Arrays, TableFile
+from leakgrid.data.own import Arrays, ImageFolder, TableFile
 from leakgrid.defenses.pate.teachers import Teachers
 from leakgrid.games.membership.game import RandomHalf
 from leakgrid.readers.identifiers import identifiers
@@ -141,3 +142,50 @@ def test_identifiers_are_whole_numbers_or_text_that_nearly_never_repeat():
     assert identifiers(table) == ["id", "gapped", "email", "coded"]
     assert identifiers(table.drop(columns="lists").convert_dtypes()) == ["id", "gapped", "email", "coded"]
     assert identifiers(table[:10]) == []
+
+
+@pytest.mark.parametrize("settings", [{}, {"test": True}, {"private_rows": 200, "imbalance": 3}])
+def test_a_row_is_known_by_its_number_in_a_spreadsheet(source, tmp_path, settings):
+    table = source(PEOPLE.assign(score=range(600)), scale=False, **settings)
+    table.path.write_text("Our patients\n" + table.path.read_text())
+    data = table.load(tmp_path)
+    assert list(data.places) == (data.private.inputs[:, 1] + 3).tolist()
+
+
+def test_an_array_is_known_by_its_index_and_a_picture_by_its_file(tmp_path):
+    np.savez(tmp_path / "a", x=np.arange(60.0)[:, None], y=np.arange(60) % 2)
+    data = Arrays(path=tmp_path / "a.npz", scale=False, private_rows=20).load(tmp_path)
+    assert list(data.places) == data.private.inputs[:, 0].tolist()
+    for shade in range(60):
+        (folder := tmp_path / "pictures" / "ab"[shade % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (2, 2), shade).save(folder / f"{shade}.png")
+    data = ImageFolder(path=tmp_path / "pictures").load(tmp_path)
+    shades = ((data.private.inputs[:, 0, 0, 0] + 1) * 127.5).round().int().tolist()
+    assert list(data.places) == [f"{'ab'[shade % 2]}/{shade}.png" for shade in shades]
+
+
+def test_all_rows_of_a_person_fall_on_one_side(source, tmp_path):
+    owners = np.arange(600) % 100
+    table = PEOPLE.assign(age=owners, Patient=[f"{owner:03}" for owner in owners])
+    data = source(table, person="patient", scale=False).load(tmp_path)
+    sides = [set(rows.inputs[:, 0].tolist()) for rows in (data.private, data.evaluation, data.public)]
+    assert sum(map(len, sides)) == 100
+    assert data.shape == (5,)
+    pairs = set(zip(data.persons.tolist(), data.private.inputs[:, 0].tolist(), strict=True))
+    assert len(pairs) == len(data.persons.unique()) == len(sides[0])
+    assert "one row and not one person" in data.caveat
+    with pytest.raises(InputError, match="row 2 names no person"):
+        source(table.assign(Patient=table.Patient[1:]), person="patient").load(tmp_path)
+
+
+def test_a_person_who_is_trained_on_is_not_tested_on(tmp_path):
+    table = PEOPLE.assign(age=np.arange(600) // 6, who=np.arange(600) // 6)
+    table[:303].to_csv(tmp_path / "a.csv", index=False)
+    table[303:].to_csv(tmp_path / "b.csv", index=False)
+    data = TableFile(path=tmp_path / "a.csv", test=tmp_path / "b.csv", person="who", scale=False).load(
+        tmp_path
+    )
+    assert len(data.private) == 303
+    assert (data.evaluation + data.public).inputs[:, 0].unique().tolist() == list(range(51, 100))
+    with pytest.raises(InputError, match="everybody in the test file"):
+        TableFile(path=tmp_path / "a.csv", test=tmp_path / "a.csv", person="who").load(tmp_path)
