@@ -60,6 +60,10 @@ class Data:
     """The name of each class, label or output, or for text the spelling of each token."""
     caveat: str | None = field(default=None, kw_only=True)
     """For a user's file, what of it no epsilon covers. It is shown beside every guarantee."""
+    published: bool = field(default=False, kw_only=True)
+    """All of it is a public benchmark, so the noise of a guarantee may be seeded."""
+    withheld: bool = field(default=False, kw_only=True)
+    """The user named no public rows. `public` then holds private ones, which only attacks may use."""
     strangers: Tensor | None = field(default=None, kw_only=True)
     """Public pictures, with no labels, of people or classes that are in no private or evaluation row."""
     pinned: int = field(default=0, kw_only=True)
@@ -82,6 +86,11 @@ class Data:
         return task_of(self.private.labels)
 
     @property
+    def declared_public(self) -> Rows:
+        """The public rows that a defense may train on."""
+        return self.public[:0] if self.withheld else self.public
+
+    @property
     def typical(self) -> Rows:
         """Rows that show what each class looks like."""
         return self.evaluation
@@ -96,7 +105,9 @@ class Data:
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256((repr((self.kind, self.classes)) + (self.caveat or "")).encode())
+        digest = hashlib.sha256(
+            repr((self.kind, self.classes, self.caveat, self.published, self.withheld)).encode()
+        )
         splits = self.private, self.evaluation, self.public
         parts = [part for rows in splits for part in (rows.inputs, rows.labels)]
         for tensor in (*parts, self.strangers, self.persons):

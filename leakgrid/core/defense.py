@@ -34,6 +34,8 @@ class Job:
     after_epoch: AfterEpoch | None = None
     prepared: Artifact | None = None
     """The result of the defense's `preparation`."""
+    published: bool = False
+    """The rows are of a public benchmark, so the noise of a guarantee may be seeded."""
 
     def network(self) -> nn.Module:
         """The initial network, the same under every defense."""
