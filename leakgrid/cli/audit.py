@@ -45,6 +45,9 @@ def audit(
     ] = None,
     ceilings: Max = None,
     accept_loss_only: AcceptLossOnly = False,
+    person: Annotated[
+        str | None, _option("COLUMN", "Says whose each row is, if a person has several rows.")
+    ] = None,
     groups: Annotated[
         list[str] | None,
         typer.Option("--group", metavar="COLUMN", help="Give figures for each of its groups. Repeatable."),

@@ -18,15 +18,19 @@ from leakgrid.models.columns import Column
 from leakgrid.models.network import Network
 from leakgrid.models.options import Options
 from leakgrid.readers.candidates import Candidates, are_images
-from leakgrid.readers.examples import Examples, Reading, read_examples, select
-from leakgrid.readers.groups import UNBINNED, as_table, cells_named, label_cells
+from leakgrid.readers.examples import Examples, Inputs, Reading, read_examples, select
+from leakgrid.readers.groups import INPUTS, UNBINNED, as_table, cells_named, label_cells
 from leakgrid.readers.names import column_key, find
+
+COMPARED_ROWS = 256
 
 
 def read_candidates(model: Adapter, members: Any, non_members: Any, options: Options) -> Candidates:
     slot = model.slots[0] if len(model.slots) == 1 else None
     size, channels = slot.image() if slot else (None, None)
-    reading = Reading(options.label, options.columns, options.image_size or size, channels)
+    reading = Reading(
+        options.label, options.columns, options.image_size or size, channels, person=options.person
+    )
     first, second = _sides(model, members, non_members, reading, options.groups)
     model.targets = first.labels.shape[1] if first.labels.ndim > 1 else 1
     _refuse_idle(options, first, {_form(members), _form(non_members)})
@@ -62,26 +66,65 @@ def _sides(
             text -= unfit
             first = read_examples(members, "members", reading)
     second = read_examples(non_members, "non-members", reading)
+    first, second = _with_persons_alike(first, second, reading.person)
     return [
         _as_taken(_described(first, groups, known), _form(members), model, known),
         _as_taken(_described(second, groups, known), _form(non_members), model, known),
     ]
 
 
-def without_idle_groups(asker: Asker, everyone: Candidates, groups: Sequence[str]) -> Candidates:
-    """A model that does not name its inputs shows whether a group's column is one by refusing a row."""
-    table = everyone.inputs
-    if asker.model.columns or not isinstance(table, pd.DataFrame):
+def _with_persons_alike(first: Examples, second: Examples, person: str | None) -> list[Examples]:
+    """One side may hold its people as numbers, and the other as text."""
+    found = [
+        side.inputs[column]
+        for side in (first, second)
+        if isinstance(side.inputs, pd.DataFrame)
+        for column in columns_of(side.inputs, [person])
+    ]
+    numeric = [pd.api.types.is_numeric_dtype(cells) for cells in found]
+    if len(set(numeric)) < 2:
+        return [first, second]
+    alike = [pd.to_numeric(cells, errors="coerce") for cells in found]
+    if not numeric[0] or alike[1].isna().any():
+        alike = [found[0].astype(str), found[1].astype(str)]
+    sides = [replace(side, inputs=side.inputs.copy()) for side in (first, second)]
+    for side, cells in zip(sides, alike, strict=True):
+        side.inputs[cells.name] = cells
+    return sides
+
+
+def columns_of(inputs: Inputs, names: Sequence[str | None]) -> list[Any]:
+    """Those that the inputs have, as they spell them."""
+    if not (wanted := [name.removesuffix(UNBINNED) for name in names if name]):
+        return []
+    columns = list(as_table(inputs, INPUTS))
+    return [columns[place] for place in dict.fromkeys(find(wanted, columns, column_key)) if place >= 0]
+
+
+def without_idle_columns(asker: Asker, everyone: Candidates, options: Options) -> Candidates:
+    """A model that does not name its inputs shows by refusing a row whether a column of people is one."""
+    doubtful = columns_of(everyone.inputs, [options.person, *options.groups])
+    if asker.model.columns or not doubtful:
         return everyone
-    places = find([name.removesuffix(UNBINNED) for name in groups], list(table), column_key)
-    doubtful = [table.columns[place] for place in places if place >= 0]
-    if not doubtful:
-        return everyone
+    first = everyone[np.arange(1)]
     for dropped in (each for size in range(len(doubtful) + 1) for each in combinations(doubtful, size)):
         with suppress(InputError, BudgetExceeded):
-            asker.model.ask(table[:1].drop(columns=list(dropped)), asker.meter)
-            return replace(everyone, inputs=table.drop(columns=list(dropped)))
+            asker.model.ask((first.without(dropped) if dropped else first).inputs, asker.meter)
+            person = [c for c in columns_of(everyone.inputs, [options.person]) if c not in dropped]
+            if person and _ignores(asker, everyone, dropped, person):
+                dropped = (*dropped, *person)
+            return everyone.without(dropped) if dropped else everyone
     return everyone
+
+
+def _ignores(asker: Asker, everyone: Candidates, dropped: Sequence[Any], columns: Sequence[Any]) -> bool:
+    """A model may take a column that it never reads. Its members then get the same answers without it."""
+    members = np.random.default_rng(0).permutation(np.flatnonzero(everyone.members))
+    sample = everyone[members[: np.clip(asker.meter.budget // 50, 1, COMPARED_ROWS)]]
+    with suppress(InputError, BudgetExceeded):
+        ask = Asker(asker.model, asker.meter).answers
+        return ask(sample.without([*dropped, *columns]).inputs).agree(ask(sample.without(dropped).inputs))
+    return False
 
 
 def _described(examples: Examples, groups: Sequence[str], known: dict[str, Column]) -> Examples:

@@ -18,14 +18,17 @@ from leakgrid.readers.sparse import row_bytes
 
 
 class Journal:
-    """One npz file for each batch of answers. A damaged file counts as missing."""
+    """One npz file for each batch of answers. A damaged file counts as missing.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    Without `reuse`, those of earlier runs are never read, and the first new answers replace them.
+    """
+
+    def __init__(self, folder: Path, reuse: bool = True) -> None:
+        self._folder, self._outdated = folder, not reuse
         self._batches: list[Answers] = []
         self._places: dict[int, tuple[int, int]] = {}
         self._unsaved: list[tuple[np.ndarray, Answers]] = []
-        for path in sorted(folder.glob("[!.]*.npz")):
+        for path in sorted(folder.glob("[!.]*.npz")) if reuse else ():
             with (
                 suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
                 np.load(path) as batch,
@@ -52,6 +55,9 @@ class Journal:
 
     def save(self) -> None:
         if self._unsaved:
+            if self._outdated:
+                shutil.rmtree(self._folder, ignore_errors=True)
+                self._outdated = False
             keys, answers = (
                 np.concatenate([k for k, _ in self._unsaved]),
                 Answers.joined([a for _, a in self._unsaved]),

@@ -49,7 +49,7 @@ def _count(given: Any) -> Any:
     return given.replace(",", "") if isinstance(given, str) else given
 
 
-FOR_PREDICTIONS = ("label", "outputs", "classes", "seed", "release", "groups")
+FOR_PREDICTIONS = ("label", "outputs", "classes", "seed", "release", "groups", "person")
 FOR_SERVERS = ("timeout", "retries", "concurrency", "served_model")
 ONLY_FOR_LANGUAGE = (
     "base",
@@ -110,6 +110,9 @@ class Options(BaseModel):
     patterns: Patterns = Field((), exclude=True, description="Regular expressions for more personal data.")
     show_personal: bool = Field(False, description="Show personal data in the report unmasked.")
     served_model: str | None = Field(None, description="Which of a server's language models to ask.")
+    person: Annotated[str, BeforeValidator(as_text)] | None = Field(
+        None, min_length=1, description="The column that says whose each row is, if a person has several."
+    )
     groups: Columns = Field((), description="Columns whose groups get figures of their own.")
     sensitive: Columns = Field((), description="Inputs that an attacker tries to infer.")
     seed: int | None = Field(None, ge=0, description="Takes the place of the grid's seeds.")

@@ -25,6 +25,7 @@ from leakgrid.readers.names import (
     quoted,
     without_affix,
 )
+from leakgrid.readers.persons import person_codes, person_names
 from leakgrid.readers.tables import numbers, read_table, tidy, with_labels
 
 MEMBER = "member"
@@ -42,11 +43,13 @@ def read_predictions(
     kind: Kind,
     classes: Sequence[str] | None = None,
     groups: Sequence[str] = (),
+    person: str | None = None,
 ) -> Predictions:
     name = source.name if isinstance(source, Path) else "the predictions"
+    people = [person] if person else []
 
     def read(keys: list[str]) -> pd.DataFrame:
-        keys = [MEMBER, *keys]
+        keys = [MEMBER, *keys, *people]
         return read_table(source, keys) if isinstance(source, Path) else tidy(source, keys, name)
 
     table, targets = with_labels(read, label)
@@ -58,7 +61,7 @@ def read_predictions(
     _refuse_gaps(table[[MEMBER, *targets]], where)
     members = _members(table[MEMBER], name, where)
     described = [column for group in groups for column in columns_named(table, group, name)]
-    outputs = table.drop(columns=[MEMBER, *targets, *described])
+    outputs = table.drop(columns=[MEMBER, *targets, *people, *described])
     if outputs.shape[1] == 0:
         raise InputError(f"{name} has no score column; it needs one per class, headed by the class's name")
     if kind == "values" or len(targets) > 1:
@@ -70,6 +73,8 @@ def read_predictions(
         found = _of_classes(
             outputs, table[targets[0]].to_numpy(), members, kind, classes, name, where, written
         )
+    if person:
+        found = replace(found, persons=person_codes(person_names(table[person], where)))
     if groups:
         table = table.assign(**{target: label_cells(table[target].to_numpy()) for target in targets})
     return replace(found, places=places, groups=[grouping(g, cells_named(table, g, name)) for g in groups])

@@ -30,6 +30,8 @@ class Predictions:
     """Why the rows or the answers may have been misread. It blocks a pass."""
     places: Sequence[object] | np.ndarray = ()
     groups: Sequence[Grouping] = ()
+    persons: np.ndarray | None = None
+    """A code for each row's person, the same on both sides. A budget's sample keeps the codes of all."""
 
     @property
     def are_classes(self) -> bool:

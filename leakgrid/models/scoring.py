@@ -56,13 +56,18 @@ def predictions_of(
         )
     doubt = predictions.doubt or _lost_zeros(everyone)
     return replace(
-        predictions, facts=facts, doubt=doubt, places=candidates.places, groups=candidates.groups()
+        predictions,
+        facts=facts,
+        doubt=doubt,
+        places=candidates.places,
+        groups=candidates.groups(),
+        persons=candidates.persons,
     ), asked
 
 
 def _ask(asker: Asker, everyone: Candidates, seed: int) -> tuple[Answers, np.ndarray]:
     spent = f"the budget of {asker.meter.budget:,} rows was spent on requests that failed"
-    order = _asking_order(everyone.members, seed)[: asker.meter.budget]
+    order = _asking_order(everyone, seed)[: asker.meter.budget]
     try:
         answers = asker.answers(everyone[order].inputs, partly=True)
     except BudgetExceeded:
@@ -70,7 +75,18 @@ def _ask(asker: Asker, everyone: Candidates, seed: int) -> tuple[Answers, np.nda
     if len(answers) < 2:
         raise InputError(spent)
     asked = order[: len(answers)]
-    return answers[asked.argsort()], np.sort(asked)
+    kept = np.flatnonzero(_of_whole_people(everyone, asked))
+    kept = kept[asked[kept].argsort()]
+    return answers[kept], asked[kept]
+
+
+def _of_whole_people(everyone: Candidates, asked: np.ndarray) -> np.ndarray:
+    """Which rows are not of a person whom the budget cut short, unless a side has no other."""
+    if everyone.persons is None:
+        return np.ones(len(asked), bool)
+    units, inside = 2 * everyone.persons + everyone.members, everyone.members[asked]
+    whole = ~np.isin(units[asked], np.delete(units, asked))
+    return whole | np.where(inside, not whole[inside].any(), not whole[~inside].any())
 
 
 def _of_targets(answers: Answers, kind: Kind, candidates: Candidates, options: Options) -> Predictions:
@@ -135,7 +151,8 @@ def _with_unseen(classes: tuple[str, ...], everyone: Candidates) -> tuple[str, .
 
 
 def _lost_zeros(everyone: Candidates) -> str | None:
-    if not (padded := [column for part in everyone.parts for column in part.padded]):
+    fed = getattr(everyone.inputs, "columns", ())
+    if not (padded := [column for part in everyone.parts for column in part.padded if column in fed]):
         return None
     return (
         f"the column {padded[0]!r} has leading zeros and was sent as numbers, but the model may take text; "
@@ -143,9 +160,12 @@ def _lost_zeros(everyone: Candidates) -> str | None:
     )
 
 
-def _asking_order(members: np.ndarray, seed: int) -> np.ndarray:
+def _asking_order(everyone: Candidates, seed: int) -> np.ndarray:
     """Random, with both sides alike in number for as long as they last: any start of it is a fair sample."""
-    order = np.random.default_rng(derive(seed, "asking")).permutation(len(members))
-    inside = members[order]
+    draws = np.random.default_rng(derive(seed, "asking"))
+    order = draws.permutation(len(everyone))
+    if (persons := everyone.persons) is not None:
+        order = order[draws.permutation(persons.max() + 1)[persons[order]].argsort(kind="stable")]
+    inside = everyone.members[order]
     turn = np.where(inside, inside.cumsum(), (~inside).cumsum())
     return order[turn.argsort(kind="stable")]

@@ -1,6 +1,7 @@
 """The members and non-members of an audit, as its model takes them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from leakgrid.core.data import Grouping
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.examples import Examples, Inputs, joined, take
-from leakgrid.readers.groups import grouping
+from leakgrid.readers.groups import INPUTS, as_table, grouping
 from leakgrid.readers.limits import MOST_CLASSES
 from leakgrid.readers.names import are_whole, classes_of, codes_of
+from leakgrid.readers.persons import person_codes
 from leakgrid.readers.sparse import is_sparse
 
 PIXELS = {
@@ -34,6 +36,8 @@ class Candidates:
     rows: np.ndarray
     """Each one's place among the members, followed by the non-members."""
     members: np.ndarray
+    persons: np.ndarray | None = None
+    """A code for each row's person, the same on both sides. Some of the rows keep the codes of all."""
 
     @classmethod
     def of(cls, members: Examples, non_members: Examples, pixels: str | None) -> "Candidates":
@@ -44,14 +48,23 @@ class Candidates:
             raise InputError(f"{members.name} and {non_members.name} must have as many labels a row")
         labels = _in_one_spelling(members.labels, non_members.labels)
         rows = np.arange(len(labels))
-        return cls(inputs, labels, (members, non_members), rows, rows < len(members))
+        named = [side.persons for side in (members, non_members) if side.persons is not None]
+        persons = person_codes(*named) if named else None
+        return cls(inputs, labels, (members, non_members), rows, rows < len(members), persons)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray) -> "Candidates":
         inputs, labels = take(self.inputs, index), self.labels[index]
-        return Candidates(inputs, labels, self.parts, self.rows[index], self.members[index])
+        persons = None if self.persons is None else self.persons[index]
+        return Candidates(inputs, labels, self.parts, self.rows[index], self.members[index], persons)
+
+    def without(self, columns: Sequence[Any]) -> "Candidates":
+        """Those of an array are named by their numbers."""
+        table = as_table(self.inputs, INPUTS).drop(columns=list(columns))
+        is_table = isinstance(self.inputs, pd.DataFrame)
+        return replace(self, inputs=table if is_table else table.infer_objects().to_numpy())
 
     def where(self, place: int) -> str:
         row, first = int(self.rows[place]), len(self.parts[0])

@@ -15,8 +15,10 @@ from torch.utils.data import DataLoader, Dataset
 from leakgrid.core.errors import InputError
 from leakgrid.readers.arrays import read_arrays
 from leakgrid.readers.delimited import PADDED, IsText, MissingColumn
+from leakgrid.readers.groups import as_table
 from leakgrid.readers.limits import MOST_CLASSES, refuse_beyond
 from leakgrid.readers.names import column_key, find, quoted, unlabelled
+from leakgrid.readers.persons import person_names
 from leakgrid.readers.sparse import dense, is_sparse, stacked
 from leakgrid.readers.tables import read_table, tidy, with_labels, with_numbers
 
@@ -33,6 +35,7 @@ class Reading:
     size: tuple[int, int] | None = None
     channels: int | None = None
     is_text: IsText = lambda _: False
+    person: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,8 @@ class Examples:
     """The labels were given shaped (rows, 1)."""
     groups: Mapping[str, pd.Series] = field(default_factory=dict)
     """Columns that describe the people, whether or not they are inputs."""
+    persons: np.ndarray | None = None
+    """The name of each row's person."""
 
     def __post_init__(self) -> None:
         if (
@@ -83,6 +88,29 @@ class Examples:
 
 def read_examples(source: Any, name: str, reading: Reading) -> Examples:
     """`name` stands for the source in messages, unless it is a file."""
+    if (person := reading.person) is None:
+        return _read(source, name, reading)
+    if (
+        isinstance(source, str | PathLike)
+        and Path(source).is_file()
+        and Path(source).suffix.lower() != ".npz"
+    ):
+        # Read apart from the inputs, where 007 may become a number.
+        cells = read_table(Path(source), [person], reading.columns)[person]
+        words, is_text = pd.to_numeric(cells.dropna(), errors="coerce").isna().any(), reading.is_text
+        reading = replace(
+            reading, is_text=lambda c: is_text(c) or (words and column_key(c) == column_key(person))
+        )
+        examples = _read(source, name, reading)
+        cells = cells.reindex(examples.places)
+    else:
+        examples = _read(source, name, reading)
+        table = source if isinstance(source, pd.DataFrame) else as_table(examples.inputs, examples.name)
+        cells = tidy(table, [person], examples.name)[person]
+    return replace(examples, persons=person_names(cells, examples.where))
+
+
+def _read(source: Any, name: str, reading: Reading) -> Examples:
     if isinstance(source, str | PathLike):
         return _from_disk(Path(source), reading)
     if isinstance(source, pd.DataFrame):

@@ -7,7 +7,6 @@ import pandas as pd
 
 from leakgrid.core.data import Grouping
 from leakgrid.core.errors import InputError, suggest
-from leakgrid.readers.examples import Inputs
 from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import as_text, column_key, find, label_key
 
@@ -18,10 +17,10 @@ UNBINNED = ":each"
 GAP, NO_DUMMY = "(missing)", "(none of these)"
 
 
-def as_table(inputs: Inputs, owner: str) -> pd.DataFrame:
+def as_table(inputs: pd.DataFrame | np.ndarray, owner: str) -> pd.DataFrame:
     """The columns of an array are named by their numbers, from 0."""
     if not isinstance(inputs, pd.DataFrame) and (inputs.ndim != 2 or not isinstance(inputs, np.ndarray)):
-        raise InputError(f"{owner} has no columns to name; --group and --sensitive need a table")
+        raise InputError(f"{owner} has no columns to name; --person, --group and --sensitive need a table")
     return inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs)
 
 

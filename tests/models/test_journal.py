@@ -5,6 +5,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from leakgrid import InputError
+from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.target import Given
 from tests.audited import audit, digit_rows, true_auc
 from tests.models import test_remote
 from tests.models.test_remote import AUC, ROWS, server  # noqa: F401
@@ -56,3 +58,12 @@ def test_a_damaged_batch_is_asked_for_again(ask, tmp_path):
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
     assert ask() == (AUC, 103 + 16)
+
+
+def test_without_reuse_every_answer_is_the_live_servers_and_replaces_the_stored_ones(ask, tmp_path):
+    ask(batch_size=50)
+    ask.server.requests.clear()
+    given = Given(source=ask.server.url, members=ROWS[0], non_members=ROWS[1], batch_size=206)
+    with Opened(given, 0, tmp_path / "out/store", "cpu", reuse_answers=False) as opened:
+        assert len(opened.data.predictions) == sum(request.rows for request in ask.server.requests) == 206
+    assert len(list(tmp_path.glob("out/store/answers-*/*.npz"))) == 1

@@ -16,7 +16,7 @@ from leakgrid.core.fingerprint import fingerprint, unique
 from leakgrid.core.meter import Meter
 from leakgrid.models.adapter import Adapter, Local
 from leakgrid.models.asking import UNLIMITED, Asker
-from leakgrid.models.feeding import read_candidates, without_idle_groups
+from leakgrid.models.feeding import read_candidates, without_idle_columns
 from leakgrid.models.journal import Journal
 from leakgrid.models.loading import holds_predictions, is_url, open_model
 from leakgrid.models.predictions import read_predictions
@@ -34,7 +34,7 @@ from leakgrid.targets.given.tuning import tuned
 class Opened(ExitStack):
     """Nothing is sent to the model until `data` is read."""
 
-    def __init__(self, given: Given, seed: int, store: Path, device: str) -> None:
+    def __init__(self, given: Given, seed: int, store: Path, device: str, reuse_answers: bool = True) -> None:
         super().__init__()
         self.given, self.options, self._seed, self._store = given, given.options, seed, store
         self.model: Adapter | None = None
@@ -63,7 +63,7 @@ class Opened(ExitStack):
                 f"--trained-on is {self.options.trained_on:,}, but there are {members:,} members"
             )
         journal = (
-            self.journal(repr((source, self.options.outputs, self.options.output_name)))
+            self.journal(repr((source, self.options.outputs, self.options.output_name)), reuse_answers)
             if is_url(source)
             else None
         )
@@ -74,10 +74,15 @@ class Opened(ExitStack):
         if self.everyone is None:
             options, source = self.options, self.given.source.value
             predictions = read_predictions(
-                source, options.label, options.outputs or "probabilities", options.classes, options.groups
+                source,
+                options.label,
+                options.outputs or "probabilities",
+                options.classes,
+                options.groups,
+                options.person,
             )
             return GivenData.of(predictions, None, np.arange(len(predictions)))
-        self.everyone = without_idle_groups(self.asker, self.everyone, self.options.groups)
+        self.everyone = without_idle_columns(self.asker, self.everyone, self.options)
         predictions, asked = predictions_of(self.asker, self.everyone, self.options, self._seed)
         self.everyone = as_trained(self.everyone, predictions)
         self.retried_rows = self.asker.meter.used - self.asker.answered
@@ -140,10 +145,10 @@ class Opened(ExitStack):
         assert self.everyone is not None
         return take(self.everyone.inputs, np.flatnonzero(self.everyone.members))
 
-    def journal(self, key: str) -> Journal:
+    def journal(self, key: str, reuse: bool = True) -> Journal:
         if key not in self._journals:
             self._journals[key] = Journal(
-                self._store / f"answers-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+                self._store / f"answers-{hashlib.sha256(key.encode()).hexdigest()[:24]}", reuse
             )
             self.callback(self._journals[key].save)
         return self._journals[key]

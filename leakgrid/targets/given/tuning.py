@@ -17,7 +17,7 @@ from leakgrid.models.adapter import Adapter, Train
 from leakgrid.models.asking import UNLIMITED, Asker
 from leakgrid.models.clones import unfitted
 from leakgrid.models.estimator import Estimator
-from leakgrid.models.feeding import read_candidates, without_idle_groups
+from leakgrid.models.feeding import columns_of, read_candidates, without_idle_columns
 from leakgrid.models.function import Function
 from leakgrid.models.loading import in_memory, is_code, open_file
 from leakgrid.models.training import function_of
@@ -43,21 +43,40 @@ def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
     reader = Estimator(source, None) if hasattr(source, "n_features_in_") else Function(fit, tensors)
     everyone = read_candidates(reader, *given.sides(), options)
     if isinstance(reader, Estimator):
-        everyone = without_idle_groups(Asker(reader, Meter(UNLIMITED)), everyone, options.groups)
+        everyone = without_idle_columns(Asker(reader, Meter(UNLIMITED)), everyone, options)
     elif options.groups and not train:
         log.warning("An estimator that is not fitted trains on every column, those of the groups too.")
     if given.confirms:
-        fresh = np.random.default_rng(derive(seed, "fresh split")).permutation(everyone.members)
-        everyone = replace(everyone, members=fresh)
+        everyone = _dealt_afresh(everyone, seed)
     if everyone.labels.dtype.kind not in "biuf":
         everyone = replace(everyone, labels=label_cells(everyone.labels))
-    members = everyone[np.flatnonzero(everyone.members)]
-    labels = members.labels[:, None] if members.parts[0].in_a_column else members.labels
-    with user_code(f"training {given.label}"):
-        trained = trained_by(fit, members.inputs, labels, tensors, derive(seed, "tuned"))
+
+    def fitted(rows: Candidates) -> tuple[Any, Candidates]:
+        members = rows[np.flatnonzero(rows.members)]
+        labels = members.labels[:, None] if members.parts[0].in_a_column else members.labels
+        with user_code(f"training {given.label}"):
+            return trained_by(fit, members.inputs, labels, tensors, derive(seed, "tuned")), rows
+
+    person = [] if isinstance(reader, Estimator) else columns_of(everyone.inputs, [options.person])
+    try:
+        trained, everyone = fitted(everyone.without(person) if person else everyone)
+    except InputError:  # A recipe that needs the column of people objects to its absence.
+        if not person:
+            raise
+        trained, everyone = fitted(everyone)
     model = in_memory(trained, options.outputs, tensors)
     model.targets, model.output, model.batch_size = reader.targets, options.output_name, options.batch_size
     return model, train, everyone
+
+
+def _dealt_afresh(everyone: Candidates, seed: int) -> Candidates:
+    """As many people are members as before, each with all their rows."""
+    persons = np.arange(len(everyone)) if everyone.persons is None else everyone.persons
+    draws = np.random.default_rng(derive(seed, "fresh split"))
+    share = np.bincount(persons, everyone.members) / np.bincount(persons)
+    inside = np.zeros(len(share), bool)
+    inside[share.argsort()[::-1][: round(share.sum())]] = True
+    return replace(everyone, members=draws.permutation(inside)[persons])
 
 
 def _with_settings(source: Any, settings: Mapping[str, Any]) -> Any:
