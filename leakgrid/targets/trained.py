@@ -123,11 +123,12 @@ class TrainedSource(ModelSource):
             recipe=self._trained.recipe,
             kind=data.kind,
             rows=rows,
-            public=data.public,
+            public=data.declared_public,
             classes=len(data.classes),
             seed=self.cell.seed_for("training"),
             device=context.device,
             prepared=context.inputs.get("prepared"),
+            published=data.published,
         )
 
     def _prepare(self, plan: Plan, preparation: Preparation, context: Context) -> Artifact:
