@@ -15,9 +15,14 @@ class Drift(NamedTuple):
     """How far a figure may move from its baseline's."""
 
     negligible: float
-    """A change up to this always passes: seeds that happen to agree do not show that there is no noise."""
+    """A change up to this never fails: seeds that happen to agree do not show that there is no noise."""
     large: float
     """A change beyond this never passes: noisy seeds do not show that there is no change."""
+
+    @property
+    def margin(self) -> float:
+        """A change that matters. A pass must rule it out."""
+        return self.large / 2
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Metric:
     """What it comes to when nothing leaks, if that is known without an untrained control."""
     controls: tuple[str, ...] = ()
     """Or else the columns in which the game measures that."""
+    by_chance: str = ""
+    """The column that has what the attack's own answers would score if they were shuffled."""
     attack: str = ""
     """The attack to advise when a ceiling on it lacks evidence."""
     remedy: str = "Train with differential privacy, or for fewer epochs."

@@ -1,7 +1,8 @@
-"""Has a run's leakage moved from its baseline's by more than seed noise?"""
+"""Has a run's leakage moved from its baseline's? A pass must rule out any move that matters."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from statistics import fmean, variance
 from typing import Literal
 
@@ -18,7 +19,13 @@ FailOn = Literal["weaker", "leakier", "both"]
 
 FALSE_ALARMS = 0.05
 """The chance that unchanged code fails a whole check on new seeds, at most, if seed noise is normal."""
+MISSES = 0.05
+"""The level of the bound that rules out a change that matters. All must hold, so they need not share it."""
+ROUNDING = 1e-9
+UNLEARNT = re.compile("no better than chance|left the model as it was")
+"""The warnings of a model that learnt nothing. It leaks nothing either, whatever the real one would."""
 
+BySeed = Mapping[int, float]
 
 GUARDED = {m.column: m for m in (*METRICS.values(), EPSILON) if m.drift}
 
@@ -37,28 +44,13 @@ def regression_cases(records: Sequence[Record], baseline: Sequence[Record], fail
             figures += [(cell, metric) for metric in metrics if before[cell].by_seed(metric)]
     chance = FALSE_ALARMS / max(1, len(figures)) / (2 if fail_on == "both" else 1)
     for cell, metric in figures:
-        old, new = (list(entries[cell].by_seed(metric).values()) for entries in (before, now))
+        old, new = (entries[cell].by_seed(metric) for entries in (before, now))
         # A lower epsilon says nothing against the attack.
         direction: FailOn = "leakier" if metric == "epsilon" else fail_on
         cases.append(_case(cell, metric, *_weigh(old, new, GUARDED[metric].drift, chance, direction)))
     if not figures and all(case.outcome == "pass" for case in cases):
         cases.append(Case("all", "runs", "inconclusive", "no cell but the control has a leakage figure"))
     return cases
-
-
-def seed_noise(old: Sequence[float], new: Sequence[float], chance: float) -> float:
-    """How far the mean of `new` may lie on one side of that of `old`, but for that chance.
-
-    The smaller of two t bounds, at half the chance each. Pooling both samples is tighter as a rule, but an
-    attack that breaks on some seeds would widen that bound, so the other uses the baseline's spread alone.
-    """
-    bounds = [math.inf]
-    for samples in ([old, new], [old]):
-        if freedom := sum(len(sample) - 1 for sample in samples):
-            spread = sum((len(s) - 1) * variance(s) for s in samples if len(s) > 1) / freedom
-            error = math.sqrt(spread * (1 / len(old) + 1 / len(new)))
-            bounds.append(float(special.stdtrit(freedom, 1 - chance / 2)) * error)
-    return min(bounds)
 
 
 def _with_epsilon(record: Record) -> Record:
@@ -81,34 +73,81 @@ def _gap(now: Entry | None, before: Entry | None) -> tuple[Outcome, str] | None:
     seeds, old_seeds = ({record.seed for record in entry.records} for entry in (now, before))
     if seeds < old_seeds:
         return "fail", f"seeds of the baseline are missing: {', '.join(map(str, sorted(old_seeds - seeds)))}"
-    if now.problem and not now.is_control and not any(record.warning for record in before.records):
-        return "fail", now.problem
+    return None if now.is_control else _warned(now, before)
+
+
+def _warned(now: Entry, before: Entry) -> tuple[Outcome, str] | None:
+    """A baseline waives only the warnings that it has itself, and on a seed of its own only that seed's."""
+    known = {record.seed: _warnings(record).keys() for record in before.records}
+    for record in now.records:
+        waived = known.get(record.seed, set().union(*known.values()))
+        if new := [warning for kind, warning in _warnings(record).items() if kind not in waived]:
+            return "fail", new[0]
+    if unlearnt := [r.warning for r in now.records if r.warning and UNLEARNT.search(r.warning)]:
+        return "inconclusive", unlearnt[0]
     return None
 
 
+def _warnings(record: Record) -> dict[str, str]:
+    """Each by its words, since the figures in it vary."""
+    warnings = record.warning.split("; also, ") if record.warning else []
+    return {re.sub(r"[\W\d]+", " ", warning).strip(): warning for warning in warnings}
+
+
 def _weigh(
-    old: Sequence[float], new: Sequence[float], drift: Drift | None, chance: float, fail_on: FailOn
+    old: BySeed, new: BySeed, drift: Drift | None, chance: float, fail_on: FailOn
 ) -> tuple[Outcome, str]:
     assert drift is not None
     if not new:
         return "fail", "it is in the baseline, but no longer measured"
-    change, allowed = fmean(new) - fmean(old), max(drift.negligible, seed_noise(old, new, chance))
-    direction = "weaker" if change < 0 else "leakier"
-    figures = f"{fmean(old):z.3f} to {fmean(new):z.3f}"
-    if math.isfinite(allowed):
-        figures += f", where seed noise allows ±{allowed:.3f}"
-    meaning = "the attack became weaker" if change < 0 else "the model leaks more"
-    if abs(change) <= drift.negligible:
-        return "pass", figures
-    if fail_on not in (direction, "both"):
-        return "pass", f"{figures}: a change in this direction is not checked" if abs(
-            change
-        ) > allowed else figures
-    if abs(change) > allowed:
-        return "fail", f"{figures}: {meaning}"
-    if abs(change) > drift.large or math.isinf(allowed):
-        return "inconclusive", f"{figures}: perhaps {meaning}; more seeds are needed to tell"
-    return "pass", figures
+    figures = f"{fmean(old.values()):z.3f} to {fmean(new.values()):z.3f}"
+    rises = {}
+    if fail_on != "weaker":
+        rises["the model leaks more"] = _rise(old, new, drift, chance)
+    if fail_on != "leakier":
+        rises["the attack became weaker"] = _rise(_negated(old), _negated(new), drift, chance)
+    for meaning, (least, _) in rises.items():
+        if least > 0:
+            return "fail", f"{figures}: {meaning}"
+    meaning, most = max(((meaning, most) for meaning, (_, most) in rises.items()), key=lambda pair: pair[1])
+    if most > drift.margin:
+        size = f", by up to {most:.3f}" if math.isfinite(most) else ""
+        return "inconclusive", f"{figures}: perhaps {meaning}{size}; more seeds are needed to tell"
+    change = {"leakier": "rise", "weaker": "fall", "both": "change"}[fail_on]
+    return "pass", f"{figures}, with no {change} above {max(most, drift.negligible):.3f}"
+
+
+def _rise(old: BySeed, new: BySeed, drift: Drift, chance: float) -> tuple[float, float]:
+    """The least and the most that the figure rose by. A negligible rise has no least above zero."""
+    before, now = list(old.values()), list(new.values())
+    change, scale = fmean(now) - fmean(before), 1 / len(before) + 1 / len(now)
+    # An attack that breaks on some seeds widens the pooled spread, so the baseline's alone is tried too.
+    estimates = [(change, [before], scale), (change, [before, now], scale)]
+    paired = [new[seed] - old[seed] for seed in old if seed in new]
+    if len(paired) > 1:
+        estimates.append((fmean(paired), [paired], 1 / len(paired)))
+    chance /= 4 if len(paired) > 1 else 2  # Any of the estimates can raise the alarm.
+    least = max(
+        rise - _noise(samples, scale, chance) if rise > drift.negligible + ROUNDING else 0.0
+        for rise, samples, scale in estimates
+    )
+    # Shared seeds cannot add noise, so pairs that seem to are no reason to doubt the pooled bound.
+    most = min(rise + _noise(samples, scale, MISSES) for rise, samples, scale in estimates[1:])
+    if len(paired) == len(old) and max(paired) <= drift.negligible + ROUNDING:
+        most = min(most, max(paired))  # It rose on none of the baseline's seeds, however few they are.
+    return least, max(most, change) if change > drift.large else most
+
+
+def _noise(samples: Sequence[Sequence[float]], scale: float, chance: float) -> float:
+    """The one-sided t bound on an estimate whose variance is `scale` times that within the samples."""
+    if not (freedom := sum(len(sample) - 1 for sample in samples)):
+        return math.inf
+    spread = sum((len(sample) - 1) * variance(sample) for sample in samples if len(sample) > 1) / freedom
+    return float(special.stdtrit(freedom, 1 - chance)) * math.sqrt(spread * scale)
+
+
+def _negated(figures: BySeed) -> BySeed:
+    return {seed: -figure for seed, figure in figures.items()}
 
 
 def _case(cell: tuple[str, str, str], subject: str, outcome: Outcome, message: str) -> Case:

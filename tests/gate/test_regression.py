@@ -81,3 +81,49 @@ def test_more_epsilon_spent_is_leakier_and_less_is_no_fault():
     assert [outcomes(spending(e), before, "both")[-1] for e in (1, 2, 4)] == ["pass", "pass", "fail"]
     assert outcomes(cell(STEADY), before, "leakier")[-1] == "fail"
     assert outcomes(spending(4), before, "weaker") == ["pass"]
+
+
+NOISY = [0.50, 0.60, 0.70]
+
+
+@pytest.mark.parametrize(
+    ("now", "expected"),
+    [
+        (cell(NOISY), "pass"),
+        (cell([*NOISY, 0.55, 0.75]), "pass"),
+        (cell([0.52, 0.59, 0.71]), "pass"),
+        (cell([0.58, 0.69, 0.78]), "fail"),
+        (cell([0.52, 0.75, 0.78]), "inconclusive"),
+        (cell(NOISY, first_seed=10), "inconclusive"),
+        (cell([0.6], first_seed=10), "inconclusive"),
+    ],
+)
+def test_shared_seeds_are_paired_and_a_pass_rules_out_a_rise(now, expected):
+    assert outcomes(now, cell(NOISY), "leakier") == [expected]
+
+
+def test_a_rise_of_the_margin_seldom_passes():
+    draws = np.random.default_rng(0)
+    trials = [
+        (cell(draws.normal(0.65, 0.04, 3), first_seed=9), cell(draws.normal(0.55, 0.04, 3)))
+        for _ in range(500)
+    ]
+    assert np.mean([outcomes(*trial, "leakier") == ["pass"] for trial in trials]) < 0.08
+
+
+@pytest.mark.parametrize(
+    ("now", "before", "expected"),
+    [
+        ("9 rows are on both sides", "12 rows are on both sides", "pass"),
+        ("the sides are swapped", "12 rows are on both sides", "fail"),
+        ("12 rows are on both sides; also, the sides are swapped", "12 rows are on both sides", "fail"),
+        (*["the model does no better than chance on its own members"] * 2, "inconclusive"),
+    ],
+)
+def test_a_baseline_waives_only_its_own_warnings_and_never_a_model_at_chance(now, before, expected):
+    assert outcomes(cell(STEADY, warning=now), cell(STEADY, warning=before)) == [expected]
+
+
+def test_a_warning_on_one_seed_does_not_waive_it_on_the_others():
+    warned = cell(STEADY, warning="the sides are swapped")
+    assert outcomes(warned, [warned[0], *cell(STEADY)[1:]]) == ["fail"]
