@@ -10,7 +10,7 @@ from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
 from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
-from leakgrid.reports.differences import baseline_of, is_negligible
+from leakgrid.reports.differences import above_control, baseline_of, is_negligible
 from leakgrid.reports.results import Question
 from leakgrid.reports.standings import worst_case
 from leakgrid.stats.intervals import Interval, difference_interval
@@ -122,6 +122,8 @@ class Difference(NamedTuple):
     leakage: Interval
     utility: Interval | None
     by_row: bool = False
+    above_control: bool = False
+    """The second is the control, and the first is clear of it."""
 
 
 def _difference(first: Attacked, second: Attacked, question: Question) -> Difference | str:
@@ -147,7 +149,9 @@ def _difference(first: Attacked, second: Attacked, question: Question) -> Differ
         return "the lower figure is only a lower bound"
     # A defense that brings features of its own would seem to gain accuracy.
     alike = len({baseline_of(entry.records[0]) in (UNDEFENDED, AS_GIVEN) for entry in (old, new)}) == 1
-    return Difference(leakage, paired_difference(new, old, new.utility.column) if alike else None, by_row)
+    utility = paired_difference(new, old, new.utility.column) if alike else None
+    clear = new.is_control and not old.is_control and above_control(old, new, question.metric)
+    return Difference(leakage, utility, by_row, clear and leakage.value < 0)
 
 
 def _over_rows(
@@ -170,16 +174,17 @@ def _row(
     found = _difference(first, second, question)
     if isinstance(found, str):
         return Row([*leading, "n/a", "n/a", f"No verdict: {found}"], "unsure")
-    verdict, tone = _verdict(found.leakage, question.metric, names)
+    verdict, tone = _verdict(found, question.metric, names)
     utility = _show(found.utility, 1, 100) if second[0].utility == ACCURACY else _show(found.utility, 3)
     leakage = _show(found.leakage, 3 if question.metric.percent else question.metric.decimals + 1)
     return Row([*leading, leakage, utility, verdict + ", paired row by row" * found.by_row], tone)
 
 
-def _verdict(leakage: Interval, metric: Metric, names: tuple[str, str]) -> tuple[str, Tone]:
+def _verdict(found: Difference, metric: Metric, names: tuple[str, str]) -> tuple[str, Tone]:
+    leakage = found.leakage
     if math.isinf(leakage.high):
         return "One seed cannot tell them apart", "unsure"
-    if leakage.low <= 0 <= leakage.high:
+    if leakage.low <= 0 <= leakage.high and not found.above_control:
         return "The data cannot tell them apart", "unsure"
     if is_negligible(leakage, metric):
         return "No difference that matters", "plain"

@@ -20,6 +20,20 @@ def differ(first: Entry, second: Entry, metric: Metric) -> bool:
     return not (ours and theirs and _holds_zero(difference_interval(ours, theirs)))
 
 
+def above_control(entry: Entry, control: Entry, metric: Metric) -> bool:
+    """Surely above what no leakage scores.
+
+    An untrained network favours classes at random, and its noise must not hide a steady figure. So it is
+    enough to be clear of the control's highest seed, or of the figure's own chance where that is measured.
+    """
+    excess, own = paired_difference(entry, control, metric.column), entry.widest_interval(metric)
+    if excess is None or own is None or math.isinf(excess.high):
+        return False
+    floors = control.by_seed(metric.column), entry.by_seed(metric.by_chance)
+    floor = min(max(by_seed.values()) for by_seed in floors if by_seed)
+    return excess.low > 0 or own.low > floor + (metric.drift.negligible if metric.drift else 0)
+
+
 def is_negligible(change: Interval, metric: Metric) -> bool:
     return bool(metric.drift and abs(change.value) <= metric.drift.negligible)
 

@@ -8,7 +8,7 @@ from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, CONTROL, UNDEFENDED, Record
 from leakgrid.reports.blocks import Tone
 from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
-from leakgrid.reports.differences import accuracy_cost, differ
+from leakgrid.reports.differences import above_control, accuracy_cost, differ
 
 NO_GAIN, SMALL_GAIN = 0.05, 0.25
 """Shares of the leakage. A change below the first is no difference, and below the second little help."""
@@ -88,17 +88,20 @@ def _of_trained(
     if len(worst.finished) == 1:
         verdict = f"No verdict from one seed: {excess.value:+z.2f} against the control"
         return Judgement(verdict, "unsure", MORE_SEEDS)
+    leaks = above_control(worst, floor, metric)
 
     def leaks_or(doubt: str, advice: str, verdict: str = "Leaks") -> Judgement:
-        if excess.low > 0:
+        if leaks:
             return Judgement(verdict, "bad", leaks=True)
         return Judgement(f"Inconclusive: {doubt}", "unsure", advice)
 
     baseline = worst_case(undefended, column) if undefended and worst.defense != UNDEFENDED else None
     if baseline is None or worst.is_lower_bound(column):
         return leaks_or("not told apart from the control", STRONGER)
+    if baseline.problem:
+        return leaks_or("the undefended model is in doubt", MEND)
     at_stake, change = paired_difference(baseline, floor, column), paired_difference(worst, baseline, column)
-    if at_stake is None or change is None or at_stake.low <= 0:
+    if not (at_stake and change and at_stake.value > 0 and above_control(baseline, floor, metric)):
         return leaks_or("the attacks fail even undefended", STRONGER)
     share = change.value / at_stake.value
     if abs(share) < NO_GAIN or not differ(worst, baseline, metric):
@@ -111,8 +114,8 @@ def _of_trained(
             return leaks_or("more seeds needed", MORE_SEEDS, "Only the model got worse; still leaks")
     if -share < SMALL_GAIN:
         return Judgement(f"Helped little ({-share:.0%} less); still leaks", "bad", leaks=True)
-    rest = "still leaks" if excess.low > 0 else "the rest is within noise"
-    return Judgement(f"Helped ({min(1.0, -share):.0%} less); {rest}", "good", leaks=excess.low > 0)
+    rest = "still leaks" if leaks else "the rest is within noise"
+    return Judgement(f"Helped ({min(1.0, -share):.0%} less); {rest}", "good", leaks=leaks)
 
 
 def _of_given(attacked: Sequence[Entry], undefended: Sequence[Entry], metric: Metric) -> Judgement:

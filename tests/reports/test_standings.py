@@ -8,6 +8,7 @@ from leakgrid.core.record import Record
 from leakgrid.games.inversion import report as inversion
 from leakgrid.games.inversion.metrics import LIKENESS
 from leakgrid.games.registry import QUESTIONS
+from leakgrid.reports.comparison import compare_defenses
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import standings
 
@@ -122,3 +123,30 @@ def test_an_attack_that_never_gets_there_is_not_cheap(tmp_path):
         ("unranked", "not reached"),
         ("control", "not reached"),
     ]
+
+
+def compared(*records):
+    return [row.cells[-1] for table in compare_defenses(records, QUESTIONS) for row in table.rows]
+
+
+def test_a_noisy_control_hides_no_steady_leak():
+    noisy = [0.60, 0.28, 0.76]
+    assert verdict(*cell("ours", UNDEFENDED), control=noisy).verdict.endswith("still leaks")
+    assert not verdict(*cell("ours", [0.55, 0.56, 0.57]), control=noisy).leaks
+    assert compared(*cell("none", UNDEFENDED), *cell("untrained", noisy)) == ["Less leaks from untrained"]
+
+
+@pytest.mark.parametrize(("by_chance", "leaks"), [(0.65, True), (0.81, False)])
+def test_a_figure_above_its_own_chance_leaks_whatever_the_control_drew(by_chance, leaks):
+    records = [
+        r.model_copy(update={"metrics": r.metrics | {"luck": by_chance}}) for r in cell("none", UNDEFENDED)
+    ]
+    control = cell("untrained", [0.2, 0.5, 0.85])
+    assert standings([*records, *control], replace(LIKENESS, by_chance="luck"))[0].leaks == leaks
+
+
+def test_a_model_at_chance_is_never_helped():
+    ours = cell("ours", CONTROL, accuracy=0.1, warning="the model does no better than chance")
+    assert verdict(*ours).verdict.startswith("No verdict")
+    assert not any("ours" in text for text in compared(*cell("none", UNDEFENDED), *ours))
+    assert compared(*cell("none", UNDEFENDED), *ours)[-1].startswith("No verdict")

@@ -81,7 +81,8 @@ def grade_copies(answers: CopyAnswers, model: Model, context: Context) -> Score:
         copy_warning=_warning(copied[-1], own),
         copy_answers_vary=model.wavers(inputs),
     )
-    columns = {}
+    shuffled = sum((copied[-1] == label).mean() * (truth == label).mean() for label in np.unique(truth))
+    columns = {ACCURACY.by_chance: float(shuffled)}
     if cost := query_cost(spent, [found.value for found in agreements], [found.value for found in kappas]):
         figures[COST], columns[COST_IS_UPPER_BOUND] = cost, float(cost == spent[0])
     return Score(figures, details, {}, details["copy_warning"], columns)

@@ -46,6 +46,7 @@ ACCURACY = Metric(
     "accuracy, the copy can replace it.",
     attack="knockoff",
     remedy=REMEDY,
+    by_chance="copy_accuracy_by_chance",
     follows_accuracy=True,
 )
 COST = Metric(
