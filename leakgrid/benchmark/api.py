@@ -1,7 +1,7 @@
 """Run a grid: the library's side of `leakgrid run`, and the engine of an audit too."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from leakgrid.benchmark.executor import Executor
 from leakgrid.benchmark.grid import Grid, GridSource, read_grid
 from leakgrid.benchmark.loading import Loader
 from leakgrid.benchmark.planning import PlannedCell, plan_cells, with_companions
-from leakgrid.benchmark.publishing import WRITTEN, publish_judged
+from leakgrid.benchmark.publishing import WRITTEN, private_unless_published, publish_judged
 from leakgrid.benchmark.recording import record_of
 from leakgrid.benchmark.runner import missing_stages, run_stages
 from leakgrid.benchmark.store import Store
@@ -23,11 +23,12 @@ from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.rules import Gate
 from leakgrid.reports.commands import without_addresses
+from leakgrid.reports.folder import DEFAULT_OUT
+from leakgrid.reports.overruling import overrule_pass
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.target import Given
 from leakgrid.targets.language.opened import requests_at_least
 
-DEFAULT_OUT = "leakgrid-out"
 SLOW_SECONDS = 3600
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,10 @@ def run(
     10000
     """
     engine = Engine(Path(out), data_dir, device, workers, scheduler, accept_loss_only)
-    return engine.preview(read_grid(grid)) if dry_run else judged_frame(*engine.execute(read_grid(grid)))
+    if dry_run:
+        return engine.preview(read_grid(grid))
+    overrule_pass(engine.out)
+    return judged_frame(*engine.execute(read_grid(grid)))
 
 
 def judged_frame(results: Results, verdict: Verdict) -> pd.DataFrame:
@@ -96,7 +100,7 @@ class Engine:
 
     def preview(self, grid: Grid) -> pd.DataFrame:
         """One row per cell and seed: its query budget, and how much of it is stored already."""
-        with self.started() as (loader, executor):
+        with self._opened(reuse_answers=not grid.ceilings) as (loader, executor):
             cells = with_companions(grid.cells, grid.ceilings)
             unasked = [(cell, _rows_to_pay_for(cell, loader)) for cell in cells]
             planned = iter(self._plan([cell for cell, rows in unasked if not rows], loader, executor))
@@ -110,11 +114,20 @@ class Engine:
 
     def execute(self, grid: Grid, *, publish: bool = True) -> tuple[Results, Verdict]:
         self.check_outputs(grid.files)
-        with self.started() as (loader, executor):
+        with self.started(grid.cells, grid.ceilings) as (loader, executor):
             return self.finish(grid, loader, executor, publish=publish)
 
     @contextmanager
-    def started(self) -> Iterator[tuple[Loader, Executor]]:
+    def started(
+        self, cells: Sequence[Cell] = (), ceilings: Mapping[str, float] | None = None
+    ) -> Iterator[tuple[Loader, Executor]]:
+        """The folder is closed first, since planning already stores a server's answers."""
+        data = [cell.target.all_settings().get("data", {}) for cell in cells] or [{}]
+        with private_unless_published(self.out, data), self._opened(reuse_answers=not ceilings) as opened:
+            yield opened
+
+    @contextmanager
+    def _opened(self, *, reuse_answers: bool) -> Iterator[tuple[Loader, Executor]]:
         with (
             closing(self._executor()) as executor,
             Loader(self.data_dir, Store(self.out).folder, executor.asked) as loader,
@@ -127,7 +140,8 @@ class Engine:
         store, gate = Store(self.out), Gate(ceilings=grid.ceilings, accept_loss_only=self.accept_loss_only)
         planned = self._plan(with_companions(grid.cells, grid.ceilings), loader, executor)
         with store.locked():
-            if self.junit:  # Or a run that breaks off would leave an earlier one's verdict to be read.
+            overrule_pass(self.out)  # The run that held the lock may have left one.
+            if self.junit:
                 self.junit.unlink(missing_ok=True)
             records = _records(planned, store, executor)
             if again := _confirmations(planned, gate.judge(records)):

@@ -11,6 +11,7 @@ from leakgrid.gate.advice import Step, baseline_step, ceiling_steps, crash_steps
 from leakgrid.gate.baseline import read_baseline
 from leakgrid.gate.junit import Case, ceiling_cases
 from leakgrid.gate.regression import FailOn, regression_cases
+from leakgrid.reports.overruling import overrule_pass
 
 
 def check(
@@ -35,6 +36,9 @@ def check(
     steps = ceiling_steps(results, verdict) + crash_steps(results)
     if baseline and any(case.outcome != "pass" for case in cells):
         steps.append(baseline_step(results, baseline))
+    if unmet := {case.outcome for case in cells} - {"pass"}:  # The report knows only of the ceilings.
+        outcome = "fail" if "fail" in unmet else "inconclusive"
+        overrule_pass(engine.out, outcome, "These results did not pass the check, whose output says why.")
     return [*cells, *ceiling_cases(verdict)], steps
 
 

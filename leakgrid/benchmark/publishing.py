@@ -1,38 +1,81 @@
 """Write a results folder, with the gate's verdict at the top of its report, and read one back."""
 
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from leakgrid.benchmark.catalog import DATA
 from leakgrid.benchmark.store import Store
+from leakgrid.core.errors import InputError
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import sweep_report, verdict_report
 from leakgrid.gate.ceilings import Verdict
-from leakgrid.gate.rules import FILE, Gate
-from leakgrid.reports.publish import SHOWN, publish
-from leakgrid.reports.results import RECORDS, Results
+from leakgrid.gate.rules import Gate
+from leakgrid.reports.folder import FILES, OVERRULED, SHARED_PAGE, kept_private
+from leakgrid.reports.publish import publish
+from leakgrid.reports.results import Results
 
-WRITTEN = (RECORDS, FILE, *SHOWN, *(sheet.file for question in QUESTIONS for sheet in question.sheets))
+SHEETS = {sheet.file: sheet for question in QUESTIONS for sheet in question.sheets}
+WRITTEN = (*FILES, *SHEETS)
 
 
 def read_results(folder: Path) -> Results:
     return Results.read(folder, QUESTIONS)
 
 
+def private_unless_published(folder: Path, data: Iterable[Mapping[str, Any]]) -> AbstractContextManager[None]:
+    """`data` has the settings of each cell's data. They are empty for a given model."""
+    return nullcontext() if all(map(_is_published, data)) else kept_private(folder, SHEETS)
+
+
+def _is_published(data: Mapping[str, Any]) -> bool:
+    entry = DATA.entries.get(data.get("name", ""))
+    return bool(entry and entry.module.startswith(f"{DATA.package}.") and "path" not in data)
+
+
 def publish_judged(results: Results, gate: Gate) -> Verdict:
-    verdict = gate.judge(results.records)
-    # If the disk fills, an earlier model's pass must not stay beside the new results.
-    for name in SHOWN:
-        (results.folder / name).unlink(missing_ok=True)
+    """New results take the place of the folder's, file by file."""
     results.write()
     gate.write(results.folder)
-    first = [verdict_report.section(results, verdict), sweep_report.section(verdict.sweeps)]
-    publish(replace(results, ceilings=gate.ceilings), first=first)
-    return verdict
+    for name in (OVERRULED, SHARED_PAGE):
+        (results.folder / name).unlink(missing_ok=True)
+    for name, sheet in SHEETS.items():
+        with suppress(OSError), (results.folder / name).open("rb") as file:
+            # An earlier run's must go, but not a user's own file of that name.
+            if file.read(200).startswith(",".join(sheet.leading).encode()):
+                (results.folder / name).unlink()
+    return _publish(results, gate)
 
 
 def republish(folder: Path) -> tuple[Results, Verdict]:
     """Write a results folder's tables and reports again, from its records."""
-    read_results(folder)  # Before the lock, which would make a store in a folder that holds no results.
-    with Store(folder).locked():
+    records = read_results(folder).records  # First, or a folder with no results would be given a store.
+    data = [record.settings.get("data", {}) for record in records]
+    with private_unless_published(folder, data), Store(folder).locked():
         results = read_results(folder)
-        return results, publish_judged(results, Gate.read(folder))
+        _check_store(results)
+        verdict = _publish(results, Gate.read(folder))
+        (folder / SHARED_PAGE).unlink(missing_ok=True)
+        return results, verdict
+
+
+def _check_store(results: Results) -> None:
+    """The whole store may have been deleted. A report from a part of it would be worse than the old one."""
+    paths = sorted({path for r in results.records for path in (r.evidence, r.answers) if path})
+    stages, store = [(results.folder / path).parent for path in paths], Store(results.folder)
+    if any(stage.exists() for stage in stages) and (
+        damaged := next((stage for stage in stages if not store.has_tensors(stage.name)), None)
+    ):
+        raise InputError(
+            f"{damaged} is damaged or missing, so the report was left as it is; "
+            "run the grid or the audit again to rebuild it"
+        )
+
+
+def _publish(results: Results, gate: Gate) -> Verdict:
+    verdict = gate.judge(results.records)
+    first = [verdict_report.section(results, verdict), sweep_report.section(verdict.sweeps)]
+    publish(replace(results, ceilings=gate.ceilings), first=first)
+    return verdict

@@ -17,7 +17,8 @@ from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import verdict_report
 from leakgrid.gate.findings import Cause, Finding
 from leakgrid.gate.rules import Gate
-from leakgrid.reports.publish import SHARED_PAGE, publish_shared
+from leakgrid.reports.folder import SHARED_PAGE
+from leakgrid.reports.publish import publish_shared
 from leakgrid.reports.results import Results
 
 WITHHELD = "not shared"

@@ -16,17 +16,19 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.errors import InputError
 from leakgrid.core.files import write_durably
 from leakgrid.core.fingerprint import content_digest
+from leakgrid.reports.folder import STORE
 
 FORMAT = 1
 TENSORS, INFO, PARTIAL, PROGRESS = "tensors.safetensors", "info.json", ".partial", ".progress"
 LEFT_BY_A_KILL = ".*.[0-9]*.partial"
+DAMAGE = OSError, UnicodeError, json.JSONDecodeError, KeyError, TypeError
 
 log = logging.getLogger(__name__)
 
 
 class Store:
     def __init__(self, out: Path) -> None:
-        self.out, self.folder = out, out / "store"
+        self.out, self.folder = out, out / STORE
         self._live: dict[str, Any] = {}
         self._whole: set[str] = set()
 
@@ -60,13 +62,18 @@ class Store:
                     raise InputError(
                         f"{self.out} was written by a newer leakgrid (format {header['format']})"
                     )
-                if header["sha256"] == content_digest(self.folder / key / TENSORS) and header[
-                    "info_sha256"
-                ] == _digest(header["info"]):
+                if self.has_tensors(key) and header["info_sha256"] == _digest(header["info"]):
                     self._whole.add(key)
-            except (OSError, UnicodeError, json.JSONDecodeError, KeyError, TypeError):
+            except DAMAGE:
                 return False
         return key in self._whole
+
+    def has_tensors(self, key: str) -> bool:
+        """They are as they were saved, by this release or an earlier one."""
+        try:
+            return self._header(key)["sha256"] == content_digest(self.folder / key / TENSORS)
+        except DAMAGE:
+            return False
 
     def info(self, key: str) -> dict[str, Any]:
         return self._header(key)["info"]

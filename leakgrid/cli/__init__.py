@@ -8,7 +8,7 @@ import typer
 
 import leakgrid
 from leakgrid.cli import audit, gate, grids, plant
-from leakgrid.cli.common import BAD_INPUT, FAILED
+from leakgrid.cli.common import BAD_INPUT, FAILED, can_resume, withdraw_old_passes
 from leakgrid.core.errors import InputError
 
 app = typer.Typer(
@@ -50,10 +50,12 @@ def main() -> None:
     logger = logging.getLogger("leakgrid")
     logger.handlers, logger.propagate = [handler], False
     try:
+        withdraw_old_passes()
         app(prog_name="leakgrid")
     except InputError as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(BAD_INPUT)
     except OSError as error:
-        typer.echo(f"error: {error}. Finished work is kept; the same command resumes it.", err=True)
+        advice = " Finished work is kept, and once this is mended the same command resumes it."
+        typer.echo(f"error: {error}.{advice * can_resume()}", err=True)
         sys.exit(FAILED)

@@ -1,15 +1,19 @@
 """The options, exit statuses and closing summary that the commands share."""
 
 import gc
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from leakgrid.core.errors import InputError
+from leakgrid.reports.folder import DEFAULT_OUT, PAGE, STORE
+from leakgrid.reports.overruling import as_it_stands, overrule_pass
 
 if TYPE_CHECKING:
     from leakgrid.gate.advice import Step
@@ -18,6 +22,8 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT, INCONCLUSIVE = 1, 2, 3
 STATUS = {"pass": 0, "fail": FAILED, "inconclusive": INCONCLUSIVE}
+RESUMING = [("run",), ("audit",)]
+"""The commands that keep their work in a folder, and take it up again."""
 
 
 def _not_a_folder(path: Path | None) -> Path | None:
@@ -48,12 +54,40 @@ def typed() -> tuple[str, ...]:
     return tuple(sys.argv[1:])
 
 
+def _typed_path(flag: str) -> Path | None:
+    """Read without the parser, which gives up at the first bad option."""
+    words = [part for word in typed() for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+    values = [value for word, value in pairwise(words) if word == flag]
+    return Path(values[-1]) if values else None
+
+
+def _typed_out() -> Path | None:
+    return _typed_path("--out") or (Path(DEFAULT_OUT) if typed()[:1] in RESUMING else None)
+
+
+def withdraw_old_passes() -> None:
+    """Before anything can fail, so that no way of failing leaves an earlier verdict to be read."""
+    if {"--help", "--dry-run"} & set(typed()):
+        return
+    if (junit := _typed_path("--junit")) and junit.is_file():
+        with junit.open("rb") as file:  # A slip may have named an input.
+            is_junit = re.match(rb"\s*(<\?xml[^>]*>\s*)?<testsuite", file.read(200))
+        if is_junit:
+            junit.unlink()
+    if typed()[:1] != ("plant",) and (out := _typed_out()):
+        overrule_pass(out)
+
+
+def can_resume() -> bool:
+    out = _typed_out()
+    return bool(typed()[:1] in RESUMING and out and any(out.glob(f"{STORE}/[!.]*")))
+
+
 def summarise(results: "Results", verdict: "Verdict") -> None:
     """The most important lines come last, where the terminal stops."""
     from leakgrid.gate import advice, sweep_report, verdict_report
     from leakgrid.reports import given, overview, summary
     from leakgrid.reports.blocks import Table
-    from leakgrid.reports.publish import PAGE
     from leakgrid.reports.render import print_compactly, print_tables, printable
 
     trained = results.trained()
@@ -71,7 +105,7 @@ def summarise(results: "Results", verdict: "Verdict") -> None:
     if verdict.findings:
         print_tables([verdict_report.ceilings(verdict)])
     print_steps(advice.steps(results, verdict))
-    typer.echo(verdict_report.section(results, verdict).title)
+    typer.echo(as_it_stands(results.folder, verdict_report.section(results, verdict).title))
     typer.echo(f"Report: {results.folder / PAGE}")
 
 

@@ -6,11 +6,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from leakgrid.core.errors import InputError
-from leakgrid.core.files import write_atomically
 from leakgrid.core.record import Record
 from leakgrid.gate.ceilings import Verdict, judge, parse_ceilings
-
-FILE = "ceilings.json"
+from leakgrid.reports.folder import CEILINGS, write_result
 
 
 class Gate(BaseModel):
@@ -20,21 +18,21 @@ class Gate(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> "Gate":
         try:
-            gate = cls.model_validate_json((folder / FILE).read_bytes())
+            gate = cls.model_validate_json((folder / CEILINGS).read_bytes())
             parse_ceilings(gate.ceilings)
         except FileNotFoundError:
             return cls()
         except ValueError as error:
             raise InputError(
-                f"{folder / FILE} is damaged; run the same command again to rebuild it"
+                f"{folder / CEILINGS} is damaged; run the grid or the audit again to rebuild it"
             ) from error
         return gate
 
     def write(self, folder: Path) -> None:
         if self.ceilings:
-            write_atomically(folder / FILE, self.model_dump_json())
+            write_result(folder, CEILINGS, self.model_dump_json())
         else:
-            (folder / FILE).unlink(missing_ok=True)
+            (folder / CEILINGS).unlink(missing_ok=True)
 
     def judge(self, records: Sequence[Record]) -> Verdict:
         return judge(records, self.ceilings, accept_loss_only=self.accept_loss_only)

@@ -5,6 +5,7 @@ from leakgrid.gate.advice import steps
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.findings import SEVERITY, TONES
 from leakgrid.reports.blocks import Row, Section, Table, Tone
+from leakgrid.reports.overruling import ALL_PASSED
 from leakgrid.reports.overview import kinds_found, matrix, standings_by_question
 from leakgrid.reports.results import Results
 
@@ -38,7 +39,7 @@ def _judged(verdict: Verdict) -> tuple[str, str, Tone]:
     outcomes = [found.outcome for found in verdict.findings]
     count = f"{outcomes.count(verdict.outcome)} of {len(outcomes)} checks" if outcomes[1:] else "the check"
     text = {
-        "pass": "Every check passed. That holds against the attacks that ran; a stronger one may find more.",
+        "pass": f"{ALL_PASSED} That holds against the attacks that ran; a stronger one may find more.",
         "fail": f"Do not release as it is: {count} failed.",
         "inconclusive": f"Do not release yet: the evidence does not settle {count}. This is not a pass.",
     }[verdict.outcome]

@@ -10,17 +10,16 @@ import pandas as pd
 from pydantic import ValidationError
 
 from leakgrid.core.errors import InputError
-from leakgrid.core.files import write_atomically
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Section, Table
+from leakgrid.reports.folder import RECORDS, write_result
 from leakgrid.stats.intervals import Interval
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT = 1
-RECORDS = "records.json"
 LEADING = [
     "target",
     "defense",
@@ -112,7 +111,7 @@ class Results:
     def write(self) -> None:
         records = [record.model_dump(mode="json") for record in self.records]
         stored = {"format": FORMAT, "title": self.title, "command": self.command, "records": records}
-        write_atomically(self.folder / RECORDS, json.dumps(stored, allow_nan=False))
+        write_result(self.folder, RECORDS, json.dumps(stored, allow_nan=False))
 
     def csv(self) -> str:
         return self.frame().map(_inert).to_csv(index=False)
@@ -153,9 +152,13 @@ class Results:
 
 
 def stored_tensors(path: str | Path | None) -> "dict[str, Tensor]":
+    from safetensors import SafetensorError
     from safetensors.torch import load_file
 
-    return load_file(path) if path and Path(path).is_file() else {}
+    try:
+        return load_file(path) if path and Path(path).is_file() else {}
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged; run the grid or the audit again to rebuild it") from error
 
 
 def sheet_csv(frame: pd.DataFrame) -> str:

@@ -4,6 +4,7 @@ import shutil
 
 from leakgrid.core.images import stretch
 from leakgrid.core.record import Record
+from leakgrid.reports.folder import LOGS, make_folder
 from leakgrid.reports.render import slug
 from leakgrid.reports.results import Results
 
@@ -11,9 +12,9 @@ MOST_IMAGES = 40
 
 
 def write_tensorboard(results: Results) -> None:
-    # A folder of our own, so that clearing it cannot touch a user's logs.
-    folder = results.folder / "tensorboard" / "leakgrid"
+    folder = results.folder / LOGS
     shutil.rmtree(folder, ignore_errors=True)
+    make_folder(results.folder, LOGS)
     for number, record in enumerate(results.records):
         if record.status == "ok":
             name = f"{number}-{slug(' '.join(record.cell))}-seed{record.seed}"
