@@ -10,6 +10,7 @@ import pandas as pd
 
 from leakgrid.benchmark.api import DEFAULT_OUT, Engine, judged_frame
 from leakgrid.benchmark.grid import Grid, cells_for, given_model
+from leakgrid.benchmark.planning import with_companions
 from leakgrid.benchmark.sweep import listed
 from leakgrid.core.cell import Cell
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED
@@ -92,7 +93,9 @@ def run_audit(
 ) -> tuple[Results, Verdict]:
     given, defenses = given_model(arguments), [UNDEFENDED, *listed(defenses or ())]
     cells = cells_for(given, defenses, attacks or _usual_attacks(given))
-    refuse_unused(given.options, given.train.value, [cell.attack for cell in cells])
+    refuse_unused(
+        given.options, given.train.value, [cell.attack for cell in with_companions(cells, ceilings)]
+    )
     engine.check_outputs(given.files())
     with engine.started() as (loader, executor):
         name = given.label

@@ -10,8 +10,9 @@ from leakgrid.benchmark.catalog import ATTACKS
 from leakgrid.benchmark.loading import DataHandle, Loader
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.cell import Cell
-from leakgrid.core.data import Data
+from leakgrid.core.data import Data, Rows
 from leakgrid.core.errors import InputError
+from leakgrid.core.model import Model, in_batches
 from leakgrid.core.record import CONTROL
 from leakgrid.core.seeds import seeded
 from leakgrid.core.source import ModelSource
@@ -20,6 +21,7 @@ from leakgrid.games.game import Game
 from leakgrid.games.registry import GAMES, METRICS, game_of
 from leakgrid.gate.setup import Inspector, Setup
 from leakgrid.reports.boards import grouped
+from leakgrid.stats.chance import follows_labels
 from leakgrid.targets.given.target import Given
 
 
@@ -51,7 +53,7 @@ class PlannedCell:
 
 def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Cell]:
     """Add each game's companions: under a ceiling, and beside a given model's attacks with references."""
-    added = []
+    added, named = [], {(*cell.names[:2], cell.seed, cell.attack.name) for cell in cells}
     for (_, _, _, name), played in grouped(cells, lambda c: (*c.names[:2], c.seed, c.attack.game)).items():
         game, first, attacks = GAMES[name], played[0], {cell.attack.name for cell in played}
         measured = {metric for cell in played for metric in game_of(cell.attack).question.metrics}
@@ -62,7 +64,7 @@ def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Ce
             added += [
                 replace(first, attack=ATTACKS[other](), shown_as=(*first.names[:2], other), added=True)
                 for other in companions
-                if other not in attacks and first.training.name != CONTROL
+                if (*first.names[:2], first.seed, other) not in named and first.training.name != CONTROL
             ]
     return [*cells, *added]
 
@@ -137,9 +139,22 @@ def _score(game: Game, context: Context) -> Artifact:
 def _utility(source: ModelSource, context: Context) -> Artifact:
     with seeded(source.cell.seed_for("attack"), "utility"):  # An output defense may add noise.
         metrics, data = source.utility(context), context.data
-        noisy = any(output.adds_noise for output in source.cell.outputs) or (
-            bool(source.cell.outputs)
-            and data.kind != "text"
-            and source.serve(context).wavers(data.evaluation.inputs.to(context.device))
+        noisy, warning = any(output.adds_noise for output in source.cell.outputs), None
+        if source.cell.outputs:
+            model, rows = source.serve(context), data.evaluation.to(context.device)
+            noisy = noisy or model.wavers(rows.inputs)
+            if data.task == "classification" and source.cell.training.name != CONTROL:
+                warning = _made_useless(model, rows)
+    return Artifact(info={"metrics": metrics, "noisy": noisy, "warning": warning})
+
+
+def _made_useless(model: Model, rows: Rows) -> str | None:
+    before, after = (
+        follows_labels(
+            in_batches(predict, rows.inputs).double().numpy(force=True), rows.labels.numpy(force=True)
         )
-    return Artifact(info={"metrics": metrics, "noisy": noisy})
+        for predict in (model.probabilities, model)
+    )
+    return (
+        "behind its output defenses, the model does no better than chance" if before and not after else None
+    )

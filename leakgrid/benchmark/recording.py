@@ -45,7 +45,8 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
         return record(status="failed", reason=cause)
     model, utility, evidence, score = (store.info(stage.key) for stage in planned.stages.values())
     infos = [store.info(stage.key) for stage in stages]
-    warnings = [w for w in (*setup.warnings, model["warning"], source.doubt(infos), score["warning"]) if w]
+    doubts = model["warning"], utility["warning"], source.doubt(infos), score["warning"]
+    warnings = [warning for warning in (*setup.warnings, *doubts) if warning]
     metrics = utility["metrics"] | setup.metrics | source.contents() | score["metrics"]
     metrics |= _apart(model["metrics"], metrics, "defense")
     return record(

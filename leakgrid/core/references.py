@@ -28,7 +28,16 @@ def subset(rows: int, size: int, number: int, seed: int) -> Tensor:
     return (places - number % turns * rows // turns) % rows < size
 
 
-def halves(rows: int, count: int, seed: int, pinned: int = 0) -> Tensor:
+def numbered(rows: int, persons: Tensor | None) -> tuple[int, Tensor]:
+    """How many people there are, and each row's place among them. Without `persons`, each row is one."""
+    if persons is None:
+        return rows, torch.arange(rows)
+    distinct, places = persons.unique(return_inverse=True)
+    return len(distinct), places
+
+
+def halves(rows: int, count: int, seed: int, pinned: int = 0, persons: Tensor | None = None) -> Tensor:
     """That many masks, in complementary pairs, so that every row but the last `pinned` is in half of them."""
-    masks = torch.stack([subset(rows, rows // 2, number, seed) for number in range(count)])
-    return masks | (torch.arange(rows) >= rows - pinned)
+    people, places = numbered(rows, persons)
+    masks = torch.stack([subset(people, people // 2, number, seed) for number in range(count)])
+    return masks[:, places] | (torch.arange(rows) >= rows - pinned)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -81,6 +81,8 @@ class Limits:
 
     weak = "no attack that can clear a model ran"
     """Ends the sentence "below the ceiling, but"."""
+    rests_on_members = False
+    """Its figures mean nothing if the members are wrong, so the membership attacks' warnings hold for it."""
 
     def claim(self, record: Record) -> Claim | None:
         """A claimed epsilon is a ceiling that nobody has to set. Most games can only refute it."""
@@ -93,6 +95,10 @@ class Limits:
     def can_clear(self, entry: Entry) -> bool:
         """Whether an attack that declares that it clears a model was given all that it needs for that."""
         return True
+
+    def unchecked(self, records: Sequence[Record]) -> str | None:
+        """What a pass needs of the other attacks on the same model, and lacks."""
+        return None
 
     def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
         """Why there is no verdict either way, if so."""

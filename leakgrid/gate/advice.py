@@ -35,6 +35,7 @@ ACTIONS = {
     Cause.CRASHED: "Mend the error that stopped the attack, and run again.",
     Cause.FEW_ROWS: "Give at least as many rows as the Why column asks for, and run again.",
     Cause.DOUBTED: "Mend what the Why column names, and run again.",
+    Cause.CLASS: "Give that class more rows, merge it with another, or make the model overfit less.",
     Cause.ONE_SEED: MORE_SEEDS,
     Cause.STRADDLES: "Add the rows or the seeds that the Why column asks for, and run again.",
 }

@@ -9,7 +9,11 @@ from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.games.game import Game, Limits
+from leakgrid.games.membership.groups import WORST_GROUP_AUC
+from leakgrid.games.membership.limits import swapped
+from leakgrid.games.membership.metrics import BY_PERSON
 from leakgrid.games.registry import GAMES, METRICS
+from leakgrid.gate import classes
 from leakgrid.gate.findings import SEVERITY, Cause, Finding, Outcome, worst_outcome
 from leakgrid.gate.sweeps import Sweep, sweeps_of
 from leakgrid.reports.boards import Entry, entries_of, grouped
@@ -66,9 +70,7 @@ def judge(
     """Every ceiling, on every target and defense but the control. A claimed epsilon is a ceiling too."""
     models = grouped([r for r in records if not r.is_control] or records, lambda r: (r.target, r.defense))
     findings = [
-        _worst(found, GATED[metric], ceiling, accept_loss_only)
-        for found in models.values()
-        for metric, ceiling in ceilings.items()
+        finding for found in models.values() for finding in _of_model(found, ceilings, accept_loss_only)
     ]
     sweeps = sweeps_of(records, findings)
     set_aside = {finding for sweep in sweeps for finding in sweep.set_aside}
@@ -83,6 +85,22 @@ def _claims(records: Sequence[Record]) -> Iterator[Finding]:
         if claim := limits.claim(record):
             ceiling = record.target, record.defense, "epsilon_lower", claim.epsilon
             yield Finding(*ceiling, claim.outcome, claim.reason, record.attack, claim.measured)
+
+
+def _of_model(
+    records: Sequence[Record], ceilings: Mapping[str, float], accept_loss_only: bool
+) -> Iterator[Finding]:
+    limits = {GATED[column]: ceiling for column, ceiling in ceilings.items()}
+    for metric, of_people in BY_PERSON.items():
+        if metric in limits and any(of_people.column in record.metrics for record in records):
+            limits.setdefault(of_people, limits[metric])
+    if WORST_GROUP_AUC in limits and limits.keys() & classes.HELD_TO.keys():
+        records = [classes.as_groups(record) for record in records]
+    for metric, ceiling in limits.items():
+        found = _worst(records, metric, ceiling, accept_loss_only)
+        if found.outcome == "pass" and (above := classes.above(records, metric, limits)):
+            found = replace(found, outcome="inconclusive", reason=above, cause=Cause.CLASS)
+        yield found
 
 
 def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_loss_only: bool) -> Finding:
@@ -124,10 +142,15 @@ def _in_game(
         return worst
     doubt = next((f"{r.attack} failed: {r.reason}" for r in records if r.status == "failed"), None)
     cause = Cause.CRASHED
+    if not doubt and game.limits.rests_on_members:
+        attacks = entries_of(r for r in records if r.game == "membership" and r.status == "ok")
+        doubt, cause = next(filter(None, (e.problem or swapped(e) for e in attacks)), None), Cause.DOUBTED
     if not (
         doubt or accept_loss_only or any(_clears(e, metric) and game.limits.can_clear(e) for e in entries)
     ):
         doubt, cause = f"{game.limits.weak}, or give --accept-loss-only", Cause.WEAK
+    if not (doubt or accept_loss_only) and (lack := game.limits.unchecked(records)):
+        doubt, cause = f"{lack}, or give --accept-loss-only", Cause.WEAK
     if not (doubt or accept_loss_only) and any(record.noisy for record in of_game):
         doubt = (
             "an attacker who asks many times can average the defense's noise away, and these did not try; "

@@ -26,6 +26,7 @@ class Cause(Enum):
     CRASHED = "an attack did not finish"
     FEW_ROWS = "there are too few rows"
     DOUBTED = "a warning stands, or the attack could not have found the leak"
+    CLASS = "one class is above the ceiling"
     ONE_SEED = "one seed gives no interval"
     STRADDLES = "the interval straddles the ceiling"
     WEAK = "no attack that can clear a model ran"

@@ -21,15 +21,20 @@ RIDGE = 0.3
 
 
 def model_free_auc(
-    inputs: Inputs | None, labels: np.ndarray, members: np.ndarray, seed: int
+    inputs: Inputs | None,
+    labels: np.ndarray,
+    members: np.ndarray,
+    seed: int,
+    persons: np.ndarray | None = None,
 ) -> Interval | None:
     """A ridge regression learns from half of each side, and is measured on the other half."""
     draws = np.random.default_rng(derive(seed, "model-free"))
     sides = [draws.permutation(np.flatnonzero(side))[:MOST] for side in (members, ~members)]
-    if min(map(len, sides)) < FEWEST:
-        return None
     rows = np.concatenate(sides)
-    learning = np.concatenate([np.arange(len(side)) % 2 == 0 for side in sides])
+    people = [np.arange(len(side)) if persons is None else pd.factorize(persons[side])[0] for side in sides]
+    if min(side.max() + 1 for side in people) < FEWEST:
+        return None
+    learning = np.concatenate(people) % 2 == 0
     table = pd.DataFrame(index=range(len(rows))) if inputs is None else _table(inputs, rows)
     known_labels = pd.DataFrame(labels[rows].astype(str) if labels.ndim == 1 else labels[rows])
     table = pd.concat([table, known_labels], axis=1, ignore_index=True)
@@ -44,7 +49,8 @@ def model_free_auc(
     known, inside = features[learning], members[rows]
     gram = known.T @ known + RIDGE * len(known) * np.eye(known.shape[1])
     weights = np.linalg.solve(gram, known.T @ inside[learning])
-    return Roc((features[~learning] @ weights).round(9), inside[~learning]).auc()
+    graded = None if persons is None else persons[rows][~learning]
+    return Roc((features[~learning] @ weights).round(9), inside[~learning], graded).auc()
 
 
 def _table(inputs: Inputs, rows: np.ndarray) -> pd.DataFrame:

@@ -12,17 +12,19 @@ from leakgrid.core.data import Data, FinishedData
 from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Served, in_batches
 from leakgrid.core.record import CONTROL
-from leakgrid.core.references import random_half
+from leakgrid.core.references import numbered, random_half
 from leakgrid.core.seeds import seeded
 from leakgrid.core.target import Target
 from leakgrid.core.text_model import TextData
 from leakgrid.games.membership.limits import FEWEST_ROWS
 from leakgrid.gate.copies import overlap, repeats
 from leakgrid.gate.model_free import model_free_auc
+from leakgrid.gate.persons import on_both_sides, unnamed_persons
 from leakgrid.gate.texts import blind_auc, copies, told_apart
 from leakgrid.models.predictions import Predictions
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
+from leakgrid.stats.chance import follows_labels
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.r_squared import r_squared
 from leakgrid.targets.given.rows import GivenData
@@ -64,7 +66,8 @@ class Inspector:
 def _of_halves(cell: Cell, data: Data) -> Setup:
     rows = data.private
     labels = rows.labels[:, -1] if data.kind == "text" else rows.labels
-    if warning := repeats(rows.inputs.numpy(), labels.numpy(), random_half(len(rows), 0).numpy()):
+    people, places = numbered(len(rows), data.persons)
+    if warning := repeats(rows.inputs.numpy(), labels.numpy(), random_half(people, 0)[places].numpy()):
         log.warning("%s: %s", cell.target.label, warning)
     return Setup([warning] if warning else [])
 
@@ -83,11 +86,12 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
         return _of_texts(cell, data)
     rows, members = data.candidates, data.members.numpy()
     inputs: Inputs | None = rows.inputs.numpy()
-    labels = rows.labels.numpy()
+    labels, persons, grouped = rows.labels.numpy(), None, None
     if isinstance(data, GivenData):
-        predictions, inputs = data.predictions, None
-        if data.everyone is not None:
-            inputs, labels, members = data.everyone.inputs, data.everyone.labels, data.everyone.members
+        predictions, inputs, persons = data.predictions, None, data.predictions.persons
+        if (everyone := data.everyone) is not None:
+            inputs, labels, members = everyone.inputs, everyone.labels, everyone.members
+            persons, grouped = everyone.persons, unnamed_persons(everyone)
     else:
         assert isinstance(cell.target, Target)
         with seeded(0, "inspection"):
@@ -95,7 +99,7 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
         predictions = Predictions(answers, labels, members, data.classes, "probabilities", str)
     if data.task != "classification":
         labels = labels.reshape(len(labels), -1).astype(np.float64)
-    baseline = model_free_auc(inputs, labels, members, cell.seed)
+    baseline = model_free_auc(inputs, labels, members, cell.seed, persons)
     if labels.ndim > 1:
         labels = pd.util.hash_pandas_object(pd.DataFrame(labels), index=False).to_numpy()
     if inputs is None:  # Equal answers are all that a table of predictions shows of equal rows.
@@ -110,7 +114,7 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
             if predictions.are_classes
             else off_target(predictions),
         ]
-    warnings += [unlike_in_kind(baseline), predictions.doubt]
+    warnings += [on_both_sides(persons, members), grouped or unlike_in_kind(baseline), predictions.doubt]
     return Setup(list(filter(None, warnings)), MODEL_FREE_AUC.columns(baseline) if baseline else {})
 
 
@@ -171,12 +175,7 @@ def off_target(predictions: Predictions) -> str | None:
 
 def no_better_than_chance(predictions: Predictions) -> str | None:
     scores, labels = predictions.probabilities[predictions.members], predictions.labels[predictions.members]
-    # Each score's excess over its column's mean, less what a row of any label would get.
-    centred = scores - scores.mean(0)
-    lift = centred[np.arange(len(labels)), labels] - centred @ (
-        np.bincount(labels, minlength=len(scores.T)) / len(labels)
-    )
-    if lift.mean() > 2 * lift.std() / np.sqrt(len(lift)) or np.ptp(labels) == 0 or len(labels) < FEWEST_ROWS:
+    if len(labels) < FEWEST_ROWS or np.ptp(labels) == 0 or follows_labels(scores, labels):
         return None
     return (
         "the model does no better than chance on its own members: "

@@ -142,7 +142,8 @@ def _as_taken(examples: Examples, form: str, model: Adapter, known: dict[str, Co
         return examples
     if model.columns:  # Of the others, an identifier would tell the two sides apart.
         select(table, model.columns, examples.name)  # Names any that is missing.
-        table = table.iloc[:, np.sort(find(model.columns, list(table), column_key))]
+        taken = np.isin(np.arange(table.shape[1]), find(model.columns, list(table), column_key))
+        examples, table = replace(examples, unread=table.loc[:, ~taken]), table.loc[:, taken]
     table = table.copy(deep=False)
     for name in table.columns if form in ("csv", "parquet") else ():
         if column := known.get(column_key(str(name))):

@@ -58,6 +58,8 @@ class Examples:
     """Columns that describe the people, whether or not they are inputs."""
     persons: np.ndarray | None = None
     """The name of each row's person."""
+    unread: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The columns that the model does not take."""
 
     def __post_init__(self) -> None:
         if (

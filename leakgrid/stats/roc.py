@@ -7,12 +7,16 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from leakgrid.stats.intervals import Interval, rate_interval
+from leakgrid.stats.persons import effective_count
 
 
 class Roc:
-    """The ROC curve, as counts: at each threshold, how many rows of either kind score that or more."""
+    """The ROC curve, as counts: at each threshold, how many rows of either kind score that or more.
 
-    def __init__(self, scores: ArrayLike, members: ArrayLike) -> None:
+    With each row's person in `persons`, the intervals are only as narrow as the number of people allows.
+    """
+
+    def __init__(self, scores: ArrayLike, members: ArrayLike, persons: ArrayLike | None = None) -> None:
         values, inside = np.asarray(scores, np.float64), np.asarray(members, bool)
         if values.ndim != 1 or values.shape != inside.shape:
             raise ValueError("there must be one score per row")
@@ -26,6 +30,7 @@ class Roc:
             for side in (inside, ~inside)
         )
         self.members, self.non_members = int(self.true_positives[-1]), int(self.false_positives[-1])
+        self._independent = effective_count(inside, persons), effective_count(~inside, persons)
 
     def auc(self, confidence: float = 0.95) -> Interval:
         """The area under the curve, with an interval that stays honest on few rows and at the extremes.
@@ -36,16 +41,15 @@ class Roc:
         tpr, fpr = self.true_positives / self.members, self.false_positives / self.non_members
         beaten, beating = 1 - (fpr[1:] + fpr[:-1]) / 2, (tpr[1:] + tpr[:-1]) / 2
         area = float(np.diff(tpr) @ beaten)
-        variance = np.diff(tpr) @ (beaten - area) ** 2 / max(self.members - 1, 1)
-        variance += np.diff(fpr) @ (beating - area) ** 2 / max(self.non_members - 1, 1)
+        members, others = self._independent
+        variance = np.diff(tpr) @ (beaten - area) ** 2 / max(members - 1, 1)
+        variance += np.diff(fpr) @ (beating - area) ** 2 / max(others - 1, 1)
         z = special.ndtri((1 + confidence) / 2)
 
         trial = np.linspace(0, 1, 100_001)
-        size = (self.members + self.non_members) / 2
+        size = (members + others) / 2
         shape = 1 + (size - 1) * ((1 - trial) / (2 - trial) + trial / (1 + trial))
-        spread = np.sqrt(
-            np.maximum(trial * (1 - trial) * shape / (self.members * self.non_members), variance)
-        )
+        spread = np.sqrt(np.maximum(trial * (1 - trial) * shape / (members * others), variance))
         plausible = np.append(trial[np.abs(trial - area) <= z * spread], area)
         return Interval(area, float(plausible.min()), float(plausible.max()))
 
@@ -57,15 +61,17 @@ class Roc:
         """
         confidence = (1 + confidence) / 2  # The threshold and the members' rate share the chance of an error.
         # The binomial's quantiles, without the slow import of scipy.stats.
-        counts = range(self.non_members + 1)
+        members, others = self._independent
         tails = (1 - confidence) / 2, (1 + confidence) / 2
         fewest, most = (
-            bisect_left(counts, tail, key=lambda k: special.bdtr(k, self.non_members, fpr)) for tail in tails
+            bisect_left(range(others + 1), tail, key=lambda k: special.bdtr(k, others, fpr)) for tail in tails
         )
         found = self._true_positives_within(np.floor(fpr * self.non_members + 1e-9))
-        low = rate_interval(self._true_positives_within(fewest - 1), self.members, confidence).low
-        high = rate_interval(self._true_positives_by_lot(most), self.members, confidence).high
-        return Interval(found / self.members, low, high if fpr * self.non_members >= 1 else 1.0)
+        least = self._true_positives_within((fewest - 1) * self.non_members / others)
+        greatest = self._true_positives_by_lot(most * self.non_members / others)
+        low = rate_interval(least * members / self.members, members, confidence).low
+        high = rate_interval(greatest * members / self.members, members, confidence).high
+        return Interval(found / self.members, low, high if fpr * others >= 1 else 1.0)
 
     def hidden_by_ties(self, fpr: float) -> float:
         """The further share of members found at that rate if ties at the threshold are broken by lot."""

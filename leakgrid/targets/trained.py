@@ -1,26 +1,30 @@
 """A model that leakgrid trains: the stages for it and its references, and the way back from weights."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.cell import Cell
-from leakgrid.core.data import Data, Rows
+from leakgrid.core.data import IGNORED, Data, Rows
 from leakgrid.core.defense import Job, Preparation
 from leakgrid.core.devices import in_stacks, stack_size, trains_roughly
 from leakgrid.core.model import Model, Served, in_batches
+from leakgrid.core.record import CONTROL
 from leakgrid.core.references import halves
-from leakgrid.core.seeds import derive
+from leakgrid.core.seeds import derive, generator
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.target import Target
 from leakgrid.core.training import weights_of
+from leakgrid.stats.chance import beats_random_weights, follows_labels
 
 REFERENCES_PER_STAGE = {"cpu": 2, "cuda": 16}
 """Enough to gain from stacking them, and few enough to spread over workers."""
@@ -76,7 +80,7 @@ class TrainedSource(ModelSource):
             for place in range(stage.info["models"])
         ]
         rows = context.data.private
-        included = halves(len(rows), len(weights), self.cell.seed_for("references"), context.data.pinned)
+        included = self._included(context.data, len(weights))
         return [
             self._served(context, own, partial(rows.__getitem__, included[number]), number)
             for number, own in enumerate(weights)
@@ -94,6 +98,10 @@ class TrainedSource(ModelSource):
             "outline": target.outline(data),
             "seed": seed,
         }
+
+    def _included(self, data: Data, references: int) -> Tensor:
+        seed = self.cell.seed_for("references")
+        return halves(len(data.private), references, seed, data.pinned, data.persons)
 
     def _served(
         self,
@@ -143,13 +151,35 @@ class TrainedSource(ModelSource):
             "guarantee": (guarantee := trained.guarantee_on(context.data)) and guarantee.model_dump(),
             "metrics": trained.metrics,
             "details": trained.details | {"history": history.figures},
-            "warning": trained.warning,
+            "warning": trained.warning or self._learnt_nothing(trained.network, job),
         }
         return Artifact(weights_of(trained.network), info)
 
+    def _learnt_nothing(self, network: nn.Module, job: Job) -> str | None:
+        """A fault in the training leaves a model that leaks nothing, and says nothing of the mended one."""
+        each = job.rows.labels[0].numel()
+        some = torch.randperm(len(job.rows), generator=generator(job.seed, "chance"))
+        rows = job.rows[some[: math.ceil(MOST_EXAMPLES / each)]]
+        kept = rows.labels.flatten() != IGNORED
+        classes, labels = rows.labels.flatten()[kept].unique(return_inverse=True)
+        if self.cell.training.name == CONTROL or len(classes) == 1:
+            return None
+        found, initial = (
+            in_batches(lambda inputs, model=model: model(inputs)[..., classes], rows.inputs)  # type: ignore[misc]
+            .flatten(0, -2)[kept]
+            .double()
+            .numpy(force=True)
+            for model in (Served(network), Served(job.network()))
+        )
+        if np.array_equal(found, initial):
+            return "the training left the model as it was; check that its weights get gradients"
+        if follows_labels(found, labels.numpy()) and beats_random_weights(found, labels.numpy()):
+            return None
+        return "the model does no better than chance on its own members; check its inputs and its training"
+
     def _train_references(self, numbers: range, context: Context) -> Artifact:
         seed, job = self.cell.seed_for("references"), self._job(context.data.private, context)
-        included = halves(len(job.rows), numbers.stop, seed, context.data.pinned)
+        included = self._included(context.data, numbers.stop)
 
         def train(stack: Sequence[int]) -> list[dict[str, Tensor]]:
             subsets = [included[number].nonzero()[:, 0] for number in stack]

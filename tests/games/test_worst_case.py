@@ -126,7 +126,7 @@ def test_the_worst_case_shows_what_the_average_hides(tmp_path):
     ],
 )
 def test_only_a_strong_attack_with_canaries_lets_a_model_pass(tmp_path, unreported, attacks, verdict):
-    grid = small_grid(attacks=attacks, targets=[SMALL | {"learning_rate": 1e-7}], max={"worst_auc": 0.9})
+    grid = small_grid(attacks=attacks, max={"worst_auc": 0.95})
     assert leakgrid.run(grid, out=tmp_path).attrs["verdict"] == verdict
 
 

@@ -240,7 +240,8 @@ def test_a_grid_finds_rows_that_repeat(tmp_path, copies, numbered):
         tmp_path / "test.csv", index=False
     )
     data = {"name": "table", "path": tmp_path / "rows.csv", "test": tmp_path / "test.csv"}
-    grid = {"targets": {"model": "soft", "data": data}, "attacks": "loss", "max": {"auc": 0.9}}
+    target = {"model": "soft", "data": data, "learning_rate": 0.05}
+    grid = {"targets": target, "attacks": "loss", "max": {"auc": 0.9}}
     found = leakgrid.run(grid, out=tmp_path / "out", accept_loss_only=True)
     assert found.attrs["verdict"] == ("pass" if copies == 1 else "inconclusive")
     assert copies == 1 or "rows repeat" in found.reason[0]

@@ -9,7 +9,7 @@ from torch import Tensor
 from leakgrid.core.attack import Allowance
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.groups import WORST_GROUP_AUC
-from leakgrid.games.membership.metrics import METRICS
+from leakgrid.games.membership.metrics import BY_PERSON, METRICS
 from leakgrid.games.worst_case.metrics import WORST_METRICS
 
 FEWEST_REFERENCES = 2
@@ -39,7 +39,7 @@ class CalibratedAttack(MembershipAttack):
 
     @property
     def clears(self) -> tuple[str, ...]:
-        metrics = *METRICS, WORST_GROUP_AUC, *(WORST_METRICS if self.worst_case else ())
+        metrics = *METRICS, *BY_PERSON.values(), WORST_GROUP_AUC, *(WORST_METRICS if self.worst_case else ())
         return tuple(metric.column for metric in metrics) if self.mode == "online" else ()
 
     @property

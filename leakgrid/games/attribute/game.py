@@ -4,6 +4,7 @@ What a model lets anyone guess about people in general is no leak of its trainin
 "Are Attribute Inference Attacks Just Imputation?", 2022).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, cast
 
@@ -14,6 +15,7 @@ from leakgrid.core.data import Data, DataKind
 from leakgrid.core.errors import InputError
 from leakgrid.core.metric import Metric
 from leakgrid.core.oracle import Oracle
+from leakgrid.core.record import Record
 from leakgrid.core.stage import Context
 from leakgrid.games.attribute import report
 from leakgrid.games.attribute.attack import AttributeAttack, AttributeChallenge
@@ -24,6 +26,7 @@ from leakgrid.games.membership.limits import FEWEST_ROWS
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import difference_interval, rate_interval
+from leakgrid.stats.persons import effective_count
 from leakgrid.targets.given.model import GivenModel
 from leakgrid.targets.given.rows import GivenData
 
@@ -40,6 +43,15 @@ class Inferred(Evidence):
 
 class AttributeLimits(Limits):
     weak = "weighted-csmia did not run; name the column with --sensitive"
+    rests_on_members = True
+
+    def unchecked(self, records: Sequence[Record]) -> str | None:
+        if records[0].is_given and not any(r.details.get("score", {}).get("control") for r in records):
+            return (
+                "nothing shows that the members are the rows that trained the model, and wrong ones hide "
+                "this leak; let lira or rmia check them, with --train and four references or more"
+            )
+        return None
 
     def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
         fewest = min(min(record.details["score"].values()) for record in entry.finished)
@@ -68,6 +80,7 @@ class AttributeGame(Game):
     )
     limits = AttributeLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("table",)
+    companions: ClassVar[tuple[str, ...]] = ("lira",)
 
     @property
     def attacker(self) -> AttributeAttack:
@@ -108,9 +121,15 @@ class AttributeGame(Game):
         found, hidden = Inferred.of(context.inputs["evidence"]), self._hidden(context)
         truth = torch.from_numpy(hidden.truth.codes)[found.rows]
         members, right = cast(GivenData, context.data).members[found.rows], found.guesses == truth
+        persons = None if context.data.persons is None else context.data.persons[found.rows]
+        counts = [effective_count(side.numpy(), persons) for side in (members, ~members)]
         inside, outside, imputed = (
-            rate_interval(int(hits.sum()), len(hits))
-            for hits in (right[members], right[~members], (found.imputations == truth)[members])
+            rate_interval(int(hits.sum()) * count / len(hits), count)
+            for hits, count in (
+                (right[members], counts[0]),
+                (right[~members], counts[1]),
+                ((found.imputations == truth)[members], counts[0]),
+            )
         )
         return Score(
             {
@@ -119,7 +138,7 @@ class AttributeGame(Game):
                 ON_OTHERS: outside,
                 IMPUTATION: imputed,
             },
-            Details(members=int(members.sum()), non_members=int((~members).sum())),
+            Details(members=counts[0], non_members=counts[1]),
             {"members": members, "truth": truth},
             _untried(hidden) if (hidden.own < 0).mean() > MOST_UNTRIED else None,
             columns={"attribute": hidden.truth.column},

@@ -16,11 +16,10 @@ from leakgrid.core.margins import margins, true_and_false
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import Model, in_batches
 from leakgrid.games.membership.attack import MembershipAttack
-from leakgrid.games.membership.metrics import AUC, METRICS, figures_of
+from leakgrid.games.membership.metrics import AUC, figures_of
 from leakgrid.games.membership.play import play
 from leakgrid.games.membership.resemblance import ADVICE, unlike
 from leakgrid.stats.intervals import Interval
-from leakgrid.stats.roc import Roc
 
 ATTACKED = 4
 """References that take the model's place, one at a time. With fewer, there is no control."""
@@ -43,8 +42,9 @@ def positive_control(
     members: Tensor,
     references: Sequence[Model],
     included: Tensor,
+    persons: Tensor | None,
 ) -> Control:
-    if len(rows) > MOST_ROWS:
+    if len(rows) > MOST_ROWS and persons is None:  # People are too few to spare any.
         some = torch.randperm(len(rows))[:MOST_ROWS]
         rows, members, included = rows[some], members[some], included[:, some]
     own = np.stack([_own_scores(each, rows) for each in (model, *references)])
@@ -60,10 +60,12 @@ def positive_control(
         others = [place for place in range(len(references)) if place != spared and agreement[place] > 0.01]
         helpers = [references[place] for place in others]
         guesses = play(attack.unaltered(), target, rows, inside, None, helpers, included[others])
-        return figures_of(Roc(guesses.scores, inside))
+        return figures_of(
+            guesses.scores.numpy(), inside.numpy(), None if persons is None else persons.numpy()
+        )
 
     found = [attacked(references[place], included[place], place) for place in range(ATTACKED)]
-    figures = {metric: _mean([each[metric] for each in found]) for metric in METRICS}
+    figures = {metric: _mean([each[metric] for each in found]) for metric in found[0]}
     seen, usual = attacked(model, members, 0)[AUC], figures[AUC].value
     noise = max((seen.high - seen.low) / 4, stdev(each[AUC].value for each in found))
     if usual - seen.value > 3 * noise:

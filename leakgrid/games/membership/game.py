@@ -13,7 +13,7 @@ from leakgrid.core.fingerprint import fingerprint
 from leakgrid.core.hashing import row_hashes
 from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Model
-from leakgrid.core.references import random_half
+from leakgrid.core.references import numbered, random_half
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.text_model import NEEDS_TEXTS
@@ -23,7 +23,7 @@ from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.control import positive_control
 from leakgrid.games.membership.groups import WORST_GROUP_AUC, by_group, worst_group
 from leakgrid.games.membership.limits import MembershipLimits
-from leakgrid.games.membership.metrics import AUC, METRICS, grade
+from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, grade
 from leakgrid.games.membership.pairing import paired_auc, repeats
 from leakgrid.games.membership.play import Guesses, play
 from leakgrid.games.membership.texts import recalled
@@ -39,7 +39,9 @@ class RandomHalf(Plan):
     name: ClassVar[str] = "a random half"
 
     def members(self, data: Data, seed: int) -> Tensor:
-        if data.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
+        if data.persons is not None:
+            half = row_hashes(data.persons, seed, "half") % 2 == 1
+        elif data.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
             half = row_hashes(data.private.inputs, seed, "half") % 2 == 1
         else:
             half = random_half(len(data.private), seed)
@@ -58,7 +60,7 @@ class MembershipGame(Game):
         "Can an attacker tell who was in the training data?",
         "AUC runs from 0.5 (a coin toss) to 1 (always right).",
         AUC,
-        (*METRICS, WORST_GROUP_AUC),
+        (*METRICS, WORST_GROUP_AUC, *BY_PERSON.values()),
         report.section,
         about_records=True,
         model_free=MODEL_FREE_AUC,
@@ -85,8 +87,11 @@ class MembershipGame(Game):
                 f"{name} needs at least {FEWEST_CANDIDATES} rows, and there are {len(members)}: "
                 "fewer cannot show a false-positive rate of 1%"
             )
-        if learns and min(members.sum(), (~members).sum()) < FEWEST_TO_LEARN_FROM:
-            raise InputError(f"{name} needs at least {FEWEST_TO_LEARN_FROM} members and as many non-members")
+        _, places = numbered(len(members), None if data.persons is None else data.persons[: len(members)])
+        fewest = min(len(places[side].unique()) for side in (members, ~members))
+        if fewest < (needed := FEWEST_TO_LEARN_FROM if learns else 1):
+            counted = "" if data.persons is None else ", counting each person once"
+            raise InputError(f"{name} needs at least {needed} members and as many non-members{counted}")
 
     def plan(self) -> Plan:
         return Plan() if self.cell.target.finished else RandomHalf()
@@ -114,11 +119,12 @@ class MembershipGame(Game):
             features = data.features if isinstance(data, FinishedData) else data.private.inputs.flatten(1)
             features = features[self.source.contested(data)]
         references = self._references(context)
-        return play(self.attacker, model, rows.to(device), members, population or None, *references, features)
+        played = self.attacker, model, rows.to(device), members, population or None, *references
+        return play(*played, features, self._persons(data))
 
     def score_identity(self, data: Data) -> dict[str, Any]:
         if not isinstance(data, FinishedData):
-            return {}
+            return {"places": fingerprint(_places(data, slice(None)))}
         people = fingerprint((data.where(0), _places(data, slice(None)), data.groups))
         return {"people": people, "alike": self.source.shares_its_recipe}
 
@@ -126,18 +132,22 @@ class MembershipGame(Game):
         data, scores = context.data, Guesses.of(context.inputs["evidence"]).scores
         rows, members = self._candidates(data, False)
         numbers = torch.arange(len(self._members(data)))[self.source.contested(data)]
-        where = data.where if isinstance(data, FinishedData) else str
+        persons = self._persons(data)
+        owners = None if persons is None else persons.numpy()
         figures, details = grade(
             scores.numpy(),
             members.numpy(),
             rows.labels.numpy(),
             data.classes,
-            lambda row: where(int(numbers[row])),
+            lambda row: _where(data, int(numbers[row])),
+            owners,
         )
         answers = {"members": members, "rows": numbers}
         if isinstance(data, FinishedData) and len(data.places):
             answers["places"] = _places(data, numbers.numpy())
-            details["groups"] = by_group(scores.numpy(), members.numpy(), data.groups, numbers.numpy())
+            details["groups"] = by_group(
+                scores.numpy(), members.numpy(), data.groups, numbers.numpy(), owners
+            )
             details["people"] = fingerprint((data.candidates.labels, data.members))
             figures |= worst_group(details["groups"])
         if data.kind == "images" and not self.cell.target.finished:
@@ -148,7 +158,7 @@ class MembershipGame(Game):
         if included is not None:
             model = self.source.serve(context, torch.float64)
             played = self.attacker, model, rows.to(context.device), members, references, included
-            control, details["repeats"] = positive_control(*played), repeats(*played)
+            control, details["repeats"] = positive_control(*played, persons), repeats(*played)
             details["control"] = {metric.column: interval for metric, interval in control.figures.items()}
             warning = warning or (None if self.source.shares_its_recipe else control.doubt)
             columns = {
@@ -172,6 +182,12 @@ class MembershipGame(Game):
             rows = data.candidates if are_read else Rows(data.tokens, data.candidates.labels)
         return rows[contested], self._members(data)[contested]
 
+    def _persons(self, data: Data) -> Tensor | None:
+        """Those of the candidates that are attacked."""
+        if data.persons is None:
+            return None
+        return data.persons[: len(self._members(data))][self.source.contested(data)]
+
     def _reference_stages(self, data: Data, device: torch.device) -> dict[str, Stage]:
         return {
             f"references {place}": stage
@@ -183,7 +199,13 @@ class MembershipGame(Game):
         return self.source.serve_references(context, stored) if stored else ([], None)
 
 
-def _places(data: FinishedData, rows: np.ndarray | slice) -> Tensor:
+def _where(data: Data, row: int) -> str:
+    if isinstance(data, FinishedData):
+        return data.where(row)
+    return str(data.places[row] if len(data.places) else row)
+
+
+def _places(data: Data, rows: np.ndarray | slice) -> Tensor:
     """As bytes, since the store holds tensors alone."""
     text = "\0".join(map(str, np.asarray(data.places)[rows].tolist()))
     return torch.from_numpy(np.frombuffer(text.encode(errors="replace"), np.uint8).copy())

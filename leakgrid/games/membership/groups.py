@@ -36,7 +36,11 @@ class OfGroup(TypedDict):
 
 
 def by_group(
-    scores: np.ndarray, members: np.ndarray, groupings: Sequence[Grouping], rows: np.ndarray
+    scores: np.ndarray,
+    members: np.ndarray,
+    groupings: Sequence[Grouping],
+    rows: np.ndarray,
+    persons: np.ndarray | None = None,
 ) -> list[OfGroup]:
     """`rows` are the candidates that have scores."""
     found, curves = list[OfGroup](), {}
@@ -46,7 +50,9 @@ def by_group(
         for value, group in zip(grouping.values, np.split(codes.argsort(), ends), strict=False):
             inside = int(members[group].sum())
             if min(inside, len(group) - inside) >= FEWEST_IN_GROUP:
-                curves[len(found)] = Roc(scores[group], members[group])
+                curves[len(found)] = Roc(
+                    scores[group], members[group], None if persons is None else persons[group]
+                )
             found.append(
                 OfGroup(column=grouping.column, value=value, members=inside, non_members=len(group) - inside)
             )

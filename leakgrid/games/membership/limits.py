@@ -3,12 +3,19 @@
 from leakgrid.core.metric import Metric
 from leakgrid.games.game import Limits
 from leakgrid.games.membership.groups import WORST_GROUP_AUC, too_small
-from leakgrid.games.membership.metrics import AUC, TPR_AT_01PCT, TPR_AT_1PCT, Details
+from leakgrid.games.membership.metrics import (
+    AUC,
+    PERSON_AUC,
+    PERSON_TPR_AT_1PCT,
+    TPR_AT_01PCT,
+    TPR_AT_1PCT,
+    Details,
+)
 from leakgrid.reports.boards import Entry
 
 FEWEST_ROWS = 100
 """Of members, and of non-members. With fewer, no verdict is given either way."""
-NON_MEMBERS = {AUC: FEWEST_ROWS, WORST_GROUP_AUC: FEWEST_ROWS, TPR_AT_1PCT: 440, TPR_AT_01PCT: 4400}
+NON_MEMBERS = {TPR_AT_1PCT: 440, PERSON_TPR_AT_1PCT: 440, TPR_AT_01PCT: 4400}
 """With fewer, chance alone can put the threshold above every row."""
 TOLD_APART = "the texts alone tell members from non-members"
 """Opens a warning under which a high figure is not blamed on the model."""
@@ -33,15 +40,13 @@ class MembershipLimits(Limits):
             )
             return next((warning for warning in warnings if warning.startswith(TOLD_APART)), None)
         return (
-            f"too few rows: at least {FEWEST_ROWS} members and {NON_MEMBERS[metric]:,} non-members "
-            f"are needed, and there are {members:,} and {non_members:,}"
+            f"too few rows: at least {FEWEST_ROWS} members and {NON_MEMBERS.get(metric, FEWEST_ROWS):,} "
+            f"non-members are needed, and there are {members:,} and {non_members:,}{_counted(entry)}"
         )
 
     def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
-        if (auc := entry.widest_interval(AUC)) and auc.high < BACKWARDS_AUC:
-            return (
-                f"non-members look more like members than members do (AUC {auc.value:.3f}): are they swapped?"
-            )
+        if doubt := swapped(entry):
+            return doubt
         groups = (group for details in _details(entry) for group in details.get("groups", []))
         if metric == WORST_GROUP_AUC and (small := next((g for g in groups if "auc" not in g), None)):
             name = f"{small['column']} = {small['value']}"
@@ -73,11 +78,20 @@ class MembershipLimits(Limits):
             each = 2 * min(members, non_members)
         if each > 1e8:
             return f"{straddles}, and the figure is too near it for more rows to decide"
-        needed = float(f"{max(each, NON_MEMBERS[metric]):.2g}")
+        needed = float(f"{max(each, NON_MEMBERS.get(metric, FEWEST_ROWS)):.2g}")
         return (
             f"{straddles}; about {needed:,.0f} members and as many non-members are needed if the figure "
-            f"holds, and there are {members:,} and {non_members:,}"
+            f"holds, and there are {members:,} and {non_members:,}{_counted(entry)}"
         )
+
+
+def swapped(entry: Entry) -> str | None:
+    for metric in (AUC, PERSON_AUC):
+        if (auc := entry.widest_interval(metric)) and auc.high < BACKWARDS_AUC:
+            return (
+                f"non-members look more like members than members do (AUC {auc.value:.3f}): are they swapped?"
+            )
+    return None
 
 
 def _details(entry: Entry) -> list[Details]:
@@ -85,5 +99,9 @@ def _details(entry: Entry) -> list[Details]:
 
 
 def _rows(entry: Entry) -> tuple[int, int]:
-    details = _details(entry)
-    return min(each["members"] for each in details), min(each["non_members"] for each in details)
+    counts = [each.get("persons", (each["members"], each["non_members"])) for each in _details(entry)]
+    return min(members for members, _ in counts), min(others for _, others in counts)
+
+
+def _counted(entry: Entry) -> str:
+    return ", counting each person once" if "persons" in _details(entry)[0] else ""

@@ -1,13 +1,15 @@
 """What the membership game measures, and how it grades an attack's scores."""
 
 from collections.abc import Callable, Sequence
-from typing import NotRequired, TypedDict
+from dataclasses import replace
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
 from leakgrid.core.metric import Drift, Metric
 from leakgrid.games.membership.groups import OfGroup
 from leakgrid.stats.intervals import Interval
+from leakgrid.stats.persons import effective_count, person_means
 from leakgrid.stats.roc import Roc
 
 AUC = Metric(
@@ -46,10 +48,32 @@ TPR_AT_01PCT = Metric(
     attack="lira",
 )
 METRICS = AUC, TPR_AT_1PCT, TPR_AT_01PCT
+PERSON_AUC = replace(
+    AUC,
+    column="person_auc",
+    title="AUC by person",
+    optional=True,
+    needs="--person",
+    meaning="How often the attacker ranks a person whose rows trained the model above one whose rows did "
+    "not, by the mean score of their rows.",
+)
+PERSON_TPR_AT_1PCT = replace(
+    TPR_AT_1PCT,
+    column="person_tpr_at_1pct",
+    title="People found at 1% false",
+    optional=True,
+    needs="--person",
+    meaning="The share of the people in the training data that the attacker identifies while wrongly "
+    "accusing 1% of other people.",
+)
+BY_PERSON = {AUC: PERSON_AUC, TPR_AT_1PCT: PERSON_TPR_AT_1PCT}
 FALSE_POSITIVE_RATES = {TPR_AT_1PCT: 0.01, TPR_AT_01PCT: 0.001}
 MOST_EXPOSED = 10
 
-OfClass = TypedDict("OfClass", {"class": str, "rows": int, "auc": Interval, "tpr_at_1pct": Interval})
+OfClass = TypedDict(
+    "OfClass", {"class": str, "rows": int, "auc": Interval, "tpr_at_1pct": Interval, "tpr_at_01pct": Interval}
+)
+"""Its intervals hold for all the classes at once."""
 Exposed = TypedDict(
     "Exposed", {"row": int, "place": str, "class": str, "score": float, "non_members_above": int}
 )
@@ -64,6 +88,8 @@ class Details(TypedDict):
     most_exposed: list[Exposed]
     above_all: int
     """Members who score above every non-member."""
+    persons: NotRequired[tuple[int, int]]
+    """How many independent people the members and the non-members are worth."""
     groups: NotRequired[list[OfGroup]]
     people: NotRequired[str]
     """A digest of the rows' labels and sides, by which two audits are known to be of the same rows."""
@@ -72,9 +98,43 @@ class Details(TypedDict):
     """By metric, what the attack finds in reference models that take the model's place."""
 
 
-def figures_of(roc: Roc) -> dict[Metric, Interval]:
-    """With 95% intervals over the rows."""
-    return {AUC: roc.auc()} | {metric: roc.tpr_at(rate) for metric, rate in FALSE_POSITIVE_RATES.items()}
+def figures_of(scores: np.ndarray, members: np.ndarray, persons: np.ndarray | None) -> dict[Metric, Interval]:
+    """With 95% intervals over the rows, or over the people if they are known."""
+    figures = _figures(Roc(scores, members, persons))
+    if persons is not None:
+        # Rounded, so that people whose rows all tie do not differ by how many rows they have.
+        means = person_means(scores, persons).round(12)
+        found = _figures(Roc(means, person_means(members, persons) > 0))
+        figures |= {of_people: found[metric] for metric, of_people in BY_PERSON.items()}
+    return figures
+
+
+def _figures(roc: Roc, confidence: float = 0.95) -> dict[Metric, Interval]:
+    rates = {metric: roc.tpr_at(rate, confidence) for metric, rate in FALSE_POSITIVE_RATES.items()}
+    return {AUC: roc.auc(confidence)} | rates
+
+
+def _by_class(
+    scores: np.ndarray,
+    members: np.ndarray,
+    persons: np.ndarray | None,
+    labels: np.ndarray,
+    classes: Sequence[str],
+) -> list[OfClass]:
+    if labels.ndim == 1:
+        ends = np.bincount(labels, minlength=len(classes)).cumsum()
+        groups = np.split(labels.argsort(kind="stable"), ends) if len(classes) > 1 else []
+    else:  # Each of several labels is the class of the rows that have it. Values are no classes.
+        groups = [np.flatnonzero(has) for has in labels.T] if labels.dtype == bool else []
+    judged = [
+        pair for pair in zip(classes, groups, strict=False) if 0 < members[pair[1]].sum() < len(pair[1])
+    ]
+    found = []
+    for name, rows in judged:
+        roc = Roc(scores[rows], members[rows], None if persons is None else persons[rows])
+        figures = _figures(roc, 1 - 0.05 / len(judged))  # Bonferroni's correction.
+        found.append({"class": name, "rows": len(rows)} | {m.column: value for m, value in figures.items()})
+    return cast(list[OfClass], found)
 
 
 def grade(
@@ -83,36 +143,31 @@ def grade(
     labels: np.ndarray,
     classes: Sequence[str],
     where: Callable[[int], str] = str,
+    persons: np.ndarray | None = None,
 ) -> tuple[dict[Metric, Interval], Details]:
-    roc, by_class = Roc(scores, members), list[OfClass]()
-    if labels.ndim > 1:  # Values, or several labels, are no classes.
-        labels, classes = np.zeros(len(labels), np.int64), [""]
-    groups = np.split(labels.argsort(kind="stable"), np.bincount(labels, minlength=len(classes)).cumsum())
-    for name, rows in zip(classes, groups, strict=False):
-        if len(classes) > 1 and 0 < members[rows].sum() < len(rows):
-            part = Roc(scores[rows], members[rows])
-            by_class.append(
-                {"class": name, "rows": len(rows), "auc": part.auc(), "tpr_at_1pct": part.tpr_at(0.01)}
-            )
+    roc = Roc(scores, members)
     highest = np.flatnonzero(members)[np.argsort(-scores[members], kind="stable")[:MOST_EXPOSED]]
     most_exposed: list[Exposed] = [
         {
             "row": int(row),
             "place": where(int(row)),
-            "class": classes[labels[row]],
+            "class": classes[labels[row]] if labels.ndim == 1 else "",
             "score": float(scores[row]),
             "non_members_above": int((scores[~members] >= scores[row]).sum()),
         }
         for row in highest
     ]
-    return figures_of(roc), Details(
+    details = Details(
         members=roc.members,
         non_members=roc.non_members,
         roc=roc.log_curve(),
         hidden_by_ties=[
             m.column for m, rate in FALSE_POSITIVE_RATES.items() if roc.hidden_by_ties(rate) > 2 * rate
         ],
-        by_class=by_class,
+        by_class=_by_class(scores, members, persons, labels, classes),
         most_exposed=most_exposed,
         above_all=int((scores[members] > scores[~members].max()).sum()),
     )
+    if persons is not None:
+        details["persons"] = effective_count(members, persons), effective_count(~members, persons)
+    return figures_of(scores, members, persons), details

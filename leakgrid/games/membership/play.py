@@ -9,6 +9,7 @@ from torch import Tensor
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Model
 from leakgrid.core.oracle import Oracle, limited
+from leakgrid.core.references import numbered
 from leakgrid.games.game import Evidence
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 from leakgrid.games.membership.texts import Recalled
@@ -29,6 +30,7 @@ def play(
     references: Sequence[Model] = (),
     included: Tensor | None = None,
     features: Tensor | None = None,
+    persons: Tensor | None = None,
 ) -> Guesses:
     # Users' files list the members first, and even an honest attack breaks ties by position.
     order = torch.randperm(len(candidates))
@@ -42,8 +44,7 @@ def play(
         texts=isinstance(model, Recalled),
     )
     inside = members[order]
-    # Each side is dealt round the folds, so that the known rows' balance says nothing of the others.
-    folds = torch.where(inside, inside.cumsum(0), (~inside).cumsum(0)) % attack.folds
+    folds = _folds(inside, None if persons is None else persons[order], attack.folds)
     scores, queries = torch.empty(len(order), dtype=torch.float64), 0
     for fold in range(attack.folds):
         graded = folds == fold
@@ -55,6 +56,15 @@ def play(
         oracle.verify()
         queries = max(queries, oracle.used)  # Every fold asks about the same rows.
     return Guesses(queries=queries, scores=scores)
+
+
+def _folds(members: Tensor, persons: Tensor | None, count: int) -> Tensor:
+    """Each side is dealt round the folds, so that the known rows' balance says nothing of the others."""
+    if persons is None:
+        return torch.where(members, members.cumsum(0), (~members).cumsum(0)) % count
+    people, places = numbered(len(members), persons)
+    places = torch.randperm(people)[places]
+    return _folds(members.new_zeros(people).scatter_(0, places, members), None, count)[places]
 
 
 def _checked(scores: Tensor, candidates: int) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from leakgrid.core.record import Record
-from leakgrid.games.membership.metrics import AUC, METRICS, TPR_AT_1PCT
+from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, TPR_AT_1PCT
 from leakgrid.games.membership.roc_picture import roc_png
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, entries_of, grouped, leakage_board
@@ -27,6 +27,7 @@ def section(results: Results) -> Section:
             "the others; chance gives 1% and 0.1%.",
             entries,
             *METRICS,
+            *(metric for metric in BY_PERSON.values() if any(e.by_seed(metric.column) for e in entries)),
         )
     ]
     if finished := [entry for entry in entries if entry.finished]:

@@ -1,6 +1,6 @@
 """Rows that a model can fit only by memorising them. They are made of public rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
@@ -50,15 +50,15 @@ class Planting:
         real = data.public[order[: 2 * count]]
         wrong = (real.labels + torch.randint(1, classes, (len(real),), generator=draws)) % classes
         strange = Rows(_strange(data, count, draws), torch.randint(classes, (count,), generator=draws))
-        return Planted(
-            data.kind,
-            data.private + Rows(real.inputs, wrong) + strange + real[count:],
-            data.evaluation,
-            data.public[order[2 * count :].sort().values],
-            data.classes,
-            caveat=data.caveat,
-            strangers=data.strangers,
+        added = Rows(real.inputs, wrong) + strange + real[count:]
+        planted = Planted(**{each.name: getattr(data, each.name) for each in fields(Data)})
+        return replace(
+            planted,
+            private=data.private + added,
+            public=data.public[order[2 * count :].sort().values],
             pinned=count,
+            # Each canary is a person of its own.
+            persons=None if data.persons is None else torch.cat([data.persons, torch.arange(len(added))]),
         )
 
 

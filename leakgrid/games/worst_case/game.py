@@ -87,6 +87,7 @@ class WorstCaseGame(MembershipGame):
             references,
             sides[1:] if references else None,
             features,
+            self._persons(data),
         )
         turns = [
             take_turns(
@@ -103,7 +104,10 @@ class WorstCaseGame(MembershipGame):
     def score(self, context: Context) -> Score:
         data, guesses = cast(Planted, context.data), WorstGuesses.of(context.inputs["evidence"])
         usual, pairs = super().score(context), pairs_of(self.attacker.reference_count)
-        inside, roc = self._inside(data)[: len(pairs)], Roc(guesses.scores, self._members(data))
+        inside, roc = (
+            self._inside(data)[: len(pairs)],
+            Roc(guesses.scores, self._members(data), self._persons(data)),
+        )
         kinds = {
             name: pooled_figures(scores.numpy(), inside[:, kind].numpy(), pairs, 0.01, CONFIDENCE)
             for (name, kind), scores in zip(data.kinds.items(), guesses.canary_scores, strict=True)
@@ -136,9 +140,8 @@ class WorstCaseGame(MembershipGame):
         own = RandomHalf().members(data, self.cell.seed_for("plan"))[None]
         if not (count := self.attacker.reference_count):
             return own
-        return torch.cat(
-            [own, halves(len(data.private), count, self.cell.seed_for("references"), data.pinned)]
-        )
+        seed = self.cell.seed_for("references")
+        return torch.cat([own, halves(len(data.private), count, seed, data.pinned, data.persons)])
 
     def _members(self, data: Data) -> Tensor:
         return super()._members(data)[cast(Planted, data).ordinary]

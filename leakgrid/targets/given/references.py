@@ -14,7 +14,7 @@ from torch import Tensor
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.errors import InputError
 from leakgrid.core.meter import Meter
-from leakgrid.core.references import subset
+from leakgrid.core.references import numbered, subset
 from leakgrid.core.seeds import derive, generator, seeded
 from leakgrid.core.stage import Context
 from leakgrid.models.adapter import Adapter, Train
@@ -43,12 +43,19 @@ class Design:
 
     @cached_property
     def contested(self) -> Tensor:
-        members = self.data.members
+        people, places = numbered(len(self.data.members), self.data.persons)
+        members = torch.zeros(people, dtype=torch.bool).scatter_(0, places, self.data.members)
         turn = torch.randperm(int(members.sum()), generator=generator(self.seed, "contested"))
         kept = torch.ones_like(members).masked_scatter_(
             members, turn < MOST_MEMBERS_PER_NON_MEMBER * (~members).sum()
         )
-        return kept.nonzero()[:, 0]
+        return kept[places].nonzero()[:, 0]
+
+    @cached_property
+    def _people(self) -> tuple[int, Tensor]:
+        """Those of the contested rows. A reference gets all of a person's rows, or none."""
+        persons = self.data.persons
+        return numbered(len(self.contested), None if persons is None else persons[self.contested])
 
     @cached_property
     def _always(self) -> np.ndarray:
@@ -68,7 +75,8 @@ class Design:
         return len(self._always) + self._size
 
     def included(self, number: int) -> Tensor:
-        return subset(len(self.contested), self._size, number, self.seed)
+        people, places = self._people
+        return subset(people, round(self._size * people / len(places)), number, self.seed)[places]
 
     def rows(self, number: int) -> np.ndarray:
         """Among everyone. Shuffled, because the members come first and a model may depend on the order."""

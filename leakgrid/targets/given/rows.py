@@ -106,6 +106,8 @@ class GivenData(FinishedData):
         sides = rows[members], rows[~members], rows[:0]
         finished = codec.kind, *sides, predictions.classes, rows, members, predictions.where
         people: dict[str, Any] = {"places": predictions.places, "groups": predictions.groups}
+        if predictions.persons is not None:  # Someone on both sides counts as two, and is warned of.
+            people["persons"] = 2 * torch.tensor(predictions.persons) + members
         return cls(*finished, codec, predictions, everyone, asked, **people)
 
     @cached_property
@@ -116,7 +118,9 @@ class GivenData(FinishedData):
             repr(self.everyone.labels.tolist()),
             self.everyone.members,
         )
-        return fingerprint((self.classes, self.candidates.labels, self.members, self.asked, own))
+        return fingerprint(
+            (self.classes, self.candidates.labels, self.members, self.asked, own, self.persons)
+        )
 
     @cached_property
     def spread(self) -> Tensor:

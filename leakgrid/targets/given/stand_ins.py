@@ -45,7 +45,7 @@ def train(count: int, seed: int, context: Context) -> Artifact:
         labels = evened(labels, knees)
         taught = ((labels - labels.mean(0)) / labels.std(0)).float()
     rows = Rows(data.features, taught).to(context.device)
-    included = halves(len(rows), count, seed)
+    included = halves(len(rows), count, seed, persons=data.persons)
     with seeded(seed, "stand-ins"):
         networks = [
             FeedForward(

@@ -1,0 +1,25 @@
+"""Has a classifier learnt anything? Scores are shaped (rows, classes), and labels are places among those."""
+
+import numpy as np
+
+from leakgrid.stats.roc import share_beaten
+
+RANDOM_AUC = 0.65
+"""A network with random weights sorts real rows by class too, and on average up to about this well."""
+
+
+def follows_labels(scores: np.ndarray, labels: np.ndarray) -> bool:
+    """A class surely gets more on its own rows than on the others."""
+    centred = scores - scores.mean(0)
+    shares = np.bincount(labels, minlength=scores.shape[1]) / len(labels)
+    lift = centred[np.arange(len(labels)), labels] - centred @ shares
+    return bool(lift.mean() > 2 * lift.std() / np.sqrt(len(lift)))
+
+
+def beats_random_weights(probabilities: np.ndarray, labels: np.ndarray) -> bool:
+    """It fits the labels better than the classes' shares do, or at least ranks the rows well."""
+    shares = np.bincount(labels) / len(labels)
+    if np.log(probabilities[np.arange(len(labels)), labels] / shares[labels] + 1e-30).mean() > 0:
+        return True
+    sides = ((probabilities[:, label], labels == label) for label in np.unique(labels))
+    return bool(np.mean([share_beaten(s[own], s[~own]).mean() for s, own in sides]) > RANDOM_AUC)
