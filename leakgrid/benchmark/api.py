@@ -130,7 +130,7 @@ class Engine:
     def _opened(self, *, reuse_answers: bool) -> Iterator[tuple[Loader, Executor]]:
         with (
             closing(self._executor()) as executor,
-            Loader(self.data_dir, Store(self.out).folder, executor.asked) as loader,
+            Loader(self.data_dir, Store(self.out).folder, executor.asked, reuse_answers) as loader,
         ):
             yield loader, executor
 

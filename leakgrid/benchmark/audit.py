@@ -17,6 +17,7 @@ from leakgrid.core.record import AS_GIVEN, UNDEFENDED
 from leakgrid.gate.ceilings import Verdict, parse_ceilings
 from leakgrid.models.training import refuse_unused
 from leakgrid.readers.candidates import are_images
+from leakgrid.reports.overruling import overrule_pass
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.opened import Opened
 from leakgrid.targets.given.target import Given
@@ -80,6 +81,7 @@ def audit(
     'fail'
     """
     engine = Engine(Path(out), data_dir, device, workers, scheduler, accept_loss_only)
+    overrule_pass(engine.out)
     arguments = options | {"source": model, "members": members, "non_members": non_members}
     return judged_frame(*run_audit(engine, arguments, parse_ceilings(max or ()), attacks, defenses))
 
@@ -97,7 +99,7 @@ def run_audit(
         given.options, given.train.value, [cell.attack for cell in with_companions(cells, ceilings)]
     )
     engine.check_outputs(given.files())
-    with engine.started() as (loader, executor):
+    with engine.started(cells, ceilings) as (loader, executor):
         name = given.label
         if not given.language:
             opened = loader.opened(given, cells[0].seed)

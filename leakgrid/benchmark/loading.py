@@ -36,11 +36,11 @@ class DataHandle:
 
 
 class Loader(ExitStack):
-    def __init__(self, data_dir: str | Path | None, store: Path, device: str) -> None:
+    def __init__(self, data_dir: str | Path | None, store: Path, device: str, reuse_answers: bool) -> None:
         super().__init__()
         if data_dir is not None and Path(data_dir).is_file():
             raise InputError(f"the data folder {data_dir} is a file")
-        self._store, self._device = store, device
+        self._store, self._device, self._reuse_answers = store, device, reuse_answers
         self._loaded = lru_cache(maxsize=2)(lambda source: source.load(_folder(data_dir)))
         self._latest: tuple[tuple[DataSource, str, object], Data] | None = None
         self._opened: dict[Given, Opened] = {}
@@ -52,7 +52,8 @@ class Loader(ExitStack):
     def opened(self, given: Given, seed: int) -> Opened:
         """Once, whatever the seeds: the first of them draws the rows that a budget covers."""
         if given not in self._opened:
-            self._opened[given] = self.enter_context(Opened(given, seed, self._store, self._device))
+            opened = Opened(given, seed, self._store, self._device, self._reuse_answers)
+            self._opened[given] = self.enter_context(opened)
         return self._opened[given]
 
     def language(self, given: Given, seed: int) -> OpenedLanguage:

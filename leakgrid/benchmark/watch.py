@@ -13,6 +13,7 @@ from leakgrid.core.errors import InputError
 from leakgrid.core.record import AS_GIVEN
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.dp_training.game import GradientCanaries
+from leakgrid.reports.overruling import overrule_pass
 from leakgrid.targets.watched.hooks import OpacusHooks
 from leakgrid.targets.watched.recorder import Trace
 from leakgrid.targets.watched.target import Watched
@@ -69,6 +70,7 @@ class Watcher:
 
 def audit_trace(trace: Trace, out: Path, **settings: Any) -> pd.DataFrame:
     """The settings are those of `Watched`."""
+    overrule_pass(out)
     try:
         target = Watched(trace=trace, **settings)
     except ValidationError as error:
