@@ -49,7 +49,7 @@ def kept_private(folder: Path, sheets: Collection[str]) -> Iterator[None]:
         yield
     finally:
         with suppress(OSError):  # It ends at the first folder that is not empty.
-            for path in made if store in made else ():
+            for path in made if store in made and not (folder / RECORDS).exists() else ():
                 path.unlink() if path.name == IGNORE else path.rmdir()
 
 
