@@ -1,6 +1,7 @@
 """Hugging Face folders and names. Only safetensors are read, and no remote code is run."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,10 +12,13 @@ import torch
 
 from leakgrid.core.errors import InputError
 from leakgrid.core.fingerprint import content_digest, fingerprint
+from leakgrid.core.seeds import seeded
 
 CONFIG, ADAPTER_CONFIG, ADAPTER_WEIGHTS = "config.json", "adapter_config.json", "adapter_model.safetensors"
 TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model")
 DECISIVE = (".safetensors", ".json", ".jinja", ".model", ".txt")
+WRAPPERS = r"^base_model\.model\.|\.(base_layer|original_module|token_adapter)"
+"""What peft adds to the name of a weight."""
 SPARE_MEMORY = 1.1
 NEEDS_EXTRA = "Hugging Face models need an extra: pip install 'leakgrid[transformers]'"
 
@@ -53,6 +57,10 @@ class Checkpoint:
             settings = json.loads(file.read_bytes())
             if settings.get("num_virtual_tokens"):
                 raise ValueError("it learns a prompt, and only adapters of weights, such as LoRA, are read")
+            if settings.get("init_lora_weights") in ("corda", "astra", "lora_ga"):
+                raise ValueError(
+                    "it changed its base's weights in a way that it did not save; merge it first"
+                )
             return str(settings.get("base_model_name_or_path") or "")
 
     @property
@@ -84,7 +92,7 @@ class Checkpoint:
         return model
 
     def upon(self, base: Any) -> Any:
-        """The base model with this adapter, unmerged, so that the adapter can be turned off."""
+        """The base model with this adapter, which may write over the weights of `base`."""
         if not (weights := self._file(ADAPTER_WEIGHTS)):
             raise InputError(f"{self} has no {ADAPTER_WEIGHTS}; a pickle can run code, so it is never opened")
         with self._loading():
@@ -92,8 +100,13 @@ class Checkpoint:
             from safetensors.torch import load_file
 
             config = peft.PeftConfig.from_pretrained(str(self), revision=self.revision)
-            model = peft.PeftModel(base, config)
-            report: Any = peft.set_peft_model_state_dict(model, load_file(weights))
+            saved, tables = load_file(weights), (base.get_input_embeddings(), base.get_output_embeddings())
+            names = {f"{name}.weight" for name, layer in base.named_modules() if layer in tables}
+            if sizes := [len(each) for name, each in saved.items() if re.sub(WRAPPERS, "", name) in names]:
+                resize(base, sizes[0])
+            with seeded(0, "adapter"):
+                model = peft.PeftModel(base, config)
+            report: Any = peft.set_peft_model_state_dict(model, saved)
         if unfit := [*report.unexpected_keys, *(key for key in report.missing_keys if ".default" in key)]:
             raise InputError(
                 f"{self} does not fit its base model: {len(unfit)} weights differ, such as {unfit[0]}"
@@ -133,6 +146,24 @@ class Checkpoint:
                 raise InputError(NEEDS_EXTRA) from None
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"cannot load {self} as a folder or a name on the Hub: {cause}") from error
+
+
+@torch.no_grad()
+def resize(model: Any, tokens: int) -> None:
+    """A token that is new to the model gets the mean of the others' weights."""
+    if (known := len(model.get_input_embeddings().weight)) != tokens:
+        model.resize_token_embeddings(tokens, mean_resizing=False)
+        for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+            for weights in layer.parameters():
+                weights[known:] = weights[:known].mean(0)
+
+
+def share_unchanged(base: Any, adapted: Any) -> None:
+    """Most adapters leave most weights alone, and those are then held once."""
+    theirs = {re.sub(WRAPPERS, "", name): each for name, each in adapted.named_parameters()}
+    for name, own in base.named_parameters():
+        if name in theirs and own.dtype == theirs[name].dtype and own.equal(theirs[name].cpu()):
+            own.data = theirs[name].data
 
 
 def refuse_too_large(checkpoints: list[Checkpoint], dtype: torch.dtype, device: torch.device) -> None:

@@ -1,7 +1,6 @@
 """A checkpoint or an adapter that runs in this process, and its base model."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from leakgrid.core.reading import read
 from leakgrid.core.readings import Readings
 from leakgrid.core.text_model import TextModel
 from leakgrid.core.texts import Passage, Text
-from leakgrid.models.language.checkpoint import Checkpoint, refuse_too_large
+from leakgrid.models.language.checkpoint import Checkpoint, refuse_too_large, resize, share_unchanged
 from leakgrid.models.language.spelling import Speller
 from leakgrid.models.language.transformer import Subwords, Transformer, logits_of, reads_ahead
 from leakgrid.models.options import Options
@@ -32,8 +31,6 @@ class LocalModel(TextModel):
     model: Any
     speller: Speller
     window: int
-    switched: Callable[[], AbstractContextManager[Any]] = nullcontext
-    """The base of an adapter is the same network, with the adapter turned off."""
 
     @property
     def embeddings(self) -> torch.Tensor:
@@ -46,9 +43,8 @@ class LocalModel(TextModel):
         tokenised, known = self.speller.tokenise(passages), len(self.embeddings)
         if max(each.tokens.max(initial=0) for each in tokenised) >= known:
             raise InputError(f"the texts have tokens that {self.name} does not know; its tokenizer differs")
-        with self.switched():
-            network = partial(logits_of, self.model)
-            return read(network, passages, tokenised, self.window, known, self.embeddings.device)
+        network = partial(logits_of, self.model)
+        return read(network, passages, tokenised, self.window, known, self.embeddings.device)
 
     def after(self, lead: Passage) -> nn.Module:
         vocabulary = _AfterLead(self.speller, lead)
@@ -103,12 +99,19 @@ def open_local(
         return opened(own, own.model(dtype), own.identity()), None
     identity, of_base = own.identity(), base.identity()
     if adapts is None:
-        return opened(own, own.model(dtype), identity), opened(base, base.model(dtype), of_base + identity)
-    model = opened(own, own.upon(base.model(dtype)), identity + of_base)
-    switched = model.model.disable_adapter
-    return model, replace(
-        model, name=Path(base.place).name, identity=f"base of {model.identity}", switched=switched
-    )
+        model = opened(own, own.model(dtype), identity)
+    else:
+        model = opened(own, own.upon(base.model(dtype)), identity + of_base)
+        refuse_too_large([base], dtype, torch.device("cpu"))
+    # Loaded afresh: turning an adapter off does not undo what it wrote over.
+    parent = base.model(dtype)
+    if (tokens := min(len(speller.tokenizer), len(model.embeddings))) > len(
+        parent.get_input_embeddings().weight
+    ):
+        resize(parent, tokens)
+    if adapts is not None:
+        share_unchanged(parent, model.model)
+    return model, opened(base, parent, of_base + identity)
 
 
 def _named_base(adapter: Checkpoint, name: str | None) -> Checkpoint | None:
