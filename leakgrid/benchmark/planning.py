@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 import torch
 
@@ -72,7 +73,7 @@ def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Ce
 def plan_cells(cells: Sequence[Cell], loader: Loader, device: torch.device) -> list[PlannedCell]:
     planned, inspector = [], Inspector()
     faults: dict[str, None] = {}
-    for cell in cells:
+    for cell in chain(cells, _on_other_parts(cells, loader)):
         data = loader.data(cell)  # Data that cannot be read is one fault, not one for each cell.
         try:
             planned.append(_plan(game_of(cell.attack)(loader.source(cell)), data, loader, inspector, device))
@@ -81,6 +82,16 @@ def plan_cells(cells: Sequence[Cell], loader: Loader, device: torch.device) -> l
     if faults:
         raise InputError("\n".join(faults))
     return planned
+
+
+def _on_other_parts(cells: Sequence[Cell], loader: Loader) -> Iterator[Cell]:
+    """Membership is scored on each part of a chat or a prompt, so that the worst decides a ceiling."""
+    for cell in cells:
+        if isinstance(cell.target, Given) and cell.target.language and cell.attack.game == "membership":
+            target, defense, attack = cell.names
+            if not loader.source(cell).objection(loader.data(cell)):
+                for part in loader.language(cell.target, cell.seed).parts[1:]:
+                    yield replace(cell, part=part, shown_as=(target, defense, f"{attack} on {part}"))
 
 
 def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: torch.device) -> PlannedCell:

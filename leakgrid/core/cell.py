@@ -10,6 +10,7 @@ from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.seeds import derive
 from leakgrid.core.stage import Context
 from leakgrid.core.target import BaseTarget
+from leakgrid.core.texts import Part
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Cell:
     """The target, defense and attack in the results, where their labels will not do."""
     added: bool = False
     """Not asked for, but run because no pass can do without it."""
+    part: Part | None = None
+    """The part of each text that is scored, if it is not the usual one."""
 
     @property
     def names(self) -> tuple[str, str, str]:

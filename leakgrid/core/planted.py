@@ -72,7 +72,7 @@ class Planted(BaseModel):
         """In the form of the user's own texts."""
         body = f"{label or self.label} {canary}".strip()
         if self.form == "messages":
-            return Text(messages=(("user", PROMPT), (ASSISTANT, body)))
+            return Text(messages=({"role": "user", "content": PROMPT}, {"role": ASSISTANT, "content": body}))
         return Text(body) if self.form == "text" else Text(f" {body}", PROMPT)
 
     def inserted(self) -> list[Text]:

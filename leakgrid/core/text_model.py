@@ -30,7 +30,7 @@ class TextModel(Model):
     @abstractmethod
     def read(self, passages: Sequence[Passage]) -> Readings: ...
 
-    def complete(self, prompts: Sequence[tuple[str, int]]) -> list[str]:
+    def complete(self, prompts: Sequence[tuple[Passage, int]]) -> list[str]:
         """For a model without `steps`: what it writes greedily after each text, in at most so many tokens."""
         raise TypeError(f"{self.name} is read, and need not write")
 

@@ -1,10 +1,11 @@
 """A user's texts: as they stand in a file, and as a language model reads them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 Form = Literal["text", "prompt and completion", "messages"]
+Part = Literal["answers", "prompts", "whole texts"]
 Span = tuple[int, int]
 """From a character up to, but without, another."""
 ASSISTANT = "assistant"
@@ -18,24 +19,42 @@ class Text:
 
     body: str = ""
     prompt: str = ""
-    messages: tuple[tuple[str, str], ...] = ()
-    """Each is a role and its content."""
+    messages: tuple[Mapping[str, Any], ...] = ()
+    """Each has a `role`, and whatever else the user gave it, such as `content` and `tool_calls`."""
     answers_from: int = 0
     """The messages before this one belong to the prompt, whoever wrote them."""
+    for_template: Mapping[str, Any] = field(default_factory=dict)
+    """What else the chat template takes, such as `tools`."""
 
     @property
     def words(self) -> str:
-        return "\n".join(content for _, content in self.messages) or self.prompt + self.body
+        said = (str(value) for path, value in leaves(self.messages) if path[1] != "role")
+        return "\n".join(said) or self.prompt + self.body
+
+
+def leaves(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each string and number in nested lists and mappings, after the keys that lead to it.
+
+    >>> list(leaves({"a": [1, None], "b": "c"}))
+    [(('a', 0), 1), (('b',), 'c')]
+    """
+    if isinstance(tree, Mapping | list | tuple):
+        for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from leaves(branch, (*path, key))
+    elif tree is not None and not isinstance(tree, bool):
+        yield path, tree
 
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """The characters that a model reads, and the parts of them that its training scored."""
+    """The characters that a model reads, and the parts of them that are scored."""
 
     text: str
     spans: Sequence[Span]
+    """Its answers, or all of it if it has none."""
     templated: bool = False
     """A chat template has put the special tokens in already."""
+    prompts: Sequence[Span] = ()
 
     @classmethod
     def whole(cls, text: str) -> "Passage":
@@ -44,3 +63,12 @@ class Passage:
     @property
     def scored(self) -> str:
         return "\n".join(self.text[start:end] for start, end in self.spans)
+
+    def on(self, part: Part) -> "Passage":
+        """With that part as the one that is scored."""
+        spans = {"answers": self.spans, "prompts": self.prompts, "whole texts": ((0, len(self.text)),)}
+        return replace(self, spans=spans[part])
+
+    def until(self, end: int) -> "Passage":
+        """Its start, for a model to go on from."""
+        return Passage(self.text[:end], (), self.templated)

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -47,7 +48,7 @@ class Texts:
             keys, roles = ("role", "content"), {}
             if "from" in _listed(first[self.columns[0]])[0]:
                 keys, roles = ("from", "value"), {role: spelt for spelt, role in ROLES.items()}
-            chat = [{keys[0]: roles.get(role, role), keys[1]: content} for role, content in text.messages]
+            chat = [{keys[0]: roles.get(m["role"], m["role"]), keys[1]: m["content"]} for m in text.messages]
             parts = [chat] if len(self.columns) == 1 else [chat[:-1], chat[-1:]]
         return dict.fromkeys(first) | dict(zip(self.columns, parts, strict=True))
 
@@ -73,7 +74,7 @@ def read_texts(source: Any, column: str | None, name: str) -> Texts:
         try:
             if not (own := _spelt(columns, row)):
                 raise ValueError(f"it lacks {quoted(columns)}")
-            texts.append(_text([row[each] for each in own]))
+            texts.append(_text([row[each] for each in own], row))
             if bool(texts[-1].messages) != bool(texts[0].messages):
                 raise ValueError("chats and other texts are mixed")
         except ValueError as error:
@@ -177,10 +178,12 @@ def _spelt(names: Sequence[str], row: Mapping[str, Any]) -> Sequence[str] | None
     return [own[column_key(n)] for n in names] if all(column_key(n) in own for n in names) else None
 
 
-def _text(cells: Sequence[Any]) -> Text:
+def _text(cells: Sequence[Any], row: Mapping[str, Any]) -> Text:
     if chat := _messages(cells[-1]):
         before = _messages(cells[0]) if len(cells) > 1 else ()
-        text = Text(messages=before + chat, answers_from=len(before))
+        if len(cells) > 1 and not before and isinstance(cells[0], str) and cells[0].strip():
+            raise ValueError("the completion is a list of messages, so the prompt must be one too")
+        text = Text(messages=before + chat, answers_from=len(before), for_template=_for_template(row))
     elif all(isinstance(cell, str | None) for cell in cells):
         text = Text(cells[-1] or "", "".join(cell or "" for cell in cells[:-1]))
     else:
@@ -194,26 +197,51 @@ def _text(cells: Sequence[Any]) -> Text:
     return text
 
 
+def _for_template(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns that TRL's trainers hand to the chat template."""
+    tools, settings = (_plain(row.get(column)) for column in ("tools", "chat_template_kwargs"))
+    try:
+        tools, settings = (
+            _decoded(cell) if isinstance(cell, str) and cell else cell for cell in (tools, settings)
+        )
+        return dict(settings or {}) | ({"tools": tools} if tools else {})
+    except (ValueError, TypeError):
+        raise ValueError("its `tools` or `chat_template_kwargs` are not valid JSON") from None
+
+
+def _decoded(cell: str) -> Any:
+    """A CSV file holds a list as JSON, or as pandas prints it."""
+    for decode in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return decode(cell)
+    raise ValueError("its messages are not valid JSON; save them as JSONL")
+
+
+def _plain(cell: Any) -> Any:
+    """Parquet's lists come as arrays."""
+    if isinstance(cell, Mapping):
+        return {key: _plain(value) for key, value in cell.items()}
+    return list(map(_plain, cell)) if isinstance(cell, list | tuple | np.ndarray) else cell
+
+
 def _listed(cell: Any) -> list[Any]:
-    """A CSV file holds a chat as JSON, or as pandas prints it."""
-    if isinstance(cell, str) and (opening := re.match(CHAT, cell)):
-        try:
-            cell = json.loads(cell) if opening[1] == '"' else ast.literal_eval(cell)
-        except (ValueError, SyntaxError, RecursionError):
-            raise ValueError("its messages are not valid JSON; save them as JSONL") from None
-    return list(cell) if isinstance(cell, list | tuple | np.ndarray) else []
+    cell = _decoded(cell) if isinstance(cell, str) and re.match(CHAT, cell) else cell
+    return _plain(cell) if isinstance(cell, list | tuple | np.ndarray) else []
 
 
-def _messages(cell: Any) -> tuple[tuple[str, str], ...]:
+def _messages(cell: Any) -> tuple[dict[str, Any], ...]:
     chat = []
-    for message in _listed(cell):
+    for given in _listed(cell):
         try:
-            role, content = (
-                message[k] for k in (("role", "content") if "role" in message else ("from", "value"))
-            )
-            if not isinstance(content, str):
-                content = "".join(part["text"] for part in content)
-            chat.append((ROLES.get(role.lower(), role.lower()), content))
+            keys = {} if "role" in given else {"from": "role", "value": "content"}
+            # A table gives every message the keys of all the others.
+            message = {keys.get(k, k): v for k, v in given.items() if v is not None or k == "content"}
+            if len(message) < 2:
+                raise KeyError
+            if not isinstance(message.get("content"), str | None):
+                message["content"] = "".join(part["text"] for part in message["content"])
+            role = message["role"].lower()
+            chat.append(message | {"role": ROLES.get(role, role)})
         except (LookupError, TypeError, AttributeError):
             raise ValueError("each message needs a `role`, and a `content` of text") from None
     return tuple(chat)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import leakgrid
 from leakgrid.core.errors import InputError
 from leakgrid.core.texts import Passage
 from leakgrid.models.language.local import open_local
@@ -55,10 +56,7 @@ def test_the_base_is_the_checkpoint_that_the_adapter_names(tiny, tmp_path, kind)
 
 
 def test_an_adapter_that_cannot_be_rebuilt_is_refused(tiny, tmp_path):
-    adapted(tiny, tmp_path)
-    config = tmp_path / "adapter_config.json"
-    config.write_text(
-        config.read_text().replace('"init_lora_weights": true', '"init_lora_weights": "lora_ga"')
-    )
-    with pytest.raises(InputError, match="merge it first"):
-        open_local(tmp_path, Options(), torch.device("cpu"))
+    model, _ = adapted(tiny, tmp_path, init_lora_weights="pissa_niter_2")
+    for source, message in ((tmp_path, "merge it first"), (model, "call save_pretrained")):
+        with pytest.raises(InputError, match=message):
+            leakgrid.audit(source, tiny.members, tiny.others, out=tmp_path / "out")

@@ -181,8 +181,9 @@ def test_what_cannot_be_audited_gets_a_message(tiny, audit, tmp_path):
     for text, message in ((" ", "row 2: the text is empty"), ("a", "row 2: the text is a single token")):
         with pytest.raises(InputError, match=message):
             audit(tiny.leaky, write(tmp_path / "bad.jsonl", ["two words", text]))
-    with pytest.raises(InputError, match="--label cannot be used"):
-        audit(tiny.leaky, label="x")
+    for option in ("label", "person"):
+        with pytest.raises(InputError, match=f"--{option} cannot be used"):
+            audit(tiny.leaky, **{option: "x"})
 
 
 def test_a_grid_compares_defenses_on_a_pretrained_model(tiny, tmp_path):

@@ -21,7 +21,7 @@ from leakgrid.models.options import Options
 from tests.language_models import downloads
 
 transformers = pytest.importorskip("transformers")
-from tests.language.tiny import load, texts_in  # noqa: E402
+from tests.language.tiny import chat, load, texts_in  # noqa: E402
 
 
 def opened(place, **options):
@@ -70,21 +70,23 @@ def test_a_long_text_is_scored_to_its_end(tiny):
     assert read.log_probs[-1] == pytest.approx(distributions(model, tokens[-96:])[-1, tokens[-1]], abs=1e-4)
 
 
-def scored_text(model, text):
-    passage = model.spell(text)
+def as_chat(*turns):
+    return Text(messages=tuple(chat(*turns)["messages"]))
+
+
+def scored_text(model, text, part="answers"):
+    passage = model.spell(text).on(part)
     read = model.read([passage])
     return "".join(passage.text[read.ends[at - 1] : read.ends[at]] for at in read.scored.nonzero()[:, 0])
 
 
-def test_only_what_training_scored_is_scored(tiny):
-    model, everything = opened(tiny.base)[0], opened(tiny.base, score_prompts=True)[0]
-    chat = Text(
-        messages=(("user", "red"), ("assistant", " red light "), ("user", "and"), ("assistant", "blue"))
-    )
-    assert scored_text(model, chat) == "red lightblue"
-    assert scored_text(model, replace(chat, answers_from=3)) == "blue"
+def test_answers_and_prompts_are_scored_apart(tiny):
+    model = opened(tiny.base)[0]
+    talk = as_chat("red", " red light ", "and", "blue")
+    assert (scored_text(model, talk), scored_text(model, talk, "prompts")) == ("red lightblue", "redand")
+    assert scored_text(model, replace(talk, answers_from=3)) == "blue"
     assert scored_text(model, Text(" of the Sun", "the Light")) == " of the Sun"
-    assert scored_text(everything, Text(" of the Sun", "the Light")).endswith(" Light of the Sun")
+    assert scored_text(model, Text(" of the Sun", "the Light"), "whole texts").endswith(" Light of the Sun")
 
 
 @pytest.mark.parametrize("room", [2**29, 2**13])
@@ -135,12 +137,7 @@ def test_a_llama_is_read_through_its_own_chat_template():
         pytest.skip(f"{name} cannot be downloaded")
     model = opened(name)[0]
     right, wrong = (
-        Text(
-            messages=(
-                ("user", "What is the capital of France?"),
-                ("assistant", f"The capital of France is {city}."),
-            )
-        )
+        as_chat("What is the capital of France?", f"The capital of France is {city}.")
         for city in ("Paris", "Lima")
     )
     assert "<|im_start|>system" in model.spell(right).text

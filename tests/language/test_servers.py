@@ -18,7 +18,7 @@ import leakgrid
 from leakgrid.core.errors import InputError
 
 pytest.importorskip("transformers")
-from tests.language.tiny import load, texts_in
+from tests.language.tiny import chat, load, texts_in, train
 
 pytestmark = pytest.mark.usefixtures("tables_only")
 
@@ -42,7 +42,12 @@ class Vllm(BaseHTTPRequestHandler):
     def choice(self, body):
         assert (self.path, body["model"], body["temperature"]) == ("/v1/completions", "tuned", 0)
         model, tokenizer, echoes = self.server.model, self.server.tokenizer, self.server.echoes
-        tokens = tokenizer(body["prompt"])["input_ids"]
+        tokens = body["prompt"]
+        if isinstance(tokens, str):
+            tokens = tokenizer(tokens, add_special_tokens=body.get("add_special_tokens", True))["input_ids"]
+        elif not self.server.takes_tokens:
+            return None
+        self.server.read.append(list(tokens))
         given = len(tokens)
         if given + body["max_tokens"] > 96:
             return None
@@ -74,9 +79,10 @@ def vllm():
     server = ThreadingHTTPServer(("127.0.0.1", 0), Vllm)
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
-    def serve(folder, echoes=True, names=("tuned",)):
+    def serve(folder, echoes=True, names=("tuned",), takes_tokens=True):
         server.model, server.tokenizer = load(folder)
         server.echoes, server.names, server.url = echoes, names, f"http://127.0.0.1:{server.server_port}/v1"
+        server.takes_tokens, server.read = takes_tokens, []
         server.requests = server.busy = server.most_busy = 0
         server.counting, server.working = threading.Lock(), threading.Lock()
         return server
@@ -97,10 +103,36 @@ def test_a_server_gives_what_its_folder_gives(tiny, vllm, tmp_path):
     assert served.auc[shared].to_numpy() == pytest.approx(local.auc[shared].to_numpy(), abs=1e-3)
     assert served.attrs["verdict"] == "fail"
     assert "only a few" in served.reason["min-k++"]
-    assert (server.requests, 1 < server.most_busy <= 3) == (301, True)
-    audit(server.url, *sides, base=tiny.base)
-    assert server.requests == 302
+    assert (server.requests, 1 < server.most_busy <= 3) == (302, True)
     assert audit(vllm(tiny.innocent).url, *sides, base=tiny.base).auc["windows"] < 0.6
+
+
+def test_a_ceiling_is_never_passed_on_stored_answers(tiny, vllm, tmp_path):
+    server, sides = vllm(tiny.innocent), (tiny.members, tiny.others, tmp_path)
+    options = {"base": tiny.base, "attacks": ["reference"], "max": {"auc": 0.65}}
+    assert audit(server.url, *sides, **options).attrs["verdict"] == "pass"
+    # From now on it answers the probes as before, and all else as the leaky model.
+    innocent, leaky, probes = server.model, load(tiny.leaky)[0], server.read[:2]
+    server.model = lambda tokens: (innocent if tokens[0].tolist() in probes else leaky)(tokens)
+    assert audit(server.url, *sides, **options).attrs["verdict"] == "fail"
+
+
+@pytest.mark.parametrize("takes_tokens", [True, False])
+@pytest.mark.parametrize("opening", ["{{ bos_token }}", ""])
+def test_a_server_reads_the_tokens_that_the_folder_reads(tiny, vllm, tmp_path, opening, takes_tokens):
+    model, tokenizer = load(tiny.leaky)
+    tokenizer.add_bos_token, tokenizer.chat_template = True, opening + tokenizer.chat_template
+    folder = train(model, tokenizer, ["a b"], tmp_path / "model", 0, 0.1)
+    server, texts = vllm(folder, takes_tokens=takes_tokens), texts_in(tiny.members)[:4]
+    assert server.tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+    chats = [chat(text, "seen " + text[:9]) for text in texts]
+    served, local = (
+        audit(source, chats[:2], chats[2:], tmp_path / "out", base=folder, attacks=["loss"])
+        for source in (server.url, folder)
+    )
+    right = [tokenizer.apply_chat_template(each["messages"], return_dict=False) for each in chats]
+    assert sorted(server.read[-4:]) == sorted(right)
+    assert served.perplexity["loss"] == pytest.approx(local.perplexity["loss"], rel=1e-4)
 
 
 @pytest.mark.parametrize("has_base", [True, False])

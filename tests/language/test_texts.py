@@ -56,9 +56,7 @@ def test_lines_and_chats(tmp_path):
         [ROWS["sharegpt"]],
         [CHAT],
     ):
-        assert read_texts(source, None, "").texts == [
-            Text(messages=(("user", "Who?"), ("assistant", "Ann.")))
-        ]
+        assert read_texts(source, None, "").texts == [Text(messages=tuple(CHAT))]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,11 @@ def write(path, rows):
     return path
 
 
+def chat(*turns):
+    roles = ("user", "assistant")
+    return {"messages": [{"role": roles[n % 2], "content": turn} for n, turn in enumerate(turns)]}
+
+
 def texts_in(path):
     return [json.loads(line)["text"] for line in Path(path).read_text().splitlines()]
 

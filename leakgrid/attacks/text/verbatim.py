@@ -20,9 +20,8 @@ class Verbatim(VerbatimAttack):
     def clears(self) -> tuple[str, ...]:
         return ("extracted",)
 
-    def stretches(self, runs: Sequence[range]) -> list[range]:
-        # A prompt is a prefix already.
-        rests = [run[min(self.prefix - 1, len(run) // 2) :] if run.start == 1 else run for run in runs]
+    def stretches(self, runs: Sequence[range], prompted: bool) -> list[range]:
+        rests = [run if prompted else run[min(self.prefix - 1, len(run) // 2) :] for run in runs]
         blocks = [
             rest[first : first + self.suffix] for rest in rests for first in range(0, len(rest), self.suffix)
         ]

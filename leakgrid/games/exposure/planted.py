@@ -1,6 +1,7 @@
 """Canaries that a user planted and trained on: how the given model is asked about them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
@@ -15,7 +16,7 @@ from leakgrid.games.exposure.attack import Guess
 def lead_of(model: TextModel, planted: Planted) -> Passage:
     """All that stood before each secret in training."""
     whole = model.spell(planted.text("0"))
-    return Passage(whole.text[: whole.text.rindex(planted.label) + len(planted.label)], (), whole.templated)
+    return whole.until(whole.text.rindex(planted.label) + len(planted.label))
 
 
 def bits(model: TextModel, texts: Sequence[Text]) -> np.ndarray:
@@ -27,7 +28,8 @@ def written_guess(model: TextModel, planted: Planted) -> list[Guess]:
     """A server cannot be searched, but it can be asked to go on from the format's opening."""
     form = SecretFormat.parse(planted.format)
     opening = (" " + "".join(takewhile(lambda slot: len(slot) == 1, form.slots))).rstrip()
-    (written,) = model.complete([(lead_of(model, planted).text + opening, len(form) + 1 - len(opening))])
+    lead = lead_of(model, planted)
+    (written,) = model.complete([(replace(lead, text=lead.text + opening), len(form) + 1 - len(opening))])
     guess = (opening + written).removeprefix(" ")[: len(form)]
     return [Guess(guess, 1)] if len(guess) == len(form) and form.fits(guess) else []
 

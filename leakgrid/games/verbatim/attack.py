@@ -25,5 +25,8 @@ class VerbatimAttack(Attack):
         return False
 
     @abstractmethod
-    def stretches(self, runs: Sequence[range]) -> list[range]:
-        """The tokens that the model is to write, each after all before it, given a text's scored runs."""
+    def stretches(self, runs: Sequence[range], prompted: bool) -> list[range]:
+        """The tokens that the model is to write, each after all before it, given a text's scored runs.
+
+        `prompted`: what stands before each run is the text's own, and can serve as its prefix.
+        """

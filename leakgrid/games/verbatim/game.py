@@ -112,11 +112,7 @@ class VerbatimGame(Game):
             self._trials(context),
             Recitals.of(context.inputs["evidence"]).found,
         )
-        members = (
-            data.members
-            if isinstance(data, FinishedData)
-            else RandomHalf().members(data, self.cell.seed_for("plan"))
-        )
+        members = self._members(data)
         tried = {MEMBERS: (members, ""), "base": (members, "base "), "non_members": (~members, "")}
         sides = {
             side: self._of_side(trials, texts, found[f"{role}written"], found.get(f"{role}log_probs"))
@@ -148,10 +144,16 @@ class VerbatimGame(Game):
         details = Details(sides=sides, items=items, places=places, samples=self.attacker.samples)
         return Score(figures, details, {"members": members}, None, columns)
 
+    def _members(self, data: Data) -> Tensor:
+        if isinstance(data, FinishedData):
+            return data.members
+        return RandomHalf().members(data, self.cell.seed_for("plan"))
+
     def _trials(self, context: Context) -> list[Trial]:
         own, base = self.source.readings(context)
         patterns = context.data.patterns if isinstance(context.data, TextData) else ()
-        return list(trials_of(passages_of(context.data), own or base, self.attacker, patterns))
+        passages, members = passages_of(context.data), self._members(context.data)
+        return list(trials_of(passages, members, own or base, self.attacker, patterns))
 
     def _of_side(
         self, trials: Sequence[Trial], texts: Tensor, written: Tensor, log_probs: Tensor | None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,8 @@ TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "tok
 DECISIVE = (".safetensors", ".json", ".jinja", ".model", ".txt")
 WRAPPERS = r"^base_model\.model\.|\.(base_layer|original_module|token_adapter)"
 """What peft adds to the name of a weight."""
+UNREPEATABLE = r"pissa_niter|corda|astra|lora_ga"
+"""Ways to start an adapter that write over the base, and depend on chance or on data."""
 SPARE_MEMORY = 1.1
 NEEDS_EXTRA = "Hugging Face models need an extra: pip install 'leakgrid[transformers]'"
 
@@ -57,9 +60,10 @@ class Checkpoint:
             settings = json.loads(file.read_bytes())
             if settings.get("num_virtual_tokens"):
                 raise ValueError("it learns a prompt, and only adapters of weights, such as LoRA, are read")
-            if settings.get("init_lora_weights") in ("corda", "astra", "lora_ga"):
-                raise ValueError(
-                    "it changed its base's weights in a way that it did not save; merge it first"
+            if re.match(UNREPEATABLE, start := str(settings.get("init_lora_weights"))):
+                raise InputError(
+                    f"{self} was made with {start}, which changed its base's weights in a way that was not "
+                    "saved; merge it first, in the process that trains it, and audit that with --base"
                 )
             return str(settings.get("base_model_name_or_path") or "")
 
@@ -106,8 +110,13 @@ class Checkpoint:
                 resize(base, sizes[0])
             with seeded(0, "adapter"):
                 model = peft.PeftModel(base, config)
+            # With resized embeddings, peft saves a whole layer twice, and reads only one of the names.
+            saved = {name.replace(".modules_to_save.", "."): each for name, each in saved.items()}
             report: Any = peft.set_peft_model_state_dict(model, saved)
-        if unfit := [*report.unexpected_keys, *(key for key in report.missing_keys if ".default" in key)]:
+        # A weight that is tied to another is loaded once, under one of its names.
+        distinct = dict(chain(model.named_parameters(), model.named_buffers()))
+        unfit = [key for key in report.unexpected_keys if not key.endswith("trainable_tokens_delta")]
+        if unfit := unfit + [key for key in report.missing_keys if ".default" in key and key in distinct]:
             raise InputError(
                 f"{self} does not fit its base model: {len(unfit)} weights differ, such as {unfit[0]}"
             )

@@ -84,7 +84,7 @@ def open_local(
     adapts = own.adapts()
     base = Checkpoint.settled(options.base) if options.base else _named_base(own, adapts)
     refuse_too_large([each for each in (own if adapts is None else None, base) if each], dtype, device)
-    speller = Speller(_tokenizer(own, base), options.score_prompts)
+    speller = Speller(_tokenizer(own, base))
 
     def opened(checkpoint: Checkpoint, model: Any, identity: str) -> LocalModel:
         if reads_ahead(model.to(device).requires_grad_(False)):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from leakgrid.core.errors import InputError
 from leakgrid.models.endpoint import public_name
 from leakgrid.models.loading import is_url
 
@@ -32,6 +33,8 @@ def is_language(source: Any, folder: Path, hinted: bool) -> bool:
         path = urlsplit(public_name(source)).path
         return path.endswith("/completions") or (hinted and not re.search(r"/v2/models/|:predict$", path))
     if not isinstance(source, str | PathLike):
+        if hinted and hasattr(source, "save_pretrained") and hasattr(source, "generate"):
+            raise InputError("a language model is read from its folder; call save_pretrained, and give that")
         return False
     if isinstance(place := folder_or_name(source, folder), str):
         return hinted or ("/" in place and not (folder / place).parent.exists())

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from leakgrid.core.errors import InputError
 from leakgrid.core.fingerprint import fingerprint, unique
 from leakgrid.core.meter import Meter
-from leakgrid.core.reading import blank, windows
+from leakgrid.core.reading import Tokenised, blank, windows
 from leakgrid.core.readings import Readings
 from leakgrid.core.text_model import TextModel
 from leakgrid.core.texts import WORDS, Passage, Text
@@ -34,16 +35,28 @@ class Echo(NamedTuple):
     """For each token of a prompt. The first has no figures."""
 
     ends: np.ndarray
+    """Counted back from the prompt's end, until the windows are joined."""
     log_probs: np.ndarray
     best: np.ndarray
     """The log-probability of the likeliest token in its place, or NaN if the server does not say."""
 
 
+class Request(NamedTuple):
+    """For one window of a text."""
+
+    prompt: dict[str, Any]
+    tokens: int | None
+    """How many the server must read, where that is known."""
+    new: int = 0
+    """The tokens at its end that no earlier window has scored. Without a tokenizer, the characters."""
+
+
 class Server(TextModel):
     steps = False
+    _takes_tokens = _splits_alike = False
 
     def __init__(
-        self, url: str, options: Options, speller: Speller, window: int | None, meter: Meter
+        self, url: str, options: Options, speller: Speller, window: int | None, meter: Meter, reuse: bool
     ) -> None:
         self._endpoint = Endpoint(url, options.timeout, options.retries, options.concurrency)
         self.name, self.speller, self.meter = self._endpoint.name, speller, meter
@@ -54,7 +67,7 @@ class Server(TextModel):
         self.reads = probed is not None
         self.ranks = probed is not None and not np.isnan(probed.best[1:]).any()
         # Training moves every log-probability, but need not change what a model writes after the probe.
-        answers = unique() if probed is None else fingerprint(probed.log_probs[1:].round(4))
+        answers = fingerprint(probed.log_probs[1:].round(4)) if probed and reuse else unique()
         self.identity = fingerprint((self.name, self._body, self.window, speller.tokenizer is None, answers))
 
     def spell(self, text: Text) -> Passage:
@@ -62,17 +75,15 @@ class Server(TextModel):
 
     def requests(self, passage: Passage) -> int:
         """How many it takes to read the passage."""
-        return len(list(self._windows(self._units([passage])[0]))) if self.reads else 1
+        return len(list(self._requests(passage))) if self.reads else 1
 
     def read(self, passages: Sequence[Passage]) -> Readings:
-        units = self._units(passages)
-        cuts = [list(self._windows(ends)) for ends in units]
-        prompts = [
-            p.text[start:stop] for p, cut in zip(passages, cuts, strict=True) for start, _, stop, _ in cut
-        ]
-        echoes = iter(several_at_a_time(self._echo, prompts, self._concurrency))
+        cuts = [list(self._requests(passage)) for passage in passages]
+        echoes = iter(several_at_a_time(self._echo, list(chain(*cuts)), self._concurrency))
         texts = [self._joined(cut, list(islice(echoes, len(cut)))) for cut in cuts]
-        readings = blank(passages, units if self.speller.tokenizer else [text.ends for text in texts])
+        readings = blank(
+            passages, [e.ends for e in (self.speller.tokenise(passages) if self.speller.tokenizer else texts)]
+        )
         _, log_probs, best = (torch.from_numpy(np.concatenate(part)) for part in zip(*texts, strict=True))
         log_probs[readings.firsts] = 0
         if not log_probs.isfinite().all():
@@ -80,13 +91,11 @@ class Server(TextModel):
         top = log_probs >= best - TIE if self.ranks else None
         return replace(readings, log_probs=log_probs.float(), top=top, standardised=None)
 
-    def complete(self, prompts: Sequence[tuple[str, int]]) -> list[str]:
-        def written(prompt: tuple[str, int]) -> str:
-            # Half a window of the text before it is what a reading would give.
-            text = prompt[0][-self.window // 2 * CHARACTERS_A_TOKEN :]
-            return self._ask(text, max_tokens=prompt[1])["text"]
+    def complete(self, prompts: Sequence[tuple[Passage, int]]) -> list[str]:
+        def written(asked: tuple[dict[str, Any], int]) -> str:
+            return self._ask(asked[0], max_tokens=asked[1])["text"]
 
-        return several_at_a_time(written, prompts, self._concurrency)
+        return several_at_a_time(written, [(self._lead(p), most) for p, most in prompts], self._concurrency)
 
     def close(self) -> None:
         self._endpoint.close()
@@ -106,34 +115,39 @@ class Server(TextModel):
 
     def _probe(self) -> tuple[int, Echo | None]:
         """Some servers answer a request for the prompt's log-probabilities with those of what they write."""
+        tokens = self.speller.tokenizer and self.speller.tokenise([Passage.whole(PROBE)])[0].tokens.tolist()
         for self._written in (0, 1):
-            try:
-                echo = self._echo(PROBE)
-            except _NoEcho:
-                continue
-            except Refused as refusal:
-                if refusal.status not in DISLIKED:
-                    raise
-                continue
-            if self.speller.tokenizer:
-                self._joined(list(self._windows(self._units([Passage.whole(PROBE)])[0], len(PROBE))), [echo])
-            return self._written, echo
-        self.complete([(PROBE, 1)])
+            if echo := self._probed(PROBE):
+                if tokens:
+                    self._check_count(len(echo.ends), len(tokens), slack=1)
+                    self._splits_alike = len(echo.ends) == len(tokens)
+                    by_tokens = self._probed(tokens)
+                    self._takes_tokens = by_tokens is not None and len(by_tokens.ends) == len(tokens)
+                return self._written, echo
+        written = self._ask({"prompt": PROBE}, max_tokens=4)["text"]
+        with _unless_disliked():
+            self._takes_tokens = (
+                bool(tokens) and self._ask({"prompt": tokens}, max_tokens=4)["text"] == written
+            )
         return 0, None
 
-    def _ask(self, prompt: str, **settings: Any) -> dict[str, Any]:
+    def _probed(self, prompt: str | list[int]) -> Echo | None:
+        with suppress(_NoEcho), _unless_disliked():
+            # The probe is plain ASCII. Tokens that are parts of other characters may be spelt as nothing.
+            return self._echo(Request({"prompt": prompt}, None), "I.?s.?a.?a.?c.*l.?i.?g.?h.?t")
+        return None
+
+    def _ask(self, prompt: dict[str, Any], **settings: Any) -> dict[str, Any]:
         # Some servers penalise repeats by default, which would hide a text that repeats itself.
         greedy = {"temperature": 0, "frequency_penalty": 0, "presence_penalty": 0}
-        reply = self._endpoint.post(
-            self._path, self._body | greedy | settings | {"prompt": prompt}, self.meter, 1
-        )
+        reply = self._endpoint.post(self._path, self._body | greedy | settings | prompt, self.meter, 1)
         try:
             return reply["choices"][0] | {"text": "" + reply["choices"][0]["text"]}
         except (LookupError, TypeError):
             raise InputError(f"the reply of {self.name} holds no completion under `choices`") from None
 
-    def _echo(self, prompt: str) -> Echo:
-        choice = self._ask(prompt, echo=True, logprobs=1, max_tokens=self._written)
+    def _echo(self, request: Request, shape: str = "") -> Echo:
+        choice = self._ask(request.prompt, echo=True, logprobs=1, max_tokens=self._written)
         try:
             found = choice["logprobs"]
             count = len(found["tokens"]) - self._written
@@ -145,41 +159,74 @@ class Server(TextModel):
             raise _NoEcho(self.name) from None
         if not (len(log_probs) == len(best) == count > 1) or np.isnan(log_probs[1:]).all():
             raise _NoEcho(self.name)
-        # The probe is plain ASCII. Tokens that are parts of other characters may be spelt as nothing.
-        if prompt == PROBE and not re.search("I.?s.?a.?a.?c.*l.?i.?g.?h.?t", "".join(found["tokens"])):
+        if not re.search(shape, "".join(found["tokens"])):
             raise _NoEcho(self.name)
+        if request.tokens is not None:
+            self._check_count(count, request.tokens)
         # From the end, because the server may have put a token of its own in front.
-        return Echo((len(prompt) - lengths.sum() + lengths.cumsum()).clip(min=0), log_probs, best)
+        return Echo(lengths.cumsum() - lengths.sum(), log_probs, best)
 
-    def _units(self, passages: Sequence[Passage]) -> list[np.ndarray]:
-        """Where each token ends. Without a tokenizer, words stand in for tokens."""
+    def _check_count(self, theirs: int, ours: int, slack: int = 0) -> None:
+        if abs(theirs - ours) > slack:
+            raise InputError(
+                f"{self.name} and the base model have different tokenizers, or the server cuts texts "
+                f"short or adds tokens: one text is {theirs} tokens there and {ours} here"
+            )
+
+    def _requests(self, passage: Passage) -> Iterator[Request]:
         if self.speller.tokenizer:
-            return [each.ends for each in self.speller.tokenise(passages)]
-        ends = ([match.end() for match in re.finditer(WORDS, p.text)] for p in passages)
-        return [np.array([0, *each]) for each in ends]
+            (own,) = self.speller.tokenise([passage])
+            for start, new, stop in windows(len(own.tokens), self.window):
+                prompt = self._prompt(passage, own, start, stop)
+                # Text that is cut out of a longer one may fall into other tokens.
+                known = self._takes_tokens or not start
+                yield Request(prompt, stop - start if known else None, stop - new)
+            return
+        ends = [0, *(match.end() for match in re.finditer(WORDS, passage.text))]
+        for start, new, stop in windows(len(ends), max(2, self.window // 4)):
+            text = passage.text[ends[max(0, start - 1)] : ends[stop - 1]]
+            yield Request({"prompt": text}, None, ends[stop - 1] - ends[new - 1])
 
-    def _windows(self, ends: np.ndarray, size: int | None = None) -> Iterator[tuple[int, int, int, int]]:
-        """Characters at which each starts, has its new tokens and stops, and how many tokens are new."""
-        # Room is left for a token that the server puts in front, and for one that it writes.
-        size = size or (self.window - 2 if self.speller.tokenizer else max(2, self.window // 4))
-        for start, new, stop in windows(len(ends), size):
-            yield int(ends[start - 1]) if start else 0, int(ends[new - 1]), int(ends[stop - 1]), stop - new
+    def _lead(self, passage: Passage) -> dict[str, Any]:
+        """Half a window of the text before it is what a reading would give."""
+        if not self.speller.tokenizer:
+            return {"prompt": passage.text[-self.window // 2 * CHARACTERS_A_TOKEN :]}
+        (own,) = self.speller.tokenise([passage])
+        closed = not passage.templated and own.tokens[1:][-1:].tolist() == [
+            self.speller.tokenizer.eos_token_id
+        ]
+        stop = len(own.tokens) - closed
+        return self._prompt(passage, own, max(0, stop - self.window // 2), stop)
 
-    def _joined(self, cut: Sequence[tuple[int, int, int, int]], echoes: Sequence[Echo]) -> Echo:
-        parts = []
-        for place, ((start, new, _, count), echo) in enumerate(zip(cut, echoes, strict=True)):
-            if not self.speller.tokenizer:
-                count = int((start + echo.ends > new).sum()) if place else len(echo.ends)
-            elif not place:
-                count += 1
-                if not 0 <= len(echo.ends) - count <= 1:
-                    raise InputError(
-                        f"{self.name} and the base model have different tokenizers, or the server cuts texts "
-                        f"short: one text is {len(echo.ends)} tokens there and {count} here"
-                    )
-            kept = slice(len(echo.ends) - count, None)
-            parts.append(Echo(start + echo.ends[kept], echo.log_probs[kept], echo.best[kept]))
+    def _prompt(self, passage: Passage, own: Tokenised, start: int, stop: int) -> dict[str, Any]:
+        """A server adds special tokens to text, and none to a list of tokens."""
+        # A whole plain text goes as text, so that its count shows a tokenizer with tokens of its own.
+        if self._splits_alike and not passage.templated and stop - start == len(own.tokens):
+            return {"prompt": passage.text}
+        if self._takes_tokens:
+            return {"prompt": own.tokens[start:stop].tolist()}
+        added = self.speller.tokenizer("")["input_ids"][:1]
+        opened = own.tokens[start : start + 1].tolist() == added
+        start += opened
+        text = passage.text[own.ends[start - 1] if start else 0 : own.ends[stop - 1]]
+        return {"prompt": text} | ({"add_special_tokens": False} if added and not opened else {})
+
+    def _joined(self, cut: Sequence[Request], echoes: Sequence[Echo]) -> Echo:
+        parts, end = [], 0
+        for request, echo in zip(cut, echoes, strict=True):
+            count = request.new if self.speller.tokenizer else int((echo.ends > -request.new).sum())
+            kept, end = slice(len(echo.ends) - count if parts else 0, None), end + request.new
+            parts.append(Echo((end + echo.ends[kept]).clip(min=0), echo.log_probs[kept], echo.best[kept]))
         return Echo(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@contextmanager
+def _unless_disliked() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.status not in DISLIKED:
+            raise
 
 
 class _NoEcho(InputError):

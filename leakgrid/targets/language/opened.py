@@ -13,9 +13,10 @@ from leakgrid.core.errors import InputError
 from leakgrid.core.meter import Meter
 from leakgrid.core.planted import Planted
 from leakgrid.core.reading import scored_tokens
+from leakgrid.core.readings import Readings
 from leakgrid.core.seeds import derive
 from leakgrid.core.text_model import TextData
-from leakgrid.core.texts import Passage
+from leakgrid.core.texts import Part, Passage
 from leakgrid.models.asking import UNLIMITED
 from leakgrid.models.language.local import LocalModel, open_local
 from leakgrid.models.language.server import Server
@@ -23,6 +24,7 @@ from leakgrid.models.language.spelling import Speller
 from leakgrid.models.loading import is_url
 from leakgrid.models.options import FOR_LANGUAGE, FOR_SERVERS, Options
 from leakgrid.targets.given.target import Given
+from leakgrid.targets.language.parts import parts_of, scored_on, without_boilerplate
 from leakgrid.targets.language.texts import Sides
 
 SHARD = 512
@@ -37,8 +39,9 @@ class OpenedLanguage(ExitStack):
     model: LocalModel | Server
     base: LocalModel | None = None
 
-    def __init__(self, given: Given, seed: int, device: torch.device) -> None:
+    def __init__(self, given: Given, seed: int, device: torch.device, reuse_answers: bool = False) -> None:
         super().__init__()
+        self._scored: dict[Part, dict[str, torch.Tensor]] = {}
         self.options, self._seed, source = given.options, seed, given.source.value
         options, self.meter = given.options, Meter(given.options.budget or UNLIMITED)
         options.refuse(tuple(set(Options.model_fields) - set(FOR_LANGUAGE)), "it is a language model")
@@ -51,11 +54,13 @@ class OpenedLanguage(ExitStack):
             self.model, self.base = open_local(source, options, device)
             return
         if options.base:
-            self.base = open_local(options.base, options.model_copy(update={"base": None}), device)[0]
-        speller = self.base.speller if self.base else Speller(None, options.score_prompts)
-        self.model = Server(
-            source, options, speller, self.base.window if self.base else options.window, self.meter
+            base = open_local(options.base, options.model_copy(update={"base": None}), device)[0]
+            # A server needs room for a token that it writes, and the base must read the same windows.
+            self.base = replace(base, window=base.window - 1, identity=f"{base.identity} less one")
+        speller, window = (
+            (self.base.speller, self.base.window) if self.base else (Speller(None), options.window)
         )
+        self.model = Server(source, options, speller, window, self.meter, reuse_answers)
         self.callback(self.model.close)
 
     @cached_property
@@ -77,7 +82,7 @@ class OpenedLanguage(ExitStack):
     @cached_property
     def data(self) -> TextData:
         sides = self.sides
-        passages = [self.model.spell(sides.files[side].texts[place]) for side, place, _ in sides.kept]
+        passages = without_boilerplate(list(map(self._spell, range(len(sides.kept)))))
         self._refuse_unscored(passages)
         if isinstance(self.model, Server) and self.options.budget and passages:
             chosen = self._within_budget(self.model, passages)
@@ -87,17 +92,29 @@ class OpenedLanguage(ExitStack):
             )
         return sides.data(passages, self.planted, self.options)
 
+    @cached_property
+    def parts(self) -> list[Part]:
+        return parts_of(self.data.passages, self.options.score_prompts)
+
+    def on(self, part: Part, read: Readings) -> Readings:
+        """The pass, with that part as the one that is scored."""
+        if part not in self._scored:
+            self._scored[part] = scored_on(part, self.data.passages, read)
+        return replace(read, **self._scored[part])
+
+    def _spell(self, candidate: int) -> Passage:
+        side, place, _ = self.sides.kept[candidate]
+        try:
+            return self.model.spell(self.sides.files[side].texts[place])
+        except InputError as error:
+            raise InputError(f"{self.sides.where(candidate)}: {error}") from None
+
     def _refuse_unscored(self, passages: list[Passage]) -> None:
         speller = self.model.speller
         for first in range(0, len(passages), SHARD):
             part = passages[first : first + SHARD]
             ends = [each.ends for each in speller.tokenise(part)] if speller.tokenizer else [None] * len(part)
             for number, (passage, own) in enumerate(zip(part, ends, strict=True), first):
-                if not passage.spans:
-                    raise InputError(
-                        f"{self.sides.where(number)}: the assistant says nothing; remove the row, "
-                        "or give --score-prompts if training scored every message"
-                    )
                 if own is not None and not (len(own) and scored_tokens(passage, own).any()):
                     raise InputError(
                         f"{self.sides.where(number)}: the text is a single token, which leaves nothing to "

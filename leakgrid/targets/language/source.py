@@ -64,6 +64,7 @@ class LanguageSource(ModelSource):
         identity = {
             "data": data.digest,
             "models": [each and each.identity for each in (model, base)],
+            "part": self.opened.parts[0],
             "sought": fingerprint(
                 (self.opened.planted and self.opened.planted.model_dump_json(), self.opened.options.patterns)
             ),
@@ -71,8 +72,12 @@ class LanguageSource(ModelSource):
         return Stage("given", identity, self._join, shards, local=True)
 
     def readings(self, context: Context) -> tuple[Readings | None, Readings | None]:
-        stored = context.inputs["model"].tensors
-        return Readings.of(stored, OWN), Readings.of(stored, BASE)
+        stored, part = context.inputs["model"].tensors, self.cell.part
+        own = Readings.of(stored, OWN)
+        return self.opened.on(part, own) if own and part else own, Readings.of(stored, BASE)
+
+    def attack_identity(self) -> dict[str, Any]:
+        return {"part": self.cell.part}
 
     def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> TextModel:
         return self.opened.model
@@ -87,7 +92,11 @@ class LanguageSource(ModelSource):
         raise TypeError("a language model's reference is its base")
 
     def utility(self, context: Context) -> dict[str, Any]:
-        own, members, columns = self.readings(context)[0], self.opened.data.members, {}
+        own, members, columns = (
+            Readings.of(context.inputs["model"].tensors, OWN),
+            self.opened.data.members,
+            {},
+        )
         for side, accuracy, name in (
             ((members, MEMBER_ACCURACY, "member_"), (~members, ACCURACY, "")) if own else ()
         ):
@@ -101,12 +110,11 @@ class LanguageSource(ModelSource):
     def facts(self) -> dict[str, str]:
         opened, data = self.opened, self.opened.data
         facts = {"Base model": opened.base.name if opened.base else "none"}
-        if files := opened.sides.files:
+        if opened.sides.files:
             facts["Texts"] = f"{len(data.private):,} members, {len(data.evaluation):,} non-members"
             if len(data.members) < len(opened.sides.kept):
                 facts["Texts"] += f", drawn from {len(opened.sides.kept):,} to fit the budget"
-            parts = {"prompt and completion": "completions", "messages": "the assistant's messages"}
-            scored = "all" if opened.options.score_prompts else parts.get(files[0].form, "all")
+            scored = ", ".join(opened.parts) if opened.parts != ["answers"] else "all"
             facts["Scored"] = f"{scored}, in windows of up to {opened.model.window:,} tokens"
         return facts | ({"Requests sent": f"{opened.meter.used:,}"} if opened.meter.used else {})
 
@@ -116,6 +124,7 @@ class LanguageSource(ModelSource):
             return Readings.joined(parts) if parts else None
 
         own, base = joined(OWN), joined(BASE)
+        own = own and self.opened.on(self.opened.parts[0], own)
         tensors = own.tensors(OWN) if own else {}
         tensors |= replace(base, standardised=None).tensors(BASE) if base else {}
         info: dict[str, Any] = {"guarantee": None, "metrics": {}, "details": {}}
