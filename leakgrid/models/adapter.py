@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from leakgrid.models.replies import as_answers, by_label
 from leakgrid.models.scored import Predictions
 from leakgrid.models.signature import InputSpec
 from leakgrid.readers.code import user_code
-from leakgrid.readers.examples import Inputs
+from leakgrid.readers.examples import Inputs, take
 from leakgrid.readers.names import column_key
 
 Train = Callable[[Any, Any], Any]
@@ -86,6 +87,10 @@ class Adapter(ABC):
         """How it holds its training rows, if it does, as in "its 312 support vectors are training rows"."""
         return None
 
+    def shipped(self) -> Any:
+        """The objects that whoever gets its file can read."""
+        return None
+
     def leaf_sizes(self, members: Inputs) -> np.ndarray | None:
         """How many training rows each leaf of its trees holds, if it has trees."""
         return None
@@ -115,4 +120,10 @@ class Local(Adapter):
     def ask(self, inputs: Inputs, meter: Meter) -> Answers:
         meter.charge(inputs.shape[0])
         with user_code(f"asking {self.name}", self.advice), torch.no_grad():
-            return self.answer(inputs)
+            try:
+                return self.answer(inputs)
+            except Exception:
+                if inputs.shape[0] == 1:  # A squeeze() inside it may lose the axis of a single row.
+                    with suppress(Exception):
+                        return self.answer(take(inputs, np.zeros(2, int)))[np.arange(1)]
+                raise

@@ -38,6 +38,12 @@ class Column:
         spelt = [gap if pd.isna(cell) else spellings.get(cell, cell) for cell in cells]
         return pd.Series(spelt, cells.index, object if gap is None else None)
 
+    def flags(self, cells: pd.Series) -> pd.Series:
+        """True and False with gaps, in pandas' type for them unless the model learnt them as objects."""
+        if not any(isinstance(level, bool) for level in self.levels):
+            return cells.astype("boolean")
+        return cells.where(cells.notna(), None if None in self.levels else np.nan)
+
     def typed(self, cells: pd.Series) -> pd.Series:
         if not self.categorical or isinstance(cells.dtype, pd.CategoricalDtype):
             return cells
@@ -53,6 +59,15 @@ def fitted_columns(model: Any) -> dict[str, Column]:
     return found
 
 
+def xgboost_categories(booster: Any) -> dict[str, list[Any]]:
+    with suppress(
+        AttributeError, ImportError, TypeError, ValueError
+    ):  # It lists them from 3.1, with pyarrow.
+        exported = booster.get_categories(export_to_arrow=True).to_arrow()
+        return {name: levels.to_pylist() for name, levels in exported if levels is not None}
+    return {}
+
+
 def _of(part: Any, names: list[str]) -> Iterator[tuple[str, Column]]:
     # In a pipeline, an encoder may follow an imputer, which drops the names.
     for _, step in getattr(part, "steps", [("", part)]):
@@ -63,10 +78,7 @@ def _of(part: Any, names: list[str]) -> Iterator[tuple[str, Column]]:
         for name in np.array(names)[part.is_categorical_].tolist():
             yield name, Column(encoded.get(name, Column(())).levels, True)
     if hasattr(part, "get_booster") and "c" in (kinds := part.get_booster().feature_types or ()):  # XGBoost
-        listed = {}
-        with suppress(AttributeError, ImportError, ValueError):  # It lists levels from 3.1, with pyarrow.
-            exported = part.get_booster().get_categories(export_to_arrow=True).to_arrow()
-            listed = {name: levels.to_pylist() for name, levels in exported if levels is not None}
+        listed = xgboost_categories(part.get_booster())
         for name in (name for name, kind in zip(names, kinds, strict=True) if kind == "c"):
             yield name, Column(listed.get(name, ()), True)
     if known := getattr(getattr(part, "booster_", None), "pandas_categorical", ()):  # LightGBM

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -86,6 +87,7 @@ class Estimator(Local):
         if not offered:
             raise InputError(f"{self.name} has no method that gives {kind}")
         self._method, self.kind = offered[0]
+        self._asked = _by_class(estimator) if self._method == "decision_function" else estimator
 
     def answer(self, inputs: Inputs) -> Answers:
         if self._form is None:
@@ -116,6 +118,9 @@ class Estimator(Local):
 
     def content(self) -> Any:
         return self._estimator, self._method
+
+    def shipped(self) -> Any:
+        return self._estimator
 
     def stored_rows(self, members: Inputs) -> str | None:
         return stored_rows(self._estimator, (self._form or self._likely_form(members)).of(members))
@@ -166,7 +171,7 @@ class Estimator(Local):
         return Answers(values, None if names is None else list(np.asarray(names)), said)
 
     def _reply(self, inputs: Inputs, form: Form) -> Any:
-        return getattr(self._estimator, self._method)(form.of(inputs.copy()))
+        return getattr(self._asked, self._method)(form.of(inputs.copy()))
 
 
 def is_regressor(model: Any) -> bool:
@@ -175,6 +180,25 @@ def is_regressor(model: Any) -> bool:
 
         return bool(base.is_regressor(model))
     return False
+
+
+def _by_class(estimator: Any) -> Any:
+    """An SVM that scores each pair of classes is copied, and the copy scores each class."""
+
+    def pairwise(model: Any) -> list[Any]:
+        held = list(parts(model))
+        # The scores of a stack's first layer are the inputs of its last.
+        stacks = [part.estimators_ for part in held if "final_estimator_" in getattr(part, "__dict__", ())]
+        inner = set(map(id, parts(stacks)))
+        svms = (
+            part for part in held if getattr(part, "__dict__", {}).get("decision_function_shape") == "ovo"
+        )
+        return [svm for svm in svms if id(svm) not in inner]
+
+    if pairwise(estimator):
+        for svm in pairwise(estimator := deepcopy(estimator)):
+            svm.decision_function_shape = "ovr"
+    return estimator
 
 
 def _second(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:

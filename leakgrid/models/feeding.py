@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -101,19 +101,24 @@ def columns_of(inputs: Inputs, names: Sequence[str | None]) -> list[Any]:
     return [columns[place] for place in dict.fromkeys(find(wanted, columns, column_key)) if place >= 0]
 
 
-def without_idle_columns(asker: Asker, everyone: Candidates, options: Options) -> Candidates:
-    """A model that does not name its inputs shows by refusing a row whether a column of people is one."""
-    doubtful = columns_of(everyone.inputs, [options.person, *options.groups])
-    if asker.model.columns or not doubtful:
+def as_accepted(asker: Asker, everyone: Candidates, options: Options) -> Candidates:
+    """A model shows by refusing a row that a column of people is no input, or that flags must be objects."""
+    table, forms, row = everyone.inputs, [everyone], 0
+    if isinstance(table, pd.DataFrame) and (gaps := table.select_dtypes("boolean").isna()).any(axis=None):
+        objects, row = table.copy(), gaps.sum(axis=1).argmax()
+        for name in gaps.columns[gaps.any()]:
+            objects[name] = table[name].to_numpy(object, na_value=np.nan)
+        forms.append(replace(everyone, inputs=objects))
+    doubtful = [] if asker.model.columns else columns_of(table, [options.person, *options.groups])
+    if not doubtful and len(forms) == 1:
         return everyone
-    first = everyone[np.arange(1)]
-    for dropped in (each for size in range(len(doubtful) + 1) for each in combinations(doubtful, size)):
+    choices = [each for size in range(len(doubtful) + 1) for each in combinations(doubtful, size)]
+    for form, dropped in product(forms, choices):
         with suppress(InputError, BudgetExceeded):
-            asker.model.ask((first.without(dropped) if dropped else first).inputs, asker.meter)
-            person = [c for c in columns_of(everyone.inputs, [options.person]) if c not in dropped]
-            if person and _ignores(asker, everyone, dropped, person):
-                dropped = (*dropped, *person)
-            return everyone.without(dropped) if dropped else everyone
+            asker.model.ask(form[np.array([row])].without(dropped).inputs, asker.meter)
+            person = [c for c in columns_of(table, [options.person]) if c in doubtful and c not in dropped]
+            idle = person if person and _ignores(asker, form, dropped, person) else []
+            return form.without([*dropped, *idle])
     return everyone
 
 
@@ -146,7 +151,10 @@ def _as_taken(examples: Examples, form: str, model: Adapter, known: dict[str, Co
         examples, table = replace(examples, unread=table.loc[:, ~taken]), table.loc[:, taken]
     table = table.copy(deep=False)
     for name in table.columns if form in ("csv", "parquet") else ():
-        if column := known.get(column_key(str(name))):
+        column = known.get(column_key(str(name)))
+        if table[name].dtype == object and pd.api.types.infer_dtype(table[name]) == "boolean":
+            table[name] = (column or Column(())).flags(table[name])
+        if column:
             table[name] = column.typed(column.spelt(table[name]) if form == "csv" else table[name])
     padded = [name for name in examples.padded if not (column_key(name) in known or model.shows_types())]
     return replace(examples, inputs=table, padded=padded)

@@ -48,6 +48,9 @@ class Network(Local):
     def content(self) -> Any:
         return self.network
 
+    def shipped(self) -> Any:
+        return self.network
+
     def stored_rows(self, members: Inputs) -> str | None:
         return stored_rows(self.network, members, self.answer)
 

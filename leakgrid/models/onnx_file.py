@@ -10,7 +10,7 @@ from leakgrid.core.errors import InputError
 from leakgrid.core.fingerprint import content_digest
 from leakgrid.models.adapter import Local
 from leakgrid.models.columns import Column
-from leakgrid.models.onnx_rows import rows_in_graph, words_in_graph
+from leakgrid.models.onnx_rows import rows_in_graph, values_in_graph, words_in_graph
 from leakgrid.models.onnx_session import Session
 from leakgrid.models.outputs import Answers
 from leakgrid.readers.examples import Inputs
@@ -39,6 +39,9 @@ class OnnxFile(Local):
         with suppress(ImportError):
             return dict.fromkeys(text, Column(words_in_graph(self._path))) if text else {}
         return {}
+
+    def shipped(self) -> Any:
+        return list(values_in_graph(self._path))
 
     def stored_rows(self, members: Inputs) -> str | None:
         try:

@@ -22,6 +22,18 @@ def words_in_graph(path: Path) -> list[str]:
     return [word.decode() for words in listed for word in words]
 
 
+def values_in_graph(source: str | Path | bytes) -> Iterator[Any]:
+    """Its tables and the settings of its nodes, but for the thresholds and leaves of trees."""
+    from onnx import numpy_helper
+
+    for graph in _graphs(_read(source).graph):
+        yield from map(numpy_helper.to_array, graph.initializer)
+        for node in graph.node:
+            for setting in () if node.op_type.startswith("TreeEnsemble") else node.attribute:
+                yield from map(list, (setting.strings, setting.ints, setting.floats))
+                yield from [numpy_helper.to_array(setting.t)] if setting.HasField("t") else ()
+
+
 def _read(source: str | Path | bytes) -> Any:
     import onnx
 

@@ -39,7 +39,7 @@ def _held(part: Any) -> list[Any]:
     if isinstance(part, pd.DataFrame | pd.Series | pd.Index | torch.Tensor):
         return []
     if isinstance(part, list | tuple | set | frozenset | deque | dict):
-        return list(part.values() if isinstance(part, dict) else part)
+        return [*part, *part.values()] if isinstance(part, dict) else list(part)
     if isinstance(part, MethodType):
         return [part.__self__, part.__func__]
     if isinstance(part, partial):

@@ -15,6 +15,7 @@ from leakgrid.core.meter import Meter
 from leakgrid.models.adapter import Adapter
 from leakgrid.models.endpoint import Endpoint, Refused
 from leakgrid.models.outputs import Answers, Kind
+from leakgrid.models.replies import most_telling
 from leakgrid.models.signature import InputSpec, as_numbers, fill
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
@@ -110,18 +111,25 @@ class OpenInference(Remote):
         try:
             metadata = endpoint.get(model)
             self.declare([_slot(declared) for declared in metadata.get("inputs") or []])
+            listed = [str(declared["name"]) for declared in metadata.get("outputs") or []]
         except Refused as refusal:  # A gateway may pass on inference alone.
             if refusal.status == 0:
                 raise
-            metadata = {}
+            metadata, listed = {}, []
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(f"the metadata of {self.name} cannot be read: {error!r}") from None
         self._types = {
             str(declared["name"]): declared["datatype"] for declared in metadata.get("inputs") or []
         }
-        # MLServer gives labels unless it is asked for probabilities, and does not list that output.
-        unlisted = not metadata.get("outputs") and kind in (None, "probabilities")
-        self._wanted = [output] if output else ["predict_proba", None] if unlisted else [None]
+        self._scores: list[str] = []
+        self._wanted = [[output] if output else []]
+        if not output and kind not in ("labels", "values"):
+            self._scores = most_telling(listed)
+            # A server may give only its first output unless it is asked, or only one at a time.
+            everything = list(dict.fromkeys([*self._scores, *listed]))
+            self._wanted = [everything, *([name] for name in self._scores), []] if len(listed) > 1 else [[]]
+            if kind != "logits" and listed in ([], ["predict"]):  # MLServer need not list this one.
+                self._wanted.insert(0, ["predict_proba"])
 
     def forms(self, inputs: Inputs) -> list[Form]:
         if self.slots:
@@ -135,11 +143,17 @@ class OpenInference(Remote):
         return [partial(_request, slots, self._types, wanted) for wanted in self._wanted for slots in layouts]
 
     def read(self, reply: Any) -> Any:
-        return {out["name"]: np.array(out["data"]).reshape(out["shape"]) for out in reply["outputs"]}
+        given = {out["name"]: np.array(out["data"]).reshape(out["shape"]) for out in reply["outputs"]}
+        if len(self._wanted) > 1 and self._scores and not most_telling(list(given)):
+            raise InputError(
+                f"{self.name} lists the output {quoted(self._scores)}, but gave only {quoted(given)}; "
+                "if no client can get more, name that one with --output-name"
+            )
+        return given
 
 
 def _request(
-    slots: list[InputSpec], types: dict[str, str], output: str | None, inputs: Inputs
+    slots: list[InputSpec], types: dict[str, str], outputs: list[str], inputs: Inputs
 ) -> dict[str, Any]:
     names = {np.dtype(dtype): name for name, dtype in V2_TYPES.items()}
     tensors = [
@@ -155,7 +169,7 @@ def _request(
     request: dict[str, Any] = {"inputs": tensors}
     if len(slots) > 1:
         request["parameters"] = {"content_type": "pd"}
-    return request | ({"outputs": [{"name": output}]} if output else {})
+    return request | ({"outputs": [{"name": name} for name in outputs]} if outputs else {})
 
 
 def _slot(declared: dict[str, Any]) -> InputSpec:

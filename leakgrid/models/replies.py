@@ -1,7 +1,7 @@
 """Whatever a model gives back, as answers: an array, a table or records, alone or among several outputs."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from leakgrid.models.outputs import Answers
 from leakgrid.readers.examples import as_array
 from leakgrid.readers.names import column_key, quoted
 
-SCORE_NAMES = ("prob", "logit", "score|conf")
+SCORE_NAMES = ("prob", "logit", "score|conf|decision|margin")
 """Of several outputs, the one whose name fits the earliest of these is audited."""
 LABEL_NAME = "(output|top|y|pred|predicted)?(label|class(es|id)?|(class|display)name|pred(ict(ion|ed)?)?)s?"
 
@@ -66,7 +66,8 @@ def _outputs(given: Any, rows: int, wanted: str | None) -> Mapping[str, Any] | N
     if isinstance(given, tuple | list):
         axes = [part.ndim for part in given if getattr(part, "shape", ())[:1] == (rows,)]
         # A list of as many rows as classes is still one output.
-        if max(axes, default=0) > 1 or (len(given) != rows and (axes or isinstance(given, tuple))):
+        differ = max(axes, default=0) > 1 or 0 < len(axes) < len(given)
+        if differ or (len(given) != rows and (axes or isinstance(given, tuple))):
             names = getattr(given, "_fields", map(str, range(len(given))))
             return dict(zip(names, given, strict=True))
     return None
@@ -123,6 +124,8 @@ def _likeliest(outputs: Mapping[str, Any], read: Mapping[str, Answers], classes:
 
 def _scores(given: Any, rows: int) -> Answers:
     values = as_array(given)
+    if rows == 1 and values.ndim < 2:  # It may have been squeezed.
+        values = values.reshape(1, -1)
     if values.shape[:1] != (rows,) or values.size == 0 or sum(side > 1 for side in values.shape[1:]) > 1:
         raise InputError(f"for {rows} rows the model must give {rows} rows of scores, not {values.shape}")
     values = values.reshape(rows, -1)
@@ -145,6 +148,11 @@ def _all_differ(names: np.ndarray) -> bool:
 
 def _is_label(name: str) -> bool:
     return re.fullmatch(LABEL_NAME, column_key(name)) is not None
+
+
+def most_telling(names: Sequence[str]) -> list[str]:
+    """Those named like scores, the best first."""
+    return list(dict.fromkeys(name for word in SCORE_NAMES for name in names if re.search(word, name, re.I)))
 
 
 def _scoring(names: Iterable[str]) -> list[str]:

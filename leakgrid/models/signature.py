@@ -36,7 +36,7 @@ class InputSpec:
             values = np.vectorize(_text, [object])(dense(inputs))
         else:
             values = as_numbers(inputs)
-            if self.dtype.kind in "iu" and (values != values.astype(self.dtype)).any():
+            if self.dtype.kind in "biu" and (values != values.astype(self.dtype)).any():
                 raise InputError(
                     f"the model's input {self.name!r} takes {self.dtype}, and the data does not fit"
                 )

@@ -45,7 +45,7 @@ def stored_rows(model: Any, members: Inputs, ask: Callable[[Inputs], Any] | None
         for attribute, what in KEPT.items():
             if count := next(iter(getattr(own.get(attribute), "shape", ())), 0):
                 return f"{type(part).__name__} keeps {count:,} {what}"
-        if graph := own.get("_model_path") or own.get("_model_bytes"):  # A session of ONNX Runtime.
+        if graph := graph_of(part):
             from leakgrid.models.onnx_rows import rows_in_graph
 
             with suppress(Exception):  # The code around it may prepare the rows that it takes.
@@ -54,11 +54,17 @@ def stored_rows(model: Any, members: Inputs, ask: Callable[[Inputs], Any] | None
     tables = [table for part in held if (table := _table(part, members)) is not None]
     if not tables:
         return None
-    views = [members, *_transformed(held, members)]
+    views = [members, *transformed(held, members)]
     if how := equal_rows(tables, views):
         return how
     banks = [table for table in tables if isinstance(table, torch.Tensor) and not table.requires_grad]
     return _in_banks(banks, members, ask) if ask and banks else None
+
+
+def graph_of(part: Any) -> Any:
+    """That of a session of ONNX Runtime."""
+    own = getattr(part, "__dict__", {})
+    return own.get("_model_path") or own.get("_model_bytes")
 
 
 def equal_rows(tables: Iterable[Any], views: Iterable[Any]) -> str | None:
@@ -97,7 +103,7 @@ def _table(part: Any, members: Inputs) -> Any:
     return part if is_array and part.ndim > 1 and max(part.shape) >= FEWEST else None
 
 
-def _transformed(held: list[Any], members: Inputs) -> Iterator[Any]:
+def transformed(held: list[Any], members: Inputs) -> Iterator[Any]:
     """The members after each step of a pipeline, and after any transformer that stands alone."""
     done = set()
     for part in held:
@@ -106,6 +112,8 @@ def _transformed(held: list[Any], members: Inputs) -> Iterator[Any]:
             rows = members
             # A step fails on rows that were not meant for it, and then they are not what it prepares.
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                if steps and isinstance(rows, pd.DataFrame):  # It may get only some of the columns.
+                    rows = rows[list(getattr(steps[0], "feature_names_in_", rows.columns))]
                 for step in steps:
                     done.add(id(step))
                     yield (rows := step.transform(rows.copy()))

@@ -62,6 +62,8 @@ class Candidates:
 
     def without(self, columns: Sequence[Any]) -> "Candidates":
         """Those of an array are named by their numbers."""
+        if not columns:
+            return self
         table = as_table(self.inputs, INPUTS).drop(columns=list(columns))
         is_table = isinstance(self.inputs, pd.DataFrame)
         return replace(self, inputs=table if is_table else table.infer_objects().to_numpy())

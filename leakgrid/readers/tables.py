@@ -91,7 +91,7 @@ def with_numbers(table: pd.DataFrame, name: str, is_text: IsText) -> pd.DataFram
         sample = cells[~cells.str.fullmatch(NO_VALUE)][:LINES_SAMPLED].str.normalize("NFKC")
         if (sample.str.fullmatch(FORMATTED) & sample.str.contains(r"\d")).mean() >= MOSTLY:
             cells = numbers(cells[cells != "?"], name)
-        elif len(cells) and (words := cells.str.lower()).isin(["true", "false"]).all():
+        elif len(words := cells[cells != "?"].str.lower()) and words.isin(["true", "false"]).all():
             cells = words == "true"
         table[column] = cells
     return table

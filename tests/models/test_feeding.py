@@ -16,6 +16,8 @@ from torch import nn
 from xgboost import XGBClassifier
 
 from leakgrid import InputError
+from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.target import Given
 from tests.audited import audit, people
 from tests.models.asked import exported, halves, noisy, read
 
@@ -173,3 +175,31 @@ LINEAR = LogisticRegression().fit(X, Y)
 def test_an_option_that_would_do_nothing_is_refused(tmp_path, model, sides, options, flag):
     with pytest.raises(InputError, match=f"{flag} cannot be used here"):
         audit(tmp_path, model, *sides, **options)
+
+
+FLAGS = pd.Series(X[:, 1] > 0, dtype="boolean").mask(np.arange(400) % 7 == 0)
+AS_OBJECTS = pd.Series(FLAGS.to_numpy(object, na_value=np.nan))
+WORDED = FunctionTransformer(lambda cells: cells.fillna("unknown") == "unknown")
+
+
+@pytest.mark.parametrize(
+    ("model", "flags"),
+    [
+        (LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1), FLAGS),
+        (LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1), FLAGS.fillna(True)[:200].combine_first(FLAGS)),
+        (LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1), AS_OBJECTS.astype("category")),
+        (XGBClassifier(n_estimators=5, n_jobs=1), FLAGS),
+        (encoder(), FLAGS),
+        (encoder(), AS_OBJECTS),
+        (encoder(), FLAGS.astype(object).where(FLAGS.notna(), None)),
+        (encoder(SimpleImputer(strategy="most_frequent")), AS_OBJECTS),
+        (encoder(WORDED), AS_OBJECTS),
+    ],
+)
+def test_flags_with_gaps_come_from_a_file_as_the_model_learnt_them(tmp_path, model, flags):
+    table = TABLE.assign(code=flags)
+    model.fit(table[:200], Y[:200])
+    members, non_members = files(tmp_path, table)
+    given = Given(source=model, members=members, non_members=non_members)
+    found = Opened(given, 0, tmp_path, "cpu").data.predictions.probabilities
+    assert found == pytest.approx(model.predict_proba(table), abs=1e-6)

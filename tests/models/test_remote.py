@@ -33,6 +33,15 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.reply(200, METADATA)
 
+    def offer(self, wanted, scores):
+        """As a server that gives only its first output unless it is asked."""
+        answers = {"predict": scores.argmax(1), "predict_proba": scores, "decision_function": np.log(scores)}
+        names = [output["name"] for output in wanted or METADATA["outputs"][:1]]
+        if not self.server.offers(names):
+            return self.reply(400, "no such outputs")
+        given = [{"name": n, "shape": answers[n].shape, "data": answers[n].ravel().tolist()} for n in names]
+        self.reply(200, {"outputs": given})
+
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         tensor = body.get("inputs", [{}])[0]
@@ -47,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
             if cue == "drip":
                 return self.drip()
             return server.closing.wait() if cue == "hang" else self.reply(*cue)
+        if hasattr(server, "offers"):
+            return self.offer(body.get("outputs"), scores)
         output = {"name": "y", "datatype": "FP64", "shape": scores.shape, "data": scores.ravel().tolist()}
         self.reply(200, {"outputs": [output]} if tensor else {"predictions": server.wrap(scores.tolist())})
 
@@ -181,6 +192,30 @@ def test_a_reply_that_drips_times_out(tmp_path, server):
 def test_a_closing_slash_is_sent(server):
     read(server.url + "/predict/", *ROWS)
     assert server.requests[0].path == "/predict/"
+
+
+@pytest.mark.parametrize(
+    ("listed", "offers"),
+    [
+        (["predict", "predict_proba"], bool),
+        (["predict", "decision_function"], bool),
+        (["predict", "decision_function", "predict_proba"], lambda names: len(names) == 1),
+        (["predict"], bool),
+    ],
+)
+def test_a_server_is_asked_for_its_most_telling_output(server, monkeypatch, listed, offers):
+    monkeypatch.setitem(METADATA, "outputs", [{"name": name} for name in listed])
+    server.offers = offers
+    found = read(server.url + "/v2/models/m", *ROWS)
+    np.testing.assert_allclose(found.probabilities[:103], MODEL.predict_proba(ROWS[0][0]), atol=1e-5)
+
+
+def test_labels_do_not_stand_in_for_listed_scores_unless_the_user_says_so(server, monkeypatch):
+    monkeypatch.setitem(METADATA, "outputs", [{"name": "predict"}, {"name": "predict_proba"}])
+    server.offers = lambda names: names == ["predict"]
+    with pytest.raises(InputError, match="lists the output 'predict_proba', but gave only 'predict'"):
+        read(server.url + "/v2/models/m", *ROWS)
+    assert read(server.url + "/v2/models/m", *ROWS, output_name="predict").kind == "labels"
 
 
 def test_bfloat16_is_sent_under_its_own_name(server, monkeypatch):

@@ -124,10 +124,13 @@ def test_a_label_beside_the_score_survives_the_journal(tmp_path):
     np.testing.assert_allclose(found, [[0.9, 0.1], [0.2, 0.8]])
 
 
+PAIRWISE = SVC(decision_function_shape="ovo").fit(*SIDES[0])
+
+
 @pytest.mark.parametrize(
     ("model", "sides"),
     [
-        (SVC(decision_function_shape="ovo").fit(*SIDES[0]), SIDES),
+        (lambda rows: {"label": PAIRWISE.predict(rows), "scores": PAIRWISE.decision_function(rows)}, SIDES),
         (lambda rows: {"label": top(rows), "scores": rows[:, 3:]}, SIDES),
         (lambda rows: {"label": NAMES[(rows[:, 0] > -1) * 1], "score": 50 + 9 * abs(rows[:, 0] + 1)}, TWO),
     ],

@@ -69,7 +69,7 @@ KEEPING = {
     "own": after(StandardScaler(), Memoriser()),
 }
 FORGETTING = {
-    "logistic": after(QuantileTransformer(n_quantiles=100)),
+    "logistic": after(QuantileTransformer(n_quantiles=10)),
     "linear SVM": after(StandardScaler(), LinearSVC()),
     "Bayes": GaussianNB(),
     "forest": RandomForestClassifier(5, oob_score=True, random_state=0),

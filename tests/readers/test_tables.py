@@ -70,8 +70,15 @@ def test_stray_quotes_lose_no_row(saved, header, quotes):
     rows = [[{"size": str(n), "label": "xy"[n % 2]}.get(name, "word") for name in header] for n in range(8)]
     for row, column, opens in quotes:
         rows[row][column] = '"' + rows[row][column] if opens else rows[row][column] + '"'
-    with suppress(InputError):
-        assert len(read_examples(saved("\n".join(map(",".join, [header, *rows]))), "", Reading())) == 8
+    path = saved(text := "\n".join(map(",".join, [header, *rows])))
+    try:
+        found = len(read_examples(path, "", Reading()))
+    except InputError:
+        found = None
+    # Only a quote that opens a cell is a reason to refuse, unless one spoils a number.
+    opens = any(cell.startswith('"') for row in rows for cell in row)
+    spoilt = any('"' in row[header.index("size")] for row in rows)
+    assert found == 8 or (found is None and (opens or spoilt)), text
 
 
 WORDS = st.text('ab é,;"\n|0', max_size=6).map(lambda text: f"q{text}q")
@@ -85,10 +92,14 @@ WORDS = st.text('ab é,;"\n|0', max_size=6).map(lambda text: f"q{text}q")
     st.sampled_from(",;\t|"),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
-def test_a_table_that_is_read_has_the_cells_that_were_written(saved, rows, separator, quoting):
+def test_a_table_is_read_with_the_cells_that_were_written(saved, rows, separator, quoting):
     csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting).writerows([TABLE.columns, *rows])
-    with suppress(InputError):
-        found = read_examples(saved(text.getvalue()), "", Reading())
+    path = saved(text.getvalue())
+    if {label for *_, label in rows} == {"01", "NA"}:  # Among numbers, NA is a gap.
+        with pytest.raises(InputError, match="has no label"):
+            read_examples(path, "", Reading())
+    else:
+        found = read_examples(path, "", Reading())
         assert list(found.inputs.assign(label=found.labels).itertuples(False, None)) == rows
 
 

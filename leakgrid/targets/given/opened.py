@@ -16,11 +16,12 @@ from leakgrid.core.fingerprint import fingerprint, unique
 from leakgrid.core.meter import Meter
 from leakgrid.models.adapter import Adapter, Local
 from leakgrid.models.asking import UNLIMITED, Asker
-from leakgrid.models.feeding import read_candidates, without_idle_columns
+from leakgrid.models.feeding import as_accepted, read_candidates
 from leakgrid.models.journal import Journal
 from leakgrid.models.loading import holds_predictions, is_url, open_model
 from leakgrid.models.predictions import read_predictions
 from leakgrid.models.scoring import as_trained, predictions_of
+from leakgrid.models.stored_values import stored_values
 from leakgrid.models.training import training_of
 from leakgrid.readers.candidates import Candidates, holds_tensors
 from leakgrid.readers.examples import Inputs, take
@@ -82,7 +83,7 @@ class Opened(ExitStack):
                 options.person,
             )
             return GivenData.of(predictions, None, np.arange(len(predictions)))
-        self.everyone = without_idle_columns(self.asker, self.everyone, self.options)
+        self.everyone = as_accepted(self.asker, self.everyone, self.options)
         predictions, asked = predictions_of(self.asker, self.everyone, self.options, self._seed)
         self.everyone = as_trained(self.everyone, predictions)
         self.retried_rows = self.asker.meter.used - self.asker.answered
@@ -130,7 +131,9 @@ class Opened(ExitStack):
     @cached_property
     def stored_rows(self) -> str | None:
         """How the model holds its training rows, if it does and it is what is released."""
-        how = self.released.stored_rows(self._members()) if self.released else None
+        if (model := self.released) is None or self.everyone is None:
+            return None
+        how = model.stored_rows(self._members()) or stored_values(model.shipped(), self.everyone)
         return how and f"the model holds its members: {how}; if nobody gets it, give --release answers"
 
     def count_values(self, column: str) -> int:

@@ -17,7 +17,7 @@ from leakgrid.models.adapter import Adapter, Train
 from leakgrid.models.asking import UNLIMITED, Asker
 from leakgrid.models.clones import unfitted
 from leakgrid.models.estimator import Estimator
-from leakgrid.models.feeding import columns_of, read_candidates, without_idle_columns
+from leakgrid.models.feeding import as_accepted, columns_of, read_candidates
 from leakgrid.models.function import Function
 from leakgrid.models.loading import in_memory, is_code, open_file
 from leakgrid.models.training import function_of
@@ -43,7 +43,7 @@ def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
     reader = Estimator(source, None) if hasattr(source, "n_features_in_") else Function(fit, tensors)
     everyone = read_candidates(reader, *given.sides(), options)
     if isinstance(reader, Estimator):
-        everyone = without_idle_columns(Asker(reader, Meter(UNLIMITED)), everyone, options)
+        everyone = as_accepted(Asker(reader, Meter(UNLIMITED)), everyone, options)
     elif options.groups and not train:
         log.warning("An estimator that is not fitted trains on every column, those of the groups too.")
     if given.confirms:
@@ -59,7 +59,7 @@ def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
 
     person = [] if isinstance(reader, Estimator) else columns_of(everyone.inputs, [options.person])
     try:
-        trained, everyone = fitted(everyone.without(person) if person else everyone)
+        trained, everyone = fitted(everyone.without(person))
     except InputError:  # A recipe that needs the column of people objects to its absence.
         if not person:
             raise
