@@ -28,10 +28,11 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
 from leakgrid.core.devices import bfloat16_if, has_bfloat16
 from leakgrid.core.errors import InputError
-from leakgrid.core.fingerprint import code_version
+from leakgrid.core.fingerprint import KEYED_MODULES, KEYED_PACKAGES, code_version, package_digest
+from leakgrid.core.keyed_files import keyed_files, unchanged
 from leakgrid.core.progress import progress_in
 from leakgrid.core.stage import Context, Stage
-from leakgrid.readers.code import own_modules
+from leakgrid.readers.code import OWN, own_modules
 
 try:
     import cloudpickle
@@ -83,7 +84,10 @@ class Cluster(Executor):
             client.publish_dataset(cloudpickle.dumps(data.load()), name=name)
             self._users[name] = []
         shared = progress.resolve() if self._workers else None  # Others' workers do not see this disk.
-        arguments = packed, name, self.device.type, self.bfloat16, shared
+        packages = {
+            name: package_digest(name) for name in KEYED_PACKAGES if not name.startswith(("__main__", OWN))
+        }
+        arguments = packed, name, self.device.type, self.bfloat16, shared, keyed_files(), packages
         future = client.get_executor(pure=False).submit(_work, *arguments)
         self._users[name].append(future)
         return future
@@ -180,7 +184,8 @@ def _changed(mapping: MutableMapping[str, Any], values: Mapping[str, Any]) -> It
 
 def _packed(value: Any) -> bytes | None:
     """None for what cannot leave its process, such as a user's function that holds a connection."""
-    for module in own_modules():  # A worker could not import them by name.
+    # A worker could not import them by name, or would find their files as they are by now.
+    for module in (*own_modules(), *filter(None, map(sys.modules.get, KEYED_MODULES))):
         cloudpickle.register_pickle_by_value(module)
     try:
         return cloudpickle.dumps(value)
@@ -212,12 +217,24 @@ def _fetch(name: str) -> Data:
     return pickle.loads(distributed.get_client().get_dataset(name))
 
 
-def _work(stage: bytes, data: str, device: str, bfloat16: bool, progress: Path | None) -> Artifact:
-    with _ONE_AT_A_TIME, bfloat16_if(bfloat16), progress_in(progress):
+def _work(
+    stage: bytes,
+    data: str,
+    device: str,
+    bfloat16: bool,
+    progress: Path | None,
+    files: dict[Path, str],
+    packages: dict[str, str],
+) -> Artifact:
+    here = {path: digest for path, digest in files.items() if path.exists()}  # A stage may need none of them.
+    with _ONE_AT_A_TIME, bfloat16_if(bfloat16), progress_in(progress), unchanged(here):
         # Local workers are numbered. Others see the GPUs that they were started with.
         if device == "cuda" and isinstance(number := distributed.get_worker().name, int):
             torch.cuda.set_device(number % torch.cuda.device_count())
         work, inputs = pickle.loads(stage)
+        for package in packages.keys() & sys.modules.keys():
+            if package_digest(package) != packages[package]:
+                raise InputError(f"a worker has other code of {package} than this run; start both afresh")
         try:
             made = perform(work, Context(_fetch(data), inputs, torch.device(device)))
             return made if _packed(made.live) else replace(made, live=None)

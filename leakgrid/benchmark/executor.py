@@ -16,6 +16,7 @@ from leakgrid.benchmark.loading import DataHandle
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.devices import bfloat16_if, has_bfloat16, repeatable
 from leakgrid.core.errors import InputError
+from leakgrid.core.keyed_files import keyed_files, unchanged
 from leakgrid.core.progress import progress_in
 from leakgrid.core.stage import Context, Stage
 
@@ -51,8 +52,9 @@ class Executor:
         """Does the work at once, so that Ctrl-C reaches it. Long loops save their state in `progress`."""
         future: Future[Artifact] = Future()
         try:
-            with self.precision(), progress_in(progress):
-                future.set_result(perform(stage.work, Context(data.load(), inputs, self.device)))
+            with self.precision(), progress_in(progress), unchanged(keyed_files()):
+                made = perform(stage.work, Context(data.load(), inputs, self.device))
+            future.set_result(made)
         except Exception as error:
             future.set_exception(error)
         return future

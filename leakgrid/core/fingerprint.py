@@ -12,27 +12,32 @@ from typing import Any
 import numpy as np
 import torch
 
+from leakgrid.core.keyed_files import file_digest, keyed_digest
+
+KEYED_PACKAGES: set[str] = set()
+"""Those whose files are in some key. A worker must have the same files."""
+KEYED_MODULES: set[str] = set()
+"""The user's modules that are in some key as they stand in memory. A worker must not import them afresh."""
+
 
 def content_digest(path: Path) -> str:
     """A hash of a file's bytes, or of all the files in a folder."""
     if path.is_dir():
         listing = [(child.name, content_digest(child)) for child in sorted(path.iterdir())]
         return hashlib.sha256(repr(listing).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return keyed_digest(path)
 
 
 @cache
 def package_digest(name: str) -> str:
     """A hash of the Python files of an imported package, or of the one file of a module."""
+    KEYED_PACKAGES.add(name)
     module = sys.modules.get(name)
     files = [
         path for folder in getattr(module, "__path__", ()) for path in sorted(Path(folder).rglob("*.py"))
     ]
     files = files or [Path(getattr(module, "__file__", None) or "")]
-    return hashlib.sha256(
-        "".join(content_digest(file) for file in files if file.is_file()).encode()
-    ).hexdigest()
+    return hashlib.sha256("".join(file_digest(file) for file in files if file.is_file()).encode()).hexdigest()
 
 
 def code_version() -> list[str]:
@@ -111,5 +116,6 @@ def _library_version(module: str | None) -> str | None:
     if top in sys.stdlib_module_names or top in ("leakgrid", "torch", "numpy"):  # `code_version` has these.
         return f"{module} {sys.version}"
     if top == "__main__" or "-packages" not in (getattr(sys.modules.get(top), "__file__", None) or ""):
+        KEYED_MODULES.add(module or "")
         return None
     return f"{module} {package_digest(top)}"

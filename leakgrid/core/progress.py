@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.files import write_atomically
+from leakgrid.core.keyed_files import refuse_changes
 from leakgrid.core.seeds import derive
 
 SAVE_SECONDS = 60
@@ -59,6 +60,7 @@ def resumable(name: str, steps: int, *kept: Any) -> Iterator[int]:
     for step in range(_restore(path, kept), steps):
         yield step
         if time.monotonic() - progress.saved >= SAVE_SECONDS or (step + 1 == steps and path.exists()):
+            refuse_changes()
             _save(path, step + 1, kept)
             progress.saved = time.monotonic()
 

@@ -2,19 +2,25 @@
 
 import ast
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from importlib import invalidate_caches
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.fingerprint import content_digest
+from leakgrid.core.keyed_files import stamp
 
 OWN = "_own_"
 KEPT = ("__main__", "leakgrid")
 """Modules that are never imported afresh, wherever they lie."""
+
+_LOADED: dict[Path, tuple[Any, ModuleType]] = {}
+_FOLDERS: set[Path] = set()
+"""Those that were added to the import path."""
 
 
 @contextmanager
@@ -29,7 +35,7 @@ def user_code(what: str, advice: str = "") -> Iterator[None]:
 
 
 def load_function(path: Path, name: str) -> Callable[..., Any]:
-    names = vars(_module(path, tuple(source_digests(path).items())))
+    names = vars(_module(path))
     if not callable(names.get(name)):
         functions = [key for key, value in names.items() if callable(value)]
         raise InputError(f"{path.name} has no function {name!r}; {suggest(name, functions or ['(none)'])}")
@@ -63,18 +69,40 @@ def _imported(file: Path, folder: Path) -> Iterator[Path]:
                 yield from (*folder.glob(f"{top}.py"), *folder.glob(f"{top}/**/*.py"))
 
 
-@lru_cache(maxsize=16)
-def _module(path: Path, digests: tuple[tuple[str, str], ...]) -> ModuleType:
-    # An import from before an edit would run old code under the new digest.
-    files = {str(path.parent / name) for name, _ in digests}
-    for name, imported in list(sys.modules.items()):
-        if getattr(imported, "__dict__", {}).get("__file__") in files and name.partition(".")[0] not in KEPT:
-            del sys.modules[name]
+def _module(path: Path) -> ModuleType:
+    """Run again after any write to its files, so that no import from before an edit is left."""
+    files = {path.parent / name: digest for name, digest in source_digests(path).items()}
+    state = [(file, digest, stamp(file)) for file, digest in files.items()]
+    if path in _LOADED and _LOADED[path][0] == state:
+        return _LOADED[path][1]
+    _LOADED.pop(path, None)
+    _forget_imports(path.parent, files)
     module = ModuleType(OWN + path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
     with user_code(f"running {path.name}"):
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    _LOADED[path] = state, module
     return module
+
+
+def _forget_imports(folder: Path, files: Collection[Path]) -> None:
+    """Make these files' names mean them, and neither an older version nor a namesake beside another model."""
+    names = {file.relative_to(folder).parts[0].removesuffix(".py") for file in files} - set(KEPT)
+    for name, imported in list(sys.modules.items()):
+        if name.partition(".")[0] in names and (file := getattr(imported, "__dict__", {}).get("__file__")):
+            if Path(file) in files:
+                del sys.modules[name]
+            elif any(
+                Path(file).parents[name.count(".") + file.endswith("__init__.py")] == f for f in _FOLDERS
+            ):
+                del sys.modules[name]
+                _LOADED.clear()
+    for file in files:  # Python trusts its bytecode after an edit of the same size within a second.
+        with suppress(OSError):
+            Path(cache_from_source(str(file))).unlink()
+    if str(folder) not in sys.path or folder in _FOLDERS:
+        _FOLDERS.add(folder)
+        ours = [entry for entry in sys.path if Path(entry) in _FOLDERS - {folder}]
+        sys.path[:] = [*(entry for entry in sys.path if Path(entry) not in _FOLDERS), str(folder), *ours]
+    invalidate_caches()
