@@ -26,7 +26,7 @@ def sample():
 def job(model, data=None, rows=None, **recipe):
     target, data = model(data=MnistSample(), **recipe), data or sample()
     build, rows = partial(target.build, data), rows or data.private
-    return Job(build, target.recipe, data.kind, rows, data.public, len(data.classes), 0, CPU)
+    return Job(build, target.recipe, data.kind, rows, data.public, len(data.classes), 0, CPU, published=True)
 
 
 @cache

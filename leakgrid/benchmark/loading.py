@@ -4,9 +4,10 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Self
 
 import torch
 
@@ -14,6 +15,8 @@ from leakgrid.benchmark.catalog import DATA
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.errors import InputError
+from leakgrid.core.keyed_files import noting_files
+from leakgrid.core.networks import declares
 from leakgrid.core.source import ModelSource
 from leakgrid.core.target import DataSource, Target
 from leakgrid.games.registry import game_of
@@ -46,6 +49,10 @@ class Loader(ExitStack):
         self._opened: dict[Given, Opened] = {}
         self._languages: dict[Given, OpenedLanguage] = {}
 
+    def __enter__(self) -> Self:
+        self.enter_context(noting_files(self._store))
+        return self
+
     def named(self, name: str) -> Data:
         return self._loaded(DATA[name]())
 
@@ -69,10 +76,17 @@ class Loader(ExitStack):
             return NO_DATA
         assert isinstance(target, Target)
         plant = game_of(cell.attack).planting(cell)
-        key = target.data, json.dumps(target.reading()), plant
+        source = (
+            target.data.for_guarantee()
+            if cell.training.gives_guarantee and not target.finished
+            else target.data
+        )
+        key = source, json.dumps(target.reading()), plant
         if self._latest is None or self._latest[0] != key:
-            data = target.prepare(self._loaded(target.data))
-            self._latest = key, plant(data) if plant else data
+            data = target.prepare(loaded := self._loaded(source))
+            # Set last, so that no step which builds the data anew can lose them.
+            marks = {"published": declares(source, "published"), "withheld": loaded.withheld}
+            self._latest = key, replace(plant(data) if plant else data, **marks)
         return self._latest[1]
 
     def source(self, cell: Cell) -> ModelSource:
@@ -83,7 +97,8 @@ class Loader(ExitStack):
         if isinstance(cell.target, Watched):
             return WatchedSource(cell, cell.target)
         assert isinstance(cell.target, Target)
-        return (TrainedText if cell.target.is_language_model else TrainedSource)(cell, cell.target)
+        target = cell.target.for_clipping() if cell.training.clips_rows else cell.target
+        return (TrainedText if target.is_language_model else TrainedSource)(cell, target)
 
     def handle(self, cell: Cell) -> DataHandle:
         digest = self.data(cell).digest

@@ -71,6 +71,10 @@ class Preparation(Component):
 
 class TrainingDefense(Component):
     needs_pretrained: ClassVar[bool] = False
+    gives_guarantee: ClassVar[bool] = False
+    """A user's data is then prepared with no constant from a private row, or is refused."""
+    clips_rows: ClassVar[bool] = False
+    """It takes each row's gradient alone, so a user's network loses the layers that mix rows."""
 
     @property
     def outputs(self) -> "tuple[ServingDefense, ...]":

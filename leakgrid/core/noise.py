@@ -13,6 +13,11 @@ NoiseKind = Literal["seeded", "unpredictable"]
 
 SEEDED_CAVEAT = "seeded noise"
 """Whoever knows the seed can subtract the noise, so such an epsilon describes the method, not the model."""
+NOISE_SETTING = "Seeded noise repeats, and protects no one. Unset: seeded only for the built-in data sets."
+
+
+def noise_kind(asked: NoiseKind | None, published: bool) -> NoiseKind:
+    return asked or ("seeded" if published else "unpredictable")
 
 
 class Noise:

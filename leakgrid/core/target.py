@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 from torch import nn
 
 from leakgrid.core.attack import Attack
@@ -21,10 +21,31 @@ class DataSource(Component):
     kind: ClassVar[DataKind]
     suffixes: ClassVar[tuple[str, ...]] = ()
     """A grid's `data = "file.ext"` with one of these endings means this source, with that `path`."""
+    published: ClassVar[bool] = False
+    """It is a public benchmark, so noise may be seeded. A subclass does not inherit this."""
 
     @abstractmethod
     def load(self, data_dir: Path) -> Data:
         """Read the splits. `data_dir` holds one folder per data set."""
+
+    def for_guarantee(self) -> Self:
+        """The source that a defense with a guarantee gets."""
+        return self
+
+
+class PrivateSource(DataSource):
+    """Under a guarantee, it takes no scale, category or class from rows that the user has not made public."""
+
+    _under_guarantee: bool = PrivateAttr(False)
+
+    @property
+    def under_guarantee(self) -> bool:
+        return self._under_guarantee
+
+    def for_guarantee(self) -> Self:
+        copy = self.model_copy()
+        copy._under_guarantee = True
+        return copy
 
 
 class BaseTarget(Component):
@@ -80,6 +101,10 @@ class Target(BaseTarget):
 
     def under(self, defense: str) -> "Target":
         """The target that the training defense of that name gets."""
+        return self
+
+    def for_clipping(self) -> Self:
+        """The target that a defense gets if it takes each row's gradient alone."""
         return self
 
     def objection(self, defense: str, attack: Attack) -> str | None:

@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim.lr_scheduler import LambdaLR
 
 from leakgrid.core.data import IGNORED, Rows, task_of
@@ -88,10 +89,13 @@ def fit(
     rows, order = rows.to(device), generator(seed, "order")
     optimizer = recipe.optimizer_for(network.parameters())
     scheduler = recipe.scheduler_for(optimizer, recipe.epochs * math.ceil(len(rows) / recipe.batch_size))
+    # BatchNorm cannot take a last batch of one row, so the epoch's first row joins it.
+    lone = len(rows) % recipe.batch_size == 1 and any(isinstance(m, _BatchNorm) for m in network.modules())
     for epoch in resumable(f"fit {seed}", recipe.epochs, network, optimizer, scheduler, order, after_epoch):
         network.train()
         with seeded(seed, "dropout", epoch), without_denormals():
-            for index in torch.randperm(len(rows), generator=order).to(device).split(recipe.batch_size):
+            shuffled = torch.randperm(len(rows), generator=order).to(device)
+            for index in torch.cat([shuffled, shuffled[: int(lone)]]).split(recipe.batch_size):
                 batch = rows[index]
                 optimizer.zero_grad()
                 loss(network(batch.inputs), batch.labels, epoch).backward()

@@ -30,6 +30,7 @@ class AttFaces(LabelledSource):
     """40 people, 10 portraits each (AT&T Laboratories Cambridge). The first six of each are private."""
 
     name: ClassVar[str] = "att-faces"
+    published: ClassVar[bool] = True
 
     shrink: int = Field(1, ge=1, le=8, description="Divide the 92 x 112 pixels by this.")
     public_people: int = Field(

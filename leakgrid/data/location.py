@@ -24,6 +24,7 @@ class Location(LabelledSource):
     """Which of 446 kinds of place 5,010 people visited, in 30 classes (Shokri et al.). 60% are private."""
 
     name: ClassVar[str] = "location"
+    published: ClassVar[bool] = True
     kind: ClassVar[DataKind] = "table"
 
     mirrors: tuple[str, ...] = Field(

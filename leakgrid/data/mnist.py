@@ -30,6 +30,7 @@ class MnistSample(LabelledSource):
     """The first 10,000 training and 5,000 test digits of MNIST. Ships with leakgrid."""
 
     name: ClassVar[str] = "mnist-sample"
+    published: ClassVar[bool] = True
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         with np.load(SHIPPED / "mnist-sample.npz") as file:
@@ -41,6 +42,7 @@ class Mnist(LabelledSource):
     """70,000 handwritten digits (LeCun and Cortes)."""
 
     name: ClassVar[str] = "mnist"
+    published: ClassVar[bool] = True
     classes: ClassVar[tuple[str, ...]] = DIGITS
     checksums: ClassVar[tuple[str, ...]] = (
         "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
@@ -81,6 +83,7 @@ class FashionMnist(Mnist):
     """70,000 pictures of clothes in MNIST's format (Zalando Research)."""
 
     name: ClassVar[str] = "fashion-mnist"
+    published: ClassVar[bool] = True
     classes: ClassVar[tuple[str, ...]] = (
         *("T-shirt", "trouser", "pullover", "dress", "coat"),
         *("sandal", "shirt", "sneaker", "bag", "boot"),

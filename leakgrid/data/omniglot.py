@@ -28,6 +28,7 @@ class Omniglot(LabelledSource):
     """
 
     name: ClassVar[str] = "omniglot"
+    published: ClassVar[bool] = True
 
     mirrors: tuple[str, ...] = Field(
         ("https://raw.githubusercontent.com/brendenlake/omniglot/master/python/",),

@@ -1,20 +1,21 @@
 """A user's table, arrays or image folder as the data of a grid.
 
-An epsilon is to hold for the user's file, so a row's own inputs decide where it goes, and no private row
-decides anything about another. What is left uncovered is said in the data's caveat.
+An epsilon is to hold for the user's file, so a row's own inputs decide where it goes. Under a guarantee, no
+private row decides anything about another: constants come from settings, or from rows declared public.
 """
 
 import logging
 import zlib
 from abc import abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from leakgrid.core.component import UserPath
@@ -22,10 +23,11 @@ from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.errors import InputError
 from leakgrid.core.hashing import row_hashes
 from leakgrid.core.seeds import derive
-from leakgrid.data.labelled import ClassificationSource, image_rows
+from leakgrid.core.target import PrivateSource
+from leakgrid.data.labelled import ClassificationSource, image_rows, place_in_class
 from leakgrid.readers.arrays import channels_first, read_arrays
-from leakgrid.readers.encoding import encode
-from leakgrid.readers.examples import Examples, Inputs, Reading, joined, read_examples
+from leakgrid.readers.encoding import Rule, Scale, encode_by, holds_numbers, rule_of
+from leakgrid.readers.examples import Examples, Inputs, Reading, joined, read_examples, select
 from leakgrid.readers.identifiers import identifiers
 from leakgrid.readers.names import (
     as_text,
@@ -36,84 +38,141 @@ from leakgrid.readers.names import (
     label_key,
     quoted,
     refuse_twins,
-    unlabelled,
 )
+from leakgrid.readers.persons import person_codes
 
 HELD_OUT = 6
-"""Without a test file, about one row in so many is public, and as many are for evaluation."""
+"""Without a test file, about one row in so many is for the attacks, and as many are for evaluation."""
+LEAST_SPAN, LEAST_VARIATION = 0.25, 0.05
+"""A column is faint if its range is smaller, or its deviation as a share of its mean."""
+MOST_FAINT = 0.25
+GIVE_PUBLIC = "give the data a `public` file of rows that anyone may see"
 
 log = logging.getLogger(__name__)
 
 
-class OwnSource(ClassificationSource):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OwnData(Data):
+    """For finished weights, whose non-members are the evaluation rows, it says where those stand too."""
+
+    evaluation_places: np.ndarray
+    evaluation_persons: Tensor | None
+    prefixes: tuple[str, str]
+    """What comes before the place of a private row, and of an evaluation row."""
+
+
+class OwnSource(ClassificationSource, PrivateSource):
     path: UserPath = Field(description="The private rows.")
     test: UserPath | None = Field(None, description="The test rows. Unset: about a third of the rows.")
-    classes: tuple[str | int, ...] | None = Field(
-        None, description="Every label that a row may have. Unset: those found, which no epsilon then hides."
+    public: UserPath | None = Field(None, description="Rows that anyone may see. No epsilon covers them.")
+    public_rows: int | None = Field(
+        None, ge=1, description="Instead of `public`: the first so many rows of `test`, or else of `path`."
     )
+    classes: tuple[str | int, ...] | None = Field(
+        None, description="Every label that a row may have. Unset: those found."
+    )
+
+    @model_validator(mode="after")
+    def _one_public(self) -> Self:
+        if self.public and self.public_rows:
+            raise ValueError("give public or public_rows, not both")
+        if self.public and self.public in (self.path, self.test):
+            raise ValueError("public must be a file of its own; public_rows makes a part of a file public")
+        return self
 
     @abstractmethod
     def reading(self) -> Reading: ...
 
     @abstractmethod
-    def encode(self, inputs: Inputs, public: np.ndarray) -> Tensor:
-        """All rows as a network takes them. Any constant must come from the public ones."""
+    def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
+        """All rows as a network takes them. Any constant must come from the known ones, which may be none."""
+
+    def read(self, path: Path) -> Examples:
+        return read_examples(path, "", self.reading())
+
+    def hashes(self, inputs: Inputs) -> Tensor:
+        return row_hashes(np.asarray(inputs), 0, "own rows")
 
     def load(self, data_dir: Path) -> Data:
-        parts = [read_examples(path, "", self.reading()) for path in (self.path, self.test) if path]
-        parts, persons = self.without_persons(parts)
+        parts = [self.read(path) for path in (self.path, self.test, self.public) if path]
         classes, labels = self._labels(parts)
-        inputs = joined(*parts) if self.test else parts[0].inputs
-        hashes = self.hashes(inputs)
-        hashes, order = (hashes if persons is None else persons).sort(stable=True)
-        if self.test:
-            if persons is not None:
-                order = order[~self._shared(persons, len(parts[0]))[order]]
-            held = order >= len(parts[0])
-            public = self.public_among(labels[order[held]])
-        else:
-            held, public = _hold_out(hashes, labels[order], persons is None)
-            public = self.public_among(labels[order[held]]) if self.public_rows else public[held]
-        private, test = order[~held], order[held]
-        if not self.private_rows:  # That takes the first rows, and files are often sorted by class.
-            private = private.sort().values
-        if public.all() or not public.any() or len(private) == 0:
-            raise InputError(f"{parts[-1].name} has too few different rows to hold some out for testing")
-        rows = Rows(self.encode(inputs, test[public].numpy()), labels)
-        data = self.splits(rows[private], rows[test], public, classes)
-        kept = private[self.kept(labels[private], len(classes))]
-        return replace(
-            data,
-            caveat=("protects one row and not one person, " if persons is not None else "") + self._caveat(),
+        inputs, persons = reduce(_joined, parts).inputs, None
+        if named := [part.persons for part in parts if part.persons is not None]:
+            persons = torch.tensor([derive(0, "person", name) for name in np.concatenate(named)])
+        hashes = self.hashes(inputs) if persons is None else persons
+        private, evaluation, public = self._split(parts, hashes, labels)
+        if named:
+            evaluation, public = self._other_people(person_codes(*named), private, evaluation, public)
+        if not (len(private) and len(evaluation) and len(public)):
+            raise InputError(
+                f"{(self.test or self.path).name} has too few different rows to hold some out for testing"
+            )
+        withheld, kept = (
+            not (self.public or self.public_rows),
+            private[self.kept(labels[private], len(classes))],
+        )
+        known = public[:0] if withheld and self.under_guarantee else public
+        test = torch.cat([evaluation, public])
+        sides = (set(labels[rows].tolist()) for rows in (private, test, known))
+        caveat = self._caveat(withheld, self._counts_classes(classes, *sides), bool(named))
+        rows = Rows(self.encode(inputs, known.numpy()), labels)
+        data = self.splits(rows[private], rows[test], torch.arange(len(test)) >= len(evaluation), classes)
+        places, tested = np.concatenate([np.asarray(part.places) for part in parts]), parts[bool(self.test)]
+        return OwnData(
+            *(data.kind, data.private, data.evaluation, data.public, classes),
+            caveat=caveat,
+            withheld=withheld,
             persons=None if persons is None else persons[kept],
-            places=np.asarray(parts[0].places)[kept.numpy()],
+            places=places[kept.numpy()],
+            evaluation_persons=None if persons is None else persons[evaluation],
+            evaluation_places=places[evaluation.numpy()],
+            prefixes=(_prefix(parts[0]), _prefix(tested)),
         )
 
-    def without_persons(self, parts: list[Examples]) -> tuple[list[Examples], Tensor | None]:
-        """The files without their column of people, and a hash of each row's person."""
-        return parts, None
+    def _split(self, parts: list[Examples], hashes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The private rows, those for evaluation, and those that are public or else kept for the attacks."""
+        files = list(torch.arange(len(labels)).split([len(part) for part in parts]))
+        public = files.pop() if self.public else None
+        if self.public_rows:
+            if self.public_rows >= len(files[-1]):
+                raise InputError(
+                    f"public_rows must leave some of the {len(files[-1])} rows of {parts[-1].name}"
+                )
+            public, files[-1] = files[-1][: self.public_rows], files[-1][self.public_rows :]
+        private, *test = (rows[hashes[rows].argsort(stable=True)] for rows in files)
+        if test:
+            held, spare = test[0], place_in_class(labels[test[0]]) % 2 == 1
+        else:
+            out, spare = _hold_out(hashes[private], labels[private], parts[0].persons is None)
+            private, held, spare = private[~out], private[out], spare[out]
+        if not self.private_rows:  # That takes the first rows, and files are often sorted by class.
+            private = private.sort().values
+        return (private, held[~spare], held[spare]) if public is None else (private, held, public)
 
-    def _shared(self, persons: Tensor, private: int) -> Tensor:
-        """The test rows of people who are trained on. They would pass for rows that the model never saw."""
-        shared = torch.isin(persons, persons[:private]) & (torch.arange(len(persons)) >= private)
-        if shared[private:].all():
+    def _other_people(
+        self, persons: np.ndarray, private: Tensor, evaluation: Tensor, public: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Without the rows of people who are trained on, which would pass for rows of strangers."""
+        known = torch.from_numpy(np.isin(persons, persons[private.numpy()]))
+        if (self.public or self.public_rows) and known[public].any():  # To drop them would move the scales.
+            raise InputError(
+                f"some people of {self.path.name} have public rows too; make only whole people public"
+            )
+        if len(evaluation) and known[evaluation].all():
             raise InputError(
                 f"everybody in the test file is also in {self.path.name}; "
                 "put all rows in one file and leave out `test`, so that whole people are held out"
             )
-        if shared.any():
-            log.warning(
-                "%d test rows are left out, since their people are in %s", shared.sum(), self.path.name
-            )
-        return shared
-
-    def hashes(self, inputs: Inputs) -> Tensor:
-        return row_hashes(np.asarray(inputs), 0, "own rows")
+        if dropped := int(known[evaluation].sum() + known[public].sum()):
+            log.warning("%d test rows are left out, since their people are in %s", dropped, self.path.name)
+        return evaluation[~known[evaluation]], public[~known[public]]
 
     def _labels(self, parts: list[Examples]) -> tuple[tuple[str, ...], Tensor]:
         for part in parts:
             part.refuse_unless_classes()
         given = [np.array(self.classes, object)] if self.classes else [part.labels for part in parts]
+        if not self.classes and (self.public or self.public_rows):  # In their spelling.
+            given.insert(0, parts[-1].labels[: self.public_rows])
         refuse_twins(classes := classes_of(*given))
         codes = [codes_of(part.labels, classes) for part in parts]
         for part, found in zip(parts, codes, strict=True):
@@ -123,27 +182,75 @@ class OwnSource(ClassificationSource):
                 )
         return classes, torch.from_numpy(np.concatenate(codes))
 
-    def _caveat(self) -> str:
-        exposed = ["the test rows" if self.test else "the held-out third of the file"]
-        exposed += ["the file's size and format"] + ([] if self.classes else ["which classes occur"])
-        # Under these, one row decides whether others are kept or mislabelled.
-        settings = {
-            "private_rows": self.private_rows,
-            "imbalance": self.imbalance > 1,
-            "mislabelled": self.mislabelled,
+    def _counts_classes(self, classes: tuple[str, ...], private: set, held: set, known: set) -> bool:
+        """Whether a guarantee must leave out the number of classes. It never takes a name from private rows.
+
+        If the trained and the held-out rows each show every class, no one row can decide that number.
+        """
+        if not self.under_guarantee or self.classes or len(known) == len(classes):
+            return False
+        numberings = [{str(first + step) for step in range(len(classes))} for first in (0, 1)] + [{"-1", "1"}]
+        if set(map(label_key, classes)) in numberings and private == held:
+            return True
+        raise InputError(
+            f"{self.path.name}: a defense with a guarantee cannot take the classes from private rows; "
+            'list every label in the data\'s `classes`, as in classes = ["no", "yes"], '
+            f"or {GIVE_PUBLIC}, with every class"
+        )
+
+    def _caveat(self, withheld: bool, counts_classes: bool, has_persons: bool) -> str:
+        exposed = {
+            "the public rows": not withheld,
+            "the held-out rows, which set the scales": withheld and not self.under_guarantee,
+            "the file's size and format": True,
+            "the number of classes": counts_classes,
+            "which classes occur": not (self.classes or self.under_guarantee),
+            # Under these, one row decides whether others are kept or mislabelled.
+            "the choice of rows by private_rows": self.private_rows,
+            "the choice of rows by imbalance": self.imbalance > 1,
+            "the choice of rows by mislabelled": self.mislabelled,
         }
-        exposed += [f"the choice of rows by {name}" for name, used in settings.items() if used]
-        return f"not covered: {'; '.join(exposed)}"
+        unit = "protects one row and not one person, " * has_persons
+        return f"{unit}not covered: {'; '.join(name for name, used in exposed.items() if used)}"
+
+    def features(self, table: pd.DataFrame, rules: list[Rule], scale: bool, advice: str) -> Tensor:
+        blocks = encode_by(table, rules, scale)
+        if self.under_guarantee and scale:
+            # A model that cannot see its inputs would make the guarantee look dear, and the attacks weak.
+            varying = [
+                (name, rule, b) for name, rule, b in zip(table, rules, blocks, strict=True) if np.ptp(b)
+            ]
+            faint = [name for name, rule, b in varying if rule is None and _is_faint(b)]
+            fault = (
+                f"{self.path.name}: a network can hardly learn from the columns {quoted(faint)} unscaled, "
+                f"and a defense with a guarantee cannot take scales from private rows; {advice}"
+            )
+            if len(faint) > MOST_FAINT * len(varying):
+                raise InputError(fault)
+            if faint:
+                log.warning("%s", fault)
+        return torch.from_numpy(np.hstack(blocks))
+
+
+def _is_faint(values: np.ndarray) -> bool:
+    return np.ptp(values) < LEAST_SPAN or values.std() < LEAST_VARIATION * abs(values.mean())
+
+
+def _prefix(part: Examples) -> str:
+    return part.where(0).removesuffix(str(part.places[0]))
+
+
+def _joined(first: Examples, second: Examples) -> Examples:
+    return replace(first, inputs=joined(first, second), labels=np.zeros(len(first) + len(second)))
 
 
 def _hold_out(hashes: Tensor, labels: Tensor, by_row: bool) -> tuple[Tensor, Tensor]:
-    """Which rows are held out, and which of those are public."""
-    public, evaluation = (hashes % HELD_OUT == lot for lot in (0, 1))
-    # A small class may draw no evaluation row. Its first row is then one, which moves no other private row.
-    for label in set(labels[~public].tolist()) - set(labels[evaluation].tolist()) if by_row else ():
-        rows = (labels == label) & ~public
-        evaluation |= rows & (hashes == hashes[rows].min())
-    return public | evaluation, public
+    """Of rows in the order of their hashes: which are held out, and which of those are not for evaluation."""
+    spare, evaluation = (hashes % HELD_OUT == lot for lot in (0, 1))
+    if by_row:  # A small class may draw no evaluation row. Its first is then one, which moves no other row.
+        for label in set(labels[~spare].tolist()) - set(labels[evaluation].tolist()):
+            evaluation[((labels == label) & ~spare).nonzero()[0]] = True
+    return spare | evaluation, spare
 
 
 class TableFile(OwnSource):
@@ -156,56 +263,87 @@ class TableFile(OwnSource):
     label_column: str = Field("label", description="The column that holds the class.")
     columns: tuple[str, ...] | None = Field(None, exclude=True, description="For a file with no header.")
     scale: bool = Field(True, description="False leaves numbers as they are.")
-
     person: str | None = Field(None, description="The column that says whose each row is. It is no input.")
+    ranges: dict[str, tuple[float, float]] = Field(
+        {},
+        exclude=True,
+        description="For columns of numbers, the usual least and greatest: { age = [18, 90] }.",
+    )
+    categories: dict[str, tuple[str | int, ...]] = Field(
+        {}, exclude=True, description='For other columns, the values to tell apart: { sex = ["f", "m"] }.'
+    )
+
+    @classmethod
+    def sweeps(cls, key: str) -> bool:
+        return key not in ("ranges", "categories")
+
+    def __hash__(self) -> int:
+        return hash(self.path)
 
     def reading(self) -> Reading:
-        texts = {column_key(self.person)} if self.person else set()
-        return Reading(self.label_column, self.columns, is_text=lambda name: column_key(str(name)) in texts)
+        texts = set(map(column_key, self.categories))
+        return Reading(
+            self.label_column, self.columns, is_text=lambda c: column_key(str(c)) in texts, person=self.person
+        )
 
-    def without_persons(self, parts: list[Examples]) -> tuple[list[Examples], Tensor | None]:
-        if self.person is None:
-            return parts, None
-        rest, names = [], []
-        for part in parts:
-            table = _table(part.inputs, part.name)
-            if (place := find([self.person], list(table.columns), column_key)[0]) < 0:
-                raise InputError(
-                    f"{part.name} lacks the column {self.person!r}; it has {quoted(table.columns)}"
-                )
-            if table.shape[1] == 1:
-                raise InputError(f"{part.name} has no column but its labels and its people")
-            cells = table.iloc[:, place]
-            if (missing := unlabelled(cells.to_numpy())).any():
-                raise InputError(f"{part.where(int(missing.argmax()))} names no person")
-            names += [label_key(as_text(cell)) for cell in cells]
-            rest.append(replace(part, inputs=table.drop(columns=cells.name)))
-        return rest, torch.tensor([derive(0, "person", name) for name in names])
-
-    def hashes(self, inputs: Inputs) -> Tensor:
-        inputs = _table(inputs, self.path.name)
-        for column, cells in inputs.items():
+    def read(self, path: Path) -> Examples:
+        examples = super().read(path)
+        if not isinstance(table := examples.inputs, pd.DataFrame):
+            raise InputError(f"{path.name} is not a CSV or Parquet table")
+        if self.person:
+            if (place := find([self.person], list(table.columns), column_key)[0]) < 0 or table.shape[1] == 1:
+                raise InputError(f"{path.name} needs a column each for its people, its labels and an input")
+            table = table.drop(columns=table.columns[place])
+        for column, cells in table.items():
             if len(given := cells.dropna()) and pd.api.types.is_list_like(given.iloc[0]):
                 raise InputError(
-                    f"{self.path.name}, column {column!r}: a cell holds several values; give each a column"
+                    f"{path.name}, column {column!r}: a cell holds several values; give each a column"
                 )
-        return super().hashes(np.column_stack([_cell_codes(cells) for _, cells in inputs.items()]))
+        # Or one gap would make words of a column of flags, and so change every row.
+        flags = [name for name, cells in table.items() if pd.api.types.infer_dtype(cells) == "boolean"]
+        return replace(examples, inputs=table.astype(dict.fromkeys(flags, "boolean")))
 
-    def encode(self, inputs: Inputs, public: np.ndarray) -> Tensor:
-        if named := identifiers(inputs):
+    def hashes(self, inputs: Inputs) -> Tensor:
+        return super().hashes(
+            np.column_stack([_cell_codes(cells) for _, cells in pd.DataFrame(inputs).items()])
+        )
+
+    def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
+        table = pd.DataFrame(inputs)
+        if named := identifiers(table):
             log.warning(
                 "%s: %s differs in nearly every row, as an identifier does. A model would learn its rows by "
                 "it, and it hides repeated rows. If it is no real feature, remove it from the file.",
                 self.path.name,
                 quoted(named),
             )
-        return torch.from_numpy(np.hstack(encode(inputs, public, self.scale)))
+        given = self._given_rules(table)
+        rules = {name: given.get(name) or rule_of(cells.iloc[known]) for name, cells in table.items()}
+        if self.under_guarantee and (words := [name for name, rule in rules.items() if rule == []]):
+            raise InputError(
+                f"{self.path.name}: a defense with a guarantee cannot take the categories of {quoted(words)} "
+                f'from private rows; list them, as in categories = {{ "{words[0]}" = ["a", "b"] }}, '
+                f"or {GIVE_PUBLIC}"
+            )
+        advice = f"give their `ranges`, as in ranges = {{ age = [18, 90] }}, or {GIVE_PUBLIC}"
+        return self.features(table, list(rules.values()), self.scale, advice)
 
-
-def _table(inputs: Inputs, name: str) -> pd.DataFrame:
-    if not isinstance(inputs, pd.DataFrame):
-        raise InputError(f"{name} is not a CSV or Parquet table")
-    return inputs
+    def _given_rules(self, table: pd.DataFrame) -> dict[Any, Rule]:
+        given: dict[str, Rule] = {}
+        for name, (low, high) in self.ranges.items():
+            if low >= high or not holds_numbers(select(table, [name], self.path.name)[name]):
+                raise InputError(
+                    f"ranges: {name!r} needs a column of numbers, and its least before its greatest"
+                )
+            given[name] = Scale((low + high) / 2, (high - low) / 4)
+        for name, values in self.categories.items():
+            if not values or name in given:
+                raise InputError(f"categories: {name!r} needs some values, and no range")
+            given[name] = sorted(set(map(as_text, values)))
+        select(table, list(given), self.path.name)
+        return dict(
+            zip(table.columns[find(given, list(table.columns), column_key)], given.values(), strict=True)
+        )
 
 
 def _cell_codes(cells: pd.Series) -> np.ndarray:
@@ -232,20 +370,24 @@ class Arrays(OwnSource):
     def reading(self) -> Reading:
         return Reading()
 
-    def encode(self, inputs: Inputs, public: np.ndarray) -> Tensor:
+    def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
         values = np.asarray(inputs)
         if values.dtype.kind not in "biuf" or not 2 <= values.ndim <= 4:
             raise InputError(
                 f"{self.path.name} must hold numbers on 2 to 4 axes, not {values.dtype} {values.shape}"
             )
+        advice = f"scale them by constants of your own and set scale = false, or {GIVE_PUBLIC}"
         if values.ndim == 2:
-            return torch.from_numpy(np.hstack(encode(pd.DataFrame(values), public, self.scale)))
+            rules = [rule_of(cells) for _, cells in pd.DataFrame(values[known]).items()]
+            return self.features(pd.DataFrame(values), rules, self.scale, advice)
         images = torch.from_numpy(np.ascontiguousarray(channels_first(values), np.float32))
         if not (finite := images.isfinite().flatten(1).all(1)).all():
             raise InputError(f"{self.path.name}, row {int(finite.int().argmin())}: a pixel is not finite")
         if not self.scale:
             return images
-        low, high = (0, 255) if values.dtype == np.uint8 else map(float, images[public].aminmax())
+        if values.dtype != np.uint8 and not len(known):
+            return images.asinh()
+        low, high = (0, 255) if values.dtype == np.uint8 else map(float, images[known].aminmax())
         return images.sub(low).div_((high - low) / 2 or 1).sub_(1).clamp_(-1, 1)
 
 
@@ -255,11 +397,20 @@ class ImageFolder(OwnSource):
     name: ClassVar[str] = "images"
 
     size: int | None = Field(None, ge=1, le=4096, description="Resize to so many pixels a side.")
+    channels: Literal[1, 3] | None = Field(None, description="Unset: 3 if any picture has colour.")
 
     def reading(self) -> Reading:
         if not self.path.is_dir():
             raise InputError(f"{self.path.name} is not a folder")
-        return Reading(size=(self.size, self.size) if self.size else None)
+        return Reading(size=(self.size, self.size) if self.size else None, channels=self.channels)
 
-    def encode(self, inputs: Inputs, public: np.ndarray) -> Tensor:
-        return image_rows(np.asarray(inputs), np.empty(0)).inputs
+    def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
+        pixels = np.asarray(inputs)
+        # Two folders must agree on their channels, so there no one picture decides them.
+        alone = self.under_guarantee and not (self.channels or self.test or self.public)
+        if alone and pixels.shape[3] == 3 and 2 * np.ptp(pixels, axis=3).any((1, 2)).sum() < len(pixels):
+            raise InputError(
+                f"{self.path.name}: under a guarantee, a few private pictures must not decide that all are "
+                "read in colour; set the data's `channels` to 1 or 3"
+            )
+        return image_rows(pixels, np.empty(0)).inputs

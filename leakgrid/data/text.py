@@ -1,6 +1,7 @@
 """Texts. A source gives one row per character, and each target cuts those into records of its own tokens."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,7 +12,7 @@ from pydantic import Field
 from leakgrid.core.component import UserPath
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.errors import InputError
-from leakgrid.core.target import DataSource
+from leakgrid.core.target import DataSource, PrivateSource
 from leakgrid.data.download import fetch
 from leakgrid.data.labelled import SHIPPED
 
@@ -21,7 +22,6 @@ _PASSAGES = 100
 
 class TextSource(DataSource):
     kind: ClassVar[DataKind] = "text"
-    caveat: ClassVar[str | None] = None
 
     characters: int | None = Field(
         None, ge=SHORTEST, le=LONGEST, description="Use only this many characters from the start of the text."
@@ -33,7 +33,7 @@ class TextSource(DataSource):
 
     def load(self, data_dir: Path) -> Data:
         private, evaluation, public = map(_rows_of, self.splits(data_dir))
-        return Data("text", private, evaluation, public, classes=(), caveat=self.caveat)
+        return Data("text", private, evaluation, public, classes=())
 
     def read(self, path: Path) -> str:
         try:
@@ -60,28 +60,42 @@ class Opticks(TextSource):
     """Newton's Opticks, 567,000 characters. It ships with leakgrid."""
 
     name: ClassVar[str] = "opticks"
+    published: ClassVar[bool] = True
 
     def splits(self, data_dir: Path) -> tuple[str, str, str]:
         return _deal(self.read(SHIPPED / "opticks.txt"))
 
 
-class TextFile(TextSource):
+class TextFile(TextSource, PrivateSource):
     """Your own text, in UTF-8."""
 
     name: ClassVar[str] = "text"
     suffixes: ClassVar[tuple[str, ...]] = (".txt", ".md", ".text", ".log")
-    caveat: ClassVar[str | None] = "not covered: the held-out fifth of the file; edits that change its length"
 
     path: UserPath = Field(description="The file, relative to the grid file.")
+    public: UserPath | None = Field(None, description="A text that anyone may see. It sets the alphabet.")
 
     def splits(self, data_dir: Path) -> tuple[str, str, str]:
-        return _deal(self.read(self.path))
+        private, evaluation, spare = _deal(self.read(self.path))
+        return (
+            private,
+            evaluation,
+            self.read(self.public) if self.public else "" if self.under_guarantee else spare,
+        )
+
+    def load(self, data_dir: Path) -> Data:
+        exposed = (
+            "" if self.public or self.under_guarantee else "the held-out tenth, which sets the alphabet; "
+        )
+        caveat = f"not covered: {exposed}edits that change the file's length"
+        return replace(super().load(data_dir), caveat=caveat, withheld=not self.public)
 
 
 class PennTreebank(TextSource):
     """Mikolov's Penn Treebank files, 5.1 million characters of news. For research use, on the LDC's terms."""
 
     name: ClassVar[str] = "ptb"
+    published: ClassVar[bool] = True
     checksums: ClassVar[dict[str, str]] = {
         "ptb.train.txt": "fcea919f6cf83f35d4d00c6cbf08040d13d4155226340912e2fef9c9c4102cbf",
         "ptb.test.txt": "dd65dff31e70846b2a6030a87482edcd5d199130cdcfa1f3dccbb033728deee0",

@@ -1,5 +1,8 @@
 """A table as numbers that a network can take."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -10,39 +13,74 @@ MOST_CATEGORIES = 100
 MOST_DEVIATIONS = 10
 
 
+class Scale(NamedTuple):
+    centre: float
+    unit: float
+
+
+Rule = Scale | list[str] | None
+"""How a column is encoded: by its scale, by its categories, or as numbers of no known scale."""
+
+
 def encode(table: pd.DataFrame, known: np.ndarray, scale: bool = True) -> list[np.ndarray]:
     """Each column's features: numbers and times standardised, and anything else one-hot.
 
     Means, deviations and categories come from the `known` rows alone, so no other row affects another.
     """
+    return encode_by(table, [rule_of(cells.iloc[known]) for _, cells in table.items()], scale)
+
+
+def rule_of(known: pd.Series) -> Rule:
+    if not holds_numbers(known):
+        counts = _text(known).value_counts()
+        return list(counts.sort_index().nlargest(MOST_CATEGORIES).sort_index().index)
+    values = _values(known)
+    seen = values[np.isfinite(values)]
+    return Scale(seen.mean(), seen.std() or 1.0) if len(seen) else None
+
+
+def encode_by(table: pd.DataFrame, rules: Sequence[Rule], scale: bool = True) -> list[np.ndarray]:
+    """A row's features depend on that row and on the rules alone."""
     blocks, features = [], 0
-    for _, column in table.items():
-        if pd.api.types.is_datetime64_any_dtype(column):
-            column = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-        numeric = pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column)
-        blocks.append(_numbers(column, known, scale) if numeric else _categories(column, known))
+    for (_, column), rule in zip(table.items(), rules, strict=True):
+        blocks.append(_categories(column, rule) if isinstance(rule, list) else _numbers(column, rule, scale))
         features += blocks[-1].shape[1]
         refuse_beyond(2 * MOST_CELLS, len(table) * features, "cells once encoded", "the table")
     return blocks
 
 
-def _numbers(column: pd.Series, known: np.ndarray, scale: bool) -> np.ndarray:
-    values = column.to_numpy(np.float64, na_value=np.nan)
-    finite = np.isfinite(values)
-    seen = values[known][finite[known]]
-    mean, deviation = (seen.mean(), seen.std() or 1.0) if len(seen) else (0.0, 1.0)
-    values = np.where(finite, values, mean)
-    if scale:
-        values = ((values - mean) / deviation).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+def holds_numbers(column: pd.Series) -> bool:
+    kinds = pd.api.types
+    return (
+        kinds.is_numeric_dtype(column) or kinds.is_datetime64_any_dtype(column) or kinds.is_bool_dtype(column)
+    )
+
+
+def _values(column: pd.Series) -> np.ndarray:
+    if pd.api.types.is_datetime64_any_dtype(column):
+        column = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+def _text(column: pd.Series) -> pd.Series:
+    return column.astype(str).str.normalize("NFC").where(column.notna())
+
+
+def _numbers(column: pd.Series, known: Scale | None, scale: bool) -> np.ndarray:
+    values = _values(column)
+    values = np.where(np.isfinite(values), values, known.centre if known else 0.0)
+    if scale and known:
+        values = ((values - known.centre) / known.unit).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+    elif scale:  # It leaves small numbers much as they are, and takes the logarithm of large ones.
+        values = np.arcsinh(values)
     return values[:, None].astype(np.float32)
 
 
-def _categories(column: pd.Series, known: np.ndarray) -> np.ndarray:
+def _categories(column: pd.Series, known: list[str]) -> np.ndarray:
     """A rare, unknown or missing value is all zeros."""
-    text = column.astype(str).str.normalize("NFC").where(column.notna())
-    common = text.iloc[known].value_counts().sort_index().nlargest(MOST_CATEGORIES).sort_index().index
-    codes = common.get_indexer(text)
+    text = _text(column)
+    codes = pd.Index(known, object).get_indexer(text)
     # A spelling that the known rows lack, such as another case, joins the one category that it matches.
     strange = (codes < 0) & text.notna().to_numpy()
-    codes[strange] = codes_of(text[strange].to_numpy(), list(common))
-    return (codes[:, None] == np.arange(len(common))).astype(np.float32)
+    codes[strange] = codes_of(text[strange].to_numpy(), known)
+    return (codes[:, None] == np.arange(len(known))).astype(np.float32)

@@ -33,7 +33,9 @@ PEOPLE = pd.DataFrame(
 def source(tmp_path):
     def make(table, test=False, **settings):
         table.to_csv(tmp_path / "rows.csv", index=False)
-        PEOPLE[:90].assign(score=PEOPLE.score + 0.0005).to_csv(tmp_path / "test.csv", index=False)
+        PEOPLE[:90].assign(score=PEOPLE.score + 0.0005).filter(table.columns).to_csv(
+            tmp_path / "test.csv", index=False
+        )
         return TableFile(path=tmp_path / "rows.csv", test=tmp_path / "test.csv" if test else None, **settings)
 
     return make
@@ -103,25 +105,36 @@ def test_declared_classes_do_not_depend_on_the_rows(source, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "exposed"),
     [
-        ({}, "the held-out third of the file; the file's size and format; which classes occur"),
-        ({"test": True, "classes": ("no", "yes")}, "the test rows; the file's size and format"),
-        ({"private_rows": 50}, "the choice of rows by private_rows"),
+        ({"classes": ("no", "yes")}, "not covered: the file's size and format"),
+        ({"test": True, "public_rows": 30}, "not covered: the public rows; the file's size and format"),
+        ({"private_rows": 50, "public_rows": 30}, "the choice of rows by private_rows"),
     ],
 )
 def test_the_caveat_names_what_no_epsilon_covers(source, tmp_path, settings, exposed):
-    assert source(PEOPLE, **settings).load(tmp_path).caveat.endswith(exposed)
+    assert (
+        source(PEOPLE.drop(columns="town"), **settings)
+        .for_guarantee()
+        .load(tmp_path)
+        .caveat.endswith(exposed)
+    )
 
 
 def test_a_grid_shows_the_caveat_and_warns_once_of_an_identifier(source, tmp_path, caplog, tables_only):
     path = source(PEOPLE.assign(customer=range(600))).path
     grid = {
-        "targets": [{"model": ["soft", "mlp1"], "data": str(path), "epochs": 1}],
-        "defenses": [{"name": "dp-sgd", "noise_multiplier": 1, "noise": "unpredictable"}],
+        "targets": [
+            {
+                "model": ["soft", "mlp1"],
+                "data": {"name": "table", "path": str(path), "public_rows": 50},
+                "epochs": 1,
+            }
+        ],
+        "defenses": [{"name": "dp-sgd", "noise_multiplier": 1}],
         "attacks": ["loss"],
     }
     results = leakgrid.run(grid, out=tmp_path / "out", device="cpu")
-    assert results.epsilon_caveat.str.startswith("not covered: the held-out third").all()
-    assert "not covered: the held-out third" in (tmp_path / "out/leaderboard.md").read_text()
+    assert results.epsilon_caveat.str.startswith("not covered: the public rows").all()
+    assert "not covered: the public rows" in (tmp_path / "out/leaderboard.md").read_text()
     (warning,) = [record.getMessage() for record in caplog.records if record.name == "leakgrid.data.own"]
     assert "'customer'" in warning
     assert "remove it" in warning

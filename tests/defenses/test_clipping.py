@@ -103,7 +103,9 @@ NETWORKS = {
 
 
 def job_of(build, rows=ROWS, device="cpu"):
-    return Job(build, Recipe(1, 50, 0.01), "table", rows, rows[:0], 3, 0, torch.device(device))
+    return Job(
+        build, Recipe(1, 50, 0.01), "table", rows, rows[:0], 3, 0, torch.device(device), published=True
+    )
 
 
 def flat(totals):

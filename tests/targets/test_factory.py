@@ -10,6 +10,7 @@ import leakgrid
 from leakgrid import InputError
 from leakgrid.core.training import Recipe, fit
 from leakgrid.data.mnist import MnistSample
+from leakgrid.data.own import Arrays
 from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow, clipped_gradients
 from leakgrid.targets.factory.target import Factory
 from leakgrid.targets.factory.weights import load_weights
@@ -84,6 +85,16 @@ class centred(nn.Linear):
             self.centre.data.lerp_(images.flatten(1).mean(0), 0.9)
         return super().forward(images.flatten(1) - self.centre)
 
+class forgetful(nn.Linear):
+    def __init__(self):
+        super().__init__(784, 10)
+        self.centre = 0
+
+    def forward(self, images):
+        if self.training:
+            self.centre = images.flatten(1).mean(0)
+        return super().forward(images.flatten(1) - self.centre)
+
 def configured():
     from pathlib import Path
     width = int(Path(__file__).with_name("width.txt").read_text())
@@ -126,8 +137,8 @@ def target(code, function, **settings):
     return Factory(path=code, function=function, data=MnistSample(), **settings)
 
 
-@pytest.mark.parametrize("function", ["batch_norm", "lstm", "deep_lstm", "residual"])
-def test_dp_sgd_moves_every_parameter_of_the_network_that_the_baseline_gets(code, function):
+@pytest.mark.parametrize("function", ["lstm", "deep_lstm", "residual"])
+def test_dp_sgd_moves_every_parameter(code, function):
     defenses = ["untrained", "none", {"name": "dp-sgd", "noise_multiplier": 1.0, "batch_size": 50}]
     frame = run(code, function, defenses, epochs=1)
     assert list(frame.status) == ["ok"] * 3
@@ -138,15 +149,36 @@ def test_dp_sgd_moves_every_parameter_of_the_network_that_the_baseline_gets(code
     for other in trained:
         assert other.keys() == start.keys()
         assert not any(torch.equal(other[key], start[key]) for key in start)
-    if function == "batch_norm":
-        assert frame.layers_swapped.nunique(dropna=False) == 1
-        report = (code.parent / "out/leaderboard.md").read_text()
-        assert "1: BatchNorm2d became GroupNorm; 2: ReLU no longer works in place" in report
+
+
+def test_only_dp_sgd_swaps_batch_norm(code):
+    pate = {"name": "pate", "teachers": 40, "teacher": "network", "teacher_epochs": 1, "steps": 2}
+    defenses = ["none", "relaxloss", pate, "dp-sgd(noise_multiplier=1)"]
+    # Half of the rows are 33 batches and one row.
+    frame = run(code, "batch_norm", defenses, data=DIGITS | {"public_rows": 100}, epochs=1, batch_size=3)
+    assert list(frame.status) == ["ok"] * 4, list(frame.reason)
+    assert list(frame.layers_swapped.notna()) == [False, False, False, True]
+    report = (code.parent / "out/leaderboard.md").read_text()
+    assert "1: BatchNorm2d became GroupNorm; 2: ReLU no longer works in place" in report
+    assert run(code, "batch_norm", ["none"], ["lira(references=2)"], epochs=1, batch_size=3).status[0] == "ok"
+    stored = [load_file(path) for path in code.parent.glob("out/store/[tr][re][af]*/tensors.safetensors")]
+    means = [weights["network.6.running_mean"] for weights in stored if "network.6.running_mean" in weights]
+    assert len(means) == len(stored) - 1
+    assert sum(not mean.any() for mean in means) <= 1  # A student that got no answer is untrained.
+    with pytest.raises(InputError, match="more than 1 value per channel"):
+        run(code, "batch_norm", ["none"], batch_size=1)
+
+
+@pytest.mark.parametrize(("function", "state"), [("tracking", "running_mean"), ("centred", "centre")])
+def test_other_running_statistics_are_refused_only_under_dp_sgd(code, function, state):
+    assert run(code, function, ["none"], epochs=1).status[0] == "ok"
+    with pytest.raises(InputError, match=f"{state} keeps statistics"):
+        run(code, function, ["dp-sgd"])
 
 
 @pytest.mark.parametrize("function", ["plain", "batch_norm", "lstm", "deep_lstm", "residual", "twice"])
 def test_clipping_is_right_for_any_network_and_fast_for_plain_ones(code, digits, function):
-    network = target(code, function).build(digits)
+    network = target(code, function).for_clipping().build(digits)
     for layer in network.modules():
         if isinstance(layer, nn.Dropout):
             layer.p = 0
@@ -196,6 +228,15 @@ def test_a_finished_model_is_attacked_as_it_is_and_never_retrained(code, digits)
         run(code, "restored", ["none"], data=data)
 
 
+def test_finished_weights_name_the_rows_of_both_files(code):
+    for name, rows in (("seen", 30), ("unseen", 20)):
+        np.savez(code.with_name(name), x=np.arange(rows)[:, None] + 100 * rows, y=np.arange(rows) % 2)
+    files = Arrays(path=code.with_name("seen.npz"), test=code.with_name("unseen.npz"), scale=False)
+    data = Factory(path=code, weights=code, data=files).prepare(files.load(code))
+    for row, value in enumerate(data.candidates.inputs[:, 0].int().tolist()):
+        assert data.where(row) == f"{'seen' if value >= 3000 else 'unseen'}.npz, row {value % 100}"
+
+
 def test_a_network_that_follows_a_settings_file_is_trained_again(code):
     states = []
     for width in (4, 4, 8):
@@ -233,8 +274,7 @@ def test_weights_that_do_not_fit_or_are_pickled_are_refused(tmp_path):
     ("function", "message"),
     [
         ("plian", "nearest: plain"),
-        ("tracking", "running_mean keeps statistics"),
-        ("centred", "centre keeps statistics"),
+        ("forgetful", "persistent buffer"),
         ("projected", "persistent buffer"),
         ("too_narrow", r"one score per class.*\(3, 3\)"),
         ("for_colour", r"rows shaped \(1, 28, 28\)"),

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Job, Trained, TrainingDefense
-from leakgrid.core.noise import SEEDED_CAVEAT, Noise, NoiseKind
+from leakgrid.core.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
 from leakgrid.core.progress import resumable
 from leakgrid.core.record import Guarantee
 from leakgrid.core.seeds import derive, seeded
@@ -42,6 +42,8 @@ class DpSgd(TrainingDefense):
 
     name: ClassVar[str] = "dp-sgd"
     version: ClassVar[int] = 2
+    gives_guarantee: ClassVar[bool] = True
+    clips_rows: ClassVar[bool] = True
 
     epsilon: float | None = Field(
         None, gt=0, le=1e6, description=f"The most to spend; {DEFAULT_EPSILON} unless the noise is given."
@@ -57,7 +59,7 @@ class DpSgd(TrainingDefense):
         description=f"Unset: {LEARNING_RATE_GAIN} times the target's, as the steps are fewer; "
         f"{TEXT_LEARNING_RATE_GAIN} times for text.",
     )
-    noise: NoiseKind = Field("seeded", description="Only unpredictable noise protects a released model.")
+    noise: NoiseKind | None = Field(None, description=NOISE_SETTING)
 
     @model_validator(mode="before")
     @classmethod
@@ -84,7 +86,8 @@ class DpSgd(TrainingDefense):
         gradients = clipped_gradients(network, self.clip, like=rows)
         optimizer = replace(job.recipe, learning_rate=learning_rate).optimizer_for(gradients.parameters)
         scheduler = job.recipe.scheduler_for(optimizer, mechanism.steps)
-        noise = Noise(self.noise, derive(job.seed, "dp-sgd"), job.device)
+        kind = noise_kind(self.noise, job.published)
+        noise = Noise(kind, derive(job.seed, "dp-sgd"), job.device)
         deviation, expected_rows = mechanism.noise_multiplier * self.clip, mechanism.rate * len(rows)
 
         kept = network, optimizer, scheduler, noise.generator, job.after_epoch
@@ -104,7 +107,7 @@ class DpSgd(TrainingDefense):
         gradients.release()
 
         spent = epsilon_spent(mechanism.noise_multiplier, mechanism.rate, mechanism.steps, self.delta)
-        caveats = [VACUOUS_CAVEAT] * (spent > VACUOUS_EPSILON) + [SEEDED_CAVEAT] * (self.noise == "seeded")
+        caveats = [VACUOUS_CAVEAT] * (spent > VACUOUS_EPSILON) + [SEEDED_CAVEAT] * (kind == "seeded")
         guarantee = Guarantee(
             epsilon=spent,
             delta=self.delta,

@@ -6,10 +6,9 @@ from pydantic import Field
 
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Trained, TrainingDefense
-from leakgrid.core.errors import InputError
 from leakgrid.core.training import Recipe
 from leakgrid.defenses.pate.students import fit_student
-from leakgrid.defenses.pate.teachers import Teacher, Teachers, pool_of
+from leakgrid.defenses.pate.teachers import Teacher, Teachers, pool_of, refuse_without_pool
 
 
 class PateBaseline(TrainingDefense):
@@ -28,8 +27,7 @@ class PateBaseline(TrainingDefense):
         return f"{self.name} needs a classifier, not a text model" if data.kind == "text" else None
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
-        if not len(data.public):
-            raise InputError(f"{self.name} needs public rows to label, but the data has none")
+        refuse_without_pool(self.name, data)
 
     def baseline(self) -> TrainingDefense:
         return self

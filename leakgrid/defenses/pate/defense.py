@@ -15,7 +15,7 @@ from torch import Tensor
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Trained, TrainingDefense
 from leakgrid.core.errors import InputError
-from leakgrid.core.noise import SEEDED_CAVEAT, Noise, NoiseKind
+from leakgrid.core.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
 from leakgrid.core.record import Guarantee
 from leakgrid.core.seeds import derive, generator
 from leakgrid.core.training import Recipe
@@ -23,7 +23,7 @@ from leakgrid.defenses.pate.answers import NoisyLabels, ask, within_budget
 from leakgrid.defenses.pate.baseline import PateBaseline
 from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge
 from leakgrid.defenses.pate.students import Student, fit_student
-from leakgrid.defenses.pate.teachers import MAX_POOL, Teacher, Teachers, pool_of
+from leakgrid.defenses.pate.teachers import MAX_POOL, Teacher, Teachers, pool_of, refuse_without_pool
 from leakgrid.stats.pate import Aggregator, ConsensusCheck, GNMax, LNMax
 from leakgrid.stats.renyi import ORDERS, Floats, epsilon_at
 from leakgrid.stats.smooth_sensitivity import Release, total_by_distance
@@ -48,6 +48,7 @@ class Pate(TrainingDefense):
 
     name: ClassVar[str] = "pate"
     version: ClassVar[int] = 2
+    gives_guarantee: ClassVar[bool] = True
 
     teachers: int = Field(250, ge=2, le=10_000, description="Each trains on its own shard of the rows.")
     teacher: Teacher = Field(
@@ -66,7 +67,7 @@ class Pate(TrainingDefense):
     sigma1: float | None = Field(None, gt=0, description="Noise of the check. Unset: 0.6 x teachers.")
     sigma2: float | None = Field(None, gt=0, description="Gaussian noise on votes. Unset: 0.16 x teachers.")
     scale: float | None = Field(None, gt=0, description="Laplace noise on votes. Unset: 0.08 x teachers.")
-    noise: NoiseKind = Field("seeded", description="Seeded noise repeats, and so protects no one.")
+    noise: NoiseKind | None = Field(None, description=NOISE_SETTING)
 
     questions: int | None = Field(
         None,
@@ -128,6 +129,7 @@ class Pate(TrainingDefense):
         )
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
+        refuse_without_pool(self.name, data)
         if self.teachers > rows:
             raise InputError(f"pate has more teachers ({self.teachers:,}) than private rows ({rows:,})")
         if len(data.public) < (needed := self.questions or 1):
@@ -155,7 +157,10 @@ class Pate(TrainingDefense):
 
     def train(self, job: Job) -> Trained:
         votes = (job.prepared or self.preparation().run(job)).tensors["votes"]
-        pool, noise = pool_of(job), Noise(self.noise, derive(job.seed, "pate noise"))
+        pool, noise = (
+            pool_of(job),
+            Noise(noise_kind(self.noise, job.published), derive(job.seed, "pate noise")),
+        )
         features = cache(partial(PublicFeatures, pool.inputs, job.classes))  # slow, and not always needed
         questions = self._questions(features, len(pool), job.seed)
         answers = ask(self.mechanism, votes[questions].double().numpy(), noise)
@@ -218,7 +223,7 @@ class Pate(TrainingDefense):
             caveats.append("data-dependent, not sanitised")
             if epsilons.argmin() in (0, len(ORDERS) - 1):
                 caveats.append("may be loose")
-        if self.noise == "seeded":
+        if noise.generator is not None:
             caveats.append(SEEDED_CAVEAT)
         total = "worst case" if self.accounting == "data-independent" else "realised"
         accountant = f"pate-rdp, {self.accounting}, {total}"

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.data import Rows
+from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
 from leakgrid.core.devices import in_stacks, stack_size
+from leakgrid.core.errors import InputError
 from leakgrid.core.hashing import row_hashes
 from leakgrid.core.seeds import derive
 from leakgrid.core.stacked import fit_many
@@ -31,6 +32,14 @@ ROWS_AT_ONCE = 256
 
 def pool_of(job: Job) -> Rows:
     return job.public[:MAX_POOL].to(job.device)
+
+
+def refuse_without_pool(defense: str, data: Data) -> None:
+    if not len(data.declared_public):
+        raise InputError(
+            f"{defense} needs public rows for its student to learn from, and the data has none; "
+            "give it a `public` file of rows that anyone may see, or set `public_rows`"
+        )
 
 
 def shards(rows: Rows, teachers: int, seed: int) -> tuple[Tensor, ...]:

@@ -1,4 +1,4 @@
-"""Make a user's network one that every defense can train."""
+"""A user's network as leakgrid calls it, and the layers that DP-SGD must swap."""
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ class OwnNetwork(nn.Module):
         self.network, self.gives_probabilities = network, gives_probabilities
 
     def forward(self, inputs: Tensor) -> Tensor:
-        scores = self.network(inputs)
+        scores = self.network(inputs.clone())  # Its first layer may work in place.
         return (scores + torch.finfo(scores.dtype).tiny).log() if self.gives_probabilities else scores
 
 

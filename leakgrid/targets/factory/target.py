@@ -5,8 +5,9 @@ import re
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 from torch import Tensor, nn
 
 from leakgrid.core.attack import Attack
@@ -19,6 +20,7 @@ from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.target import Target
 from leakgrid.core.training import Recipe
+from leakgrid.data.own import OwnData
 from leakgrid.readers.code import load_function, source_digests, user_code
 from leakgrid.targets.factory.checks import refuse_trained, refuse_unsaved_state
 from leakgrid.targets.factory.layers import OwnNetwork, swap_layers
@@ -38,6 +40,7 @@ class Factory(Target):
     path: UserPath = Field(description="The Python file. It is run, so it must be one that you trust.")
     function: str = Field("build", description="Gives a fresh network. It may take `shape` and `classes`.")
     weights: UserPath | None = Field(None, description="A safetensors file: the model is then not trained.")
+    _clipped: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _weights_or_recipe(self) -> Self:
@@ -58,6 +61,11 @@ class Factory(Target):
     def under(self, defense: str) -> Target:
         return self.model_copy(update={"weights": None}) if defense == CONTROL else self
 
+    def for_clipping(self) -> Self:
+        copy = self.model_copy()
+        copy._clipped = True
+        return copy
+
     def objection(self, defense: str, attack: Attack) -> str | None:
         if not self.weights:
             return None
@@ -77,18 +85,32 @@ class Factory(Target):
         rows = data.private + data.evaluation
         members = torch.arange(len(rows)) < len(data.private)
         splits = data.private, data.evaluation, data.public
-        return FinishedData(data.kind, *splits, data.classes, rows, members, str)
+        finished = FinishedData(data.kind, *splits, data.classes, rows, members, str)
+        if not isinstance(data, OwnData):
+            return finished
+        places = np.concatenate([data.places, data.evaluation_places])
+        persons = [each for each in (data.persons, data.evaluation_persons) if each is not None]
+        prefixes, count = data.prefixes, len(data.private)
+        return replace(
+            finished,
+            where=lambda row: f"{prefixes[row >= count]}{places[row]}",
+            places=places,
+            persons=torch.cat(persons) if persons else None,
+        )
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"path": list(source_digests(self.path).values())}
 
     def check(self, data: Data) -> None:
         with seeded(0, "check"), user_code("training the network"):
-            network = self.build(data)
-            refuse_unsaved_state(network, self.build(data), _trial_inputs(data))
+            network, inputs = self.build(data), _trial_inputs(data)
+            if self._clipped:
+                refuse_running_statistics(network, inputs)
             if not self.weights:
-                refuse_running_statistics(network.train(), _trial_inputs(data))
                 refuse_trained(network, data)
+                with torch.no_grad():  # So that running statistics move, and must be saved too.
+                    network.train()(inputs if self._clipped else inputs[: self.batch_size])
+            refuse_unsaved_state(network, self.build(data), inputs)
 
     def outline(self, data: Data) -> str:
         """The layers that the function builds. They may follow a settings file that `identity` cannot see."""
@@ -125,7 +147,7 @@ class Factory(Target):
             )
         if self.weights:
             load_weights(network, self.weights)
-        swaps = [] if self.weights else swap_layers(network)
+        swaps = swap_layers(network) if self._clipped else []
         probabilities = bool((scores >= 0).all() and (scores.sum(1) - 1).abs().max() < 1e-4)
         return OwnNetwork(network, probabilities).train(), swaps
 

@@ -14,7 +14,17 @@ def job_of(digits):
         target = model(data=MnistSample())
         rows, pool = digits.private[:private], digits.public[:public]
         build = partial(target.build, digits)
-        return Job(build, target.recipe, "images", rows, pool, 10, seed=0, device=torch.device(device))
+        return Job(
+            build,
+            target.recipe,
+            "images",
+            rows,
+            pool,
+            10,
+            seed=0,
+            device=torch.device(device),
+            published=True,
+        )
 
     return make
 
