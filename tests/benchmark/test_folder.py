@@ -3,12 +3,13 @@
 import shutil
 import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 
 import leakgrid
-from leakgrid.benchmark import api
+from leakgrid.benchmark import api, loading
 from leakgrid.reports import publish
 from tests.audited import predictions
 from tests.harness import ROOT, SMALL_TOML, small_grid
@@ -169,3 +170,11 @@ def test_only_a_command_that_resumes_says_so(command, resumes, cli, monkeypatch)
     monkeypatch.setattr(publish, "in_depth", fill)
     status, printed = cli(command, "grid.toml", "--max", "auc=0.9", "--out", "out")
     assert (status, "resumes" in printed) == (1, resumes)
+
+
+@pytest.mark.parametrize(("command", "reuses"), [(AUDIT, False), (AUDIT[:2], True)])
+def test_a_ceiling_is_never_judged_on_stored_answers(command, reuses, cli, monkeypatch):
+    opened = Mock(wraps=loading.Opened)
+    monkeypatch.setattr(loading, "Opened", opened)
+    assert cli(*command)[0] == 0
+    assert opened.call_args.args[-1] is reuses
