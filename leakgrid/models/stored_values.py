@@ -46,7 +46,8 @@ def stored_values(model: Any, everyone: Candidates) -> str | None:
     # With no more non-members than members, a value that is rare on one side is rare on the other.
     others = np.random.default_rng(0).permutation(np.flatnonzero(~members))[: members.sum()]
     for name, cells in _columns(held, everyone):
-        sides = cells[members].dropna(), cells.iloc[others].dropna()
+        sides = [cells[members], cells.iloc[others]]
+        sides = [_plain(side).dropna() for side in (sides[0], _with_unseen(*sides))]
         if count := contents.members_among(*sides):
             return f"it lists {count:,} of their values of {name}"
         if count := contents.quantiles_of(sides[0]):
@@ -76,7 +77,7 @@ class Contents:
 
     def members_among(self, *sides: pd.Series) -> int:
         """How many of the members' values of a column it lists, if they tell members from non-members."""
-        if numeric := pd.api.types.is_numeric_dtype(sides[0]):  # Most columns are soon ruled out.
+        if numeric := all(map(pd.api.types.is_numeric_dtype, sides)):  # Most columns are soon ruled out.
             own = np.setdiff1d(*(side.to_numpy(float) for side in sides))
             if len(own) < FEWEST_OWN or ((own % 1).any() and self._has_numbers(own).sum() < FEWEST_NUMBERS):
                 return 0
@@ -168,16 +169,30 @@ def _named(table: Any, name: str) -> Iterator[tuple[str, pd.Series]]:
         step = 1 if flat.dtype == object else max(ceil(flat.size / MOST_CELLS), ceil(flat.shape[1] / 4096))
         table = pd.DataFrame(flat[:, ::step], columns=range(0, flat.shape[1], step))
     for column, cells in pd.DataFrame(table).items() if isinstance(table, pd.DataFrame | pd.Series) else ():
-        if not pd.api.types.is_numeric_dtype(cells):
-            cells = cells.astype(object).infer_objects()
-            cells = cells if pd.api.types.is_numeric_dtype(cells) else cells.map(str, na_action="ignore")
-        yield name.format(column), cells.reset_index(drop=True)
+        cells = cells.reset_index(drop=True)
+        yield name.format(column), cells if cells.dtype == "category" else _plain(cells)
+
+
+def _plain(cells: pd.Series) -> pd.Series:
+    """Numbers, or else text."""
+    if not pd.api.types.is_numeric_dtype(cells):
+        cells = cells.astype(object).infer_objects()
+    return cells if pd.api.types.is_numeric_dtype(cells) else cells.map(str, na_action="ignore")
+
+
+def _with_unseen(ours: pd.Series, theirs: pd.Series) -> pd.Series:
+    """Among a model's categories, a value that it never saw is a gap. Gaps beyond the members' are such."""
+    usual = ours.isna().mean() * len(theirs)
+    count = int(theirs.isna().sum() - usual - 3 * usual**0.5)
+    if theirs.dtype != "category" or count <= 0:
+        return theirs
+    return pd.concat([theirs.astype(object), pd.Series(-(2**40) - np.arange(count))])
 
 
 def _words_in(cells: pd.Series) -> pd.Series:
     """In how many rows each word is."""
     return pd.Series(
-        [word for cell in cells for word in set(WORD.findall(cell))], dtype=object
+        [word for cell in cells for word in set(WORD.findall(str(cell)))], dtype=object
     ).value_counts()
 
 

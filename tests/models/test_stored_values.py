@@ -132,6 +132,17 @@ def test_a_booster_holds_its_categories_but_not_its_thresholds(tmp_path, model):
         assert bool(held(tmp_path, model, table.astype({column: "category"}))) == (column == "patient")
 
 
+@pytest.mark.parametrize("column", ["country", "town", "mail", "number"])
+def test_values_that_a_booster_never_saw_tell_though_it_gets_them_as_gaps(tmp_path, column):
+    table = TABLE[["size", column]].assign(label=Y)
+    members = table[:300].drop(columns="label").astype({column: "category"})
+    model = LGBMClassifier(n_estimators=3, verbose=-1, n_jobs=1).fit(members, Y[:300])
+    table[:300].to_csv(tmp_path / "a.csv", index=False)
+    table[300:].to_csv(tmp_path / "b.csv", index=False)
+    given = Given(source=model, members=tmp_path / "a.csv", non_members=tmp_path / "b.csv")
+    assert bool(Opened(given, 0, tmp_path, "cpu").stored_rows) == (column in ("mail", "number"))
+
+
 def test_lightgbm_holds_numbers_that_it_takes_as_categories(tmp_path):
     rows = np.column_stack([X, NUMBERS[np.arange(600) // 5] % 10**5])
     model = LGBMClassifier(n_estimators=3, verbose=-1, n_jobs=1, min_child_samples=2)
