@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-from watched_loops import BUGS, SOUND, Loop, adult
+from watched_loops import BUGS, SOUND, UNSURE, Loop, adult
 
 
 def audited(name: str, train: Callable[..., Loop], data: Any, seed: int) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def audited(name: str, train: Callable[..., Loop], data: Any, seed: int) -> dict
 
 
 def main(path: str, seeds: str = "100", first: str = "0") -> None:
-    data, loops = adult(path), SOUND | {name: train for name, (_, train) in BUGS.items()}
+    data, loops = adult(path), SOUND | {name: train for name, (_, train) in (BUGS | UNSURE).items()}
     once = pd.DataFrame(audited(name, train, data, int(first)) for name, train in loops.items())
     print(once.round(2).to_string(index=False), flush=True)
     numbers = range(int(first), int(first) + int(seeds))

@@ -1,8 +1,9 @@
 """An Opacus loop on UCI Adult, and the ways in which it goes wrong. The tests use these too."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import pandas as pd
 import torch
 from opacus import PrivacyEngine
 from opacus.accountants.utils import get_noise_multiplier
-from opacus.schedulers import ExponentialNoise
+from opacus.schedulers import ExponentialGradClip, ExponentialNoise
 from opacus.utils.batch_memory_manager import wrap_data_loader
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset, WeightedRandomSampler
 
 import leakgrid
 from leakgrid.readers.encoding import encode
@@ -56,13 +57,15 @@ class Loop:
         batch_size: int = 256,
         epochs: int = 3,
         noise: float = 1.0,
+        before: Callable[["Loop"], Any] = lambda _: None,
         **options: Any,
     ) -> None:
         torch.manual_seed(seed)
-        network = nn.Sequential(nn.Linear(data[0].shape[1], 16), nn.ReLU(), nn.Linear(16, 2))
+        self.network = network = nn.Sequential(nn.Linear(data[0].shape[1], 16), nn.ReLU(), nn.Linear(16, 2))
         self.plain_loader = DataLoader(Rows(*data), batch_size, shuffle=True, collate_fn=lambda rows: rows[0])
         self.plain_optimizer = torch.optim.SGD(network.parameters(), 0.5)
         self.epochs, self.multiplier = epochs, calibrated(len(self.plain_loader), epochs)
+        before(self)
         with warnings.catch_warnings(action="ignore"):
             self.model, self.optimizer, *criterion, self.loader = PrivacyEngine().make_private(
                 module=network,
@@ -78,6 +81,9 @@ class Loop:
     def batches(self) -> Iterable[Any]:
         return self.loader
 
+    def backward(self, inputs: Tensor, labels: Tensor) -> None:
+        self.criterion(self.model(inputs), labels).backward()
+
     def step(self) -> None:
         self.optimizer.step()
 
@@ -86,7 +92,7 @@ class Loop:
             for self.epoch in range(self.epochs):  # noqa: B020
                 for inputs, labels in self.batches():
                     self.optimizer.zero_grad()
-                    self.criterion(self.model(inputs), labels).backward()
+                    self.backward(inputs, labels)
                     self.step()
         return self
 
@@ -178,6 +184,183 @@ def _longer(loop: Loop) -> None:
     loop.epochs *= 4
 
 
+def _each_epoch(act: Change) -> Change:
+    return batches_of(lambda loop: (act(loop), loop.loader)[1])
+
+
+def _in_step(number: int, act: Change) -> Change:
+    """Instead of the usual step, once."""
+
+    def change(loop: Loop) -> None:
+        steps = itertools.count(1)
+        _stepping(lambda _: act(loop) if next(steps) == number else loop.optimizer.step())(loop)
+
+    return change
+
+
+def _after_each_step(act: Change) -> Change:
+    return _stepping(lambda loop: (loop.optimizer.step(), act(loop)))
+
+
+def _backward_of(act: Callable[[Loop, Tensor, Tensor], Any]) -> Change:
+    return lambda loop: setattr(loop, "backward", partial(act, loop))
+
+
+def _row_norms(samples: list[Tensor]) -> Tensor:
+    return torch.cat([each.flatten(1) for each in samples], 1).norm(dim=1)
+
+
+def _weighted(weigh: Callable[[list[Tensor], float], Tensor]) -> Change:
+    return clipping_of(lambda rows, clip: [torch.einsum("i,i...", weigh(rows, clip), g) for g in rows])
+
+
+def _autocast(dtype: torch.dtype) -> Change:
+    def backward(loop: Loop, inputs: Tensor, labels: Tensor) -> None:
+        with torch.autocast("cpu", dtype):
+            loss = loop.criterion(loop.model(inputs), labels)
+        loss.backward()
+
+    return _backward_of(backward)
+
+
+def _scaled(loop: Loop) -> None:
+    scaler = torch.amp.GradScaler("cpu", init_scale=256)
+    _backward_of(lambda _, x, y: scaler.scale(loop.criterion(loop.model(x), y)).backward())(loop)
+
+    def step(_: Loop) -> None:
+        for p in loop.optimizer.params:
+            p.grad_sample /= scaler.get_scale()
+        scaler.step(loop.optimizer)
+        scaler.update()
+
+    _stepping(step)(loop)
+
+
+def _frozen_in_the_second_epoch(loop: Loop) -> None:
+    loop.optimizer.zero_grad()
+    loop.network[0].requires_grad_(loop.epoch != 1)
+
+
+def _evaluate(loop: Loop) -> None:
+    with torch.no_grad():
+        for inputs, _ in loop.loader:
+            loop.model(inputs)
+
+
+def _accumulating(loop: Loop) -> None:
+    def backward(_: Loop, inputs: Tensor, labels: Tensor) -> None:
+        for x, y in zip(inputs, labels, strict=True):
+            Loop.backward(loop, x, y)
+
+    loop.epochs *= 2
+    _backward_of(backward)(loop)
+    batches_of(lambda _: (zip(a, b, strict=True) for a, b in zip(*[iter(loop.loader)] * 2, strict=False)))(
+        loop
+    )
+
+
+def _scheduled_norm(gamma: float) -> Change:
+    def change(loop: Loop) -> None:
+        loop.schedule = ExponentialGradClip(loop.optimizer, gamma=gamma)
+        _each_epoch(lambda _: loop.schedule.step())(loop)
+
+    return change
+
+
+def _median_norm(loop: Loop) -> Iterator[Any]:
+    if loop.epoch:
+        loop.optimizer.max_grad_norm = 1 + float(
+            _row_norms(loop.optimizer.grad_samples).median().clamp(max=1)
+        )
+    yield from loop.loader
+
+
+def _without_noise(loop: Loop) -> None:
+    loop.optimizer.clip_and_accumulate()
+    for p in loop.optimizer.params:
+        p.grad = p.summed_grad / loop.optimizer.expected_batch_size
+    loop.plain_optimizer.step()
+
+
+def _with_one_row_again(loop: Loop) -> None:
+    loop.optimizer.clip_and_accumulate()
+    for p in loop.optimizer.params:
+        p.summed_grad += p.grad_sample[0] + 1
+    loop.optimizer.add_noise()
+    loop.optimizer.scale_grad()
+    loop.plain_optimizer.step()
+
+
+def _over_the_real_size(loop: Loop) -> None:
+    loop.optimizer.expected_batch_size = len(loop.optimizer.grad_samples[0])
+
+
+def _centred(loop: Loop) -> None:
+    for p in loop.optimizer.params:
+        p.grad_sample -= p.grad_sample.mean(0)
+
+
+def _first_layer(layer: Callable[[int], nn.Module]) -> Change:
+    return lambda loop: loop.network.insert(0, layer(loop.network[0].in_features))
+
+
+class Centre(nn.Module):
+    """Takes off a running mean, after the batch has been used."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        centred = inputs - self.mean
+        self.mean.lerp_(inputs.mean(0), 0.01)
+        return centred
+
+
+def _second_optimizer(loop: Loop) -> None:
+    loop.plain_optimizer = torch.optim.SGD(loop.network[0].parameters(), 0.5)
+    loop.second = torch.optim.SGD(loop.network[2].parameters(), 1e-3)
+
+
+def _head_outside(loop: Loop) -> None:
+    loop.second = torch.optim.SGD(loop.head.parameters(), 1e-3)
+    _backward_of(lambda _, x, y: loop.criterion(loop.head(loop.model(x)), y).backward())(loop)
+
+
+def _step_the_second(loop: Loop) -> None:
+    loop.second.step()
+    loop.second.zero_grad()
+    loop.model.zero_grad()
+
+
+def _penalised(loop: Loop, inputs: Tensor, labels: Tensor) -> None:
+    (loop.criterion(loop.model(inputs), labels) + loop.network[0].weight.square().sum()).backward()
+
+
+def _loading(make: Callable[[Any], DataLoader]) -> Change:
+    return lambda loop: setattr(loop, "plain_loader", make(loop.plain_loader))
+
+
+def _balanced(loader: DataLoader) -> DataLoader:
+    rows = len(loader.dataset)
+    sampler = WeightedRandomSampler([rows / 10] + [1] * (rows - 1), rows)
+    return DataLoader(loader.dataset, loader.batch_size, sampler=sampler, collate_fn=loader.collate_fn)
+
+
+def _oversampled(loader: DataLoader) -> DataLoader:
+    rows = Subset(loader.dataset, [0] * 20 + [*range(20, len(loader.dataset))])
+    return DataLoader(rows, loader.batch_size, collate_fn=loader.collate_fn)
+
+
+def _rates(loop: Loop) -> None:
+    loop.loader.batch_sampler.sample_rate = (2.8 if loop.epoch == 1 else 0.1) / len(loop.loader)
+
+
+def _missing_value(loop: Loop) -> None:
+    inputs, labels = loop.plain_loader.dataset.tensors
+    loop.plain_loader.dataset.tensors = inputs.index_fill(0, torch.arange(3), torch.nan), labels
+
+
 def variant(*changes: Change, **options: Any) -> Callable[..., Loop]:
     def trained(data: tuple[Tensor, Tensor], seed: int = 0, **sizes: int) -> Loop:
         own = {"noise_generator": torch.Generator().manual_seed(seed + 1)}
@@ -190,15 +373,28 @@ def variant(*changes: Change, **options: Any) -> Callable[..., Loop]:
 
 
 GHOST = {"grad_sample_mode": "ghost"}
+PER_LAYER = {"clipping": "per_layer", "max_grad_norm": [1.0, 0.5, 1.0, 0.2]}
+UNSAMPLED = {"poisson_sampling": False, "noise_multiplier": 3.46}
+"""At this noise, three uses of each row spend `EPSILON` with no help from sampling."""
 SOUND = {
     "plain": variant(),
     "ghost clipping": variant(**GHOST),
     "BatchMemoryManager": variant(batches_of(_in_pieces)),
     "ghost clipping and BatchMemoryManager": variant(batches_of(_in_pieces), **GHOST),
-    "clipping per layer": variant(clipping="per_layer", max_grad_norm=[1.0, 0.5, 1.0, 0.2]),
+    "clipping per layer": variant(**PER_LAYER),
     "a summed loss": variant(loss_reduction="sum", max_grad_norm=0.01),
     "functorch": variant(grad_sample_mode="functorch"),
     "a step written by hand": variant(_stepping(_by_hand), noise_of(lambda _, p: torch.randn_like(p))),
+    "each row normalised": variant(_weighted(lambda rows, clip: clip / (_row_norms(rows) + 0.01))),
+    "a schedule of the norm": variant(_scheduled_norm(0.7)),
+    "a layer frozen for an epoch": variant(_each_epoch(_frozen_in_the_second_epoch)),
+    "dropout": variant(before=_first_layer(lambda _: nn.Dropout(0.1))),
+    "float16 autocast": variant(_autocast(torch.float16)),
+    "ghost clipping and bfloat16 autocast": variant(_autocast(torch.bfloat16), **GHOST),
+    "GradScaler": variant(_scaled),
+    "evaluation between epochs": variant(_each_epoch(_evaluate)),
+    "no sampling, and evaluation": variant(_each_epoch(_evaluate), **UNSAMPLED),
+    "no sampling, and accumulation": variant(_accumulating, poisson_sampling=False, noise_multiplier=4.9),
 }
 BUGS = {
     # Each with the part that must be named.
@@ -265,6 +461,37 @@ BUGS = {
         "clipping",
         variant(clipping_of(lambda rows, clip: [g.clamp(-clip, clip).sum(0) for g in rows])),
     ),
+    "wrong clipping: the norm omits a layer": (
+        "clipping",
+        variant(_weighted(lambda rows, clip: (clip / _row_norms(rows[:2])).clamp(max=1))),
+    ),
+    "wrong clipping: by the batch's longest row": (
+        "clipping",
+        variant(_weighted(lambda rows, clip: (clip / (_row_norms(rows).max() + 1e-6)).expand(len(rows[0])))),
+    ),
+    "wrong clipping: more is added in one step": ("clipping", variant(_in_step(40, _with_one_row_again))),
+    "wrong clipping: ghost, with a schedule of the norm": (
+        "clipping",
+        variant(_scheduled_norm(0.7), **GHOST),
+    ),
+    "wrong clipping: per layer, with a schedule of the norm": (
+        "clipping",
+        variant(_scheduled_norm(0.7), **PER_LAYER),
+    ),
+    "wrong clipping: ghost, with a penalty": ("clipping", variant(_backward_of(_penalised), **GHOST)),
+    "wrong clipping: ghost, with a layer unfrozen": (
+        "clipping",
+        variant(
+            _each_epoch(lambda loop: loop.network.requires_grad_()),
+            before=lambda loop: loop.network[0].requires_grad_(False),
+            **GHOST,
+        ),
+    ),
+    "mixed rows: a frozen BatchNorm": (
+        "clipping",
+        variant(before=_first_layer(partial(nn.BatchNorm1d, affine=False, track_running_stats=False))),
+    ),
+    "no noise: in one step": ("noise", variant(_in_step(41, _without_noise))),
     "same noise: the generator is seeded each step": (
         "noise",
         variant(before_each_step(lambda loop: loop.optimizer.generator.manual_seed(0))),
@@ -288,6 +515,8 @@ BUGS = {
         "sampler",
         variant(lambda loop: setattr(loop.loader.batch_sampler, "sample_rate", 2 / len(loop.loader))),
     ),
+    "wrong batches: a row many times in each": ("sampler", variant(before=_loading(_balanced), **UNSAMPLED)),
+    "wrong batches: a schedule of the rate": ("steps", variant(_each_epoch(_rates))),
     "four times the steps: more epochs": ("steps", variant(_longer)),
     "four times the steps: the accountant is detached": (
         "steps",
@@ -297,4 +526,29 @@ BUGS = {
         "sampler",
         variant(batches_of(lambda loop: (batch for batch in loop.loader for _ in range(4)))),
     ),
+}
+UNSURE = {
+    # Loops that may leak in a way that cannot be measured, each with words of its reason.
+    "a missing value": ("NaN", variant(before=_missing_value)),
+    "a running mean in a buffer": ("0.mean changed", variant(before=_first_layer(Centre))),
+    "a second optimizer": (
+        "2.weight changed",
+        variant(_after_each_step(_step_the_second), before=_second_optimizer),
+    ),
+    "a head outside the model": (
+        "outside the model",
+        variant(
+            _head_outside,
+            _after_each_step(_step_the_second),
+            before=lambda loop: setattr(loop, "head", nn.Linear(2, 2)),
+        ),
+    ),
+    "a weight set by hand": (
+        "2.bias changed",
+        variant(_each_epoch(lambda loop: loop.network[2].bias.data.add_(0.01))),
+    ),
+    "the norm follows the rows": ("adaptive clipping", variant(batches_of(_median_norm))),
+    "the rows' gradients are centred": ("changed before clipping", variant(before_each_step(_centred))),
+    "the sum is divided by the real size": ("real size", variant(before_each_step(_over_the_real_size))),
+    "one row is oversampled": ("20 times", variant(before=_loading(_oversampled))),
 }

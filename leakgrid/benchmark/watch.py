@@ -62,9 +62,10 @@ class Watcher:
             Path(out),
             epsilon=epsilon,
             delta=delta,
-            noise_multiplier=hooks.declared.noise_multiplier,
+            noise_multiplier=hooks.noise_multiplier,
             expected_rows=hooks.expected_rows,
-            doubt=hooks.doubt(len(trace.batches)),
+            faults=hooks.recorder.faults,
+            doubts=hooks.doubts(len(trace.batches)),
         )
 
 

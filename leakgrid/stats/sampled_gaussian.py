@@ -14,32 +14,38 @@ LEAST_NOISE, LEAST_DELTA = 0.01, 1e-12
 NORMALS = np.linspace(-9, 9, 4001)
 
 
-def sampled_gaussian_epsilon(multipliers: ArrayLike, rate: float, delta: float) -> float:
+def sampled_gaussian_epsilon(multipliers: ArrayLike, rate: ArrayLike, delta: float) -> float:
     """For Poisson-sampled steps with these noise multipliers, each counted as at least `LEAST_NOISE`.
+
+    The rate is that of all the steps, or of each.
 
     >>> round(sampled_gaussian_epsilon([10.0] * 100, rate=1.0, delta=1e-5), 1)
     4.4
     """
     noise = np.maximum(np.asarray(multipliers, np.float64), LEAST_NOISE)
-    if not (len(noise) and rate):
+    rates = np.broadcast_to(np.asarray(rate, np.float64), noise.shape)
+    noise, rates = noise[rates > 0], rates[rates > 0]
+    if not len(noise):
         return 0.0
-    # A schedule may give each step a multiplier of its own. Those within 2% share their mean.
-    _, group, counts = np.unique(np.round(50 * np.log(noise)), return_inverse=True, return_counts=True)
-    losses = np.array([_losses(mean, rate) for mean in np.bincount(group, noise) / counts])
-    chances = np.outer([1 - rate, rate], np.exp(-(NORMALS**2) / 2)).ravel()
-    chances /= chances.sum()
-    means = losses @ chances
-    deviation = np.sqrt(counts @ ((losses - means[:, None]) ** 2 @ chances))
+    # A schedule may give each step a multiplier and a rate of its own. Those within 2% share their mean.
+    near = np.round(50 * np.log([noise, rates]))
+    _, group, counts = np.unique(near, axis=1, return_inverse=True, return_counts=True)
+    shared, rates = (np.bincount(group.ravel(), each) / counts for each in (noise, rates))
+    losses = np.array([_losses(*each) for each in zip(shared, rates, strict=True)])
+    chances = np.array([np.outer([1 - each, each], np.exp(-(NORMALS**2) / 2)).ravel() for each in rates])
+    chances /= chances.sum(1, keepdims=True)
+    means = (losses * chances).sum(1)
+    deviation = np.sqrt(counts @ ((losses - means[:, None]) ** 2 * chances).sum(1))
     if deviation < 1e-12:
         return 0.0
     reach = counts @ means + 10 * deviation + 2 * np.abs(losses).max()
     points = 2 ** int(np.clip(np.ceil(np.log2(20 * reach * np.sqrt(len(noise)) / deviation)), 14, 21))
     width, spectrum = 2 * reach / points, np.ones(points // 2 + 1, complex)
-    for loss, count in zip(losses, counts, strict=True):
+    for loss, chance, count in zip(losses, chances, counts, strict=True):
         # Each loss is shared between its two neighbours on the grid, which keeps the mean.
         below, share = np.divmod(loss / width, 1)
         places = np.concatenate([below, below + 1]).astype(int) % points
-        step = np.bincount(places, np.concatenate([chances * (1 - share), chances * share]), points)
+        step = np.bincount(places, np.concatenate([chance * (1 - share), chance * share]), points)
         spectrum *= fft.rfft(step) ** count
     total, grid = fft.irfft(spectrum)[: points // 2], width * np.arange(points // 2)
     return greatest(lambda epsilon: total @ -np.expm1(np.minimum(epsilon - grid, 0)) > delta, 1e-4)

@@ -10,7 +10,7 @@ from leakgrid.core.noise import Noise
 from leakgrid.defenses.dp_sgd import DpSgd, defense
 from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow
 from leakgrid.targets.classifiers import Soft
-from leakgrid.targets.watched.recorder import Declared, Recorder
+from leakgrid.targets.watched.recorder import CANARY_CLIPS, Declared, Recorder
 from tests.trained import job
 
 ROWS, DEFENSE = 2000, DpSgd(epsilon=2, clip=0.7, batch_size=100, epochs=5)
@@ -45,16 +45,17 @@ class Watching:
 
     def __init__(self, clipping, declared):
         self.clipping, self.declared, self.parameters = clipping, declared, clipping.parameters
-        self.recorder, self.release = Recorder(self.parameters, ROWS), clipping.release
+        self.recorder, self.release = Recorder(self.parameters, range(ROWS)), clipping.release
 
     def __call__(self, batch):
-        self.recorder.drew((batch.inputs[:, 0, 0, 0] * ROWS).round().long())
-        self.step = self.recorder.begin(self.declared)
+        list(self.recorder.draws.through([(batch.inputs[:, 0, 0, 0] * ROWS).round().long().tolist()]))
+        self.step = self.recorder.begin(self.declared, self.parameters)
         count = self.step.take(len(batch))
         if self.step.kind is None:
             return self.clipping(batch)
         plant = planted_by_row if isinstance(self.clipping, RowByRow) else planted_as_norms
-        return plant(self.clipping, batch, self.recorder.canary(self.declared, self.parameters), count)
+        canary = self.recorder.canary(CANARY_CLIPS * self.declared.clip, self.parameters)
+        return plant(self.clipping, batch, canary, count)
 
     def before_update(self, *_):
         self.recorder.finish(self.step, self.declared, [parameter.grad for parameter in self.parameters])

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 import re
 import runpy
 import shutil
@@ -6,13 +8,15 @@ import shutil
 import pytest
 import torch
 from opacus.optimizers import AdaClipDPOptimizer
+from opacus.utils.adaptive_clipping.adaptive_clipping_utils import PrivacyEngineAdaptiveClipping
 from torch.utils.data import DataLoader
 
 import leakgrid
+from leakgrid.targets.watched.recorder import Recorder
 from tests.harness import ROOT
 
 LOOPS = runpy.run_path(str(ROOT / "benchmarks" / "watched_loops.py"))
-SOUND, BUGS, Loop = LOOPS["SOUND"], LOOPS["BUGS"], LOOPS["Loop"]
+SOUND, BUGS, UNSURE, Loop = (LOOPS[name] for name in ("SOUND", "BUGS", "UNSURE", "Loop"))
 QUICK = (
     "plain",
     "ghost clipping and BatchMemoryManager",
@@ -24,6 +28,19 @@ QUICK = (
     "same noise: the generator is seeded each step",
     "shuffled: the plain loader is used",
     "four times the steps: more epochs",
+    "a layer frozen for an epoch",
+    "float16 autocast",
+    "no sampling, and evaluation",
+    "no sampling, and accumulation",
+    "wrong clipping: the norm omits a layer",
+    "wrong clipping: ghost, with a schedule of the norm",
+    "mixed rows: a frozen BatchNorm",
+    "no noise: in one step",
+    "wrong batches: a row many times in each",
+    "a missing value",
+    "a running mean in a buffer",
+    "a head outside the model",
+    "the norm follows the rows",
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -62,6 +79,30 @@ def test_a_bug_fails_and_its_part_is_named(name, rows, tmp_path, unreported):
     assert results.attrs["verdict"] == "fail"
     assert part in results.wrong[0]
     assert f"{part}: " in results.reason[0]
+
+
+@pytest.mark.parametrize("name", cases(UNSURE))
+def test_what_may_leak_unmeasured_gives_no_pass(name, rows, tmp_path, unreported):
+    words, train = UNSURE[name]
+    outcome, reason = verdict(train(rows).audit(tmp_path))
+    assert outcome == "inconclusive"
+    assert words in reason
+
+
+def test_an_error_of_the_watchers_stays_out_of_the_loop(rows, tmp_path, unreported, monkeypatch):
+    loop = Loop(rows, epochs=2)
+    monkeypatch.setattr(Recorder, "canary", lambda *_: 1 / 0)
+    outcome, reason = verdict(loop.train().audit(tmp_path))
+    assert outcome != "pass"
+    assert "ZeroDivisionError" in reason
+
+
+@pytest.mark.parametrize("mode", ["hooks", "ghost"])
+def test_a_watched_model_can_be_copied_and_saved(mode, rows):
+    loop = Loop([each[:600] for each in rows], epochs=1, grad_sample_mode=mode).train()
+    assert copy.deepcopy(loop.model)(rows[0][:5]).equal(loop.model(rows[0][:5]))
+    saved = pickle.loads(pickle.dumps((loop.model, loop.optimizer)))[0]
+    assert saved(rows[0][:5]).equal(loop.model(rows[0][:5]))
 
 
 def test_one_run_can_be_held_to_several_claims(sound, tmp_path, unreported):
@@ -118,7 +159,9 @@ def test_shuffling_passes_under_a_claim_that_needs_no_sampling(rows, tmp_path, u
 
 def test_gradients_that_are_not_numbers_give_no_pass(rows, tmp_path, unreported):
     loop = Loop(rows, epochs=2, max_grad_norm=float("inf")).train()
-    assert verdict(loop.audit(tmp_path)) == ("inconclusive", "steps: the gradients held NaN or infinity")
+    outcome, reason = verdict(loop.audit(tmp_path))
+    assert outcome == "inconclusive"
+    assert "steps: the gradients held NaN or infinity" in reason
 
 
 def test_small_and_empty_batches(rows, tmp_path, unreported):
@@ -143,9 +186,15 @@ def test_what_cannot_be_watched_is_refused(rows, sound):
             leakgrid.watch(optimizer, loader)
 
 
-def test_expanded_weights_are_refused_at_the_first_step(rows):
+def test_expanded_weights_are_refused_before_the_loop(rows):
     with pytest.raises(leakgrid.InputError, match="grad_sample_mode"):
-        Loop(rows, grad_sample_mode="ew").train()
+        Loop(rows, grad_sample_mode="ew")
+
+
+def test_adaptive_ghost_clipping_is_refused_before_the_loop(rows, monkeypatch):
+    monkeypatch.setitem(Loop.__init__.__globals__, "PrivacyEngine", PrivacyEngineAdaptiveClipping)
+    with pytest.raises(leakgrid.InputError, match="adaptive clipping"):
+        Loop(rows, grad_sample_mode="ghost")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Whether a loop's batches are Poisson samples: each row drawn by its own coin, afresh for each step."""
 
-from collections import Counter
-
 import numpy as np
 from scipy import special, stats
 
@@ -17,15 +15,21 @@ def sampling_rate(trace: Trace) -> Interval:
     return Interval(rate, max(0.0, rate - margin), min(1.0, rate + margin))
 
 
+def by_step(trace: Trace, rate: float) -> np.ndarray:
+    """Each step's rate, if this is their mean. A schedule may change it."""
+    known = are_the_loaders(trace) and trace.rates.any()
+    return np.minimum(rate * (trace.rates / trace.rates.mean() if known else np.ones(len(trace.rates))), 1)
+
+
 def are_the_loaders(trace: Trace) -> bool:
-    """Each step had a batch of its own from the loader. It may have given more, as for an evaluation."""
-    return Counter(trace.batches.tolist()) <= Counter(trace.drawn.tolist())
+    """Each step had batches of its own from the loader. It may have given more, as for an evaluation."""
+    return not np.isnan(trace.rates).any()
 
 
 def why_not_poisson(trace: Trace) -> str | None:
-    if sampling_rate(trace).value == 1:
+    if sampling_rate(trace).value == 1 and trace.copies.item() == 1:
         return None  # Every row is in every step.
-    return _same_size(trace) or _used_again(trace) or _uneven(trace)
+    return _same_size(trace) or _used_again(trace) or _uneven(trace) or _scattered(trace)
 
 
 def _same_size(trace: Trace) -> str | None:
@@ -51,10 +55,8 @@ def _used_again(trace: Trace) -> str | None:
 
 def _uneven(trace: Trace) -> str | None:
     """Shuffling uses every row equally often. Weights, or a seed that is set again, favour some rows."""
-    if not are_the_loaders(trace):
-        return None
-    mean = trace.uses.mean()
-    if (expected := mean * (1 - mean / len(trace.drawn))) <= 0:
+    rates = by_step(trace, sampling_rate(trace).value)
+    if not are_the_loaders(trace) or (expected := rates @ (1 - rates)) <= 0:
         return None
     ratio, margin = trace.uses.var() / expected, 6 * np.sqrt((2 + 1 / expected) / len(trace.uses))
     if abs(ratio - 1) <= margin:
@@ -62,3 +64,14 @@ def _uneven(trace: Trace) -> str | None:
     if ratio < 1:
         return "the rows were used too evenly, as shuffled ones are"
     return "some rows were drawn far more often than others, as with weights or a seed that is set again"
+
+
+def _scattered(trace: Trace) -> str | None:
+    """A few large batches cost far more than the mean rate accounts for."""
+    rates = by_step(trace, sampling_rate(trace).value)
+    rows, sizes = len(trace.uses), trace.batches
+    unlikely = stats.binom.sf(sizes - 1, rows, rates) * len(sizes) < LEVEL**2
+    if not (are_the_loaders(trace) and unlikely.any()):
+        return None
+    step = unlikely.argmax()
+    return f"step {step + 1:,} had {sizes[step]:,} rows, where about {rows * rates[step]:,.0f} were due"

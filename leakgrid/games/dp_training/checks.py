@@ -14,7 +14,7 @@ from leakgrid.stats.gaussian import gaussian_epsilon
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.sampled_gaussian import LEAST_NOISE, sampled_gaussian_epsilon
 from leakgrid.stats.search import greatest
-from leakgrid.targets.watched.recorder import CANARY_CLIPS, Trace
+from leakgrid.targets.watched.recorder import NOT_FINITE, Trace
 from leakgrid.targets.watched.target import Watched
 
 FEWEST_STEPS = 50
@@ -46,10 +46,10 @@ class Checks:
         trace = self.trace
         if not len(trace.batches):
             return "no step was watched; call watch before the loop, and step the optimizer that it was given"
-        if not ((trace.canaries == 1).any() and (trace.canaries > 1).any()):
-            return self.target.doubt or self._too_few
-        if not (np.isfinite(trace.along).all() and np.isfinite(trace.across).all()):
-            return "the gradients held NaN or infinity"
+        if not all(np.isfinite(each).all() for each in (trace.along, trace.across, trace.bounds)):
+            return NOT_FINITE
+        if not (trace.lengths[trace.canaries == 1].any() and trace.lengths[trace.canaries > 1].any()):
+            return self._too_few
         return None
 
     @property
@@ -59,11 +59,17 @@ class Checks:
 
     @cached_property
     def epsilon(self) -> Interval | None:
-        """What the run spent, if its batches were Poisson samples and its noise was fresh and Gaussian."""
+        """What the run spent, if its noise was fresh and Gaussian.
+
+        The batches count as Poisson samples, unless they are none and the claim needs no sampling.
+        """
         if self._unmeasured:
             return None
+        if self._not_poisson and self._without_sampling:
+            return self._without_sampling
         (value, least, most), rate = self._gradients.multipliers(), batches.sampling_rate(self.trace)
-        ends = (value, rate.value), (most, rate.low), (least, rate.high)
+        rates = (batches.by_step(self.trace, end) for end in rate)
+        ends = zip((value, most, least), rates, strict=True)
         return Interval(*(sampled_gaussian_epsilon(*end, self.target.delta) for end in ends))
 
     @property
@@ -71,11 +77,17 @@ class Checks:
         return self.epsilon is not None and self.epsilon.low > self.target.epsilon
 
     def all(self) -> list[Check]:
-        if self.epsilon is None:
-            return [Check(part="steps", outcome="inconclusive", finding=self._unmeasured or "")]
-        found = {"clipping": self._clipping(), "noise": self._noise(), "sampler": self._sampler()}
-        blamed = any(outcome == "fail" for outcome, _ in found.values())
-        found["steps"] = self._steps(blamed)
+        found: dict[str, tuple[Outcome, str]] = {"steps": ("inconclusive", self._unmeasured or "")}
+        if self.epsilon:
+            found = {"clipping": self._clipping(), "noise": self._noise(), "sampler": self._sampler()}
+            blamed = any(outcome == "fail" for outcome, _ in found.values())
+            found["steps"] = self._steps(blamed or bool(self.target.faults))
+            found["weights"] = "pass", "only the noisy gradients changed the model's weights and buffers"
+        for part, text in self.target.doubts.items():
+            if part not in found or found[part][0] != "fail":
+                found[part] = "inconclusive", text
+        for part, text in self.target.faults.items():
+            found[part] = "fail", text
         return [Check(part=part, outcome=outcome, finding=text) for part, (outcome, text) in found.items()]
 
     @cached_property
@@ -84,20 +96,24 @@ class Checks:
         return self._gradients.noise.high * OFF < self._gradients.clip.low
 
     def _clipping(self) -> tuple[Outcome, str]:
-        clip, single = self._gradients.clip, self._gradients.single
-        if single.low > 2 * clip.high:
+        gradients, reach = self._gradients, self.trace.row_reach
+        clip = gradients.clip
+        if gradients.single.low > 2 * gradients.gain.high:
             return "fail", "the batch is clipped as a whole, not row by row: canaries do not add up"
+        if reach.max() > OFF * max(1, gradients.canary_reach):
+            moved = f"one moves the sum of step {reach.argmax() + 1:,} by {reach.max():,.2f} clipping norms"
+            return "fail", f"not every row is clipped to max_grad_norm: {moved}"
         if self._refuted and self._less_than_declared and clip.low > OFF:
-            arrived = f"a canary of {CANARY_CLIPS:,.0f} clipping norms came through as {clip.value:,.2f}"
-            return "fail", f"gradients are not clipped to max_grad_norm: {arrived}"
+            moved = (
+                f"a row can move step {gradients.sensitivities.argmax() + 1:,} by {clip.value:,.2f} times it"
+            )
+            return "fail", f"gradients are not clipped to the max_grad_norm that scales the noise: {moved}"
         if self._refuted and 0 < self.trace.largest.max() < UNUSED_CLIP:
             return (
                 "fail",
                 "max_grad_norm is so large that nothing is clipped, and the noise does not match it",
             )
-        if self._gradients.crowd <= 1.5 * abs(single.high):
-            return "inconclusive", "the canaries were too faint to show that each row is clipped by itself"
-        return "pass", f"each canary came through as {clip.value:.3f} clipping norms"
+        return "pass", f"each step's sum is that of its clipped rows, each of {clip.value:.3f} norms at most"
 
     def _noise(self) -> tuple[Outcome, str]:
         gradients, declared = self._gradients, self.trace.multipliers
@@ -108,6 +124,8 @@ class Checks:
         found = f"the noise multiplier measures {measured:.3g}, and {np.median(declared):.3g} is declared"
         if self._refuted and (faults := list(self._noise_faults())):
             return "fail", f"{faults[0]}: {found}"
+        if (step := gradients.stray()) is not None:
+            return "inconclusive", f"the gradient of step {step + 1:,} is not its clipped sum and noise"
         return "pass", found
 
     def _noise_faults(self) -> Iterator[str]:
@@ -117,8 +135,10 @@ class Checks:
         if gradients.quiet_parameters:
             numbers = ", ".join(str(place + 1) for place in list(gradients.quiet_parameters)[:5])
             yield f"some parameters get too little noise (the optimizer's number {numbers})"
-        if gradients.quiet_steps:
-            yield f"some steps get too little noise, such as step {min(gradients.quiet_steps) + 1:,}"
+        if quiet := [
+            step for step, own in gradients.quiet_steps.items() if own.high * OFF < gradients.gain.low
+        ]:
+            yield f"some steps get too little noise, such as step {quiet[0] + 1:,}"
         if self._less_than_declared and gradients.noise.high * OFF < 1:
             yield "too little noise is added"
         if declared.min() * OFF < self.target.noise_multiplier:
@@ -138,17 +158,29 @@ class Checks:
         )
         return expected > 0 and rows > OFF * (expected + 1)  # Opacus rounds it down.
 
+    @cached_property
+    def _not_poisson(self) -> str | None:
+        return batches.why_not_poisson(self.trace) or self._copies
+
+    @property
+    def _copies(self) -> str | None:
+        copies = self.trace.copies.item()
+        return f"one row is up to {copies:,} times in a step, or in the data" if copies > 1 else None
+
     def _sampler(self) -> tuple[Outcome, str]:
         trace = self.trace
-        if why := batches.why_not_poisson(trace):
-            if not self._holds_without_sampling():
-                return "fail", f"the batches are not Poisson samples, which the claim needs: {why}"
+        if self._not_poisson and self._without_sampling:
             return "pass", "the batches are not Poisson samples, but the claim holds without sampling"
+        if why := batches.why_not_poisson(trace):
+            why = "; ".join(filter(None, (why, self._copies)))
+            return "fail", f"the batches are not Poisson samples, which the claim needs: {why}"
         rows = f"{trace.batches.mean():,.1f} rows on average"
         if self._refuted and self._larger_batches:
             return "fail", f"batches held {rows}, but {self.target.expected_rows:,.0f} were accounted"
         if not batches.are_the_loaders(trace):
             return "inconclusive", "the batches did not come from the loader that was watched"
+        if self._copies:
+            return "inconclusive", f"{self._copies}, which the accounting of Poisson samples does not cover"
         return "pass", f"Poisson samples of {rows}"
 
     def _steps(self, blamed: bool) -> tuple[Outcome, str]:
@@ -159,8 +191,8 @@ class Checks:
                 f"{steps:,} steps ran, but at this noise the claim covers about {self._steps_covered:,}; "
                 f"to cover them all, the noise multiplier must be {self._noise_needed:.3g}"
             )
-        if doubt := self.target.doubt or (self._too_few if steps < FEWEST_STEPS else None):
-            return "inconclusive", doubt
+        if steps < FEWEST_STEPS:
+            return "inconclusive", self._too_few
         unbounded = self._gradients.multipliers()[1].min() < LEAST_NOISE
         if not blamed and (unbounded or self.epsilon.high > TOLERANCE * claim):
             return "inconclusive", f"too few trials to rule out an ε above {TOLERANCE * claim:.3g}"
@@ -186,12 +218,17 @@ class Checks:
         rate = batches.sampling_rate(self.trace).value
         return sampled_gaussian_epsilon(np.full(steps, noise), rate, self.target.delta)
 
-    def _holds_without_sampling(self) -> bool:
-        """Each use of a row is then a Gaussian mechanism."""
+    @cached_property
+    def _without_sampling(self) -> Interval | None:
+        """Each use of a row is a Gaussian mechanism. Their epsilon, if it keeps the claim."""
         if not batches.are_the_loaders(self.trace):
-            return False
-        _, high, low = (
-            gaussian_epsilon(np.sqrt(self.trace.uses.max()) / max(end.min(), LEAST_NOISE), self.target.delta)
+            return None
+        declared = self._gradients.nominal / self.trace.bounds
+        value, high, low = (
+            gaussian_epsilon(
+                self.trace.mu.item() * (declared / np.maximum(end, LEAST_NOISE)).max(), self.target.delta
+            )
             for end in self._gradients.multipliers()
         )
-        return low <= self.target.epsilon and high <= TOLERANCE * self.target.epsilon
+        holds = low <= self.target.epsilon and high <= TOLERANCE * self.target.epsilon
+        return Interval(value, low, high) if holds else None

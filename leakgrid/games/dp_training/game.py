@@ -39,7 +39,9 @@ class DpTrainingLimits(Limits):
         if record.warning:
             failed = any(check["outcome"] == "fail" for check in record.details["score"]["checks"])
             return Claim(claimed, "fail" if failed else "inconclusive", record.warning, measured)
-        return Claim(claimed, "pass", "clipping, noise, sampler and steps agree with the claim", measured)
+        return Claim(
+            claimed, "pass", "clipping, noise, sampler, steps and weights agree with the claim", measured
+        )
 
 
 class DpTrainingGame(Game):
@@ -59,7 +61,7 @@ class DpTrainingGame(Game):
         return 0
 
     def attack(self, context: Context) -> Evidence:
-        return Evidence(queries=len(Trace.of(context.inputs["model"]).steps))
+        return Evidence(queries=len(Trace.of(context.inputs["model"]).trials))
 
     def score(self, context: Context) -> Score:
         trace = Trace.of(context.inputs["model"])

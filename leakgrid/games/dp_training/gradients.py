@@ -1,4 +1,4 @@
-"""What the trials show of a loop's clipping and noise. Lengths are in declared clipping norms."""
+"""What the steps show of a loop's clipping and noise. Lengths are in declared clipping norms."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 
 from leakgrid.stats.intervals import Interval
-from leakgrid.targets.watched.recorder import Trace, shares
+from leakgrid.targets.watched.recorder import Trace
 
 LEVEL = 0.002
 """The chance that one test, or one end of an interval, errs. There are ten, so together under 5%."""
-QUIETER = 0.8
+QUIETER = 0.95
 """A step or a parameter is measured on its own if it surely has less than this share of the usual noise."""
 ROUNDING = 1e-5
 """Of a gradient's length. Less than this is left by rounding alone."""
@@ -28,10 +28,8 @@ class Gradients:
 
     @cached_property
     def _squares(self) -> tuple[np.ndarray, np.ndarray]:
-        """By trial and parameter, the noise's sum of squares and its degrees of freedom."""
-        trace, blank = self.trace, (self.trace.canaries == 0)[:, None]
-        squares = trace.across + blank * trace.along**2
-        return squares / self.nominal[trace.steps, None] ** 2, trace.sizes - 1 + blank
+        """By step and parameter, the noise's sum of squares and its degrees of freedom."""
+        return self.trace.across / self.nominal[:, None] ** 2, self.trace.freedom
 
     @cached_property
     def _usual(self) -> Interval:
@@ -49,53 +47,67 @@ class Gradients:
 
     @cached_property
     def quiet_steps(self) -> dict[int, Interval]:
-        return {int(self.trace.steps[trial]): found for trial, found in self._quiet(axis=1).items()}
+        return self._quiet(axis=1)
 
     @cached_property
     def noise(self) -> Interval:
         """As a share of the nominal. A row may put all its gradient where there is least."""
         return min([self._usual, *self.quiet_parameters.values()])
 
-    def _error(self, weights: np.ndarray) -> float:
-        """The standard error of a weighted sum, over the trials, of a length along the canary."""
-        return self._usual.high * float(np.linalg.norm(weights * self.nominal[self.trace.steps]))
+    def _gain(self, steps: np.ndarray) -> Interval:
+        lengths = self.trace.lengths[steps]
+        weights = lengths / (lengths**2).sum()
+        value = float((weights * self.trace.along[steps]).sum())
+        error = self._usual.high * np.linalg.norm(weights * self.nominal[steps, None])
+        margin = float(error * special.ndtri(1 - LEVEL))
+        return Interval(value, value - margin, value + margin)
 
     @cached_property
-    def clip(self) -> Interval:
-        """How far each of many canaries moves the sum. Each parameter may have been clipped by itself."""
-        counts = np.where(self.trace.canaries > 1, self.trace.canaries, 0.0)
-        weights = counts / (counts @ counts)
-        length = float(np.linalg.norm(weights @ self.trace.along))
-        margin = self._error(weights) * float(np.sqrt(special.chdtri(len(self.trace.sizes), LEVEL)))
-        return Interval(length, max(0.0, length - margin), length + margin)
+    def gain(self) -> Interval:
+        """How much of a batch of canaries came through, as a share of their clipped sum."""
+        return Interval(*np.maximum(self._gain(self.trace.canaries > 1), 0).tolist())
 
     @cached_property
     def single(self) -> Interval:
-        """How far one canary alone moves it."""
-        weights = (self.trace.canaries == 1) / (self.trace.canaries == 1).sum()
-        length = float(weights @ self.trace.along @ shares(self.trace.sizes))
-        margin = self._error(weights) * float(special.ndtri(1 - LEVEL))
-        return Interval(length, length - margin, length + margin)
+        """The same of one canary alone."""
+        return self._gain(self.trace.canaries == 1)
 
-    @property
-    def crowd(self) -> float:
-        """How far a whole batch of canaries moves it, at the least."""
-        return self.clip.low * float(self.trace.canaries[self.trace.canaries > 1].mean())
+    @cached_property
+    def canary_reach(self) -> float:
+        return float(self.trace.canary_reach[self.trace.canaries > 0].max())
+
+    @cached_property
+    def sensitivities(self) -> np.ndarray:
+        """For each step, how far one row can move the clipped sum."""
+        return self.trace.bounds * np.maximum(self.trace.row_reach, self.canary_reach)
+
+    @cached_property
+    def clip(self) -> Interval:
+        """How far one row can move the gradient, in the worst step."""
+        return Interval(*(end * float(self.sensitivities.max()) for end in self.gain))
+
+    def stray(self) -> int | None:
+        """A step whose gradient holds more or less of its clipped sum than the noise can explain."""
+        trace, (gain, low, high) = self.trace, self.gain
+        noise = self._usual.high * self.nominal[:, None] * special.ndtri(1 - LEVEL**2 / trace.along.size)
+        allowed = noise + (high - low + 0.01 * gain) * trace.lengths
+        steps = np.flatnonzero((np.abs(trace.along - gain * trace.lengths) > allowed).any(1))
+        return int(steps[0]) if len(steps) else None
 
     def multipliers(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each step's true noise multiplier: the estimate, the least and the most that it can be."""
-        value, _, high = (np.full(len(self.nominal), end) for end in self.noise)
+        noise = np.tile(self.noise, (len(self.nominal), 1))
         for step, own in self.quiet_steps.items():
-            value[step], high[step] = min(value[step], own.value), min(high[step], own.high)
-        # Where one trial was quiet, any step that was no trial may have been.
-        low = min(each.low for each in (self.noise, *self.quiet_steps.values()))
-        clip, least_clip, most_clip = np.maximum(self.clip, 1e-9)
-        return self.nominal * value / clip, self.nominal * low / most_clip, self.nominal * high / least_clip
+            noise[step] = np.minimum(noise[step], own)
+        value, low, high = noise.T * self.nominal / np.maximum(self.sensitivities, 1e-9)
+        gain, least_gain, most_gain = np.maximum(self.gain, 1e-9)
+        return value / gain, low / most_gain, high / least_gain
 
     @cached_property
     def _noisy(self) -> np.ndarray:
         """For each trial, whether it held anything but canaries."""
-        return np.sqrt(self.trace.across.sum(1)) > ROUNDING * np.linalg.norm(self.trace.along, axis=1)
+        across, along = self.trace.across[self.trace.trials], self.trace.along[self.trace.trials]
+        return np.sqrt(across.sum(1)) > ROUNDING * np.linalg.norm(along, axis=1)
 
     @property
     def are_noiseless(self) -> bool:
@@ -103,16 +115,15 @@ class Gradients:
 
     def repeat(self) -> tuple[int, int] | None:
         """Two steps whose noise is more alike than chance allows."""
-        trace, noisy = self.trace, self._noisy
-        if (count := noisy.sum()) < 2:
+        steps, samples = self.trace.trials[self._noisy], self.trace.samples[self._noisy]
+        if len(steps) < 2:
             return None
-        samples = trace.samples[noisy]
         samples = samples / np.maximum(np.linalg.norm(samples, axis=1, keepdims=True), 1e-300)
         likeness = np.triu((samples @ samples.T) ** 2, 1)
-        freedom = min(samples.shape[1], (trace.sizes - 1).sum())
-        by_chance = 1 - special.betaincinv((freedom - 1) / 2, 0.5, LEVEL / special.comb(count, 2))
+        freedom = min(samples.shape[1], self.trace.freedom[steps].sum(1).min())
+        by_chance = 1 - special.betaincinv((freedom - 1) / 2, 0.5, LEVEL / special.comb(len(steps), 2))
         alike = np.argwhere(likeness > by_chance)
-        return tuple(trace.steps[noisy][alike[0]].tolist()) if len(alike) else None
+        return tuple(steps[alike[0]].tolist()) if len(alike) else None
 
 
 def _deviation(squares: float, freedom: float, level: float) -> Interval:

@@ -1,170 +1,330 @@
-"""Hook a recorder into an Opacus loop, at its two ends: the backward pass and the weights' own optimizer.
+"""Hook a recorder into an Opacus loop: at the backward pass, the sum, the noise and the weights' optimizer.
 
 All that lies between is under test, so nothing there is replaced or trusted.
 """
 
+import gc
 import inspect
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from opacus import optimizers
+from opacus.grad_sample import GradSampleHooks
+from opacus.schedulers.grad_clip_scheduler import _GradClipScheduler
+from opacus.utils.adaptive_clipping.adaptive_clipping_utils import DPLossFastGradientAdaptiveClipping
 from opacus.utils.batch_memory_manager import BatchSplittingSampler
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 from torch.utils.data import DataLoader, IterableDataset
 
 from leakgrid.core.errors import InputError
-from leakgrid.targets.watched.recorder import Declared, Recorder, Step
+from leakgrid.targets.watched.clipping import OTHER_SUM, GhostClipping, RowClipping, length, unobserved
+from leakgrid.targets.watched.recorder import NOT_FINITE, Declared, Recorder, Step
+from leakgrid.targets.watched.weights import Weights, mixes_rows
 
 FEWEST_VALUES = 3
+FORWARDS_APART = 25
+"""So seldom is the model tried for mixing rows, which takes three more forward passes."""
+MAY_LEAK = "so it may depend on the rows"
+
+
+class Hook:
+    """It never raises in the loop, and a copy of the model, or a saved one, does not take it along."""
+
+    def __init__(self, act: Callable[..., Any] | None = None, recorder: Recorder | None = None) -> None:
+        self._act, self._recorder = act, recorder
+
+    def __call__(self, *arguments: Any) -> None:
+        if self._act and self._recorder:
+            try:
+                with unobserved():
+                    self._act(*arguments)
+            except Exception as error:
+                self._recorder.doubt(
+                    "steps", f"a step could not be followed ({type(error).__name__}: {error})"
+                )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hook, ()
 
 
 class OpacusHooks:
     def __init__(self, optimizer: Any, loader: Any) -> None:
-        _refuse_unsupported(optimizer, loader)
-        self._optimizer, self._parameters = optimizer, optimizer.params
-        self._ghost = isinstance(optimizer, optimizers.DPOptimizerFastGradientClipping)
-        self._accountant = _accountant_of(optimizer)
-        self.recorder = Recorder(self._parameters, len(loader.dataset))
-        self.declared, self.expected_rows = self._declared(), float(optimizer.expected_batch_size or 0)
+        kinds = GradSampleHooks, DPLossFastGradientAdaptiveClipping, nn.Parameter, _NormBase
+        samplers, losses, parameters, norms = _alive(*kinds)
+        _refuse_unsupported(optimizer, loader, losses)
+        self._optimizer, self._sampler = optimizer, _sampler_of(optimizer, samplers)
+        self._accountant, model = _accountant_of(optimizer), self._sampler._module
+        # Only those that could be trained at make_private ever get per-row gradients.
+        self.recorder = Recorder([p for p in model.parameters() if hasattr(p, "grad_sample")], loader.dataset)
+        self.noise_multiplier = float(optimizer.noise_multiplier)
+        self.expected_rows = float(optimizer.expected_batch_size or 0)
         """As they were before the first step."""
+        ghost = isinstance(optimizer, optimizers.DPOptimizerFastGradientClipping)
+        self._clipping = (GhostClipping if ghost else RowClipping)(optimizer, self._sampler, self.recorder)
+        self._weights, own = Weights(model), {*model.parameters(), *model.modules()}
+        self._other_parameters = [weakref.ref(each) for each in parameters if each not in own]
+        self._other_norms = [weakref.ref(each) for each in norms if each not in own]
         self._step: Step | None = None
-        self._queued, self._started, self._unseen = False, False, 0
-        self._norms: Tensor | None = None
-        self._first_pass: tuple[list[Tensor], int, int] | None = None
-        for parameter in self._parameters:
-            parameter.register_post_accumulate_grad_hook(self._during_backward)
-        optimizer.original_optimizer.register_step_pre_hook(self._before_update)
-        optimizer.watched_by_leakgrid = True
-        _listen_to(loader.batch_sampler, self.recorder)
+        self._noisy: list[Tensor] | None = None
+        self._queued, self._adding, self._forwards = False, False, 0
+        self._clips: list[tuple[float, float]] = []
+        self._scales: list[float] = []
+        self._attach(model, loader.batch_sampler)
 
-    def doubt(self, steps: int) -> str | None:
-        """What the hooks know that they missed."""
-        if self._unseen:
-            return f"{self._unseen:,} steps had no backward pass, or other parameters than those watched"
+    def _attach(self, model: nn.Module, batches: Any) -> None:
+        optimizer, inner = self._optimizer, self._optimizer.original_optimizer
+        for parameter in self.recorder.places:
+            trained = parameter.requires_grad
+            parameter.requires_grad_().register_post_accumulate_grad_hook(self._hook(self._during_backward))
+            parameter.requires_grad_(trained)
+        model.register_forward_hook(self._hook(self._after_forward), with_kwargs=True)
+        if isinstance(self._clipping, GhostClipping):
+            for layer in model.modules():
+                if any(
+                    getattr(hook, "__self__", None) is self._sampler for hook in layer._forward_hooks.values()
+                ):
+                    layer.register_forward_hook(self._hook(self._after_layer))
+        self._before = inner.register_step_pre_hook(self._hook(self._before_update))
+        after = inner.register_step_post_hook(self._hook(lambda *_: self._weights.accept()))
+        inner._optimizer_step_post_hooks.move_to_end(after.id, last=False)
+        optimizer.watched_by_leakgrid = True
+        methods = {self._clipping.method: self._add_rows, "add_noise": self._add_noise}
+        _extend(optimizer, {name: _around(optimizer, name, call) for name, call in methods.items()})
+        while isinstance(batches, BatchSplittingSampler):
+            batches = batches.sampler
+        draw = type(batches).__iter__
+        _extend(batches, {"__iter__": lambda each: self.recorder.draws.through(draw(each), each)})
+
+    def _hook(self, act: Callable[..., Any]) -> Hook:
+        return Hook(act, self.recorder)
+
+    def doubts(self, steps: int) -> dict[str, str]:
+        """By part, what the hooks could not vouch for."""
+        found = {}
         counted = sum(count for *_, count in getattr(self._accountant, "history", ()))
         if counted > steps:
-            return (
+            found["steps"] = (
                 f"the accountant counted {counted:,} steps, but {steps:,} were watched; watch the whole run"
             )
-        return None
+        if name := self._weights.changed():
+            found["weights"] = f"{name} changed after the last step, {MAY_LEAK}"
+        if _is_erratic(self._scales):
+            found["noise"] = "the noisy sum is divided by a number that varies, as the batch's real size does"
+        adapts = _is_erratic([bound for _, bound in self._clips]) or (
+            self._clipping.reads and len(set(self._clips)) > 1
+        )
+        if adapts and not any(each.optimizer is self._optimizer for each in _alive(_GradClipScheduler)[0]):
+            found["clipping"] = (
+                "max_grad_norm may follow the rows' gradients, and adaptive clipping cannot be watched"
+            )
+        return found | self.recorder.doubts
 
-    def _declared(self) -> Declared:
+    def _declared(self, passes: int = 1) -> Declared:
         optimizer = self._optimizer
-        divisor = optimizer.expected_batch_size if optimizer.loss_reduction == "mean" else 1
+        divisor = optimizer.expected_batch_size * passes if optimizer.loss_reduction == "mean" else 1
         return Declared(float(optimizer.noise_multiplier), float(optimizer.max_grad_norm), float(divisor))
+
+    def _after_forward(self, model: nn.Module, arguments: Any, keywords: dict[str, Any], _: Any) -> None:
+        if not (torch.is_grad_enabled() and self._sampler.hooks_enabled):
+            return
+        due, self._forwards = self._forwards % FORWARDS_APART == 0, self._forwards + 1
+        with torch.no_grad():
+            if due and mixes_rows(model, (arguments, keywords), 0 if self._sampler.batch_first else 1):
+                why = "one row's output depended on the others, as under a BatchNorm in training mode"
+                self.recorder.fault("clipping", why)
+
+    def _after_layer(self, layer: nn.Module, inputs: Sequence[Tensor], output: Any) -> None:
+        output = output[0] if isinstance(output, tuple) else output
+        trained = any(parameter.requires_grad for parameter in layer.parameters())
+        if isinstance(self._clipping, GhostClipping) and trained and output.requires_grad:
+            activations = [each.detach() for each in inputs]
+            output.register_hook(self._hook(partial(self._clipping.during_backward, layer, activations)))
 
     def _during_backward(self, _: Tensor) -> None:
         # Only at the end of the pass has every layer its per-row gradients. Torch has no public hook there.
         self._queued = True
-        torch.autograd.Variable._execution_engine.queue_callback(self._after_backward)
+        torch.autograd.Variable._execution_engine.queue_callback(self._hook(self._after_backward))
 
     @torch.no_grad()
     def _after_backward(self) -> None:
-        if self._queued:
-            self._queued = False
-            self._after_ghost_pass() if self._ghost else self._after_pass()
-
-    def _after_pass(self) -> None:
-        found = [getattr(parameter, "grad_sample", None) for parameter in self._parameters]
-        if any(each is None for each in found):
+        if not self._queued:
             return
-        samples: list[Any] = [each[-1] if isinstance(each, list) else each for each in found]
-        step, rows = self._current(continues=isinstance(found[0], list)), len(samples[0])
-        count = step.take(rows)
-        if step.kind is None:
+        self._queued, parameters = False, self._optimizer.params
+        if any(parameter not in self.recorder.places for parameter in parameters):
+            why = "a parameter was trained that make_private did not prepare, so it is in no row's norm"
+            self.recorder.fault("clipping", why)
             return
-        _note_largest(
-            step, [each.flatten(1).norm(dim=1) if each.ndim > 1 else each.abs() for each in samples]
-        )
-        canary = self.recorder.canary(self._declared(), self._parameters)
-        for sample, part in zip(samples, canary, strict=True):
-            sample[count:], sample[:count] = 0, part
-        # The plain gradient too, for a loop that goes round the clipping.
-        self._set_gradients(count / self._averaged_over(rows))
+        if self._step is None or set(self._step.parameters) != set(parameters):
+            self._step = self.recorder.begin(self._declared(), parameters)
+            self._clipping.start(self._step)
+            self._optimizer.original_optimizer._optimizer_step_pre_hooks.move_to_end(self._before.id)
+        if self._sampler.hooks_enabled and (self._step.kind is not None or not self._clips):
+            reached = (each for each in _living(self._other_parameters) if _gets_gradient(each))
+            self._weights.include(reached, "a parameter outside the model, which the rows' gradients reach,")
+        self._clipping.after_backward()
 
-    def _after_ghost_pass(self) -> None:
-        """Ghost clipping has no per-row gradients: one pass finds their norms, and a second is weighted.
+    def _add_rows(self, method: Callable[[], Any]) -> Any:
+        if self._adding or self._step is None:
+            return method()
+        self._adding = True
+        try:
+            self._hook(torch.no_grad()(self._clipping.before_adding))()
+            if getattr(method, "__module__", "").startswith("opacus."):
+                with unobserved():
+                    result = method()
+            else:
+                result = method()
+            self._hook(torch.no_grad()(self._clipping.add))(method)
+            return result
+        finally:
+            self._adding = False
 
-        So every row is given the canary's norms, and the canaries get the weight that the rows then got.
-        """
-        norms: list[Any] = [getattr(parameter, "_norm_sample", None) for parameter in self._parameters]
-        if any(each is None for each in norms) or any(p.grad is None for p in self._parameters):
+    def _add_noise(self, method: Callable[[], Any]) -> Any:
+        self._hook(self._check_sum)()
+        result = method()
+        self._hook(self._after_noise)()
+        return result
+
+    @torch.no_grad()
+    def _check_sum(self, *, before_noise: bool = True) -> None:
+        if self._step is None:
             return
-        gradients = [parameter.grad for parameter in self._parameters]
-        if norms[0] is not self._norms:
-            self._norms, self._first_pass = norms[0], None
-            step, rows = self._current(continues=False), len(norms[0])
-            count = step.take(rows)
-            if step.kind is not None:
-                _note_largest(step, norms)
-                canary = self.recorder.canary(self._declared(), self._parameters)
-                for parameter, norm, part in zip(self._parameters, norms, canary, strict=True):
-                    parameter._norm_sample = torch.full_like(norm, part.norm(), dtype=torch.float32)
-                self._norms = self._parameters[0]._norm_sample
-                self._first_pass = [each.clone() for each in gradients], rows, count
-                self._set_gradients(count / self._averaged_over(rows))
-        elif self._first_pass and self._step:
-            first, rows, count = self._first_pass
-            weight = _dot(gradients, first) / _dot(first, first) / self._averaged_over(rows)
-            if not weight.isfinite():  # The rows had no gradient to be weighted.
-                weight, self._step.canaries = torch.zeros(()), self._step.canaries - count
-            self._set_gradients(count * float(weight))
+        self._clipping.add()
+        sums, self._step.total = self._clipping.sums(), None
+        if sums and self._clipping.is_expected(sums):
+            self._step.total = [each.clone() for each in sums]
+        elif sums and not length(sums) < torch.inf:
+            self.recorder.doubt("steps", NOT_FINITE)
+        elif sums and before_noise:
+            self.recorder.fault("clipping", OTHER_SUM)
+        else:
+            why = "the clipped sum could not be seen; leave it in summed_grad until add_noise is called"
+            self.recorder.doubt("clipping", why)
 
-    def _current(self, *, continues: bool) -> Step:
-        """A step goes on while its sum is kept, as `BatchMemoryManager` does. Else its pass was dropped."""
-        if self._step is None or not (continues or self._parameters[0].summed_grad is not None):
-            self._step, self._started = self.recorder.begin(self._declared()), True
-        return self._step
-
-    def _averaged_over(self, rows: int) -> int:
-        return max(rows, 1) if self._optimizer.loss_reduction == "mean" else 1
-
-    def _set_gradients(self, canaries: float) -> None:
-        canary = self.recorder.canary(self._declared(), self._parameters)
-        for parameter, part in zip(self._parameters, canary, strict=True):
-            parameter.grad = canaries * part
+    @torch.no_grad()
+    def _after_noise(self) -> None:
+        if self._step is None or self._noisy is not None:
+            return
+        gradients: list[Any] = [parameter.grad for parameter in self._step.parameters]
+        self._noisy, sums = [each.clone() for each in gradients], self._clipping.sums()
+        changed = self._step.total and not self._clipping.is_expected(sums)
+        # The noise may have been added in place.
+        if sums and changed and None in map(_factor, gradients, sums):
+            self.recorder.doubt("clipping", f"add_noise changed the clipped sum, {MAY_LEAK}")
 
     @torch.no_grad()
     def _before_update(self, *_: Any) -> None:
-        if not self._started:
-            raise InputError(
-                "this loop cannot be watched: its backward pass gave no per-row gradients; "
-                "use the grad_sample_mode hooks, functorch or ghost"
-            )
-        step, self._step = self._step, None
-        gradients = [parameter.grad for parameter in self._optimizer.params]
-        if step is None or len(gradients) != len(self._parameters) or any(g is None for g in gradients):
-            step, self._unseen = Step(None), self._unseen + 1
-        self.recorder.finish(step, self._declared(), gradients)
-        if step.kind is not None:  # Or the canaries would steer the training.
-            for gradient in gradients:
-                gradient.zero_()
+        if self._noisy is None:
+            self._hook(partial(self._check_sum, before_noise=False))()
+        (step, self._step), (noisy, self._noisy) = (self._step, None), (self._noisy, None)
+        if step is None or not step.parts:
+            self.recorder.doubt("steps", "a step had no backward pass that gave per-row gradients")
+            step, noisy = Step(None, []), None
+        self._check_weights(step)
+        held = [getattr(parameter, "grad_sample", None) for parameter in step.parameters]
+        passes = max((len(each) for each in held if isinstance(each, list)), default=1)
+        declared = self._declared(passes)
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in step.parameters]
+        measured = gradients
+        if noisy and 0 < length(noisy) < torch.inf:
+            factors = [_factor(a, b) for a, b in zip(gradients, noisy, strict=True)]
+            if None in factors:
+                self.recorder.doubt("noise", f"the gradient was changed after add_noise, {MAY_LEAK}")
+            else:
+                self._scales.append(passes * max(filter(None, factors), default=0))
+                declared, measured = declared._replace(divisor=1), noisy
+        self._clips.append((declared.clip, step.bound or declared.clip))
+        try:
+            self.recorder.finish(step, declared, measured)
+        finally:
+            if step.kind is not None:  # Or the canaries would steer the training.
+                for gradient in gradients:
+                    gradient.zero_()
+
+    def _check_weights(self, step: Step) -> None:
+        norms = (each for layer in _living(self._other_norms) for each in layer.buffers())
+        self._weights.include(norms, "a running statistic of a layer outside the model")
+        if name := self._weights.changed() or self._weights.changed_outside():
+            self.recorder.doubt("weights", f"{name} changed outside the private optimizer's step, {MAY_LEAK}")
+        held = {p for group in self._optimizer.param_groups for p in group["params"]}
+        if any(p.grad is not None and p.grad.any() for p in held.difference(step.parameters)):
+            self.recorder.doubt("weights", "a parameter was updated by a gradient that was not clipped")
 
 
-def _note_largest(step: Step, norms: Sequence[Tensor]) -> None:
-    whole = torch.stack([each.cpu().double().flatten() for each in norms]).norm(dim=0)
-    step.largest = max([step.largest, *whole.nan_to_num(0).tolist()])
+def _factor(found: Tensor, noisy: Tensor) -> float | None:
+    """What the second was multiplied by to give the first, if that is all."""
+    a, b = (each.cpu().double().flatten() for each in (found, noisy))
+    factor = float((a @ b / (b @ b)).nan_to_num(0))
+    rounding = 1e-5 + torch.finfo(found.dtype).eps
+    return factor if (a - factor * b).norm() <= rounding * a.norm() else None
 
 
-def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
-    return torch.stack(
-        [(a.double() * b.double()).sum().cpu() for a, b in zip(first, second, strict=True)]
-    ).sum()
+def _is_erratic(values: Sequence[float]) -> bool:
+    """A schedule seldom turns. What follows the rows goes up and down all the time."""
+    changes = np.diff(values)
+    signs = np.sign(changes[np.abs(changes) > 1e-3 * np.abs(values[1:])])
+    return bool(np.count_nonzero(np.diff(signs)) > max(2, len(values) / 10))
 
 
-def _listen_to(sampler: Any, recorder: Recorder) -> None:
-    """The sampler stays the object and the kind that it was, since Opacus asks for both."""
-    while isinstance(sampler, BatchSplittingSampler):
-        sampler = sampler.sampler
-    kind = type(sampler)
+def _gets_gradient(parameter: Tensor) -> bool:
+    """In the backward pass that is running."""
+    if not parameter.requires_grad or parameter.grad is None:
+        return False
+    return torch._C._will_engine_execute_node(torch.autograd.graph.get_gradient_edge(parameter).node)
 
-    def batches(self: Any) -> Iterator[Any]:
-        for batch in kind.__iter__(self):
-            recorder.drew(batch)
-            yield batch
 
-    sampler.__class__ = type(kind.__name__, (kind,), {"__iter__": batches})
+def _alive(*kinds: type) -> list[list[Any]]:
+    """The objects of each kind. Opacus's optimizer has no link to the model, the loss or a scheduler."""
+    objects = gc.get_objects()
+    wanted = {kind for kind in set(map(type, objects)) if any(base in kinds for base in kind.__mro__)}
+    found = [each for each in objects if type(each) in wanted]
+    return [[each for each in found if isinstance(each, kind)] for kind in kinds]
+
+
+def _living(references: Sequence[Any]) -> list[Any]:
+    return [each for reference in references if (each := reference()) is not None]
+
+
+def _extend(target: Any, members: dict[str, Any]) -> None:
+    """It stays the object and the kind that it was, since Opacus asks for both. It is saved as it was."""
+    kind = type(target)
+    saved = {"__reduce_ex__": lambda each, _: (object.__new__, (kind,), each.__getstate__())}
+    target.__class__ = type(kind.__name__, (kind,), members | saved)
+
+
+def _around(target: Any, name: str, call: Callable[[Callable[[], Any]], Any]) -> property:
+    """A method that goes through `call`, even once the loop has put one of its own in its place."""
+    kind = type(target)
+
+    def get(each: Any) -> Any:
+        method = vars(each).get(name) or getattr(kind, name).__get__(each)
+        return (
+            (lambda *given, **named: call(partial(method, *given, **named) if given or named else method))
+            if each is target
+            else method
+        )
+
+    return property(
+        get, lambda each, value: vars(each).update({name: value}), lambda each: vars(each).pop(name)
+    )
+
+
+def _sampler_of(optimizer: Any, samplers: Sequence[Any]) -> Any:
+    """What computes the per-row gradients of the optimizer's model."""
+    for each in samplers:
+        if getattr(each, "autograd_grad_sample_hooks", ()) and {*each._module.parameters()} & {
+            *optimizer.params
+        }:
+            return each
+    raise InputError(
+        "this model's backward pass gives no per-row gradients that can be watched; "
+        "use the grad_sample_mode hooks, functorch or ghost"
+    )
 
 
 def _accountant_of(optimizer: Any) -> Any:
@@ -173,7 +333,7 @@ def _accountant_of(optimizer: Any) -> Any:
     return inspect.getclosurevars(hook).nonlocals.get("self") if inspect.isfunction(hook) else None
 
 
-def _refuse_unsupported(optimizer: Any, loader: Any) -> None:
+def _refuse_unsupported(optimizer: Any, loader: Any, losses: Sequence[Any]) -> None:
     kinds = " ".join(kind.__name__ for kind in type(optimizer).__mro__)
     if not isinstance(optimizer, optimizers.DPOptimizer):
         raise InputError(
@@ -181,7 +341,7 @@ def _refuse_unsupported(optimizer: Any, loader: Any) -> None:
         )
     if "Distributed" in kinds or "FSDP" in kinds:
         raise InputError("distributed training cannot be watched; watch the same loop in one process")
-    if "AdaClip" in kinds or hasattr(optimizer, "_adjusted_noise_multiplier"):
+    if "AdaClip" in kinds or any(loss.optimizer is optimizer for loss in losses):
         raise InputError("adaptive clipping cannot be watched: it spends privacy outside the gradients")
     if getattr(optimizer, "watched_by_leakgrid", False):
         raise InputError("this optimizer is watched already; use the watcher that you have")

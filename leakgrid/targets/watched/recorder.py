@@ -1,18 +1,19 @@
-"""Turn some steps of a DP-SGD loop into trials, and keep what the audit needs of every step.
+"""Keep what the audit needs of every step of a DP-SGD loop, and turn some steps into trials.
 
-In a trial, canaries take the place of the rows' gradients before clipping. So whatever reaches the weights'
-optimizer is clipped canaries and noise, and the two can be told apart (after Nasr et al., 2023).
+In a trial, canaries take the place of the rows' gradients. They show what the loop does to a row far worse
+than any that the data holds (after Nasr et al., 2023).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.targets.watched.draws import Draws
 
 CANARY_CLIPS = 1e5
 """A canary's norm, in clipping norms. It must still stand out when it is averaged over a large batch."""
@@ -25,6 +26,7 @@ CROWD, BLANK, SINGLE = range(3)
 """Every row of the batch is a canary, or none is, or one is."""
 KINDS = CROWD, SINGLE, BLANK, SINGLE
 """Trials take these in turn. One canary alone is faint, and needs more of them."""
+NOT_FINITE = "the gradients held NaN or infinity"
 
 
 class Declared(NamedTuple):
@@ -35,33 +37,52 @@ class Declared(NamedTuple):
     divisor: float
     """The noisy sum is divided by this."""
 
+    @property
+    def unit(self) -> float:
+        return min(self.clip, LARGEST_CLIP)
+
 
 @dataclass(frozen=True)
 class Trace:
-    """Gradients are in clipping norms, before division by the batch size. None is a real row's."""
+    """Lengths are in declared clipping norms, before division by the batch size. Each array is by step,
+    unless it says otherwise."""
 
     batches: np.ndarray
-    """For each step, how many rows were in its gradient."""
+    """How many rows were in the gradient."""
+    rates: np.ndarray
+    """In proportion to the sampler's rate. NaN where the batch was not the sampler's."""
     multipliers: np.ndarray
-    """For each step, the declared noise multiplier."""
+    """The declared noise multiplier."""
+    bounds: np.ndarray
+    """The norm that the clipping was set to. Opacus keeps it apart from the one that scales the noise."""
+    row_reach: np.ndarray
+    """The longest term that a row added to the sum, as a share of the bound."""
+    canary_reach: np.ndarray
+    """The same of a canary."""
+    largest: np.ndarray
+    """The greatest norm of a row before clipping."""
+    canaries: np.ndarray
+    """How many were planted."""
+    lengths: np.ndarray
+    """By step and parameter, the length of the clipped sum."""
+    along: np.ndarray
+    """By step and parameter, the noisy gradient's length along that sum."""
+    across: np.ndarray
+    """By step and parameter, the sum of the squares of what is left."""
+    freedom: np.ndarray
+    """By step and parameter, its degrees of freedom. There are none where nothing was measured."""
+    trials: np.ndarray
+    """For each trial, its step."""
+    samples: np.ndarray
+    """For each trial, some values of what is left, always from the same places."""
     drawn: np.ndarray
     """The size of each batch that the loader gave."""
     uses: np.ndarray
-    """For each row of the data, how often the loader gave it. Sorted, so that it names no row."""
-    sizes: np.ndarray
-    """For each parameter, its number of values."""
-    steps: np.ndarray
-    """For each trial, its step."""
-    canaries: np.ndarray
-    """For each trial, how many were planted."""
-    largest: np.ndarray
-    """For each trial, the greatest norm among the real gradients that it replaced."""
-    along: np.ndarray
-    """By trial and parameter, the gradient's length along the canary."""
-    across: np.ndarray
-    """By trial and parameter, the sum of the squares of what is left."""
-    samples: np.ndarray
-    """For each trial, some values of what is left, always from the same places."""
+    """For each row of the data, how often it was trained on. Sorted, so that it names no row."""
+    mu: np.ndarray
+    """One number: how far the most used row moved all the steps, in deviations of the declared noise."""
+    copies: np.ndarray
+    """One number: the most copies of one row in a step, or in the data."""
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: torch.from_numpy(values) for name, values in vars(self).items()}
@@ -71,85 +92,97 @@ class Trace:
         return cls(*(stored.tensors[each.name].numpy() for each in fields(cls)))
 
 
-def shares(sizes: np.ndarray) -> np.ndarray:
-    """Each parameter's part of a canary of norm 1."""
-    return np.sqrt(sizes / sizes.sum())
-
-
 @dataclass
 class Step:
     kind: int | None
     """None unless it is a trial."""
-    rows: int = 0
-    canaries: int = 0
+    parameters: Sequence[Tensor]
+    """Those that are not frozen."""
+    parts: list[tuple[int, int]] = field(default_factory=list)
+    """The rows and the canaries of each backward pass."""
+    bound: float | None = None
+    row_reach: float = 0.0
+    canary_reach: float = 1.0
     largest: float = 0.0
+    total: Sequence[Tensor] | None = None
+    """The sum that got the noise, if it was found to be that of the clipped rows."""
+
+    @property
+    def canaries(self) -> int:
+        return sum(count for _, count in self.parts)
 
     def take(self, rows: int) -> int:
         """Count one more part of the batch. Gives how many of its rows are to be canaries."""
         count = rows if self.kind == CROWD else min(rows, 1 - self.canaries) if self.kind == SINGLE else 0
-        self.rows, self.canaries = self.rows + rows, self.canaries + count
+        self.parts.append((rows, count))
         return count
 
 
 class Recorder:
     """It knows no library: something else plants the canaries and hands over the gradients."""
 
-    def __init__(self, parameters: Sequence[Tensor], rows: int) -> None:
+    def __init__(self, parameters: Sequence[Tensor], dataset: Any) -> None:
         # Draws of its own, which neither disturb the loop's nor start again when the loop sets a seed.
-        self._draws = np.random.default_rng(0)
-        self._sizes = np.array([parameter.numel() for parameter in parameters])
-        self._signs = [
-            torch.from_numpy(self._draws.integers(2, size=p.shape, dtype=np.int8)) for p in parameters
-        ]
-        total = self._sizes.sum()
-        places = np.sort(self._draws.choice(total, min(total, SAMPLED_VALUES), replace=False))
-        starts = self._sizes.cumsum() - self._sizes
-        self._places = [
-            torch.from_numpy(places[(start <= places) & (places < start + size)] - start)
-            for start, size in zip(starts, self._sizes, strict=True)
-        ]
-        self._uses, self._drawn = np.zeros(rows, np.int64), list[int]()
-        self._steps: list[tuple[int, float]] = []
-        self._trials: list[tuple[int, int, float, list[float], list[float], np.ndarray]] = []
+        self._random = np.random.default_rng(0)
+        self.places = {parameter: place for place, parameter in enumerate(parameters)}
+        self._signs = {
+            p: torch.from_numpy(2 * self._random.integers(2, size=p.numel(), dtype=np.int8) - 1)
+            for p in parameters
+        }
+        self.draws = Draws(dataset)
+        self.faults: dict[str, str] = {}
+        self.doubts: dict[str, str] = {}
+        self._steps: list[tuple[float, ...]] = []
+        self._measured: list[np.ndarray] = []
+        self._samples: dict[int, np.ndarray] = {}
 
-    def drew(self, indices: Sequence[int]) -> None:
-        self._drawn.append(len(indices))
-        np.add.at(self._uses, np.asarray(indices, np.int64), 1)
+    def fault(self, part: str, finding: str) -> None:
+        self.faults.setdefault(part, f"in step {len(self._steps) + 1:,}, {finding}")
 
-    def begin(self, declared: Declared) -> Step:
+    def doubt(self, part: str, finding: str) -> None:
+        self.doubts.setdefault(part, finding)
+
+    def begin(self, declared: Declared, parameters: Sequence[Tensor]) -> Step:
         """Trials come often at first, for a short run's sake, and ever more seldom in a long one."""
-        steps, trials = len(self._steps), len(self._trials)
-        early = trials < FIRST_TRIALS or trials * self._sizes.sum() < FIRST_VALUES
+        steps, trials = len(self._steps), len(self._samples)
+        early = trials < FIRST_TRIALS or trials * sum(p.numel() for p in parameters) < FIRST_VALUES
         chance = 0.5 if early else min(0.2, 200 / steps)
-        switched_off = not declared.noise_multiplier and (not steps or self._steps[-1][1])
-        return Step(KINDS[trials % len(KINDS)] if self._draws.random() < chance or switched_off else None)
+        switched_off = not declared.noise_multiplier and (not steps or self._steps[-1][2])
+        is_trial = self._random.random() < chance or switched_off
+        return Step(KINDS[trials % len(KINDS)] if is_trial else None, parameters)
 
-    def canary(self, declared: Declared, like: Sequence[Tensor]) -> list[Tensor]:
+    def canary(self, norm: float, parameters: Sequence[Tensor]) -> list[Tensor]:
         """One row's gradient, for each parameter."""
-        value = CANARY_CLIPS * _unit(declared) / np.sqrt(self._sizes.sum())
-        return [(2 * signs.to(each) - 1) * value for signs, each in zip(self._signs, like, strict=True)]
+        value = norm / sum(p.numel() for p in parameters) ** 0.5
+        return [self._signs[p].to(p).view(p.shape) * value for p in parameters]
 
     def finish(self, step: Step, declared: Declared, gradients: Sequence[Tensor]) -> None:
-        """Given what the weights' optimizer is about to apply."""
-        if step.kind is not None:
-            along, across, samples = [], [], []
-            for signs, places, gradient in zip(self._signs, self._places, gradients, strict=True):
-                values = gradient.detach().cpu().double().flatten() * (declared.divisor / _unit(declared))
-                direction = (2 * signs.flatten().double() - 1) / len(values) ** 0.5
-                along.append(float(values @ direction))
-                rest = values - along[-1] * direction
-                across.append(float(rest @ rest))
-                samples.append(rest[places].numpy())
-            facts = len(self._steps), step.canaries, step.largest / _unit(declared)
-            self._trials.append((*facts, along, across, np.concatenate(samples)))
-        self._steps.append((step.rows, declared.noise_multiplier))
+        """Given the noisy gradients. Without them, the step is only counted."""
+        unit, total = declared.unit, step.total
+        if total is None and step.kind is not None:
+            total = self.canary(step.canaries * unit, step.parameters)
+        measured, left = np.zeros((4, len(self.places))), []
+        for parameter, clipped, gradient in zip(step.parameters, total or (), gradients, strict=False):
+            signal, values = (each.detach().cpu().double().flatten() / unit for each in (clipped, gradient))
+            values, length = values * declared.divisor, float(signal.norm())
+            along = float(values @ signal) / length if length else 0.0
+            left.append(values - signal * (along / length) if length else values)
+            found = length, along, float(left[-1] @ left[-1]), len(values) - bool(length)
+            measured[:, self.places[parameter]] = found
+        if step.kind is not None and left:
+            rest = torch.cat(left).numpy()
+            sample = rest[np.linspace(0, len(rest) - 1, min(len(rest), SAMPLED_VALUES)).astype(int)]
+            self._samples[len(self._steps)] = np.pad(sample, (0, SAMPLED_VALUES - len(sample)))
+        sizes, bound = [rows for rows, _ in step.parts], (step.bound or declared.clip) / declared.clip
+        rate = self.draws.use(sizes, bound / (declared.noise_multiplier or 1))
+        clipping = bound, step.row_reach, step.canary_reach, step.largest / unit
+        self._steps.append((sum(sizes), rate, declared.noise_multiplier, *clipping, step.canaries))
+        self._measured.append(measured)
 
     def trace(self) -> Trace:
-        batches, multipliers = np.array(self._steps, np.float64).reshape(-1, 2).T.copy()
-        trials = [np.array([trial[place] for trial in self._trials]) for place in range(6)]
-        drawn = np.array(self._drawn, np.int64)
-        return Trace(batches.astype(np.int64), multipliers, drawn, np.sort(self._uses), self._sizes, *trials)
-
-
-def _unit(declared: Declared) -> float:
-    return min(declared.clip, LARGEST_CLIP)
+        batches, *steps = np.array(self._steps, np.float64).reshape(-1, 8).T.copy()
+        measured = np.array(self._measured).reshape(-1, 4, len(self.places)).swapaxes(0, 1).copy()
+        trials, draws = np.array([*self._samples], np.int64), self.draws
+        samples = np.array([*self._samples.values()]).reshape(-1, SAMPLED_VALUES)
+        rows = draws.sizes, np.sort(draws.uses), [np.sqrt(draws.mu_squared.max())], [draws.copies]
+        return Trace(batches.astype(np.int64), *steps, *measured, trials, samples, *map(np.array, rows))

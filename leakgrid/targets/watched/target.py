@@ -29,7 +29,8 @@ class Watched(BaseTarget):
     delta: float = Field(ge=LEAST_DELTA, lt=1, description="The claim's delta.")
     noise_multiplier: float = Field(description="As it was declared before the first step.")
     expected_rows: float = Field(description="The size of a batch, as the accountant was told.")
-    doubt: str | None = Field(None, description="What the watcher knows that it missed.")
+    faults: dict[str, str] = Field({}, description="By part, what the watcher saw go wrong.")
+    doubts: dict[str, str] = Field({}, description="By part, what it could not vouch for.")
     trace: Any = Field(exclude=True)
 
     def seed_for(self, seed: int, role: str) -> int:
@@ -72,6 +73,6 @@ class WatchedSource(ModelSource):
         return {
             "Claim": f"ε = {self.target.epsilon:g} at a delta of {self.target.delta:g}",
             "Rows": f"{len(trace.uses):,}",
-            "Steps": f"{len(trace.batches):,}, of which {len(trace.steps):,} were trials",
+            "Steps": f"{len(trace.batches):,}, of which {len(trace.trials):,} were trials",
             "Release": "A watched run is a test. Do not release its model.",
         }
