@@ -317,6 +317,17 @@ class Centre(nn.Module):
         return centred
 
 
+class Tokens(nn.Module):
+    """Reads each input as a token, of which most are padding."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding(2, 1, padding_idx=0)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.table((inputs > 0).long())[..., 0]
+
+
 def _second_optimizer(loop: Loop) -> None:
     loop.plain_optimizer = torch.optim.SGD(loop.network[0].parameters(), 0.5)
     loop.second = torch.optim.SGD(loop.network[2].parameters(), 1e-3)
@@ -389,6 +400,7 @@ SOUND = {
     "a schedule of the norm": variant(_scheduled_norm(0.7)),
     "a layer frozen for an epoch": variant(_each_epoch(_frozen_in_the_second_epoch)),
     "dropout": variant(before=_first_layer(lambda _: nn.Dropout(0.1))),
+    "ghost clipping and padded tokens": variant(before=_first_layer(Tokens), **GHOST),
     "float16 autocast": variant(_autocast(torch.float16)),
     "ghost clipping and bfloat16 autocast": variant(_autocast(torch.bfloat16), **GHOST),
     "GradScaler": variant(_scaled),
@@ -516,7 +528,7 @@ BUGS = {
         variant(lambda loop: setattr(loop.loader.batch_sampler, "sample_rate", 2 / len(loop.loader))),
     ),
     "wrong batches: a row many times in each": ("sampler", variant(before=_loading(_balanced), **UNSAMPLED)),
-    "wrong batches: a schedule of the rate": ("steps", variant(_each_epoch(_rates))),
+    "wrong batches: a schedule of the rate": ("sampler", variant(_each_epoch(_rates))),
     "four times the steps: more epochs": ("steps", variant(_longer)),
     "four times the steps: the accountant is detached": (
         "steps",
@@ -550,5 +562,9 @@ UNSURE = {
     "the norm follows the rows": ("adaptive clipping", variant(batches_of(_median_norm))),
     "the rows' gradients are centred": ("changed before clipping", variant(before_each_step(_centred))),
     "the sum is divided by the real size": ("real size", variant(before_each_step(_over_the_real_size))),
+    "some batches are skipped": (
+        "made no step",
+        variant(batches_of(lambda loop: (batch for batch in loop.loader if batch[1][0] == 0))),
+    ),
     "one row is oversampled": ("20 times", variant(before=_loading(_oversampled))),
 }

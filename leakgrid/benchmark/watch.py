@@ -51,7 +51,7 @@ class Watcher:
         Returns:
             The one row of `results.csv`, with `epsilon_estimate` and `epsilon_lower`. `attrs["verdict"]`
             is "pass", "fail" or "inconclusive". The column `wrong` names the parts at fault, of "clipping",
-            "noise", "sampler" and "steps", and `reason` explains.
+            "noise", "sampler" and "steps", and `reason` explains any verdict but a pass.
 
         Raises:
             InputError: For an epsilon or a delta that makes no sense.

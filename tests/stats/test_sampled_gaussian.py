@@ -33,3 +33,12 @@ def test_without_sampling_it_is_one_gaussian_mechanism(noise, steps, delta):
 
 def test_no_noise_gives_a_large_finite_epsilon():
     assert 1000 < sampled_gaussian_epsilon([0] * 100, 0.01, 1e-5) < 1e6
+
+
+def test_each_step_may_have_a_rate_of_its_own():
+    # Steps that draw nothing cost nothing, and a hundred full ones at this noise are 1-Gaussian private.
+    assert sampled_gaussian_epsilon([10.0] * 150, [1] * 100 + [0] * 50, 1e-5) == pytest.approx(
+        4.377, rel=0.01
+    )
+    uneven = sampled_gaussian_epsilon([1.0] * 100, [0.002, 0.098] * 50, 1e-5)
+    assert uneven > 1.2 * sampled_gaussian_epsilon([1.0] * 100, 0.05, 1e-5)

@@ -134,7 +134,7 @@ class Checks:
             yield "no noise is added"
         if gradients.quiet_parameters:
             numbers = ", ".join(str(place + 1) for place in list(gradients.quiet_parameters)[:5])
-            yield f"some parameters get too little noise (the optimizer's number {numbers})"
+            yield f"some parameters get too little noise (the model's number {numbers})"
         if quiet := [
             step for step, own in gradients.quiet_steps.items() if own.high * OFF < gradients.gain.low
         ]:
@@ -150,12 +150,12 @@ class Checks:
         ):
             yield f"too little noise for the claim, which needs a multiplier of {self._noise_needed:.3g}"
 
+    def _most_rows(self, rate: float) -> float:
+        return float(batches.by_step(self.trace, rate).max()) * len(self.trace.uses)
+
     @property
     def _larger_batches(self) -> bool:
-        rows, expected = (
-            batches.sampling_rate(self.trace).low * len(self.trace.uses),
-            self.target.expected_rows,
-        )
+        rows, expected = self._most_rows(batches.sampling_rate(self.trace).low), self.target.expected_rows
         return expected > 0 and rows > OFF * (expected + 1)  # Opacus rounds it down.
 
     @cached_property
@@ -174,14 +174,14 @@ class Checks:
         if why := batches.why_not_poisson(trace):
             why = "; ".join(filter(None, (why, self._copies)))
             return "fail", f"the batches are not Poisson samples, which the claim needs: {why}"
-        rows = f"{trace.batches.mean():,.1f} rows on average"
         if self._refuted and self._larger_batches:
-            return "fail", f"batches held {rows}, but {self.target.expected_rows:,.0f} were accounted"
+            most, accounted = self._most_rows(batches.sampling_rate(trace).value), self.target.expected_rows
+            return "fail", f"batches were drawn to hold {most:,.0f} rows, but {accounted:,.0f} were accounted"
         if not batches.are_the_loaders(trace):
             return "inconclusive", "the batches did not come from the loader that was watched"
         if self._copies:
             return "inconclusive", f"{self._copies}, which the accounting of Poisson samples does not cover"
-        return "pass", f"Poisson samples of {rows}"
+        return "pass", f"Poisson samples of {trace.batches.mean():,.1f} rows on average"
 
     def _steps(self, blamed: bool) -> tuple[Outcome, str]:
         steps, claim = len(self.trace.batches), self.target.epsilon

@@ -86,8 +86,8 @@ class Clipping:
             if self.sums() is None:
                 step.parts, self._expected = [], None
         if not norms.isfinite().all():
-            why = "which clipping keeps, and for which a GradScaler skips the step: either shows the row"
-            self._recorder.doubt("steps", f"{NOT_FINITE}, {why}")
+            why = "a missing value or a float16 overflow then shows, also if a GradScaler skips the step"
+            self._recorder.doubt("steps", f"{NOT_FINITE}: {why}")
         step.largest = max([step.largest, *norms.nan_to_num(0).tolist()])
         return step.take(len(norms))
 
@@ -266,6 +266,8 @@ class GhostClipping(Clipping):
                         each.to(parameters[0].dtype) if each.is_floating_point() else each for each in some
                     ]
                     for parameter, part in rule(layer, some[:-1], scale * some[-1]).items():
+                        if isinstance(layer, nn.Embedding) and layer.padding_idx is not None:
+                            part[:, layer.padding_idx] = 0  # Torch gives it no gradient, and Opacus does.
                         if parameter in rows:
                             rows[parameter][: len(part)] += part
             yield first, [*rows.values()]

@@ -25,6 +25,7 @@ class Draws:
         self.sizes: list[int] = []
         self.uses = np.zeros(len(self._rows), np.int64)
         self.mu_squared = np.zeros(len(self._rows))
+        self.skipped = False
         self.copies = int(np.bincount(self._rows).max())
 
     def through(self, batches: Iterable[Any], sampler: Any = None) -> Iterator[Any]:
@@ -60,6 +61,7 @@ class Draws:
             for place, (batch, _) in enumerate(epoch.waiting):
                 if len(batch) == rows:
                     epoch.trained = True
+                    self.skipped |= any(len(earlier) for earlier, _ in epoch.waiting[:place])
                     if not epoch.finished:  # Passes that ended with no step were evaluations.
                         self._epochs = [each for each in self._epochs if each.trained or not each.finished]
                     return epoch.waiting.pop(place)

@@ -3,11 +3,10 @@
 All that lies between is under test, so nothing there is replaced or trusted.
 """
 
-import gc
 import inspect
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from leakgrid.core.errors import InputError
 from leakgrid.targets.watched.clipping import OTHER_SUM, GhostClipping, RowClipping, length, unobserved
+from leakgrid.targets.watched.listening import Hook, alive, around, extend, living
 from leakgrid.targets.watched.recorder import NOT_FINITE, Declared, Recorder, Step
 from leakgrid.targets.watched.weights import Weights, mixes_rows
 
@@ -32,30 +32,9 @@ FORWARDS_APART = 25
 MAY_LEAK = "so it may depend on the rows"
 
 
-class Hook:
-    """It never raises in the loop, and a copy of the model, or a saved one, does not take it along."""
-
-    def __init__(self, act: Callable[..., Any] | None = None, recorder: Recorder | None = None) -> None:
-        self._act, self._recorder = act, recorder
-
-    def __call__(self, *arguments: Any) -> None:
-        if self._act and self._recorder:
-            try:
-                with unobserved():
-                    self._act(*arguments)
-            except Exception as error:
-                self._recorder.doubt(
-                    "steps", f"a step could not be followed ({type(error).__name__}: {error})"
-                )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Hook, ()
-
-
 class OpacusHooks:
     def __init__(self, optimizer: Any, loader: Any) -> None:
-        kinds = GradSampleHooks, DPLossFastGradientAdaptiveClipping, nn.Parameter, _NormBase
-        samplers, losses, parameters, norms = _alive(*kinds)
+        samplers, losses = alive(GradSampleHooks, DPLossFastGradientAdaptiveClipping)
         _refuse_unsupported(optimizer, loader, losses)
         self._optimizer, self._sampler = optimizer, _sampler_of(optimizer, samplers)
         self._accountant, model = _accountant_of(optimizer), self._sampler._module
@@ -66,9 +45,7 @@ class OpacusHooks:
         """As they were before the first step."""
         ghost = isinstance(optimizer, optimizers.DPOptimizerFastGradientClipping)
         self._clipping = (GhostClipping if ghost else RowClipping)(optimizer, self._sampler, self.recorder)
-        self._weights, own = Weights(model), {*model.parameters(), *model.modules()}
-        self._other_parameters = [weakref.ref(each) for each in parameters if each not in own]
-        self._other_norms = [weakref.ref(each) for each in norms if each not in own]
+        self._weights = Weights(model)
         self._step: Step | None = None
         self._noisy: list[Tensor] | None = None
         self._queued, self._adding, self._forwards = False, False, 0
@@ -94,11 +71,20 @@ class OpacusHooks:
         inner._optimizer_step_post_hooks.move_to_end(after.id, last=False)
         optimizer.watched_by_leakgrid = True
         methods = {self._clipping.method: self._add_rows, "add_noise": self._add_noise}
-        _extend(optimizer, {name: _around(optimizer, name, call) for name, call in methods.items()})
+        extend(optimizer, {name: around(optimizer, name, call) for name, call in methods.items()})
         while isinstance(batches, BatchSplittingSampler):
             batches = batches.sampler
         draw = type(batches).__iter__
-        _extend(batches, {"__iter__": lambda each: self.recorder.draws.through(draw(each), each)})
+        extend(batches, {"__iter__": lambda each: self.recorder.draws.through(draw(each), each)})
+
+    @cached_property
+    def _others(self) -> tuple[list[Any], list[Any]]:
+        """Weak references to the parameters and norm layers that lie outside the model as training starts."""
+        parameters, optimizing, norms = alive(nn.Parameter, torch.optim.Optimizer, _NormBase)
+        groups = (group for each in optimizing for group in vars(each).get("param_groups", ()))
+        parameters += [parameter for group in groups for parameter in group["params"]]
+        own = {*self._sampler._module.parameters(), *self._sampler._module.modules()}
+        return [*map(weakref.ref, set(parameters) - own)], [*map(weakref.ref, set(norms) - own)]
 
     def _hook(self, act: Callable[..., Any]) -> Hook:
         return Hook(act, self.recorder)
@@ -113,12 +99,16 @@ class OpacusHooks:
             )
         if name := self._weights.changed():
             found["weights"] = f"{name} changed after the last step, {MAY_LEAK}"
+        if self.recorder.draws.skipped:
+            found["sampler"] = (
+                "some batches made no step while later ones did, and the choice may depend on the rows"
+            )
         if _is_erratic(self._scales):
             found["noise"] = "the noisy sum is divided by a number that varies, as the batch's real size does"
         adapts = _is_erratic([bound for _, bound in self._clips]) or (
             self._clipping.reads and len(set(self._clips)) > 1
         )
-        if adapts and not any(each.optimizer is self._optimizer for each in _alive(_GradClipScheduler)[0]):
+        if adapts and not any(each.optimizer is self._optimizer for each in alive(_GradClipScheduler)[0]):
             found["clipping"] = (
                 "max_grad_norm may follow the rows' gradients, and adaptive clipping cannot be watched"
             )
@@ -164,7 +154,7 @@ class OpacusHooks:
             self._clipping.start(self._step)
             self._optimizer.original_optimizer._optimizer_step_pre_hooks.move_to_end(self._before.id)
         if self._sampler.hooks_enabled and (self._step.kind is not None or not self._clips):
-            reached = (each for each in _living(self._other_parameters) if _gets_gradient(each))
+            reached = (each for each in living(self._others[0]) if _gets_gradient(each))
             self._weights.include(reached, "a parameter outside the model, which the rows' gradients reach,")
         self._clipping.after_backward()
 
@@ -236,7 +226,8 @@ class OpacusHooks:
             if None in factors:
                 self.recorder.doubt("noise", f"the gradient was changed after add_noise, {MAY_LEAK}")
             else:
-                self._scales.append(passes * max(filter(None, factors), default=0))
+                kept = [each for each, factor in zip(noisy, factors, strict=True) if factor]
+                self._scales.append(passes * length(gradients) / (length(kept) or 1))
                 declared, measured = declared._replace(divisor=1), noisy
         self._clips.append((declared.clip, step.bound or declared.clip))
         try:
@@ -247,7 +238,7 @@ class OpacusHooks:
                     gradient.zero_()
 
     def _check_weights(self, step: Step) -> None:
-        norms = (each for layer in _living(self._other_norms) for each in layer.buffers())
+        norms = (each for layer in living(self._others[1]) for each in layer.buffers())
         self._weights.include(norms, "a running statistic of a layer outside the model")
         if name := self._weights.changed() or self._weights.changed_outside():
             self.recorder.doubt("weights", f"{name} changed outside the private optimizer's step, {MAY_LEAK}")
@@ -276,42 +267,6 @@ def _gets_gradient(parameter: Tensor) -> bool:
     if not parameter.requires_grad or parameter.grad is None:
         return False
     return torch._C._will_engine_execute_node(torch.autograd.graph.get_gradient_edge(parameter).node)
-
-
-def _alive(*kinds: type) -> list[list[Any]]:
-    """The objects of each kind. Opacus's optimizer has no link to the model, the loss or a scheduler."""
-    objects = gc.get_objects()
-    wanted = {kind for kind in set(map(type, objects)) if any(base in kinds for base in kind.__mro__)}
-    found = [each for each in objects if type(each) in wanted]
-    return [[each for each in found if isinstance(each, kind)] for kind in kinds]
-
-
-def _living(references: Sequence[Any]) -> list[Any]:
-    return [each for reference in references if (each := reference()) is not None]
-
-
-def _extend(target: Any, members: dict[str, Any]) -> None:
-    """It stays the object and the kind that it was, since Opacus asks for both. It is saved as it was."""
-    kind = type(target)
-    saved = {"__reduce_ex__": lambda each, _: (object.__new__, (kind,), each.__getstate__())}
-    target.__class__ = type(kind.__name__, (kind,), members | saved)
-
-
-def _around(target: Any, name: str, call: Callable[[Callable[[], Any]], Any]) -> property:
-    """A method that goes through `call`, even once the loop has put one of its own in its place."""
-    kind = type(target)
-
-    def get(each: Any) -> Any:
-        method = vars(each).get(name) or getattr(kind, name).__get__(each)
-        return (
-            (lambda *given, **named: call(partial(method, *given, **named) if given or named else method))
-            if each is target
-            else method
-        )
-
-    return property(
-        get, lambda each, value: vars(each).update({name: value}), lambda each: vars(each).pop(name)
-    )
 
 
 def _sampler_of(optimizer: Any, samplers: Sequence[Any]) -> Any:

@@ -132,12 +132,19 @@ class Recorder:
         self.draws = Draws(dataset)
         self.faults: dict[str, str] = {}
         self.doubts: dict[str, str] = {}
+        self._lost = False
         self._steps: list[tuple[float, ...]] = []
         self._measured: list[np.ndarray] = []
         self._samples: dict[int, np.ndarray] = {}
 
     def fault(self, part: str, finding: str) -> None:
-        self.faults.setdefault(part, f"in step {len(self._steps) + 1:,}, {finding}")
+        if not self._lost:
+            self.faults.setdefault(part, f"in step {len(self._steps) + 1:,}, {finding}")
+
+    def lose(self, error: Exception) -> None:
+        """The watcher itself failed, so the loop is not blamed for what it finds from here on."""
+        self._lost = True
+        self.doubt("steps", f"a step could not be followed ({type(error).__name__}: {error})")
 
     def doubt(self, part: str, finding: str) -> None:
         self.doubts.setdefault(part, finding)
@@ -158,6 +165,7 @@ class Recorder:
 
     def finish(self, step: Step, declared: Declared, gradients: Sequence[Tensor]) -> None:
         """Given the noisy gradients. Without them, the step is only counted."""
+        sizes, bound = [rows for rows, _ in step.parts], (step.bound or declared.clip) / declared.clip
         unit, total = declared.unit, step.total
         if total is None and step.kind is not None:
             total = self.canary(step.canaries * unit, step.parameters)
@@ -173,7 +181,6 @@ class Recorder:
             rest = torch.cat(left).numpy()
             sample = rest[np.linspace(0, len(rest) - 1, min(len(rest), SAMPLED_VALUES)).astype(int)]
             self._samples[len(self._steps)] = np.pad(sample, (0, SAMPLED_VALUES - len(sample)))
-        sizes, bound = [rows for rows, _ in step.parts], (step.bound or declared.clip) / declared.clip
         rate = self.draws.use(sizes, bound / (declared.noise_multiplier or 1))
         clipping = bound, step.row_reach, step.canary_reach, step.largest / unit
         self._steps.append((sum(sizes), rate, declared.noise_multiplier, *clipping, step.canaries))
