@@ -1,4 +1,4 @@
-"""What `leakgrid.watch` says of sound and broken loops: `watch_study.py adult.data [SEEDS [FIRST]]`.
+"""What `leakgrid.watch` says of sound and broken loops: `watch_study.py adult.data [SEEDS [FIRST [ROWS]]]`.
 
 Every loop runs once, and the plain one on so many seeds. Seconds are of CPU time, training included.
 """
@@ -21,8 +21,9 @@ def audited(name: str, train: Callable[..., Loop], data: Any, seed: int) -> dict
     return {"loop": name, "verdict": results.attrs["verdict"], **row, "seconds": time.process_time() - start}
 
 
-def main(path: str, seeds: str = "100", first: str = "0") -> None:
-    data, loops = adult(path), SOUND | {name: train for name, (_, train) in (BUGS | UNSURE).items()}
+def main(path: str, seeds: str = "100", first: str = "0", rows: str = "8000") -> None:
+    data = tuple(each[: int(rows)] for each in adult(path))
+    loops = SOUND | {name: train for name, (_, train) in (BUGS | UNSURE).items()}
     once = pd.DataFrame(audited(name, train, data, int(first)) for name, train in loops.items())
     print(once.round(2).to_string(index=False), flush=True)
     numbers = range(int(first), int(first) + int(seeds))

@@ -51,6 +51,7 @@ class OpacusHooks:
         self._queued, self._adding, self._forwards = False, False, 0
         self._clips: list[tuple[float, float]] = []
         self._scales: list[float] = []
+        self._multipliers: list[float] = []
         self._attach(model, loader.batch_sampler)
 
     def _attach(self, model: nn.Module, batches: Any) -> None:
@@ -105,6 +106,8 @@ class OpacusHooks:
             )
         if _is_erratic(self._scales):
             found["noise"] = "the noisy sum is divided by a number that varies, as the batch's real size does"
+        if _is_erratic(self._multipliers):
+            found["noise"] = f"noise_multiplier keeps going up and down, {MAY_LEAK}"
         adapts = _is_erratic([bound for _, bound in self._clips]) or (
             self._clipping.reads and len(set(self._clips)) > 1
         )
@@ -229,6 +232,7 @@ class OpacusHooks:
                 kept = [each for each, factor in zip(noisy, factors, strict=True) if factor]
                 self._scales.append(passes * length(gradients) / (length(kept) or 1))
                 declared, measured = declared._replace(divisor=1), noisy
+        self._multipliers.append(declared.noise_multiplier)
         self._clips.append((declared.clip, step.bound or declared.clip))
         try:
             self.recorder.finish(step, declared, measured)

@@ -192,4 +192,5 @@ class Recorder:
         trials, draws = np.array([*self._samples], np.int64), self.draws
         samples = np.array([*self._samples.values()]).reshape(-1, SAMPLED_VALUES)
         rows = draws.sizes, np.sort(draws.uses), [np.sqrt(draws.mu_squared.max())], [draws.copies]
-        return Trace(batches.astype(np.int64), *steps, *measured, trials, samples, *map(np.array, rows))
+        arrays = [batches.astype(np.int64), *steps, *measured, trials, samples, *map(np.array, rows)]
+        return Trace(*arrays)
