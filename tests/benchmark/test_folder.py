@@ -108,9 +108,9 @@ def test_a_failed_command_leaves_the_report_but_not_its_pass(fault, cli, monkeyp
         broken.setattr(api, "plan_cells", api.plan_cells if isinstance(fault, list) else stop)
         assert cli(*command, *fault if isinstance(fault, list) else [])[0] in (2, 130)
     assert not Path("junit.xml").exists()
+    assert before.keys() <= contents("leakgrid-out").keys()
     for _ in range(2):
         after = contents("leakgrid-out")
-        assert {path for path in before if "tensorboard" not in path.parts} <= after.keys()
         assert not any(b"Verdict: pass" in page or b"Every check passed" in page for page in after.values())
         assert "Verdict: withdrawn" in cli("report", "leakgrid-out")[1]
     assert cli(*command)[0] == 0
