@@ -37,7 +37,7 @@ def skipped(results: Results) -> Section:
 def swapped_layers(results: Results) -> Section:
     swaps = {r.target: r.metrics["layers_swapped"] for r in results.records if "layers_swapped" in r.metrics}
     rows = [Row([target, str(swapped)]) for target, swapped in swaps.items()]
-    note = "DP-SGD cannot train these layers. Every defense got the same changed network, and so did none."
+    note = "DP-SGD cannot train these layers. Only it got the changed network; the others got yours as it is."
     return Section(
         "Your network", "", [Table("Layers swapped", note, ["Target", "Swaps"], rows)] if rows else []
     )
