@@ -186,6 +186,9 @@ def test_the_alphabet_under_a_guarantee_comes_from_a_public_text_alone():
     assert beyond_ascii(Plain()) == {"\N{SNOWMAN}"}
     assert beyond_ascii(DpSgd()) == set()
     assert beyond_ascii(DpSgd(), public="open.txt") == {"\N{COMET}"}
+    Path("own.txt").write_text("\N{SNOWMAN} " * 1000, "utf-8")
+    with pytest.raises(InputError, match="`public` text"):
+        beyond_ascii(DpSgd())
 
 
 def test_one_private_picture_sets_neither_the_range_nor_the_colour_of_others():

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import nn
 
 from leakgrid.core.data import Data
+from leakgrid.core.errors import InputError
 from leakgrid.core.language import Vocabulary
 from leakgrid.data.text import text_of
 from leakgrid.targets.text.networks import CharacterNetwork, ConvolutionLayer, GruLayer, Layer, LstmLayer
@@ -15,6 +16,7 @@ from leakgrid.targets.text.target import TextTarget
 
 _START, _UNKNOWN = "", "\N{REPLACEMENT CHARACTER}"
 _ALWAYS_READ = string.digits + string.ascii_letters + string.punctuation + " \t\n"
+MOST_UNKNOWN = 0.05
 
 
 class Alphabet(Vocabulary):
@@ -45,6 +47,12 @@ class CharacterModel(TextTarget):
     def prepare(self, data: Data) -> Data:
         # An alphabet taken from the private text would give its rare characters away, whatever the defense.
         characters = {_START, _UNKNOWN, *_ALWAYS_READ, *text_of(data.public)}
+        text = "" if len(data.public) else text_of(data.private)
+        if sum(character not in characters for character in text) > MOST_UNKNOWN * len(text):
+            raise InputError(
+                "much of the text is not ASCII, and a defense with a guarantee cannot take its alphabet from "
+                "private text; give the data a `public` text in the same script"
+            )
         return self.tokenised(data, Alphabet(sorted(characters)))
 
     def vocabulary(self, data: Data) -> Vocabulary:
