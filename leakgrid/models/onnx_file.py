@@ -21,13 +21,14 @@ class OnnxFile(Local):
     free = True
 
     def __init__(self, path: Path) -> None:
+        self.name, self._path = path.name, path
         try:
+            self.content()  # Before the graph is read, so that the run notices a change from here on.
             self._session = Session(path)
         except ImportError:
             raise InputError("reading ONNX needs an extra: pip install 'leakgrid[onnx]'") from None
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise InputError(f"{path.name} cannot be read as an ONNX classifier: {error}") from None
-        self.name, self._path = path.name, path
         self.declare(self._session.slots)
 
     def answer(self, inputs: Inputs) -> Answers:

@@ -96,7 +96,8 @@ def open_local(
         return LocalModel(Path(checkpoint.place).name, f"{identity} {dtype} {window}", model, speller, window)
 
     if base is None:
-        return opened(own, own.model(dtype), own.identity()), None
+        identity = own.identity()  # Before the weights are read, so that a later change is noticed.
+        return opened(own, own.model(dtype), identity), None
     identity, of_base = own.identity(), base.identity()
     if adapts is None:
         model = opened(own, own.model(dtype), identity)
