@@ -165,7 +165,7 @@ class Derived(MnistSample):
 
 
 def prepared(target, defense):
-    with Loader(None, Path("store"), "cpu") as loader:
+    with Loader(None, Path("store"), "cpu", reuse_answers=False) as loader:
         return loader.data(Cell(target, defense, (), Loss(), 0))
 
 
