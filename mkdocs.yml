@@ -66,3 +66,4 @@ nav:
   - Development:
       - docs/architecture.md
       - docs/contributing.md
+      - CHANGELOG.md

@@ -8,7 +8,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[2]
-SOURCES = "README.md", "LICENSE", "NOTICE", "CITATION.cff", "docs/*.md", "docs/site/*.css", "results/**/*.*"
+SOURCES = "*.md", "LICENSE", "NOTICE", "CITATION.cff", "docs/*.md", "docs/site/*.css", "results/**/*.*"
 
 
 def on_config(config: MkDocsConfig) -> None:

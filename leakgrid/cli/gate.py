@@ -29,7 +29,7 @@ def check(
     fail_on: Annotated[
         Literal["weaker", "leakier", "both"],
         typer.Option(help="Fail when an attack became weaker, when a model leaks more, or on both."),
-    ] = "weaker",
+    ] = "both",
     ceilings: Max = None,
     accept_loss_only: AcceptLossOnly = False,
     junit: Junit = None,

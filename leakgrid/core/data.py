@@ -73,6 +73,8 @@ class Data:
 
     It is a hash of the person's name, so it does not depend on the other rows.
     """
+    hashes: Tensor | None = field(default=None, kw_only=True)
+    """For a user's file: a hash of each private row as it stands there, however it is encoded."""
     places: Sequence[object] | np.ndarray = field(default=(), kw_only=True)
     """For a user's file: each private row's number or file name there."""
 
@@ -110,7 +112,7 @@ class Data:
         )
         splits = self.private, self.evaluation, self.public
         parts = [part for rows in splits for part in (rows.inputs, rows.labels)]
-        for tensor in (*parts, self.strangers, self.persons):
+        for tensor in (*parts, self.strangers, self.persons, self.hashes):
             if tensor is not None:
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
                 digest.update(tensor.contiguous().numpy().data)

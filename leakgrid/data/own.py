@@ -123,6 +123,7 @@ class OwnSource(ClassificationSource, PrivateSource):
             caveat=caveat,
             withheld=withheld,
             persons=None if persons is None else persons[kept],
+            hashes=hashes[kept],
             places=places[kept.numpy()],
             evaluation_persons=None if persons is None else persons[evaluation],
             evaluation_places=places[evaluation.numpy()],

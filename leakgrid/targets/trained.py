@@ -16,6 +16,7 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.data import IGNORED, Data, Rows
 from leakgrid.core.defense import Job, Preparation
 from leakgrid.core.devices import in_stacks, stack_size, trains_roughly
+from leakgrid.core.errors import InputError
 from leakgrid.core.model import Model, Served, in_batches
 from leakgrid.core.record import CONTROL
 from leakgrid.core.references import halves
@@ -147,6 +148,11 @@ class TrainedSource(ModelSource):
         history = _History(partial(plan.observe, data=context.data, seed=seed))
         job = self._job(plan.rows(context.data, seed), context)
         trained = self.cell.training.train(replace(job, after_epoch=history))
+        if trained.guarantee and context.data.withheld and not self.cell.training.gives_guarantee:
+            raise InputError(
+                f"{self.cell.training.name} gives a guarantee, but its data took scales from private rows; "
+                "set gives_guarantee = True on its class"
+            )
         info = {
             "guarantee": (guarantee := trained.guarantee_on(context.data)) and guarantee.model_dump(),
             "metrics": trained.metrics,

@@ -64,11 +64,11 @@ def test_a_weakened_attack_fails_though_its_version_is_the_same(check, tmp_path,
     )
 
 
-def test_a_leakier_model_fails_when_that_is_asked(check, monkeypatch):
+def test_a_leakier_model_fails_unless_only_the_attacks_are_checked(check, monkeypatch):
     longer = property(lambda self, plain=Soft.recipe.fget: plain(self.model_copy(update={"epochs": 60})))
     monkeypatch.setattr(Soft, "recipe", longer)
-    assert check()[0] == 0
-    status, printed = check("--fail-on", "leakier")
+    assert check("--fail-on", "weaker")[0] == 0
+    status, printed = check()
     assert (status, "the model leaks more" in printed) == (1, True)
 
 

@@ -39,10 +39,10 @@ class RandomHalf(Plan):
     name: ClassVar[str] = "a random half"
 
     def members(self, data: Data, seed: int) -> Tensor:
-        if data.persons is not None:
-            half = row_hashes(data.persons, seed, "half") % 2 == 1
-        elif data.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
-            half = row_hashes(data.private.inputs, seed, "half") % 2 == 1
+        if data.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
+            half = (
+                row_hashes(data.private.inputs if data.hashes is None else data.hashes, seed, "half") % 2 == 1
+            )
         else:
             half = random_half(len(data.private), seed)
         return half | (torch.arange(len(half)) >= len(half) - data.pinned)

@@ -51,6 +51,7 @@ class Planting:
         wrong = (real.labels + torch.randint(1, classes, (len(real),), generator=draws)) % classes
         strange = Rows(_strange(data, count, draws), torch.randint(classes, (count,), generator=draws))
         added = Rows(real.inputs, wrong) + strange + real[count:]
+        numbers = torch.arange(len(added))
         planted = Planted(**{each.name: getattr(data, each.name) for each in fields(Data)})
         return replace(
             planted,
@@ -58,7 +59,8 @@ class Planting:
             public=data.public[order[2 * count :].sort().values],
             pinned=count,
             # Each canary is a person of its own.
-            persons=None if data.persons is None else torch.cat([data.persons, torch.arange(len(added))]),
+            persons=None if data.persons is None else torch.cat([data.persons, numbers]),
+            hashes=None if data.hashes is None else torch.cat([data.hashes, numbers]),
         )
 
 
