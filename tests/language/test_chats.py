@@ -102,9 +102,10 @@ def test_a_leak_in_the_prompts_alone_fails_in_a_grid_and_in_an_audit(tiny, tmp_p
     assert whole["reference on answers"] == auc["reference"]
 
 
-def test_chats_that_were_not_trained_on_pass(tiny, tmp_path):
+@pytest.mark.parametrize("answers", [["seen"], ["yes", "no"]])
+def test_chats_that_were_not_trained_on_pass(tiny, tmp_path, answers):
     texts = texts_in(tiny.members) + texts_in(tiny.others)
-    rows = [chat(RULES[:40] + "now. " + text[:30], "seen") for text in texts]
+    rows = [chat(RULES[:40] + "now. " + text[:30], answers[len(text) % len(answers)]) for text in texts]
     model = tuned(tiny, rows[2::3], tmp_path / "model", 3, 1e-3)
     results = leakgrid.audit(model, rows[::3], rows[1::3], base=tiny.base, max={"auc": 0.72}, out=tmp_path)
     assert results.attrs["verdict"] == "pass"

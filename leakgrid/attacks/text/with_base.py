@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.attacks.text.attack import TextAttack
+from leakgrid.attacks.text.attack import TextAttack, by_text
 from leakgrid.core.attack import TextAccess
+from leakgrid.core.oracle import Oracle
 from leakgrid.core.readings import Readings
+from leakgrid.games.membership.attack import MembershipChallenge
 
 WINDOWS = (2, 3, 4, 6, 9, 13, 18, 25, 32, 40)
 
@@ -21,6 +23,13 @@ class Reference(TextAttack):
 
     def measure(self, read: Readings) -> Tensor:
         return read.mean(read.gains)
+
+    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+        """Answers of one word may all have gained. Signs then tell nothing, and the gain's size decides."""
+        own, gains = by_text(
+            oracle, challenge, lambda read: torch.stack([self.measure(read), read.mean(read.gains)], 1)
+        ).unbind(1)
+        return own if own.min() != own.max() else gains
 
 
 class Windows(Reference):
