@@ -111,6 +111,7 @@ def test_a_ceiling_is_never_passed_on_stored_answers(tiny, vllm, tmp_path):
     server, sides = vllm(tiny.innocent), (tiny.members, tiny.others, tmp_path)
     options = {"base": tiny.base, "attacks": ["reference"], "max": {"auc": 0.65}}
     assert audit(server.url, *sides, **options).attrs["verdict"] == "pass"
+    audit(server.url, *sides, **options | {"max": {}})
     # From now on it answers the probes as before, and all else as the leaky model.
     innocent, leaky, probes = server.model, load(tiny.leaky)[0], server.read[:2]
     server.model = lambda tokens: (innocent if tokens[0].tolist() in probes else leaky)(tokens)

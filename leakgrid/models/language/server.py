@@ -212,7 +212,7 @@ class Server(TextModel):
         return {"prompt": text} | ({"add_special_tokens": False} if added and not opened else {})
 
     def _joined(self, cut: Sequence[Request], echoes: Sequence[Echo]) -> Echo:
-        parts, end = [], 0
+        parts, end = list[Echo](), 0
         for request, echo in zip(cut, echoes, strict=True):
             count = request.new if self.speller.tokenizer else int((echo.ends > -request.new).sum())
             kept, end = slice(len(echo.ends) - count if parts else 0, None), end + request.new
