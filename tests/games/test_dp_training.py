@@ -102,7 +102,8 @@ def test_a_watched_model_can_be_copied_and_saved(mode, rows):
     loop = Loop([each[:600] for each in rows], epochs=1, grad_sample_mode=mode).train()
     loop.model.eval()
     assert copy.deepcopy(loop.model)(rows[0][:5]).equal(loop.model(rows[0][:5]))
-    saved = pickle.loads(pickle.dumps((loop.model, loop.optimizer)))[0]
+    assert b"leakgrid" not in pickle.dumps(loop.optimizer)
+    saved = pickle.loads(pickle.dumps(loop.model))
     assert saved(rows[0][:5]).equal(loop.model(rows[0][:5]))
 
 
