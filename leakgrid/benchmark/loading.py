@@ -66,7 +66,8 @@ class Loader(ExitStack):
     def language(self, given: Given, seed: int) -> OpenedLanguage:
         if given not in self._languages:
             device = torch.device("cuda" if self._device != "cpu" and torch.cuda.is_available() else "cpu")
-            self._languages[given] = self.enter_context(OpenedLanguage(given, seed, device))
+            opened = OpenedLanguage(given, seed, device, self._reuse_answers)
+            self._languages[given] = self.enter_context(opened)
         return self._languages[given]
 
     def data(self, cell: Cell) -> Data:

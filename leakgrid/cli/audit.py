@@ -82,7 +82,7 @@ def audit(
     canaries: Annotated[Path | None, _option("FILE", "The canaries.json of `leakgrid plant`.")] = None,
     window: Annotated[int | None, _option("N", "Tokens read at once. Default: up to 2,048.")] = None,
     score_prompts: Annotated[
-        bool, typer.Option("--score-prompts", help="Training scored prompts and users' messages too.")
+        bool, typer.Option("--score-prompts", help="Lead with whole texts. Every part is scored anyway.")
     ] = False,
     patterns: Annotated[
         list[str] | None,

@@ -106,7 +106,7 @@ class Options(BaseModel):
     text: str | None = Field(None, description="The column that holds the texts. Unset: text.")
     canaries: Path | None = Field(None, description="The canaries.json that `leakgrid plant` wrote.")
     window: int | None = Field(None, ge=8, description="Tokens read at once. Unset: all it can, up to 2,048.")
-    score_prompts: bool = Field(False, description="Training scored prompts and users' messages too.")
+    score_prompts: bool = Field(False, description="Lead with whole texts. Every part is scored anyway.")
     patterns: Patterns = Field((), exclude=True, description="Regular expressions for more personal data.")
     show_personal: bool = Field(False, description="Show personal data in the report unmasked.")
     served_model: str | None = Field(None, description="Which of a server's language models to ask.")
