@@ -31,9 +31,13 @@ def unfitted(estimator: Any) -> Any:
     return blank
 
 
-def frozen_classifier(blank: Any) -> str | None:
-    """The name of a classifier that is still fitted in the clone, and so would never be trained again."""
-    fitted = (p for p in (blank, *blank.get_params().values()) if hasattr(p, "classes_"))
+def frozen_predictor(blank: Any) -> str | None:
+    """The name of a model that is still fitted in the clone, and so would never be trained again."""
+    fitted = (
+        p
+        for p in (blank, *blank.get_params().values())
+        if hasattr(p, "classes_") or hasattr(p, "n_features_in_")
+    )
     return next((type(part).__name__ for part in fitted if hasattr(part, "predict")), None)
 
 

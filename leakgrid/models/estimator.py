@@ -13,7 +13,7 @@ import pandas as pd
 
 from leakgrid.core.errors import InputError
 from leakgrid.models.adapter import Local, Train
-from leakgrid.models.clones import GIVE_TRAIN, fit_clone, frozen_classifier, unfitted
+from leakgrid.models.clones import GIVE_TRAIN, fit_clone, frozen_predictor, unfitted
 from leakgrid.models.columns import Column, fitted_columns
 from leakgrid.models.leaves import leaf_sizes
 from leakgrid.models.outputs import Answers, Kind, places_of
@@ -230,7 +230,7 @@ class Clones:
 
     @property
     def doubt(self) -> str | None:
-        frozen = frozen_classifier(self.unfitted)
+        frozen = frozen_predictor(self.unfitted)
         return (
             frozen
             and f"the model's clones keep its fitted {frozen}, and so are not trained as it was; give --train"

@@ -1,10 +1,12 @@
 """Every ceiling needs a sound set-up, and an average does not excuse a class."""
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import RandomForestClassifier, StackingRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import leakgrid
 from leakgrid.core.defense import Trained
@@ -99,3 +101,12 @@ def test_an_output_defense_that_leaves_only_chance_passes_nothing(tmp_path, monk
     )
     assert found.attrs["verdict"] == "inconclusive"
     assert "behind its output defenses" in found.reason[0]
+
+
+def test_a_frozen_regressor_inside_a_wrapper_passes_nothing(tmp_path):
+    inputs = np.random.default_rng(0).normal(size=(900, 8))
+    members, others, spare = ((rows[:, 1:], rows[:, :2].sum(1)) for rows in np.split(inputs, 3))
+    model = StackingRegressor([("fixed", FrozenEstimator(Ridge().fit(*members)))]).fit(*spare)
+    found = audit(tmp_path, model, members, others, attacks=["lira"], max={"auc": 0.9})
+    assert found.attrs["verdict"] == "inconclusive"
+    assert "keep its fitted" in found.reason["lira"]
