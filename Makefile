@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 ON_GPU = --device cuda --workers 3
 
-SUITES ?= quickstart defenses benchmarks/defenses-location.toml every-game inversion extraction faces secret-sharer language-models pate benchmarks/pate-mnist.toml benchmarks/gamin-short.toml benchmarks/gamin-literal.toml
+SUITES ?= quickstart defenses studies/defenses-location.toml every-game inversion extraction faces secret-sharer language-models pate studies/pate-mnist.toml studies/gamin-short.toml studies/gamin-literal.toml
 
 .PHONY: demo docs test test-slow bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
 
@@ -33,7 +33,7 @@ peers: $(BIN)/tox
 
 # Run the SUITES and copy their boards to results/. ARGS goes to `leakgrid run`.
 results: .venv/bench.stamp
-	for suite in $(SUITES); do $(BIN)/python benchmarks/publish.py $$suite $(ARGS) || exit; done
+	for suite in $(SUITES); do $(BIN)/python studies/publish.py $$suite $(ARGS) || exit; done
 
 # All that needs a GPU, most telling first. Each piece is meant to fit in ten minutes, and can be run alone.
 gpu: gpu-tests gpu-tables gpu-bench
@@ -43,14 +43,14 @@ gpu-tests: .venv/bench.stamp
 	$(BIN)/pytest -m gpu
 
 gpu-tables:
-	$(MAKE) results SUITES=benchmarks/gamin-tables.toml ARGS="$(ON_GPU)"
+	$(MAKE) results SUITES=studies/gamin-tables.toml ARGS="$(ON_GPU)"
 
 gpu-bench:
 	$(MAKE) bench FILE=results/speed-gpu.md ARGS="--ignore tests/speed/test_workers.py"
 
 # Nine minutes of the gamin-paper suite, from where it last stopped. It is published once it is whole.
 gpu-paper: .venv/bench.stamp
-	timeout --signal INT 9m $(BIN)/python benchmarks/publish.py gamin-paper $(ON_GPU)
+	timeout --signal INT 9m $(BIN)/python studies/publish.py gamin-paper $(ON_GPU)
 
 # Renew the figures that `make test-slow` holds the attacks to.
 baseline: .venv/bench.stamp

@@ -10,7 +10,7 @@ _HOMES = {
     "run": "leakgrid.benchmark.api",
     "audit": "leakgrid.benchmark.audit",
     "watch": "leakgrid.benchmark.watch",
-    "InputError": "leakgrid.core.errors",
+    "InputError": "leakgrid.utils.errors",
 }
 __all__ = [*_HOMES, "stats"]
 

@@ -6,10 +6,10 @@ from leakgrid.core.model import Filter
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.record import Guarantee
 from leakgrid.core.target import DataSource, Target
-from leakgrid.core.training import fit
 from leakgrid.games.extraction.attack import ExtractionAttack, ExtractionChallenge
 from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, Inverted
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.training.loop import fit
 
 __all__ = [
     "Data",

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from leakgrid.core.language import LanguageModel
-from leakgrid.core.seeds import seeded
 from leakgrid.data.text import Opticks
 from leakgrid.targets.text.characters import Alphabet, CharLstm
+from leakgrid.utils.seeds import seeded
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference-values" / "exposure.json"
 

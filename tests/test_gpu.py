@@ -8,14 +8,14 @@ import torch
 
 import leakgrid
 from leakgrid.attacks.gamin.paper import Gamin
-from leakgrid.core.devices import WARM_UP_STEPS, GraphedStep
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.stacked import fit_stacked
-from leakgrid.core.training import fit
 from leakgrid.data.mnist import MnistSample
 from leakgrid.games.inversion.attack import InversionChallenge
-from leakgrid.targets.classifiers import Mlp1
+from leakgrid.targets.trained.classifiers import Mlp1
+from leakgrid.training.loop import fit
+from leakgrid.training.stacked import fit_stacked
+from leakgrid.utils.devices import WARM_UP_STEPS, GraphedStep
 
 pytestmark = pytest.mark.gpu
 GPU = torch.device("cuda")

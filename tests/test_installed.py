@@ -9,8 +9,8 @@ import pytest
 
 import leakgrid
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS
-from leakgrid.core.fingerprint import package_digest
 from leakgrid.games.inversion import judge
+from leakgrid.utils.fingerprint import package_digest
 from tests.audited import audit, predictions
 from tests.harness import ROOT, SMALL, SMALL_TOML, small_grid
 

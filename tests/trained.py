@@ -8,12 +8,12 @@ import torch
 from leakgrid.core.defense import Job
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import WhiteBoxOracle
-from leakgrid.core.seeds import seeded
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.inversion.attack import InversionChallenge
 from leakgrid.games.inversion.game import class_means
 from leakgrid.stats.likeness import class_likeness
+from leakgrid.utils.seeds import seeded
 
 CPU = torch.device("cpu")
 

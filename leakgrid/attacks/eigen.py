@@ -23,7 +23,7 @@ class Eigen(SelectiveInversion):
     """Ask about random mixtures of public pictures' principal components, and regress the scores on them."""
 
     name: ClassVar[str] = "eigen"
-    needs_strangers: ClassVar[bool] = True
+    needs_auxiliary_images: ClassVar[bool] = True
 
     queries: int = Field(2000, gt=0, le=10**6, description="Rows sent to the model, all classes together.")
     components: int = Field(150, ge=1, le=2000, description="The most principal components to use.")

@@ -8,11 +8,11 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from leakgrid.core.devices import without_denormals
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.training import Recipe
+from leakgrid.core.recipe import Recipe
 from leakgrid.games.extraction.attack import Copies, ExtractionAttack, ExtractionChallenge
 from leakgrid.games.inversion.attack import checkpoints
+from leakgrid.utils.devices import without_denormals
 
 FIRST_COPY, BATCH, RATE, FEWEST_STEPS = 25, 32, 3e-3, 100
 TEMPERATURE = 4.0

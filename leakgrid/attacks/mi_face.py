@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 
 from leakgrid.core.attack import Access
-from leakgrid.core.images import blur
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
+from leakgrid.utils.images import blur
 
 
 class MiFace(SelectiveInversion):

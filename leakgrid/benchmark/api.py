@@ -17,7 +17,6 @@ from leakgrid.benchmark.recording import record_of
 from leakgrid.benchmark.runner import missing_stages, run_stages
 from leakgrid.benchmark.store import Store
 from leakgrid.core.cell import Cell
-from leakgrid.core.errors import InputError
 from leakgrid.core.record import Record
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate.ceilings import Verdict
@@ -28,6 +27,7 @@ from leakgrid.reports.overruling import overrule_pass
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.target import Given
 from leakgrid.targets.language.opened import requests_at_least
+from leakgrid.utils.errors import InputError
 
 SLOW_SECONDS = 3600
 
@@ -211,13 +211,13 @@ def _rows_to_pay_for(cell: Cell, loader: Loader) -> int:
     if not (opened.model and opened.everyone) or opened.model.free:
         return 0
     return min(
-        opened.asker.meter.budget, len(opened.everyone) + cell.attack.made_up_rows(len(opened.everyone))
+        opened.queries.meter.budget, len(opened.everyone) + cell.attack.made_up_rows(len(opened.everyone))
     )
 
 
 def _progress(planned: PlannedCell, store: Store) -> tuple[int, str]:
-    if planned.objection:
-        return 0, f"not applicable: {planned.objection}"
+    if planned.why_not_applicable:
+        return 0, f"not applicable: {planned.why_not_applicable}"
     stored = [stage.key in store for stage in planned.all_stages()]
     return planned.budget, "cached" if all(
         stored

@@ -15,11 +15,11 @@ from leakgrid.benchmark.sweep import listed
 from leakgrid.core.cell import Cell
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED
 from leakgrid.gate.ceilings import Verdict, parse_ceilings
-from leakgrid.models.training import refuse_unused
+from leakgrid.models.retraining import refuse_unused
 from leakgrid.readers.candidates import are_images
 from leakgrid.reports.overruling import overrule_pass
 from leakgrid.reports.results import Results
-from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.target import Given
 
 MEMBERSHIP = ["loss", "lira", "rmia", "stand-ins", "quantile", "whole-answer"]
@@ -119,7 +119,7 @@ def _usual_attacks(given: Given) -> list[str]:
     return canaries if canaries and given.members.value is None else TEXTS + canaries
 
 
-def _is_cheap_to_invert(opened: Opened) -> bool:
+def _is_cheap_to_invert(opened: LoadedModel) -> bool:
     return bool(opened.model and opened.model.free) and prod(opened.data.shape) <= UNASKED_VALUES
 
 

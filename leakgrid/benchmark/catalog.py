@@ -8,8 +8,8 @@ from typing import Any
 
 from leakgrid.core.attack import Attack
 from leakgrid.core.defense import OutputDefense, ServingDefense, TrainingDefense
-from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.target import BaseTarget, DataSource
+from leakgrid.utils.errors import InputError, suggest
 
 
 def bare(name: str) -> str:
@@ -68,18 +68,18 @@ MODELS = Catalog(
     "leakgrid.targets",
     (BaseTarget,),
     {
-        "soft": "classifiers:Soft",
-        "mlp1": "classifiers:Mlp1",
-        "mlp2": "classifiers:Mlp2",
-        "mlp4": "classifiers:Mlp4",
-        "cnn1": "classifiers:Cnn1",
-        "cnn2": "classifiers:Cnn2",
+        "soft": "trained.classifiers:Soft",
+        "mlp1": "trained.classifiers:Mlp1",
+        "mlp2": "trained.classifiers:Mlp2",
+        "mlp4": "trained.classifiers:Mlp4",
+        "cnn1": "trained.classifiers:Cnn1",
+        "cnn2": "trained.classifiers:Cnn2",
         "char-lstm": "text.characters:CharLstm",
         "char-gru": "text.characters:CharGru",
         "char-cnn": "text.characters:CharCnn",
         "huggingface": "text.huggingface:HuggingFace",
         "given": "given.target:Given",
-        "factory": "factory.target:Factory",
+        "factory": "trained.factory.target:Factory",
     },
     group="leakgrid.targets",
     later=(

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import Grid
-from leakgrid.core.errors import InputError
 from leakgrid.core.record import Record
 from leakgrid.gate.advice import Step, baseline_step, ceiling_steps, crash_steps
 from leakgrid.gate.baseline import read_baseline
 from leakgrid.gate.junit import Case, ceiling_cases
 from leakgrid.gate.regression import FailOn, regression_cases
 from leakgrid.reports.overruling import overrule_pass
+from leakgrid.utils.errors import InputError
 
 
 def check(

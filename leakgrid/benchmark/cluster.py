@@ -26,13 +26,13 @@ from leakgrid.benchmark.executor import Executor, perform
 from leakgrid.benchmark.loading import DataHandle
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
-from leakgrid.core.devices import bfloat16_if, has_bfloat16
-from leakgrid.core.errors import InputError
-from leakgrid.core.fingerprint import KEYED_MODULES, KEYED_PACKAGES, code_version, package_digest
-from leakgrid.core.keyed_files import keyed_files, unchanged
-from leakgrid.core.progress import progress_in
 from leakgrid.core.stage import Context, Stage
 from leakgrid.readers.code import OWN, own_modules
+from leakgrid.utils.devices import bfloat16_if, has_bfloat16
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.fingerprint import KEYED_MODULES, KEYED_PACKAGES, code_version, package_digest
+from leakgrid.utils.keyed_files import keyed_files, unchanged
+from leakgrid.utils.progress import progress_in
 
 try:
     import cloudpickle

@@ -14,11 +14,11 @@ import torch
 import leakgrid
 from leakgrid.benchmark.loading import DataHandle
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.devices import bfloat16_if, has_bfloat16, repeatable
-from leakgrid.core.errors import InputError
-from leakgrid.core.keyed_files import keyed_files, unchanged
-from leakgrid.core.progress import progress_in
 from leakgrid.core.stage import Context, Stage
+from leakgrid.utils.devices import bfloat16_if, has_bfloat16, repeatable
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.keyed_files import keyed_files, unchanged
+from leakgrid.utils.progress import progress_in
 
 Work = Callable[[Context], Artifact]
 

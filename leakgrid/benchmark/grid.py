@@ -26,12 +26,12 @@ from leakgrid.benchmark.sweep import (
 from leakgrid.core.attack import Attack
 from leakgrid.core.cell import Cell
 from leakgrid.core.defense import ServingDefense, TrainingDefense
-from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.target import BaseTarget, DataSource
 from leakgrid.games.attribute.attack import AttributeAttack
 from leakgrid.gate.ceilings import parse_ceilings
 from leakgrid.targets.given.target import Given, Held
+from leakgrid.utils.errors import InputError, suggest
 
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
 AXES = ["seeds", "targets", "defenses", "attacks"]

@@ -14,20 +14,20 @@ import torch
 from leakgrid.benchmark.catalog import DATA
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
-from leakgrid.core.errors import InputError
-from leakgrid.core.keyed_files import noting_files
 from leakgrid.core.networks import declares
 from leakgrid.core.source import ModelSource
 from leakgrid.core.target import DataSource, Target
 from leakgrid.games.registry import game_of
-from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.source import GivenSource
 from leakgrid.targets.given.target import Given
 from leakgrid.targets.language.opened import OpenedLanguage
 from leakgrid.targets.language.source import LanguageSource
 from leakgrid.targets.text.source import TrainedText
-from leakgrid.targets.trained import TrainedSource
+from leakgrid.targets.trained.source import TrainedSource
 from leakgrid.targets.watched.target import NO_DATA, Watched, WatchedSource
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.keyed_files import noting_files
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Loader(ExitStack):
         self._store, self._device, self._reuse_answers = store, device, reuse_answers
         self._loaded = lru_cache(maxsize=2)(lambda source: source.load(_folder(data_dir)))
         self._latest: tuple[tuple[DataSource, str, object], Data] | None = None
-        self._opened: dict[Given, Opened] = {}
+        self._opened: dict[Given, LoadedModel] = {}
         self._languages: dict[Given, OpenedLanguage] = {}
 
     def __enter__(self) -> Self:
@@ -56,10 +56,10 @@ class Loader(ExitStack):
     def named(self, name: str) -> Data:
         return self._loaded(DATA[name]())
 
-    def opened(self, given: Given, seed: int) -> Opened:
+    def opened(self, given: Given, seed: int) -> LoadedModel:
         """Once, whatever the seeds: the first of them draws the rows that a budget covers."""
         if given not in self._opened:
-            opened = Opened(given, seed, self._store, self._device, self._reuse_answers)
+            opened = LoadedModel(given, seed, self._store, self._device, self._reuse_answers)
             self._opened[given] = self.enter_context(opened)
         return self._opened[given]
 

@@ -12,10 +12,8 @@ from leakgrid.benchmark.loading import DataHandle, Loader
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
-from leakgrid.core.errors import InputError
 from leakgrid.core.model import Model, in_batches
 from leakgrid.core.record import CONTROL
-from leakgrid.core.seeds import seeded
 from leakgrid.core.source import ModelSource
 from leakgrid.core.stage import Context, Stage
 from leakgrid.games.game import Game
@@ -24,6 +22,8 @@ from leakgrid.gate.setup import Inspector, Setup
 from leakgrid.reports.boards import grouped
 from leakgrid.stats.chance import follows_labels
 from leakgrid.targets.given.target import Given
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import seeded
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class PlannedCell:
     data: DataHandle
     stages: dict[str, Stage] = field(default_factory=dict)
     """By role: model, utility, evidence and score. Empty when there is an objection."""
-    objection: str | None = None
+    why_not_applicable: str | None = None
     setup: Setup = field(default_factory=Setup)
     budget: int = 0
     cpu_seconds: float = 0.0
@@ -89,15 +89,15 @@ def _on_other_parts(cells: Sequence[Cell], loader: Loader) -> Iterator[Cell]:
     for cell in cells:
         if isinstance(cell.target, Given) and cell.target.language and cell.attack.game == "membership":
             target, defense, attack = cell.names
-            if not loader.source(cell).objection(loader.data(cell)):
+            if not loader.source(cell).why_not_applicable(loader.data(cell)):
                 for part in loader.language(cell.target, cell.seed).parts[1:]:
                     yield replace(cell, part=part, shown_as=(target, defense, f"{attack} on {part}"))
 
 
 def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: torch.device) -> PlannedCell:
     cell, source, handle = game.cell, game.source, loader.handle(game.cell)
-    if reason := _objection(game, data):
-        return PlannedCell(source, handle, objection=reason)
+    if reason := _why_not_applicable(game, data):
+        return PlannedCell(source, handle, why_not_applicable=reason)
     model = source.model_stage(game.plan(), data)
     served = {"outputs": [output.identity() for output in cell.outputs], "seed": cell.seed_for("attack")}
     identity = served | {"attack": cell.attack.identity(), "precision": game.precision(device)}
@@ -115,7 +115,7 @@ def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: 
     return PlannedCell(source, handle, stages, None, setup, game.budget(data), game.cpu_seconds(data))
 
 
-def _objection(game: Game, data: Data) -> str | None:
+def _why_not_applicable(game: Game, data: Data) -> str | None:
     if data.kind not in (reads := [kind for kind in game.reads if kind in game.cell.attack.reads]):
         return f"{game.cell.attack.name} attacks models of {' or '.join(reads)}, not of {data.kind}"
     if data.kind == "text" and game.cell.outputs:
@@ -124,9 +124,9 @@ def _objection(game: Game, data: Data) -> str | None:
     narrow += [] if game.cell.attack.any_task else [game.cell.attack.name]
     if narrow and data.task != "classification":
         return f"{narrow[0]} is for models that choose one class, and this is a {data.task} model"
-    if reason := game.objection(data) or game.source.objection(data):
+    if reason := game.why_not_applicable(data) or game.source.why_not_applicable(data):
         return reason
-    if reasons := [reason for output in game.cell.outputs if (reason := output.objection(data))]:
+    if reasons := [reason for output in game.cell.outputs if (reason := output.why_not_applicable(data))]:
         return reasons[0]
     try:
         game.check(data)
@@ -153,7 +153,7 @@ def _utility(source: ModelSource, context: Context) -> Artifact:
         noisy, warning = any(output.adds_noise for output in source.cell.outputs), None
         if source.cell.outputs:
             model, rows = source.serve(context), data.evaluation.to(context.device)
-            noisy = noisy or model.wavers(rows.inputs)
+            noisy = noisy or model.is_randomised(rows.inputs)
             if data.task == "classification" and source.cell.training.name != CONTROL:
                 warning = _made_useless(model, rows)
     return Artifact(info={"metrics": metrics, "noisy": noisy, "warning": warning})

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.core.errors import InputError
-from leakgrid.core.files import write_atomically
 from leakgrid.core.planted import Planted
-from leakgrid.core.seeds import derive
 from leakgrid.readers.texts import read_texts
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.files import write_atomically
+from leakgrid.utils.seeds import derive
 
 TRAIN, CANARIES = "train.jsonl", "canaries.json"
 FEWEST_TOSSES, MOST_TOSSES = 200, 1000

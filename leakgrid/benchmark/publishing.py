@@ -8,7 +8,6 @@ from typing import Any
 
 from leakgrid.benchmark.catalog import DATA
 from leakgrid.benchmark.store import Store
-from leakgrid.core.errors import InputError
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import sweep_report, verdict_report
 from leakgrid.gate.ceilings import Verdict
@@ -16,6 +15,7 @@ from leakgrid.gate.rules import Gate
 from leakgrid.reports.folder import FILES, OVERRULED, SHARED_PAGE, kept_private
 from leakgrid.reports.publish import publish
 from leakgrid.reports.results import Results
+from leakgrid.utils.errors import InputError
 
 SHEETS = {sheet.file: sheet for question in QUESTIONS for sheet in question.sheets}
 WRITTEN = (*FILES, *SHEETS)

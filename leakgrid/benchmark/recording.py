@@ -38,8 +38,8 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
         baseline=(baseline := cell.training.baseline()) and baseline.label,
         stored_rows=source.stored_rows(),
     )
-    if planned.objection:
-        return record(status="not_applicable", reason=planned.objection)
+    if planned.why_not_applicable:
+        return record(status="not_applicable", reason=planned.why_not_applicable)
     stages = planned.all_stages()
     if cause := next((failures[stage.key] for stage in stages if stage.key in failures), None):
         return record(status="failed", reason=cause)

@@ -13,10 +13,10 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.errors import InputError
-from leakgrid.core.files import write_durably
-from leakgrid.core.fingerprint import content_digest
 from leakgrid.reports.folder import STORE
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.files import write_durably
+from leakgrid.utils.fingerprint import content_digest
 
 FORMAT = 1
 TENSORS, INFO, PARTIAL, PROGRESS = "tensors.safetensors", "info.json", ".partial", ".progress"

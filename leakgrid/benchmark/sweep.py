@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from leakgrid.benchmark.catalog import Catalog, bare
 from leakgrid.core.component import Component
-from leakgrid.core.errors import InputError, suggest
+from leakgrid.utils.errors import InputError, suggest
 
 MAX_CELLS = 20_000
 MAX_SETTINGS = 256

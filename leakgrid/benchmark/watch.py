@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from leakgrid.benchmark.api import DEFAULT_OUT, Engine, judged_frame
 from leakgrid.benchmark.grid import Grid
 from leakgrid.core.cell import Cell
-from leakgrid.core.errors import InputError
 from leakgrid.core.record import AS_GIVEN
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.dp_training.game import GradientCanaries
@@ -17,6 +16,7 @@ from leakgrid.reports.overruling import overrule_pass
 from leakgrid.targets.watched.hooks import OpacusHooks
 from leakgrid.targets.watched.recorder import Trace
 from leakgrid.targets.watched.target import Watched
+from leakgrid.utils.errors import InputError
 
 NAME = "the watched loop"
 

@@ -9,7 +9,7 @@ import typer
 import leakgrid
 from leakgrid.cli import audit, gate, grids, plant
 from leakgrid.cli.common import BAD_INPUT, FAILED, can_resume, withdraw_old_passes
-from leakgrid.core.errors import InputError
+from leakgrid.utils.errors import InputError
 
 app = typer.Typer(
     help="Audit models for privacy leaks. Exit status: 0 fine, 1 failed, 2 bad input, 3 inconclusive.",

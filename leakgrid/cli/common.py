@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from leakgrid.core.errors import InputError
 from leakgrid.reports.folder import DEFAULT_OUT, PAGE, STORE
 from leakgrid.reports.overruling import as_it_stands, overrule_pass
+from leakgrid.utils.errors import InputError
 
 if TYPE_CHECKING:
     from leakgrid.gate.advice import Step

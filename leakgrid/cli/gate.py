@@ -18,7 +18,7 @@ from leakgrid.cli.common import (
     print_steps,
     typed,
 )
-from leakgrid.core.errors import InputError
+from leakgrid.utils.errors import InputError
 
 
 def check(

@@ -1,1 +1,1 @@
-"""Contracts and tools that every component builds on."""
+"""The contracts between the parts."""

@@ -7,10 +7,10 @@ from leakgrid.core.attack import Attack
 from leakgrid.core.defense import Examples, Serving, ServingDefense, TrainingDefense
 from leakgrid.core.model import Filters, Predict
 from leakgrid.core.record import UNDEFENDED
-from leakgrid.core.seeds import derive
 from leakgrid.core.stage import Context
 from leakgrid.core.target import BaseTarget
 from leakgrid.core.texts import Part
+from leakgrid.utils.seeds import derive
 
 
 @dataclass(frozen=True)

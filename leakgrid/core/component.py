@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 from pydantic.fields import FieldInfo
 
-from leakgrid.core.fingerprint import content_digest, package_digest
+from leakgrid.utils.fingerprint import content_digest, package_digest
 
 
 def beside_the_grid(path: Path, info: ValidationInfo) -> Path:

@@ -64,7 +64,7 @@ class Data:
     """All of it is a public benchmark, so the noise of a guarantee may be seeded."""
     withheld: bool = field(default=False, kw_only=True)
     """The user named no public rows. `public` then holds private ones, which only attacks may use."""
-    strangers: Tensor | None = field(default=None, kw_only=True)
+    auxiliary_images: Tensor | None = field(default=None, kw_only=True)
     """Public pictures, with no labels, of people or classes that are in no private or evaluation row."""
     pinned: int = field(default=0, kw_only=True)
     """The last so many private rows are in every model, also where a game trains on half of the rows."""
@@ -112,7 +112,7 @@ class Data:
         )
         splits = self.private, self.evaluation, self.public
         parts = [part for rows in splits for part in (rows.inputs, rows.labels)]
-        for tensor in (*parts, self.strangers, self.persons, self.hashes):
+        for tensor in (*parts, self.auxiliary_images, self.persons, self.hashes):
             if tensor is not None:
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
                 digest.update(tensor.contiguous().numpy().data)

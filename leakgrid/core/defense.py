@@ -12,9 +12,9 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.model import Filter, Predict
+from leakgrid.core.recipe import AfterEpoch, Recipe
 from leakgrid.core.record import Guarantee
-from leakgrid.core.seeds import seeded
-from leakgrid.core.training import AfterEpoch, Recipe
+from leakgrid.utils.seeds import seeded
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class TrainingDefense(Component):
         """Output defenses that are part of this one. They come before any others."""
         return ()
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""
         return None
 
@@ -137,7 +137,7 @@ class ServingDefense(Component):
     any_task: ClassVar[bool] = False
     """It also serves a regressor's values, and the probabilities of several labels."""
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""
         return None
 

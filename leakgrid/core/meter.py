@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from leakgrid.core.errors import BudgetExceeded
+from leakgrid.utils.errors import BudgetExceeded
 
 
 class Meter:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from leakgrid.core.data import Rows, task_of
 from leakgrid.core.networks import declares, is_capturable
 from leakgrid.core.readings import Readings
-from leakgrid.core.training import device_of
+from leakgrid.utils.devices import device_of
 
 Predict = Callable[[Tensor], Tensor]
 ASKED_TWICE = 64
@@ -67,7 +67,7 @@ class Model(ABC):
         """For a language model: how it read the texts that the inputs stand for."""
         raise TypeError("this model reads no text")
 
-    def wavers(self, inputs: Tensor) -> bool:
+    def is_randomised(self, inputs: Tensor) -> bool:
         """Whether its output defenses answer the same rows in two ways."""
         rows = inputs[:ASKED_TWICE]
         return bool(self.filters) and not torch.allclose(self(rows), self(rows), atol=1e-5)

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.errors import InputError
-from leakgrid.core.seeds import seeded
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import seeded
 
 ROW_WISE_LAYERS = {
     *(nn.Sequential, nn.ModuleList, nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout2d),

@@ -6,9 +6,9 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.secret_format import SecretFormat
 from leakgrid.core.texts import ASSISTANT, Form, Text
+from leakgrid.utils.errors import InputError
 
 PROMPT = "What is on file?"
 CONTROLS, DECOYS, WORDS_IN_A_PHRASE = 16, 49, 5

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from leakgrid.core.errors import InputError
+from leakgrid.utils.errors import InputError
 
 HOLES = {
     "digits": string.digits,

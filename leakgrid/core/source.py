@@ -43,7 +43,7 @@ class ModelSource(ABC):
     """Stages that serve the model must run in this process."""
 
     @abstractmethod
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         """Why the cell's defense or attack makes no sense for this model, if so."""
 
     @abstractmethod
@@ -78,7 +78,7 @@ class ModelSource(ABC):
         """The base of a given language model."""
         return None
 
-    def contested(self, data: Data) -> Tensor | slice:
+    def attacked_rows(self, data: Data) -> Tensor | slice:
         """The candidates that the attack's references are trained both with and without."""
         return slice(None)
 

@@ -11,7 +11,7 @@ import torch
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
-from leakgrid.core.fingerprint import code_version
+from leakgrid.utils.fingerprint import code_version
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from leakgrid.core.attack import Attack
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.model import Served
-from leakgrid.core.seeds import derive
-from leakgrid.core.training import OptimizerName, Recipe, Schedule
+from leakgrid.core.recipe import OptimizerName, Recipe, Schedule
+from leakgrid.utils.seeds import derive
 
 
 class DataSource(Component):
@@ -107,7 +107,7 @@ class Target(BaseTarget):
         """The target that a defense gets if it takes each row's gradient alone."""
         return self
 
-    def objection(self, defense: str, attack: Attack) -> str | None:
+    def why_not_applicable(self, defense: str, attack: Attack) -> str | None:
         """Why that training defense or that attack makes no sense for it, if so."""
         return None
 

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from leakgrid.core.errors import InputError
+from leakgrid.utils.errors import InputError
 
 DAMAGED = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile)
 """What a failed download or a damaged archive raises."""

@@ -12,13 +12,13 @@ import torch
 from pydantic import Field
 
 from leakgrid.core.data import Data, Rows
-from leakgrid.core.errors import InputError
-from leakgrid.core.images import resize
-from leakgrid.core.seeds import generator
 from leakgrid.data.download import DAMAGED, fetch
 from leakgrid.data.labelled import LabelledSource, image_rows, place_in_class
 from leakgrid.readers.names import as_text, label_key, unlabelled
 from leakgrid.readers.tables import read_table
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.images import resize
+from leakgrid.utils.seeds import generator
 
 ATT_CHECKSUM = "2e4844a9f4fa4397058f69d6208047170f2e9d399cda18b55c1e8d28f0a83431"
 """Of the pixels, since honest archives differ in their top folder."""
@@ -55,7 +55,7 @@ class AttFaces(LabelledSource):
         private, test = private[private.labels < known], test[test.labels < known]
         # No photo of a private person is public, so all of their test photos are for evaluation.
         data = self.splits(private, test, torch.zeros(len(test), dtype=torch.bool), classes[:known])
-        return replace(data, strangers=everyone.inputs[everyone.labels >= known])
+        return replace(data, auxiliary_images=everyone.inputs[everyone.labels >= known])
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         path = fetch(data_dir / self.name / "att_faces.zip", self.mirrors, ATT_CHECKSUM, _pixel_digest)
@@ -101,7 +101,7 @@ class PilotParliaments(LabelledSource):
 
     def load(self, data_dir: Path) -> Data:
         data = super().load(data_dir)
-        return replace(data, strangers=data.public.inputs)  # Each portrait is of another person.
+        return replace(data, auxiliary_images=data.public.inputs)  # Each portrait is of another person.
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         from leakgrid.readers.images import read_pictures

@@ -10,9 +10,9 @@ from pydantic import Field
 from torch import Tensor
 
 from leakgrid.core.data import Data, DataKind, Rows
-from leakgrid.core.errors import InputError
-from leakgrid.core.seeds import generator
 from leakgrid.core.target import DataSource
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import generator
 
 SHIPPED = Path(__file__).parent / "shipped"
 

@@ -10,10 +10,10 @@ import torch
 from pydantic import Field
 
 from leakgrid.core.data import DataKind, Rows
-from leakgrid.core.errors import InputError
-from leakgrid.core.seeds import generator
 from leakgrid.data.download import DAMAGED, fetch
 from leakgrid.data.labelled import LabelledSource
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import generator
 
 CHECKSUM = "2ca8f7fc231251e089823e44d39f2d1eed124574cc351c7f80368cfe631dd718"
 """Of the table inside the archive."""

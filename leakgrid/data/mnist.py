@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import Field
 
 from leakgrid.core.data import Rows
-from leakgrid.core.errors import InputError
 from leakgrid.data.download import DAMAGED, fetch
 from leakgrid.data.labelled import SHIPPED, LabelledSource, image_rows
+from leakgrid.utils.errors import InputError
 
 DIGITS = tuple("0123456789")
 FILES = (

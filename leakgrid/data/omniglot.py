@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field
 
 from leakgrid.core.data import Rows
-from leakgrid.core.errors import InputError
 from leakgrid.data.download import DAMAGED, fetch
 from leakgrid.data.labelled import LabelledSource, image_rows, place_in_class
+from leakgrid.utils.errors import InputError
 
 ARCHIVES = {
     "images_background_small1.zip": "f38eb80f801274ac2b4dff5b24289016bfaba4a7d5bb50deebf27104ad6cb8a4",

@@ -20,14 +20,11 @@ from torch import Tensor
 
 from leakgrid.core.component import UserPath
 from leakgrid.core.data import Data, DataKind, Rows
-from leakgrid.core.errors import InputError
-from leakgrid.core.hashing import row_hashes
-from leakgrid.core.seeds import derive
 from leakgrid.core.target import PrivateSource
 from leakgrid.data.labelled import ClassificationSource, image_rows, place_in_class
 from leakgrid.readers.arrays import channels_first, read_arrays
 from leakgrid.readers.encoding import Rule, Scale, encode_by, holds_numbers, rule_of
-from leakgrid.readers.examples import Examples, Inputs, Reading, joined, read_examples, select
+from leakgrid.readers.examples import Examples, Inputs, ReadOptions, joined, read_examples, select
 from leakgrid.readers.identifiers import identifiers
 from leakgrid.readers.names import (
     as_text,
@@ -40,6 +37,9 @@ from leakgrid.readers.names import (
     refuse_twins,
 )
 from leakgrid.readers.persons import person_codes
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.hashing import row_hashes
+from leakgrid.utils.seeds import derive
 
 HELD_OUT = 6
 """Without a test file, about one row in so many is for the attacks, and as many are for evaluation."""
@@ -81,7 +81,7 @@ class OwnSource(ClassificationSource, PrivateSource):
         return self
 
     @abstractmethod
-    def reading(self) -> Reading: ...
+    def reading(self) -> ReadOptions: ...
 
     @abstractmethod
     def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
@@ -281,9 +281,9 @@ class TableFile(OwnSource):
     def __hash__(self) -> int:
         return hash(self.path)
 
-    def reading(self) -> Reading:
+    def reading(self) -> ReadOptions:
         texts = set(map(column_key, self.categories))
-        return Reading(
+        return ReadOptions(
             self.label_column, self.columns, is_text=lambda c: column_key(str(c)) in texts, person=self.person
         )
 
@@ -368,8 +368,8 @@ class Arrays(OwnSource):
     def kind(self) -> DataKind:  # type: ignore[override]
         return "images" if read_arrays(self.path)[0].ndim > 2 else "table"
 
-    def reading(self) -> Reading:
-        return Reading()
+    def reading(self) -> ReadOptions:
+        return ReadOptions()
 
     def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
         values = np.asarray(inputs)
@@ -400,10 +400,10 @@ class ImageFolder(OwnSource):
     size: int | None = Field(None, ge=1, le=4096, description="Resize to so many pixels a side.")
     channels: Literal[1, 3] | None = Field(None, description="Unset: 3 if any picture has colour.")
 
-    def reading(self) -> Reading:
+    def reading(self) -> ReadOptions:
         if not self.path.is_dir():
             raise InputError(f"{self.path.name} is not a folder")
-        return Reading(size=(self.size, self.size) if self.size else None, channels=self.channels)
+        return ReadOptions(size=(self.size, self.size) if self.size else None, channels=self.channels)
 
     def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
         pixels = np.asarray(inputs)

@@ -11,10 +11,10 @@ from pydantic import Field
 
 from leakgrid.core.component import UserPath
 from leakgrid.core.data import Data, DataKind, Rows
-from leakgrid.core.errors import InputError
 from leakgrid.core.target import DataSource, PrivateSource
 from leakgrid.data.download import fetch
 from leakgrid.data.labelled import SHIPPED
+from leakgrid.utils.errors import InputError
 
 SHORTEST, LONGEST = 1_000, 20_000_000
 _PASSAGES = 100

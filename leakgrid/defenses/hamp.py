@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from leakgrid.core.defense import Serving, ServingDefense
 from leakgrid.core.model import Filter, in_batches
-from leakgrid.core.seeds import generator
 from leakgrid.defenses.own_loss import OwnLoss
+from leakgrid.utils.seeds import generator
 
 RANDOM_INPUTS = 256
 

@@ -11,10 +11,10 @@ from torch import nn
 
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Job
-from leakgrid.core.errors import InputError
-from leakgrid.core.training import Recipe
+from leakgrid.core.recipe import Recipe
 from leakgrid.defenses.plain import Plain
 from leakgrid.models.language.checkpoint import NEEDS_EXTRA
+from leakgrid.utils.errors import InputError
 
 
 class Lora(Plain):

@@ -14,7 +14,7 @@ from torch.nn import functional
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Serving, ServingDefense
 from leakgrid.core.model import Filter
-from leakgrid.core.seeds import seeded
+from leakgrid.utils.seeds import seeded
 
 MOST_CLASSES_READ, WIDTH, TRAINING_STEPS, BATCH = 32, 32, 300, 128
 STEPS, BISECTIONS = [1.4**number for number in range(8)], 8
@@ -30,7 +30,7 @@ class MemGuard(ServingDefense):
     name: ClassVar[str] = "memguard"
     reads_members: ClassVar[bool] = True
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         return "memguard is for classifiers of images or tables" if data.kind == "text" else None
 
     def filter_for(self, serving: Serving) -> Filter:

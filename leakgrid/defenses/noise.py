@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from leakgrid.core.defense import Serving, ServingDefense
 from leakgrid.core.model import Filter
-from leakgrid.core.seeds import generator
+from leakgrid.utils.seeds import generator
 
 WAVES = 256
 FOLDED = 64

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Job, Trained, TrainingDefense
-from leakgrid.core.training import fit
+from leakgrid.training.loop import fit
 
 
 class OwnLoss(TrainingDefense):
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         return f"{self.name} is for classifiers of images or tables" if data.kind == "text" else None
 
     @abstractmethod

@@ -19,7 +19,7 @@ class TopK(OutputDefense):
 
     k: int = Field(3, ge=1, description="Scores kept.")
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         if data.kind != "text" and self.k >= len(data.classes):
             return f"the top {self.k} of {len(data.classes)} scores are all of them; lower k"
         return None

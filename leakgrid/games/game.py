@@ -132,7 +132,7 @@ class Game(ABC):
         """What adds canaries to the data of the model and of its references. Equal ones add the same."""
         return None
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         """Why the pairing makes no sense, if so. The cell is then `not_applicable`."""
         return None
 

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.record import Record
 from leakgrid.gate.regression import GUARDED
 from leakgrid.readers.names import column_key, label_key
 from leakgrid.readers.tables import numbers, read_table
+from leakgrid.utils.errors import InputError, suggest
 
 KEYS = ["target", "defense", "attack", "seed", "status"]
 STATUSES = ["ok", "not_applicable", "failed"]

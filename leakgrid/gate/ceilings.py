@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.games.game import Game, Limits
@@ -17,6 +16,7 @@ from leakgrid.gate import classes
 from leakgrid.gate.findings import SEVERITY, Cause, Finding, Outcome, worst_outcome
 from leakgrid.gate.sweeps import Sweep, sweeps_of
 from leakgrid.reports.boards import Entry, entries_of, grouped
+from leakgrid.utils.errors import InputError, suggest
 
 GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
 OUTCOMES: dict[Cause, Outcome] = {Cause.BELOW: "pass", Cause.ABOVE: "fail"}

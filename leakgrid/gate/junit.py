@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from leakgrid.core.files import write_atomically
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.findings import Outcome
 from leakgrid.reports.render import printable
+from leakgrid.utils.files import write_atomically
 
 # JUnit has no word for inconclusive, and "skipped" would show as green.
 _ELEMENTS: dict[Outcome, str] = {"fail": "failure", "inconclusive": "error"}

@@ -5,7 +5,6 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from leakgrid.core.seeds import derive
 from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.candidates import are_images
 from leakgrid.readers.encoding import encode
@@ -13,6 +12,7 @@ from leakgrid.readers.examples import Inputs
 from leakgrid.readers.sparse import folded, is_sparse
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
+from leakgrid.utils.seeds import derive
 
 FEWEST, MOST = 10, 4000
 """Rows of each side."""

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.record import Record
 from leakgrid.gate.ceilings import Verdict, judge, parse_ceilings
 from leakgrid.reports.folder import CEILINGS, write_result
+from leakgrid.utils.errors import InputError
 
 
 class Gate(BaseModel):

@@ -12,22 +12,22 @@ from leakgrid.core.data import Data, FinishedData
 from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Served, in_batches
 from leakgrid.core.record import CONTROL
-from leakgrid.core.references import numbered, random_half
-from leakgrid.core.seeds import seeded
 from leakgrid.core.target import Target
 from leakgrid.core.text_model import TextData
 from leakgrid.games.membership.limits import FEWEST_ROWS
-from leakgrid.gate.copies import overlap, repeats
+from leakgrid.gate.duplicates import overlap, repeats
 from leakgrid.gate.model_free import model_free_auc
 from leakgrid.gate.persons import on_both_sides, unnamed_persons
 from leakgrid.gate.texts import blind_auc, copies, told_apart
-from leakgrid.models.predictions import Predictions
+from leakgrid.models.outputs.predictions_file import Predictions
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
 from leakgrid.stats.chance import follows_labels
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.r_squared import r_squared
 from leakgrid.targets.given.rows import GivenData
+from leakgrid.training.subsets import numbered, random_half
+from leakgrid.utils.seeds import seeded
 
 DIFFERENT_IN_KIND = 0.55
 """The model-free AUC that must surely be passed. Honest splits of real data sets often differ a little."""

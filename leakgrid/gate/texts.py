@@ -9,10 +9,10 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from leakgrid.core.seeds import derive
 from leakgrid.games.membership.limits import TOLD_APART
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
+from leakgrid.utils.seeds import derive
 
 FEWEST, MOST = 10, 1500
 """Texts of each side."""

@@ -9,15 +9,15 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from leakgrid.core.errors import InputError
-from leakgrid.models.adapter import Adapter
-from leakgrid.models.estimator import Estimator, is_regressor
-from leakgrid.models.function import Function
-from leakgrid.models.network import Network
-from leakgrid.models.onnx_file import OnnxFile
+from leakgrid.models.adapters.adapter import Adapter
+from leakgrid.models.adapters.estimator import Estimator, is_regressor
+from leakgrid.models.adapters.function import Function
+from leakgrid.models.adapters.network import Network
+from leakgrid.models.adapters.onnx_file import OnnxFile
 from leakgrid.models.options import FOR_SERVERS, ONLY_FOR_LANGUAGE, Options
-from leakgrid.models.outputs import Kind
+from leakgrid.models.outputs.answers import Kind
 from leakgrid.readers.code import load_function, user_code
+from leakgrid.utils.errors import InputError
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".bin", ".sav")
 WEIGHTS = (".safetensors", ".h5", ".keras")
@@ -87,7 +87,7 @@ def holds_predictions(model: Any) -> bool:
 def name_of(source: Any) -> str:
     """For the boards. Nothing is run, and no secret of a URL is shown."""
     if is_url(source):
-        from leakgrid.models.endpoint import public_name
+        from leakgrid.models.adapters.http import public_name
 
         return public_name(source)
     if isinstance(source, str):
@@ -102,8 +102,8 @@ def name_of(source: Any) -> str:
 def open_model(source: Any, options: Options, tensors: bool, device: str) -> Adapter:
     options.refuse(ONLY_FOR_LANGUAGE, "the model is no language model's folder, name or URL")
     if is_url(source):
-        from leakgrid.models.endpoint import Endpoint
-        from leakgrid.models.remote import remote
+        from leakgrid.models.adapters.http import Endpoint
+        from leakgrid.models.adapters.server import remote
 
         if options.release == "model":
             options.refuse(("release",), "a server shows nothing of what the model's file holds")

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from leakgrid.core.errors import InputError, suggest
-from leakgrid.models.outputs import Kind
+from leakgrid.models.outputs.answers import Kind
 from leakgrid.readers.names import as_text
+from leakgrid.utils.errors import InputError, suggest
 
 
 def _names(given: Any) -> Any:

@@ -6,13 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from leakgrid.core.errors import BudgetExceeded, InputError
-from leakgrid.core.seeds import derive
-from leakgrid.models.asking import Asker
 from leakgrid.models.options import Options
-from leakgrid.models.outputs import Answers, Kind, label_codes
-from leakgrid.models.scored import Predictions
-from leakgrid.models.targets import (
+from leakgrid.models.outputs.answers import Answers, Kind, label_codes
+from leakgrid.models.outputs.multi_target import (
     by_target,
     is_regression,
     kind_of_labels,
@@ -20,8 +16,12 @@ from leakgrid.models.targets import (
     may_be_rounded,
     regression_targets,
 )
+from leakgrid.models.outputs.predictions import Predictions
+from leakgrid.models.querying import BatchedQueries
 from leakgrid.readers.candidates import Candidates, could_be_classes
 from leakgrid.readers.names import classes_of, codes_of, find, quoted
+from leakgrid.utils.errors import BudgetExceeded, InputError
+from leakgrid.utils.seeds import derive
 
 RARE = 0.1
 
@@ -29,15 +29,15 @@ log = logging.getLogger(__name__)
 
 
 def predictions_of(
-    asker: Asker, everyone: Candidates, options: Options, seed: int
+    queries: BatchedQueries, everyone: Candidates, options: Options, seed: int
 ) -> tuple[Predictions, np.ndarray]:
     """Also gives the places of the candidates that the budget covered."""
-    model, kind = asker.model, options.outputs or asker.model.kind
+    model, kind = queries.model, options.outputs or queries.model.kind
     if kind != "values" and could_be_classes(everyone.labels):
         model.classes = trained_classes(
             everyone.labels[everyone.members], options.classes or classes_of(everyone.labels)
         )
-    answers, asked = _ask(asker, everyone, seed)
+    answers, asked = _ask(queries, everyone, seed)
     candidates = everyone if len(asked) == len(everyone) else everyone[asked]
     if is_regression(answers, everyone.labels, kind or ("probabilities" if options.classes else None)):
         predictions = _of_targets(answers, "values", candidates, options)
@@ -65,11 +65,11 @@ def predictions_of(
     ), asked
 
 
-def _ask(asker: Asker, everyone: Candidates, seed: int) -> tuple[Answers, np.ndarray]:
-    spent = f"the budget of {asker.meter.budget:,} rows was spent on requests that failed"
-    order = _asking_order(everyone, seed)[: asker.meter.budget]
+def _ask(queries: BatchedQueries, everyone: Candidates, seed: int) -> tuple[Answers, np.ndarray]:
+    spent = f"the budget of {queries.meter.budget:,} rows was spent on requests that failed"
+    order = _asking_order(everyone, seed)[: queries.meter.budget]
     try:
-        answers = asker.answers(everyone[order].inputs, partly=True)
+        answers = queries.answers(everyone[order].inputs, partly=True)
     except BudgetExceeded:
         raise InputError(spent) from None
     if len(answers) < 2:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from leakgrid.core.errors import InputError
 from leakgrid.readers.limits import MOST_BYTES, refuse_beyond
 from leakgrid.readers.names import quoted
+from leakgrid.utils.errors import InputError
 
 INPUTS = ("x", "inputs", "images", "features", "data", "arr_0")
 LABELS = ("y", "labels", "label", "targets", "target", "arr_1")

@@ -10,7 +10,6 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from leakgrid.core.data import Grouping
-from leakgrid.core.errors import InputError, suggest
 from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.examples import Examples, Inputs, joined, take
 from leakgrid.readers.groups import INPUTS, as_table, grouping
@@ -18,6 +17,7 @@ from leakgrid.readers.limits import MOST_CLASSES
 from leakgrid.readers.names import are_whole, classes_of, codes_of
 from leakgrid.readers.persons import person_codes
 from leakgrid.readers.sparse import is_sparse
+from leakgrid.utils.errors import InputError, suggest
 
 PIXELS = {
     "0..1": (0.0, 255.0),

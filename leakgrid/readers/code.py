@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from leakgrid.core.errors import InputError, suggest
-from leakgrid.core.fingerprint import content_digest
-from leakgrid.core.keyed_files import stamp
+from leakgrid.utils.errors import InputError, suggest
+from leakgrid.utils.fingerprint import content_digest
+from leakgrid.utils.keyed_files import stamp
 
 OWN = "_own_"
 KEPT = ("__main__", "leakgrid")

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from leakgrid.core.errors import InputError
 from leakgrid.readers.names import as_text, column_key, find, quoted
+from leakgrid.utils.errors import InputError
 
 SEPARATORS = "\t;,|"
 LINES_SAMPLED, CHARACTERS_SAMPLED, TITLE_ROWS = 1000, 2**24, 20

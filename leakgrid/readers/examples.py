@@ -12,7 +12,6 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from leakgrid.core.errors import InputError
 from leakgrid.readers.arrays import read_arrays
 from leakgrid.readers.delimited import PADDED, IsText, MissingColumn
 from leakgrid.readers.groups import as_table
@@ -21,13 +20,14 @@ from leakgrid.readers.names import column_key, find, quoted, unlabelled
 from leakgrid.readers.persons import person_names
 from leakgrid.readers.sparse import dense, is_sparse, stacked
 from leakgrid.readers.tables import read_table, tidy, with_labels, with_numbers
+from leakgrid.utils.errors import InputError
 
 Inputs: TypeAlias = pd.DataFrame | np.ndarray
 """A sparse CSR matrix too, which has no `len`: count rows with `shape[0]`."""
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read files. Each setting applies to one kind of them."""
 
     label: str | Sequence[str] | None = None
@@ -88,7 +88,7 @@ class Examples:
         return f"{self.name}/{self.places[row]}" if self.pictures else f"{self.name}, row {self.places[row]}"
 
 
-def read_examples(source: Any, name: str, reading: Reading) -> Examples:
+def read_examples(source: Any, name: str, reading: ReadOptions) -> Examples:
     """`name` stands for the source in messages, unless it is a file."""
     if (person := reading.person) is None:
         return _read(source, name, reading)
@@ -112,7 +112,7 @@ def read_examples(source: Any, name: str, reading: Reading) -> Examples:
     return replace(examples, persons=person_names(cells, examples.where))
 
 
-def _read(source: Any, name: str, reading: Reading) -> Examples:
+def _read(source: Any, name: str, reading: ReadOptions) -> Examples:
     if isinstance(source, str | PathLike):
         return _from_disk(Path(source), reading)
     if isinstance(source, pd.DataFrame):
@@ -224,7 +224,7 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(dense(values))
 
 
-def _from_disk(path: Path, reading: Reading) -> Examples:
+def _from_disk(path: Path, reading: ReadOptions) -> Examples:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if path.is_dir() and path.suffix.lower() == ".parquet":

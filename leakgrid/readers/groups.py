@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.core.data import Grouping
-from leakgrid.core.errors import InputError, suggest
 from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import as_text, column_key, find, label_key
+from leakgrid.utils.errors import InputError, suggest
 
 MOST_UNBINNED, BINS, MOST_GROUPS = 10, 5, 1000
 INPUTS = "the table of the model's inputs"

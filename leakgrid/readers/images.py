@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from leakgrid.core.errors import InputError
 from leakgrid.readers.limits import MOST_BYTES, refuse_beyond
+from leakgrid.utils.errors import InputError
 
 SUFFIXES = {
     ".png",

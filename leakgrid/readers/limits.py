@@ -1,6 +1,6 @@
 """The most that is read of a user's data. Each is checked before the memory is spent."""
 
-from leakgrid.core.errors import InputError
+from leakgrid.utils.errors import InputError
 
 MOST_BYTES = 2**31
 """Of one text table, of one npz file unpacked, and of one image folder decoded."""

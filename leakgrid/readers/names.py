@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.core.errors import InputError
+from leakgrid.utils.errors import InputError
 
 NO_VALUE = "(?i:n/?a|nan|null|<na>|-?inf|[-.?\u2013\u2014]|#n/a|#name[?]|#(?:div/0|value|ref|num|null)!)"
 """What people and spreadsheets write for want of a number."""

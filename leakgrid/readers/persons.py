@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from leakgrid.core.errors import InputError
 from leakgrid.readers.delimited import MISSING, PADDED
 from leakgrid.readers.names import NO_VALUE, as_text, find, quoted
+from leakgrid.utils.errors import InputError
 
 ROUNDED = r"\d[.,]\d{1,5}E\+\d+"
 """A long number as a spreadsheet saves it."""

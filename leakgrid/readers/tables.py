@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from leakgrid.core.errors import InputError
 from leakgrid.readers.delimited import LINES_SAMPLED, MISSING, IsText, MissingColumn, read_delimited
 from leakgrid.readers.limits import MOST_BYTES, MOST_CELLS, refuse_beyond
 from leakgrid.readers.names import NO_VALUE, column_key, find, quoted
+from leakgrid.utils.errors import InputError
 
 THOUSANDS_MARKS = ".,' \u00a0\u202f"
 NUMBER_LIKE = rf"[-+]?(\d+|\d{{1,3}}([{THOUSANDS_MARKS}]\d{{3}})+)?([.,]\d+)?([eE][-+]?\d+)?"

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.texts import ASSISTANT, Form, Text
 from leakgrid.readers.delimited import SEPARATORS, TITLE_ROWS
 from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import column_key, quoted
 from leakgrid.readers.tables import read_table
+from leakgrid.utils.errors import InputError
 
 MOST_BYTES, MOST_TEXTS = 2**30, 2_000_000
 JSON_LINES, LONGEST_HEADER = (".jsonl", ".ndjson", ".json"), 2**16

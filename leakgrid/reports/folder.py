@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from leakgrid.core.errors import InputError
-from leakgrid.core.files import write_atomically
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.files import write_atomically
 
 DEFAULT_OUT = "leakgrid-out"
 RECORDS, CEILINGS, OVERRULED = "records.json", "ceilings.json", "overruled.txt"

@@ -4,8 +4,8 @@ import html
 import re
 from pathlib import Path
 
-from leakgrid.core.files import write_atomically
 from leakgrid.reports.folder import BOARDS, OVERRULED, PAGE, SHARED_PAGE, write_result
+from leakgrid.utils.files import write_atomically
 
 PASS, ALL_PASSED = "Verdict: pass", "Every check passed."
 UNFINISHED = "A later command has not finished in this folder, so these results may be of another model."

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.core.images import stretch
+from leakgrid.utils.images import stretch
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from pydantic import ValidationError
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Section, Table
 from leakgrid.reports.folder import RECORDS, write_result
 from leakgrid.stats.intervals import Interval
+from leakgrid.utils.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -60,7 +60,7 @@ class Question:
     """It tells the rows that were trained on from the others, so copies of rows would blind it."""
     pictures: Sequence[str] = ()
     """Tensors of the evidence and the answers that TensorBoard may show."""
-    borrow: Callable[[Sequence[Record]], list[Record]] | None = None
+    from_other_games: Callable[[Sequence[Record]], list[Record]] | None = None
     """From the records of other games, those that answer this question too."""
     beside: Sequence[Metric] = ()
     """Figures that the first screen shows after the leakage."""
@@ -75,7 +75,7 @@ class Question:
     def answers(self, records: Sequence[Record]) -> list[Record]:
         others = [record for record in records if record.game != self.game]
         own = [record for record in records if record.game == self.game]
-        return own + self.borrow(others) if self.borrow else own
+        return own + self.from_other_games(others) if self.from_other_games else own
 
 
 @dataclass(frozen=True)

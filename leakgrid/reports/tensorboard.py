@@ -2,11 +2,11 @@
 
 import shutil
 
-from leakgrid.core.images import stretch
 from leakgrid.core.record import Record
 from leakgrid.reports.folder import LOGS, make_folder
 from leakgrid.reports.render import slug
 from leakgrid.reports.results import Results
+from leakgrid.utils.images import stretch
 
 MOST_IMAGES = 40
 

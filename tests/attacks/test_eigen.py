@@ -5,7 +5,7 @@ import leakgrid
 from leakgrid.attacks.eigen import Eigen
 from leakgrid.core.data import Data, Rows
 from leakgrid.games.inversion import judge
-from leakgrid.targets.classifiers import Mlp1, Soft
+from leakgrid.targets.trained.classifiers import Mlp1, Soft
 from tests.harness import small_grid
 from tests.trained import invert, job, likeness, network, sample
 
@@ -32,9 +32,9 @@ def test_some_digits_serve_to_draw_the_others():
     data = Data(
         "images", *map(first_five, (digits.private, digits.evaluation, digits.public)), tuple("01234")
     )
-    strangers = digits.public.inputs[digits.public.labels >= 5][:100]
-    assert likeness(Eigen(), network(Mlp1, data, epochs=3), data, outside=strangers) > 0.6
-    assert likeness(Eigen(), job(Mlp1, data).network(), data, outside=strangers) < 0.2
+    auxiliary_images = digits.public.inputs[digits.public.labels >= 5][:100]
+    assert likeness(Eigen(), network(Mlp1, data, epochs=3), data, outside=auxiliary_images) > 0.6
+    assert likeness(Eigen(), job(Mlp1, data).network(), data, outside=auxiliary_images) < 0.2
 
 
 @pytest.mark.parametrize("filters", [(), [torch.zeros_like]])

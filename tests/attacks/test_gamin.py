@@ -15,11 +15,11 @@ from leakgrid.attacks.gamin.shared import GaminShared
 from leakgrid.attacks.gamin.training import m_global
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.seeds import seeded
 from leakgrid.games.inversion.attack import InversionChallenge
 from leakgrid.games.inversion.game import class_means
 from leakgrid.stats.likeness import class_likeness
-from leakgrid.targets.classifiers import Cnn2, Mlp1
+from leakgrid.targets.trained.classifiers import Cnn2, Mlp1
+from leakgrid.utils.seeds import seeded
 from tests.trained import CPU, invert, network, sample
 
 DIAGNOSTICS = {"fidelity", "fidelity_mae", "agreement", "combined_accuracy", "m_global", "queries_to_best"}

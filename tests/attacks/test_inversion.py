@@ -17,7 +17,7 @@ from leakgrid.data.omniglot import Omniglot
 from leakgrid.defenses.labels_only import LabelsOnly
 from leakgrid.defenses.plain import Plain
 from leakgrid.defenses.rounding import Rounding
-from leakgrid.targets.classifiers import Cnn2, Mlp1, Soft
+from leakgrid.targets.trained.classifiers import Cnn2, Mlp1, Soft
 from tests.trained import invert, job, likeness, network, sample
 
 DEBIAN_DATA = Path("/usr/share/datasets")

@@ -12,14 +12,14 @@ from leakgrid.attacks.membership.rmia import Rmia
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.references import halves, random_half
-from leakgrid.core.seeds import generator, seeded
 from leakgrid.defenses.labels_only import LabelsOnly
 from leakgrid.defenses.plain import Plain, Untrained
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.stats.roc import Roc
-from leakgrid.targets.classifiers import Mlp1
+from leakgrid.targets.trained.classifiers import Mlp1
+from leakgrid.training.subsets import halves, random_half
+from leakgrid.utils.seeds import generator, seeded
 from tests.trained import job, sample
 
 EVERY = [Loss(), Lira(), Lira(mode="offline"), Rmia(), Rmia(mode="offline")]

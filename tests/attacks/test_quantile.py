@@ -6,11 +6,11 @@ from sklearn.ensemble import RandomForestClassifier
 from leakgrid.attacks.membership.quantile import Quantile
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Served
-from leakgrid.core.ridge import left_out_fit
-from leakgrid.core.seeds import seeded
-from leakgrid.games.membership.play import play
+from leakgrid.games.membership.scoring import play
 from leakgrid.stats.roc import Roc
-from leakgrid.targets.classifiers import Mlp1
+from leakgrid.targets.trained.classifiers import Mlp1
+from leakgrid.training.ridge import left_out_fit
+from leakgrid.utils.seeds import seeded
 from tests.audited import audit, encoded, fitted
 from tests.trained import network, sample
 
@@ -44,7 +44,7 @@ def test_a_row_teaches_nothing_about_itself(monkeypatch):
     from sklearn.linear_model import Ridge
     from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
-    monkeypatch.setattr("leakgrid.core.ridge.PENALTIES", torch.tensor([3.0]))
+    monkeypatch.setattr("leakgrid.training.ridge.PENALTIES", torch.tensor([3.0]))
     inputs, wanted = torch.randn(2, 30, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     expected = cross_val_predict(Ridge(3.0), inputs.numpy(), wanted.numpy(), cv=LeaveOneOut())
     assert left_out_fit(inputs, wanted)[0].numpy() == pytest.approx(expected)

@@ -7,8 +7,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import leakgrid
-from leakgrid.core import progress
 from leakgrid.readers.code import load_function
+from leakgrid.utils import progress
 
 pytestmark = pytest.mark.usefixtures("tables_only")
 

@@ -11,7 +11,7 @@ import pytest
 
 import leakgrid
 from leakgrid.benchmark.store import Store
-from leakgrid.core import training
+from leakgrid.training import loop as training
 from tests.harness import SMALL_TOML, kinds, outcome, start, status_of, stored
 
 pytestmark = pytest.mark.usefixtures("tables_only")

@@ -10,7 +10,7 @@ import torch
 import leakgrid
 from leakgrid.attacks.membership.loss import Loss
 from leakgrid.gate.baseline import read_baseline
-from leakgrid.targets.classifiers import Soft
+from leakgrid.targets.trained.classifiers import Soft
 
 pytestmark = pytest.mark.usefixtures("tables_only")
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 from torch import nn
 
-from leakgrid.core.devices import WARM_UP_STEPS, GraphedStep, repeatable
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle
 from leakgrid.defenses.labels_only import LabelsOnly
 from leakgrid.defenses.rounding import Rounding
-from leakgrid.targets.classifiers import Cnn2, FeedForward
-from leakgrid.targets.factory.layers import OwnNetwork
+from leakgrid.targets.trained.classifiers import Cnn2, FeedForward
+from leakgrid.targets.trained.factory.layers import OwnNetwork
+from leakgrid.utils.devices import WARM_UP_STEPS, GraphedStep, repeatable
 from tests.trained import job
 
 

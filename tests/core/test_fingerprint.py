@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.ensemble import RandomForestClassifier
 
-from leakgrid.core.fingerprint import fingerprint
+from leakgrid.utils.fingerprint import fingerprint
 
 SOURCE = """
 import torch

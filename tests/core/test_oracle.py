@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from leakgrid.core.errors import BudgetExceeded
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
 from leakgrid.defenses.labels_only import LabelsOnly
 from leakgrid.defenses.rounding import Rounding
-from leakgrid.targets.classifiers import Soft
+from leakgrid.targets.trained.classifiers import Soft
+from leakgrid.utils.errors import BudgetExceeded
 from tests.trained import job, network
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import leakgrid
-from leakgrid.core import progress
-from leakgrid.core.progress import progress_in, resumable
+from leakgrid.utils import progress
+from leakgrid.utils.progress import progress_in, resumable
 from tests.harness import SMALL, outcome, small_grid
 
 pytestmark = pytest.mark.usefixtures("tables_only")

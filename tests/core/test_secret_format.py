@@ -4,8 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.secret_format import SecretFormat
+from leakgrid.utils.errors import InputError
 
 
 def test_secrets_keep_the_fixed_text():

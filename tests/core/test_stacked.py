@@ -4,11 +4,12 @@ import pytest
 import torch
 from torch import nn
 
-from leakgrid.core.dense import is_dense
-from leakgrid.core.devices import in_stacks
-from leakgrid.core.stacked import fit_many, fit_stacked
-from leakgrid.core.training import Recipe, fit
-from leakgrid.targets.classifiers import Cnn2, Mlp1, Mlp2, Soft
+from leakgrid.core.recipe import Recipe
+from leakgrid.targets.trained.classifiers import Cnn2, Mlp1, Mlp2, Soft
+from leakgrid.training.dense import is_dense
+from leakgrid.training.loop import fit
+from leakgrid.training.stacked import fit_many, fit_stacked
+from leakgrid.utils.devices import in_stacks
 from tests.trained import job
 
 SGD, ADAM = Recipe(2, 32, 0.01, "sgd", "cosine"), Recipe(2, 32, 1e-4, weight_decay=0.1)
@@ -34,10 +35,12 @@ def test_many_train_as_single_models_do(digits, train, model, recipe):
 
 
 def test_rough_training_learns_what_exact_training_does(digits):
-    exact, rough = [job(Mlp1).network()], [job(Mlp1).network()]
-    for stack in (exact, rough):
-        fit_many(stack, digits.private, [torch.arange(500)], Recipe(2, 50, 1e-3), [0], rough=stack is rough)
-    answers = [stack[0](digits.evaluation.inputs).softmax(1) for stack in (exact, rough)]
+    exact, bfloat16 = [job(Mlp1).network()], [job(Mlp1).network()]
+    for stack in (exact, bfloat16):
+        fit_many(
+            stack, digits.private, [torch.arange(500)], Recipe(2, 50, 1e-3), [0], bfloat16=stack is bfloat16
+        )
+    answers = [stack[0](digits.evaluation.inputs).softmax(1) for stack in (exact, bfloat16)]
     assert 0 < (answers[0] - answers[1]).abs().sum(1).mean() < 0.05
 
 

@@ -114,7 +114,7 @@ def test_public_people_are_kept_apart_from_private_ones(data_dir):
     data, whole = (AttFaces(shrink=8, public_people=people).load(data_dir) for people in (15, 0))
     assert data.classes == whole.classes[:25]
     assert [len(part) for part in (data.private, data.evaluation, data.public)] == [150, 100, 0]
-    photos = torch.cat([data.private.inputs, data.evaluation.inputs, data.strangers])
+    photos = torch.cat([data.private.inputs, data.evaluation.inputs, data.auxiliary_images])
     assert len(photos) == len(photos.unique(dim=0)) == 400
     with pytest.raises(leakgrid.InputError, match="not both"):
         AttFaces(public_people=15, public_rows=10).load(data_dir)

@@ -6,9 +6,9 @@ import pytest
 import torch
 from PIL import Image
 
-from leakgrid.core.errors import InputError
 from leakgrid.data.download import unpacked_digest
 from leakgrid.data.omniglot import ARCHIVES, Omniglot
+from leakgrid.utils.errors import InputError
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from leakgrid.data.own import Arrays, ImageFolder, TableFile
 from leakgrid.defenses.pate.teachers import Teachers
 from leakgrid.games.membership.game import RandomHalf
 from leakgrid.readers.identifiers import identifiers
-from leakgrid.targets.classifiers import Soft
+from leakgrid.targets.trained.classifiers import Soft
 
 DRAWS = np.random.default_rng(0)
 PEOPLE = pd.DataFrame(

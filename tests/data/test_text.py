@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from leakgrid.core.errors import InputError
 from leakgrid.data import text as texts
 from leakgrid.data.text import Opticks, PennTreebank, TextFile, text_of
 from leakgrid.targets.text.characters import CharLstm
+from leakgrid.utils.errors import InputError
 
 TEXT = "".join(f"Line {number}, naïve.\n" for number in range(200))
 

@@ -12,11 +12,12 @@ from torch.nn import functional
 from leakgrid import InputError
 from leakgrid.core.data import Rows
 from leakgrid.core.defense import Job
-from leakgrid.core.seeds import generator, seeded
-from leakgrid.core.training import Recipe, row_losses
+from leakgrid.core.recipe import Recipe
 from leakgrid.defenses.dp_sgd import DpSgd, defense
 from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow, clipped_gradients
 from leakgrid.defenses.plain import Plain
+from leakgrid.training.loop import row_losses
+from leakgrid.utils.seeds import generator, seeded
 
 CLIP = 0.05
 INPUTS = torch.randn(400, 8, generator=generator(0))

@@ -8,13 +8,13 @@ from opacus.accountants import PRVAccountant
 from leakgrid import InputError
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Served
-from leakgrid.core.noise import Noise
-from leakgrid.core.training import Recipe
+from leakgrid.core.recipe import Recipe
 from leakgrid.data.mnist import Mnist
 from leakgrid.defenses.dp_sgd import DpSgd
 from leakgrid.defenses.dp_sgd.accounting import epsilon_spent
 from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow
-from leakgrid.targets.classifiers import Cnn1, Cnn2, Mlp1, Mlp2, Soft
+from leakgrid.targets.trained.classifiers import Cnn1, Cnn2, Mlp1, Mlp2, Soft
+from leakgrid.utils.noise import Noise
 from tests.trained import job
 
 

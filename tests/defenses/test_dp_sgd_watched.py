@@ -6,11 +6,11 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from leakgrid.benchmark.watch import audit_trace
 from leakgrid.core.data import Rows
-from leakgrid.core.noise import Noise
 from leakgrid.defenses.dp_sgd import DpSgd, defense
 from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow
-from leakgrid.targets.classifiers import Soft
+from leakgrid.targets.trained.classifiers import Soft
 from leakgrid.targets.watched.recorder import CANARY_CLIPS, Declared, Recorder
+from leakgrid.utils.noise import Noise
 from tests.trained import job
 
 ROWS, DEFENSE = 2000, DpSgd(epsilon=2, clip=0.7, batch_size=100, epochs=5)

@@ -22,7 +22,7 @@ from leakgrid.defenses.memguard import MemGuard
 from leakgrid.defenses.plain import Plain
 from leakgrid.defenses.relaxloss import RelaxLoss
 from leakgrid.stats.roc import Roc
-from leakgrid.targets.classifiers import Mlp1, Soft
+from leakgrid.targets.trained.classifiers import Mlp1, Soft
 from tests.audited import audit, digit_rows
 from tests.harness import SMALL, small_grid
 from tests.trained import job, sample

@@ -16,7 +16,7 @@ from leakgrid.defenses.plain import Plain
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.defenses.top_k import TopK
 from leakgrid.plugin import Filter, Serving, ServingDefense
-from leakgrid.targets.classifiers import Soft
+from leakgrid.targets.trained.classifiers import Soft
 from tests.audited import audit, digit_rows, predictions
 from tests.harness import small_grid
 from tests.trained import CPU, job, sample

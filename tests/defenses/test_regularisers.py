@@ -9,7 +9,7 @@ from leakgrid.defenses.dropout import Dropout
 from leakgrid.defenses.plain import Plain
 from leakgrid.defenses.quantization import Quantization
 from leakgrid.defenses.weight_decay import WeightDecay
-from leakgrid.targets.classifiers import Mlp1, Soft
+from leakgrid.targets.trained.classifiers import Mlp1, Soft
 from tests.language_models import small
 
 

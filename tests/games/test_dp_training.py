@@ -15,7 +15,7 @@ import leakgrid
 from leakgrid.targets.watched.recorder import Recorder
 from tests.harness import ROOT
 
-LOOPS = runpy.run_path(str(ROOT / "benchmarks" / "watched_loops.py"))
+LOOPS = runpy.run_path(str(ROOT / "studies" / "watched_loops.py"))
 SOUND, BUGS, UNSURE, Loop = (LOOPS[name] for name in ("SOUND", "BUGS", "UNSURE", "Loop"))
 QUICK = (
     "plain",

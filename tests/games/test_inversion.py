@@ -4,11 +4,11 @@ import torch
 import leakgrid
 from leakgrid.attacks.mi_face import MiFace
 from leakgrid.attacks.probe import Probe
-from leakgrid.core.images import blur, smooth_noise
 from leakgrid.core.stage import Context
 from leakgrid.games.inversion.attack import Inverted
 from leakgrid.games.inversion.game import class_means
 from leakgrid.games.inversion.judge import judge_stage, read_images
+from leakgrid.utils.images import blur, smooth_noise
 from tests.harness import SMALL, small_grid, without_plots
 from tests.trained import CPU
 

@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import load_file
 
 import leakgrid
-from leakgrid.core.references import halves
 from leakgrid.defenses.dp_sgd import DpSgd
+from leakgrid.training.subsets import halves
 from tests.harness import SMALL, small_grid
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import leakgrid
-from leakgrid.core.noise import Noise
+from leakgrid.utils.noise import Noise
 
 TARGET = {"model": "mlp1", "data": {"name": "mnist-sample", "private_rows": 1000}, "epochs": 15}
 PRIVATE = {"name": "dp-sgd", "epsilon": 1}

@@ -14,11 +14,11 @@ from leakgrid.attacks.membership.whole_answer import WholeAnswer
 from leakgrid.benchmark.grid import read_grid
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Served
-from leakgrid.core.references import halves, random_half
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.worst_case.canaries import Planting
 from leakgrid.games.worst_case.turns import take_turns
+from leakgrid.training.subsets import halves, random_half
 from tests.audited import audit, digit_rows
 from tests.harness import SMALL, small_grid
 from tests.trained import sample

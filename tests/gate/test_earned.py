@@ -19,9 +19,9 @@ from torch import nn
 import leakgrid
 from leakgrid.attacks.mi_face import MiFace
 from leakgrid.benchmark.catalog import ATTACKS, Catalog
-from leakgrid.core.references import subset
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.plugin import Inverted, MembershipAttack
+from leakgrid.training.subsets import subset
 from tests.audited import audit, digit_rows, logits, predictions
 from tests.harness import SMALL_TOML, small_grid
 

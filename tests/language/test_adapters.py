@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import leakgrid
-from leakgrid.core.errors import InputError
 from leakgrid.core.texts import Passage
 from leakgrid.models.language.local import open_local
 from leakgrid.models.options import Options
+from leakgrid.utils.errors import InputError
 
 peft = pytest.importorskip("peft")
 from tests.language.tiny import load, texts_in, train  # noqa: E402

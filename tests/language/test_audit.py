@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import leakgrid
-from leakgrid.core.errors import InputError
 from leakgrid.reports import publish
 from leakgrid.reports.publish import in_depth
+from leakgrid.utils.errors import InputError
 
 transformers = pytest.importorskip("transformers")
 from tests.language.tiny import load, texts_in, train, write  # noqa: E402

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 import leakgrid
-from leakgrid.core.errors import InputError
 from leakgrid.core.texts import Passage
 from leakgrid.models.language.spelling import Speller
 from leakgrid.readers.texts import read_texts
 from leakgrid.targets.language.parts import without_boilerplate
+from leakgrid.utils.errors import InputError
 
 pytest.importorskip("transformers")
 from tests.language.tiny import TEMPLATE, chat, load, texts_in, train, write

@@ -15,7 +15,7 @@ import requests
 import torch
 
 import leakgrid
-from leakgrid.core.errors import InputError
+from leakgrid.utils.errors import InputError
 
 pytest.importorskip("transformers")
 from tests.language.tiny import chat, load, texts_in, train

@@ -5,10 +5,10 @@ import json
 import pandas as pd
 import pytest
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.planted import Planted
 from leakgrid.core.texts import Text
 from leakgrid.readers.texts import read_texts
+from leakgrid.utils.errors import InputError
 
 TEXTS = ['He said, "no"; twice', " a space opens it", "two\nlines", "NA", "007", "naïve \u2028 café"]
 CHAT = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Ann."}]

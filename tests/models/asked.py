@@ -4,10 +4,10 @@ import numpy as np
 from skl2onnx import to_onnx
 
 from leakgrid.core.meter import Meter
-from leakgrid.models.asking import UNLIMITED, Asker
-from leakgrid.models.feeding import read_candidates
+from leakgrid.models.inputs import read_candidates
 from leakgrid.models.loading import open_model
 from leakgrid.models.options import Options
+from leakgrid.models.querying import UNLIMITED, BatchedQueries
 from leakgrid.models.scoring import predictions_of
 
 
@@ -15,7 +15,7 @@ def read(model, members, non_members, **given):
     options = Options.of(**given)
     adapter = open_model(model, options, False, "auto")
     everyone = read_candidates(adapter, members, non_members, options)
-    return predictions_of(Asker(adapter, Meter(UNLIMITED)), everyone, options, 0)[0]
+    return predictions_of(BatchedQueries(adapter, Meter(UNLIMITED)), everyone, options, 0)[0]
 
 
 def noisy(classes=2, rows=400, noise=1.0):

@@ -11,7 +11,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 from leakgrid import InputError
-from leakgrid.models.clones import fit_clone, unfitted
+from leakgrid.models.adapters.clones import fit_clone, unfitted
 from tests.audited import audit
 from tests.models.asked import halves, noisy, read
 

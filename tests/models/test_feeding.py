@@ -16,7 +16,7 @@ from torch import nn
 from xgboost import XGBClassifier
 
 from leakgrid import InputError
-from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.target import Given
 from tests.audited import audit, people
 from tests.models.asked import exported, halves, noisy, read
@@ -201,5 +201,5 @@ def test_flags_with_gaps_come_from_a_file_as_the_model_learnt_them(tmp_path, mod
     model.fit(table[:200], Y[:200])
     members, non_members = files(tmp_path, table)
     given = Given(source=model, members=members, non_members=non_members)
-    found = Opened(given, 0, tmp_path, "cpu").data.predictions.probabilities
+    found = LoadedModel(given, 0, tmp_path, "cpu").data.predictions.probabilities
     assert found == pytest.approx(model.predict_proba(table), abs=1e-6)

@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from leakgrid import InputError
-from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.target import Given
 from tests.audited import audit, digit_rows, true_auc
 from tests.models import test_remote
@@ -64,6 +64,6 @@ def test_without_reuse_every_answer_is_the_live_servers_and_replaces_the_stored_
     ask(batch_size=50)
     ask.server.requests.clear()
     given = Given(source=ask.server.url, members=ROWS[0], non_members=ROWS[1], batch_size=206)
-    with Opened(given, 0, tmp_path / "out/store", "cpu", reuse_answers=False) as opened:
+    with LoadedModel(given, 0, tmp_path / "out/store", "cpu", reuse_answers=False) as opened:
         assert len(opened.data.predictions) == sum(request.rows for request in ask.server.requests) == 206
     assert len(list(tmp_path.glob("out/store/answers-*/*.npz"))) == 1

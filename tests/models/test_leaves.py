@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
-from leakgrid.models import leaves
+from leakgrid.models.inspection import leaves
 from leakgrid.models.loading import in_memory
 from tests.audited import audit, digit_rows
 

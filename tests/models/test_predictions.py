@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from leakgrid import InputError
-from leakgrid.models.predictions import read_predictions
+from leakgrid.models.outputs.predictions_file import read_predictions
 from leakgrid.readers import tables
 from tests.audited import logits, predictions
 

@@ -15,7 +15,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from leakgrid import InputError
-from leakgrid.models import endpoint
+from leakgrid.models.adapters import http as endpoint
 from tests.audited import audit, digit_rows, loss_auc, true_auc
 from tests.models.asked import read
 

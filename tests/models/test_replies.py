@@ -14,8 +14,8 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import SVC
 
 from leakgrid import InputError
-from leakgrid.models.journal import Journal
-from leakgrid.models.replies import as_answers
+from leakgrid.models.answer_cache import AnswerCache
+from leakgrid.models.outputs.replies import as_answers
 from tests.models.asked import exported, halves, noisy, read
 
 NAMES = np.array(["ant", "bee", "cow"])
@@ -117,10 +117,10 @@ def test_a_label_that_is_no_class_is_ignored_only_if_the_score_is_not_its_own():
 
 
 def test_a_label_beside_the_score_survives_the_journal(tmp_path):
-    journal, keys = Journal(tmp_path), np.arange(2, dtype=np.uint64)
+    journal, keys = AnswerCache(tmp_path), np.arange(2, dtype=np.uint64)
     journal.add(keys, as_answers([{"label": "ant", "score": 0.9}, {"label": "bee", "score": 0.8}], 2))
     journal.save()
-    found = Journal(tmp_path).answers(keys).converted("probabilities", ["ant", "bee"], str)
+    found = AnswerCache(tmp_path).answers(keys).converted("probabilities", ["ant", "bee"], str)
     np.testing.assert_allclose(found, [[0.9, 0.1], [0.2, 0.8]])
 
 

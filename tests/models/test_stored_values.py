@@ -24,7 +24,7 @@ from sklearn.preprocessing import (
 )
 from xgboost import XGBClassifier
 
-from leakgrid.targets.given.opened import Opened
+from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.target import Given
 from tests.audited import audit
 from tests.models.asked import exported, noisy
@@ -67,7 +67,7 @@ class Counts(TransformerMixin, BaseEstimator):
 
 def held(folder, model, table=TABLE, labels=Y):
     given = Given(source=model, members=(table[:300], labels[:300]), non_members=(table[300:], labels[300:]))
-    return Opened(given, 0, folder, "cpu").stored_rows
+    return LoadedModel(given, 0, folder, "cpu").stored_rows
 
 
 def fitted(step, columns):
@@ -140,7 +140,7 @@ def test_values_that_a_booster_never_saw_tell_though_it_gets_them_as_gaps(tmp_pa
     table[:300].to_csv(tmp_path / "a.csv", index=False)
     table[300:].to_csv(tmp_path / "b.csv", index=False)
     given = Given(source=model, members=tmp_path / "a.csv", non_members=tmp_path / "b.csv")
-    assert bool(Opened(given, 0, tmp_path, "cpu").stored_rows) == (column in ("mail", "number"))
+    assert bool(LoadedModel(given, 0, tmp_path, "cpu").stored_rows) == (column in ("mail", "number"))
 
 
 def test_lightgbm_holds_numbers_that_it_takes_as_categories(tmp_path):

@@ -10,7 +10,7 @@ from PIL import Image
 from leakgrid import InputError
 from leakgrid.data.own import Arrays, ImageFolder, TableFile
 from leakgrid.readers.candidates import Candidates
-from leakgrid.readers.examples import Reading, read_examples
+from leakgrid.readers.examples import ReadOptions, read_examples
 from tests.audited import people
 
 CLEAN = people(30)[0]
@@ -19,7 +19,7 @@ ADULT = [*(f"column {number}" for number in range(14)), "income"]
 
 def read(folder, text, **reading):
     (folder / "t.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_examples(folder / "t.csv", "", Reading("income", **reading))
+    return read_examples(folder / "t.csv", "", ReadOptions("income", **reading))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_the_letters_of_an_alphabet_keep_their_case(tmp_path):
 
 def test_big_endian_arrays_keep_their_values(tmp_path):
     np.savez(tmp_path / "a", x=np.array([[1.5], [2.5]], ">f4"), y=np.array([0, 1], ">i4"))
-    examples = read_examples(tmp_path / "a.npz", "", Reading())
+    examples = read_examples(tmp_path / "a.npz", "", ReadOptions())
     assert torch.tensor(examples.inputs).tolist() == [[1.5], [2.5]]
 
 
@@ -135,7 +135,7 @@ def read_folder(folder, names, pixels=GREY):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / name, "GIF" if name.endswith(".gif") else "TIFF")
-    return read_examples(folder, "", Reading())
+    return read_examples(folder, "", ReadOptions())
 
 
 def test_grey_in_a_palette_is_grey_and_thumbnails_are_no_rows(tmp_path):
@@ -160,7 +160,9 @@ def test_an_image_folder_that_would_be_misread_is_refused(tmp_path, names, pixel
 
 def test_adult_reads_as_published(data_dir):
     files = (data_dir / "adult" / name for name in ("adult.data", "adult.test"))
-    candidates = Candidates.of(*(read_examples(file, "", Reading("income", ADULT)) for file in files), None)
+    candidates = Candidates.of(
+        *(read_examples(file, "", ReadOptions("income", ADULT)) for file in files), None
+    )
     assert candidates.members.sum() == 32_561
     assert pd.Series(candidates.labels).value_counts().to_dict() == {"<=50K": 37_155, ">50K": 11_687}
     assert candidates.where(32_561) == "adult.test, row 2"
@@ -169,7 +171,7 @@ def test_adult_reads_as_published(data_dir):
 def test_an_npz_file_is_never_unpickled(tmp_path):
     np.savez(tmp_path / "a", x=np.array([{}, {}]), y=[0, 1])
     with pytest.raises(InputError, match="holds Python objects"):
-        read_examples(tmp_path / "a.npz", "", Reading())
+        read_examples(tmp_path / "a.npz", "", ReadOptions())
 
 
 def test_one_private_value_changes_no_other_row(tmp_path):
@@ -201,14 +203,14 @@ def test_an_image_folder_and_its_arrays_are_the_same_data(tmp_path):
     assert folder.shape == (3, 8, 10)
     assert folder.digest == arrays.digest
 
-    pictures = read_examples(tmp_path / "pictures", "", Reading())
+    pictures = read_examples(tmp_path / "pictures", "", ReadOptions())
     scaled = Candidates.of(pictures, pictures, "imagenet").inputs[0, :, 0, 0]
     np.testing.assert_allclose(
         scaled, (pixels[0, 0, 0] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225], 1e-4
     )
     (tmp_path / "pictures/dog/cut.png").write_bytes(b"\x89PNG")
     with pytest.raises(InputError, match=r"cut\.png cannot be read as an image"):
-        read_examples(tmp_path / "pictures", "", Reading())
+        read_examples(tmp_path / "pictures", "", ReadOptions())
 
 
 class Items(list, torch.utils.data.Dataset):
@@ -216,7 +218,7 @@ class Items(list, torch.utils.data.Dataset):
 
 
 def test_a_dataset_may_have_string_labels_and_must_give_pairs_of_one_shape():
-    named = read_examples(Items([(torch.ones(2), "cat"), (torch.ones(2), "dog")]), "members", Reading())
+    named = read_examples(Items([(torch.ones(2), "cat"), (torch.ones(2), "dog")]), "members", ReadOptions())
     assert list(named.labels) == ["cat", "dog"]
     for items in (
         [{"x": torch.ones(2), "y": 0}],
@@ -225,4 +227,4 @@ def test_a_dataset_may_have_string_labels_and_must_give_pairs_of_one_shape():
         [],
     ):
         with pytest.raises(InputError, match="must give pairs"):
-            read_examples(Items(items), "members", Reading())
+            read_examples(Items(items), "members", ReadOptions())

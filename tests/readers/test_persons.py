@@ -6,8 +6,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from leakgrid import InputError
-from leakgrid.models.predictions import read_predictions
-from leakgrid.targets.given.opened import Opened
+from leakgrid.models.outputs.predictions_file import read_predictions
+from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.target import Given
 from tests.audited import predictions
 from tests.models.asked import noisy
@@ -22,7 +22,7 @@ UNNAMED = LogisticRegression().fit(X[:60], Y[:60])
 
 def opened(folder, source, members, non_members, person="who", fresh=False, **options):
     given = Given(source=source, members=members, non_members=non_members, person=person, **options)
-    return Opened(given.on_a_fresh_split() if fresh else given, 0, folder, "cpu").data
+    return LoadedModel(given.on_a_fresh_split() if fresh else given, 0, folder, "cpu").data
 
 
 def saved(folder, table, form):

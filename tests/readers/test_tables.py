@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leakgrid import InputError
-from leakgrid.models.predictions import read_predictions
-from leakgrid.readers.examples import Reading, read_examples
+from leakgrid.models.outputs.predictions_file import read_predictions
+from leakgrid.readers.examples import ReadOptions, read_examples
 
 TABLE = pd.DataFrame({"size": [1.5, 2.5, 3.5], "note": ["a b", "c, d", "e"], "label": ["x", "y", "x"]})
 seeded = settings(max_examples=80, derandomize=True, database=None, deadline=None)
@@ -47,18 +47,20 @@ def as_r_writes(separator):
     ids=["write.table", "with commas", "unquoted", "spaces", "two levels of rows", "two of columns"],
 )
 def test_a_table_as_tools_save_it(saved, text):
-    found = read_examples(saved(text), "", Reading())
+    found = read_examples(saved(text), "", ReadOptions())
     assert found.inputs.assign(label=found.labels).to_dict("list") == TABLE.to_dict("list")
 
 
 def test_a_cell_may_be_long_and_have_lines(saved):
     table = TABLE.assign(note=["word " * 30_000 + "end", "Hello, you\nand, bye", "a\n\nb"])
-    assert list(read_examples(saved(table.to_csv()), "", Reading()).inputs.note) == list(table.note)
+    assert list(read_examples(saved(table.to_csv()), "", ReadOptions()).inputs.note) == list(table.note)
 
 
 def test_a_first_row_with_many_gaps_is_no_title(saved):
     text = "1,,,,a\n" + "1,2,3,4,b\n" * 3
-    assert list(read_examples(saved(text), "", Reading(columns=[*"pqrs", "label"])).labels) == list("abbb")
+    assert list(read_examples(saved(text), "", ReadOptions(columns=[*"pqrs", "label"])).labels) == list(
+        "abbb"
+    )
 
 
 @seeded
@@ -72,7 +74,7 @@ def test_stray_quotes_lose_no_row(saved, header, quotes):
         rows[row][column] = '"' + rows[row][column] if opens else rows[row][column] + '"'
     path = saved(text := "\n".join(map(",".join, [header, *rows])))
     try:
-        found = len(read_examples(path, "", Reading()))
+        found = len(read_examples(path, "", ReadOptions()))
     except InputError:
         found = None
     # Only a quote that opens a cell is a reason to refuse, unless one spoils a number.
@@ -97,9 +99,9 @@ def test_a_table_is_read_with_the_cells_that_were_written(saved, rows, separator
     path = saved(text.getvalue())
     if {label for *_, label in rows} == {"01", "NA"}:  # Among numbers, NA is a gap.
         with pytest.raises(InputError, match="has no label"):
-            read_examples(path, "", Reading())
+            read_examples(path, "", ReadOptions())
     else:
-        found = read_examples(path, "", Reading())
+        found = read_examples(path, "", ReadOptions())
         assert list(found.inputs.assign(label=found.labels).itertuples(False, None)) == rows
 
 
@@ -133,7 +135,7 @@ PIECES = [
 def test_any_text_gives_rows_or_an_input_error(saved, header, rows, separator):
     path = saved(text := header + "\n".join(map(separator.join, rows)))
     for read in (
-        lambda: read_examples(path, "", Reading()),
+        lambda: read_examples(path, "", ReadOptions()),
         lambda: read_predictions(path, "label", "logits"),
     ):
         with suppress(InputError):

@@ -8,10 +8,10 @@ from opacus import PrivacyEngine
 from torch.utils.data import DataLoader, TensorDataset
 
 from leakgrid.core.defense import Job
-from leakgrid.core.training import row_losses
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.dp_sgd import DpSgd
-from leakgrid.targets.classifiers import Cnn2, Mlp1
+from leakgrid.targets.trained.classifiers import Cnn2, Mlp1
+from leakgrid.training.loop import row_losses
 
 BATCH = 250
 

@@ -5,8 +5,8 @@ import torch
 
 from leakgrid.core.language import TextOracle
 from leakgrid.core.secret_format import SecretFormat
-from leakgrid.core.training import row_losses
 from leakgrid.games.exposure.tree import exact_ranks
+from leakgrid.training.loop import row_losses
 from tests.language_models import small
 
 SCORED_WHOLE = 2048

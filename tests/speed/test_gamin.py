@@ -7,7 +7,7 @@ from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
 from leakgrid.data.mnist import MnistSample
 from leakgrid.games.inversion.attack import InversionChallenge
-from leakgrid.targets.classifiers import Cnn2
+from leakgrid.targets.trained.classifiers import Cnn2
 
 
 def test_gamin_step(versus, device, scale, digits):

@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 
 from leakgrid.core.defense import Job, TrainingDefense
-from leakgrid.core.references import random_half
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.plain import Plain
-from leakgrid.targets.classifiers import Cnn2, Mlp2
+from leakgrid.targets.trained.classifiers import Cnn2, Mlp2
+from leakgrid.training.subsets import random_half
 
 LOOPED = 2
 

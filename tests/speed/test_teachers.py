@@ -5,12 +5,13 @@ from functools import partial
 import pytest
 import torch
 
-from leakgrid.core.seeds import generator
-from leakgrid.core.stacked import fit_many
-from leakgrid.core.training import Recipe, fit
+from leakgrid.core.recipe import Recipe
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.pate.teachers import BATCH_SIZE
-from leakgrid.targets.classifiers import Cnn2, Mlp1
+from leakgrid.targets.trained.classifiers import Cnn2, Mlp1
+from leakgrid.training.loop import fit
+from leakgrid.training.stacked import fit_many
+from leakgrid.utils.seeds import generator
 
 SHARD, LOOPED = 240, 5
 

@@ -2,7 +2,7 @@ import pytest
 
 from leakgrid.core.model import Served
 from leakgrid.data.mnist import Mnist, MnistSample
-from leakgrid.targets.classifiers import Cnn1, Cnn2, Mlp1, Mlp2, Soft
+from leakgrid.targets.trained.classifiers import Cnn1, Cnn2, Mlp1, Mlp2, Soft
 from tests.trained import job, network
 
 

@@ -8,12 +8,13 @@ from torch import nn
 
 import leakgrid
 from leakgrid import InputError
-from leakgrid.core.training import Recipe, fit
+from leakgrid.core.recipe import Recipe
 from leakgrid.data.mnist import MnistSample
 from leakgrid.data.own import Arrays
 from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow, clipped_gradients
-from leakgrid.targets.factory.target import Factory
-from leakgrid.targets.factory.weights import load_weights
+from leakgrid.targets.trained.factory.target import Factory
+from leakgrid.targets.trained.factory.weights import load_weights
+from leakgrid.training.loop import fit
 
 NETWORKS = """
 import torch

@@ -16,10 +16,10 @@ from leakgrid.attacks.gamin.networks import PatchSurrogate, StackedNetwork
 from leakgrid.attacks.gamin.schedule import Schedule
 from leakgrid.attacks.gamin.scouting import Lesson, scout
 from leakgrid.attacks.gamin.training import BATCH, CURVES, Loss, PaperTrainer, Trainer, Tuning
-from leakgrid.core.devices import GraphedStep, has_bfloat16, without_denormals
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.progress import resumable
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion
+from leakgrid.utils.devices import GraphedStep, has_bfloat16, without_denormals
+from leakgrid.utils.progress import resumable
 
 LITERAL = Tuning(
     loss="cross-entropy",

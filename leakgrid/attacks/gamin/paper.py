@@ -10,8 +10,8 @@ from torch import Tensor
 from leakgrid.attacks.gamin.attack import GaminAttack
 from leakgrid.attacks.gamin.networks import PaperGenerator, PaperSurrogate, StackedNetwork
 from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP
-from leakgrid.core.devices import stack_size
 from leakgrid.games.inversion.attack import InversionChallenge
+from leakgrid.utils.devices import stack_size
 
 GENERATOR_BYTES, SURROGATE_BYTES_PER_PIXEL = 6e7, 7e4
 GENERATOR_CPU_SECONDS, SURROGATE_CPU_SECONDS_PER_PIXEL = 0.1, 1e-4

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from leakgrid.core.images import blur
+from leakgrid.utils.images import blur
 
 COMMON_SHARE = 0.9
 

@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from leakgrid.attacks.gamin.networks import ConditionalGenerator, StackedNetwork
 from leakgrid.attacks.gamin.postprocessing import postprocess
-from leakgrid.core.images import smooth_noise
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge
+from leakgrid.utils.images import smooth_noise
 
 BATCH = 64
 QUERIES_PER_STEP = 2 * BATCH

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.distributions import MultivariateNormal
 
 from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
-from leakgrid.attacks.membership.signals import BISECTIONS, Gauge, class_means
+from leakgrid.attacks.membership.signals import BISECTIONS, SignalReader, class_means
 from leakgrid.core.attack import Allowance
 from leakgrid.core.data import Rows, task_of
 from leakgrid.core.model import Predict
@@ -52,14 +52,14 @@ class Lira(CalibratedAttack):
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         assert challenge.included is not None
         rows, included = challenge.candidates, challenge.included.cpu()
-        gauge = Gauge(rows, oracle, self.alter, challenge.masked, challenge.typical)
+        reader = SignalReader(rows, oracle, self.alter, challenge.masked, challenge.typical)
         models: list[Predict] = [oracle, *challenge.references]
         labels = rows.labels.cpu()
         if task_of(labels) == "classification":
             views = [None, without_detail(rows)] if self.alter and self.mode == "online" else [None]
-            signals = torch.stack([torch.cat([gauge(model, view) for view in views], 1) for model in models])
+            signals = torch.stack([torch.cat([reader(model, view) for view in views], 1) for model in models])
             return self._test(signals, signals.shape[2] // len(views), labels, included)
-        signals = torch.stack([gauge.by_output(model) for model in models])
+        signals = torch.stack([reader.by_output(model) for model in models])
         if task_of(labels) == "regression":
             signals, labels = _as_margins(signals), torch.zeros_like(labels)
         tests = (self._test(signals[..., [n]], 1, own.long(), included) for n, own in enumerate(labels.T))

@@ -10,12 +10,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from leakgrid.attacks.membership.signals import Gauge
+from leakgrid.attacks.membership.signals import SignalReader
 from leakgrid.core.data import task_of
 from leakgrid.core.margins import margins
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.ridge import expanded, left_out_fit
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.training.ridge import expanded, left_out_fit
 
 MOST_ROWS, ROWS_PER_BIN, MOST_BINS = 6000, 100, 20
 
@@ -40,17 +40,17 @@ class Quantile(MembershipAttack):
         """The quantile of each row among non-members: about 1% of those score above 0.99."""
         assert challenge.known is not None
         assert challenge.features is not None
-        gauge = Gauge(challenge.candidates, oracle, False)
-        labels = gauge.labels.cpu()
+        reader = SignalReader(challenge.candidates, oracle, False)
+        labels = reader.labels.cpu()
         learning = (challenge.known == -1).nonzero()[:MOST_ROWS, 0]
         rows = torch.cat([learning, (challenge.known == 0).nonzero()[:, 0]])
-        answers, features = gauge.answers.double().cpu(), expanded(challenge.features[rows])
+        answers, features = reader.answers.double().cpu(), expanded(challenge.features[rows])
         # The whole answer is learnt, and not the margin alone, since every row then teaches every class.
         fitted = left_out_fit(features[: len(learning)], answers[learning], features[len(learning) :])
         guessed = answers.index_copy(0, rows, torch.cat(fitted))
         if task_of(labels) != "regression":
             guessed = guessed.clamp(1e-3, 1 - 1e-3)
-        seen, expected = (margins(each, labels, gauge.floor)[rows] for each in (answers, guessed))
+        seen, expected = (margins(each, labels, reader.floor)[rows] for each in (answers, guessed))
         return (
             torch.zeros(len(labels)).double().index_copy(0, rows, _quantiles(seen, expected, len(learning)))
         )

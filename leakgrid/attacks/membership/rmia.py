@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
-from leakgrid.attacks.membership.signals import BISECTIONS, Gauge
+from leakgrid.attacks.membership.signals import BISECTIONS, SignalReader
 from leakgrid.core.model import Predict
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipChallenge
@@ -45,9 +45,9 @@ class Rmia(CalibratedAttack):
         assert challenge.included is not None
         count, included = len(challenge.candidates), challenge.included.cpu()
         rows = challenge.candidates + challenge.population if challenge.population else challenge.candidates
-        gauge = Gauge(rows, oracle, self.alter, challenge.masked, challenge.typical)
+        reader = SignalReader(rows, oracle, self.alter, challenge.masked, challenge.typical)
         models: list[Predict] = [oracle, *challenge.references]
-        log_odds = torch.stack([gauge(model)[:, -1:] for model in models])
+        log_odds = torch.stack([reader(model)[:, -1:] for model in models])
         target, references = (
             (log_odds[0] / self.temperature).sigmoid(),
             (log_odds[1:] / self.temperature).sigmoid(),

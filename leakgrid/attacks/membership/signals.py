@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import Rows, task_of
-from leakgrid.core.knees import evened, knees_of
 from leakgrid.core.margins import margins, residuals, true_and_false
 from leakgrid.core.model import Predict, in_batches
+from leakgrid.utils.error_scale import fit_error_scale, on_error_scale
 
 COARSE_SHARE = 0.02
 """Answers are coarse when more rows than this get exactly 0 for their class, or for all the others."""
@@ -31,7 +31,7 @@ def class_means(rows: Rows, typical: Rows | None = None) -> tuple[Tensor, Tensor
     return (sums / counts[:, None]).unflatten(1, rows.inputs.shape[1:]), places
 
 
-class Gauge:
+class SignalReader:
     """Measures models on fixed rows, in the way that the target's answers allow.
 
     Rounded scores and bare labels hide the margin, but not the decision boundary: how far a row lies
@@ -42,11 +42,13 @@ class Gauge:
         self, rows: Rows, target: Predict, may_alter: bool, masked: bool = False, typical: Rows | None = None
     ) -> None:
         self._rows, self._target = rows, target
-        self.answers, self.labels, self._knees = target(rows.inputs), rows.labels, None
+        self.answers, self.labels, self._scale = target(rows.inputs), rows.labels, None
         """A regressor's are on the scale that evens its errors out."""
         if task_of(rows.labels) == "regression":
-            self._knees = knees_of(self.answers, rows.labels)
-            self.answers, self.labels = (evened(each, self._knees) for each in (self.answers, rows.labels))
+            self._scale = fit_error_scale(self.answers, rows.labels)
+            self.answers, self.labels = (
+                on_error_scale(each, self._scale) for each in (self.answers, rows.labels)
+            )
         task, coarse = task_of(rows.labels), False
         if task != "regression":
             zeros = torch.minimum(*true_and_false(self.answers, rows.labels)) == 0
@@ -86,7 +88,7 @@ class Gauge:
 
     def _ask(self, model: Predict, inputs: Tensor) -> Tensor:
         answers = in_batches(model, inputs)
-        return answers if self._knees is None else evened(answers, self._knees)
+        return answers if self._scale is None else on_error_scale(answers, self._scale)
 
     def _wins(self, answers: Tensor) -> Tensor:
         own = answers.gather(1, self._rows.labels.to(answers.device)[:, None])[:, 0]

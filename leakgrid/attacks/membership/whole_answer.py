@@ -9,9 +9,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from leakgrid.core.knees import evened, knees_of
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.utils.error_scale import fit_error_scale, on_error_scale
 
 MOST_CLASSES, MOST_RIVALS, MOST_ROWS = 32, 4, 20_000
 STEPS = torch.tensor([0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98], dtype=torch.float64)
@@ -38,8 +38,8 @@ class WholeAnswer(MembershipAttack):
         known, rows = challenge.known, challenge.candidates
         answers, labels = oracle.whole_answer(rows.inputs).cpu(), rows.labels.cpu()
         if labels.is_floating_point():
-            knees = knees_of(answers, labels)
-            answers, labels = evened(answers, knees), evened(labels, knees)
+            scale = fit_error_scale(answers, labels)
+            answers, labels = on_error_scale(answers, scale), on_error_scale(labels, scale)
         describe = _features if labels.ndim == 1 else _errors
         # As many of each side as there are, up to the limit, however lopsided they are.
         learning = torch.cat([(known == side).nonzero()[: MOST_ROWS // 2, 0] for side in (1, -1)])

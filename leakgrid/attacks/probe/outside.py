@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from leakgrid.attacks.priors import kinds
-from leakgrid.core.images import blur
+from leakgrid.utils.images import blur
 
 
 def outside_characters(images: Tensor) -> kinds.Kind:

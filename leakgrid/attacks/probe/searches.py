@@ -7,9 +7,9 @@ from torch import Tensor
 
 from leakgrid.attacks.priors.kinds import GRAIN
 from leakgrid.attacks.priors.prior import Prior
-from leakgrid.core.images import blur
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge
+from leakgrid.utils.images import blur
 
 PIXELS_AT_ONCE = 2**19
 SOFTENING = 0.25

@@ -10,8 +10,8 @@ from leakgrid.attacks.text.attack import TextAttack, by_text
 from leakgrid.attacks.text.with_base import ErrorZone, Reference, shares_of_windows
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.readings import Readings
-from leakgrid.core.ridge import left_out_fit
 from leakgrid.games.membership.attack import MembershipChallenge
+from leakgrid.training.ridge import left_out_fit
 
 STEPS = (-1.0, -0.5, -0.2, 0.0, 0.2, 0.5, 1.0, 2.0)
 """Of a token's gain over the base model, in nats."""

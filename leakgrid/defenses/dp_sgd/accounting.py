@@ -7,7 +7,7 @@ accountant, but stays quick and finite from epsilon 0.05 to the thousands.
 import warnings
 from functools import lru_cache
 
-from leakgrid.core.errors import InputError
+from leakgrid.utils.errors import InputError
 
 ACCOUNTANT = "Renyi (Opacus)"
 ORDERS = [1 + tenth / 10 for tenth in (*range(1, 20), *range(20, 110, 5))] + [

@@ -21,11 +21,11 @@ from torch.func import functional_call, grad_and_value, vmap
 from torch.nn.modules.batchnorm import _NormBase
 
 from leakgrid.core.data import Rows
-from leakgrid.core.devices import without_cudnn_recurrence
 from leakgrid.core.networks import is_row_wise, refuse_differences, refuse_running_statistics
-from leakgrid.core.seeds import seeded
-from leakgrid.core.training import device_of, row_losses
 from leakgrid.defenses.dp_sgd.recurrent import unroll
+from leakgrid.training.loop import row_losses
+from leakgrid.utils.devices import device_of, without_cudnn_recurrence
+from leakgrid.utils.seeds import seeded
 
 TOKENS_AT_ONCE = 8192
 GRADIENT_VALUES_AT_ONCE = 2**22

@@ -9,13 +9,13 @@ from pydantic import Field, model_validator
 
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Job, Trained, TrainingDefense
-from leakgrid.core.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
-from leakgrid.core.progress import resumable
+from leakgrid.core.recipe import Recipe
 from leakgrid.core.record import Guarantee
-from leakgrid.core.seeds import derive, seeded
-from leakgrid.core.training import Recipe
 from leakgrid.defenses.dp_sgd.accounting import ACCOUNTANT, epsilon_spent, noise_for
 from leakgrid.defenses.dp_sgd.clipping import clipped_gradients
+from leakgrid.utils.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
+from leakgrid.utils.progress import resumable
+from leakgrid.utils.seeds import derive, seeded
 
 DEFAULT_EPSILON = 2.9
 VACUOUS_EPSILON, VACUOUS_CAVEAT = 20, "no useful guarantee"

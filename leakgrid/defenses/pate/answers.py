@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from leakgrid.core.noise import Noise
 from leakgrid.stats.pate import Aggregator, GNMax
 from leakgrid.stats.renyi import Floats, epsilon_at
+from leakgrid.utils.noise import Noise
 
 
 @dataclass(frozen=True)

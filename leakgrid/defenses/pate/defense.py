@@ -14,11 +14,8 @@ from torch import Tensor
 
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Trained, TrainingDefense
-from leakgrid.core.errors import InputError
-from leakgrid.core.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
+from leakgrid.core.recipe import Recipe
 from leakgrid.core.record import Guarantee
-from leakgrid.core.seeds import derive, generator
-from leakgrid.core.training import Recipe
 from leakgrid.defenses.pate.answers import NoisyLabels, ask, within_budget
 from leakgrid.defenses.pate.baseline import PateBaseline
 from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge
@@ -27,6 +24,9 @@ from leakgrid.defenses.pate.teachers import MAX_POOL, Teacher, Teachers, pool_of
 from leakgrid.stats.pate import Aggregator, ConsensusCheck, GNMax, LNMax
 from leakgrid.stats.renyi import ORDERS, Floats, epsilon_at
 from leakgrid.stats.smooth_sensitivity import Release, total_by_distance
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
+from leakgrid.utils.seeds import derive, generator
 
 QUESTIONS = 640
 MAX_SANITISED_VOTES = 20_000_000
@@ -121,7 +121,7 @@ class Pate(TrainingDefense):
         check = ConsensusCheck(setting(self.threshold, 200), setting(self.sigma1, 150))
         return Aggregator(GNMax(setting(self.sigma2, 40)), None if self.aggregator == "gnmax" else check)
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         return (
             "pate labels whole rows, so it needs a classifier, not a text model"
             if data.kind == "text"

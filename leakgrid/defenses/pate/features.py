@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.core.seeds import seeded
 from leakgrid.defenses.pate.image_features import describe_images
+from leakgrid.utils.seeds import seeded
 
 NEIGHBOURS = 10
 DENSE_POOL = 100

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from leakgrid.core.data import Rows
-from leakgrid.core.devices import GraphedStep
 from leakgrid.core.networks import is_capturable
-from leakgrid.core.seeds import seeded
-from leakgrid.core.training import can_fuse
+from leakgrid.core.recipe import can_fuse
+from leakgrid.utils.devices import GraphedStep
+from leakgrid.utils.seeds import seeded
 
 Student = Literal["spreading", "consistency", "vat", "gan", "supervised"]
 

@@ -13,12 +13,12 @@ from torch import Tensor
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
-from leakgrid.core.devices import in_stacks, stack_size
-from leakgrid.core.errors import InputError
-from leakgrid.core.hashing import row_hashes
-from leakgrid.core.seeds import derive
-from leakgrid.core.stacked import fit_many
 from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge, raw_features
+from leakgrid.training.stacked import fit_many
+from leakgrid.utils.devices import in_stacks, stack_size
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.hashing import row_hashes
+from leakgrid.utils.seeds import derive
 
 Teacher = Literal["features", "raw", "network"]
 

@@ -12,14 +12,13 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import Data, DataKind
-from leakgrid.core.errors import InputError
 from leakgrid.core.metric import Metric
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.record import Record
 from leakgrid.core.stage import Context
 from leakgrid.games.attribute import report
 from leakgrid.games.attribute.attack import AttributeAttack, AttributeChallenge
-from leakgrid.games.attribute.hidden import Hidden
+from leakgrid.games.attribute.hidden_column import HiddenColumn
 from leakgrid.games.attribute.metrics import ADVANTAGE, IMPUTATION, METRICS, ON_MEMBERS, ON_OTHERS, Details
 from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.games.membership.limits import FEWEST_ROWS
@@ -29,6 +28,7 @@ from leakgrid.stats.intervals import difference_interval, rate_interval
 from leakgrid.stats.persons import effective_count
 from leakgrid.targets.given.model import GivenModel
 from leakgrid.targets.given.rows import GivenData
+from leakgrid.utils.errors import InputError
 
 MOST_UNTRIED = 0.1
 
@@ -86,7 +86,7 @@ class AttributeGame(Game):
     def attacker(self) -> AttributeAttack:
         return cast(AttributeAttack, self.cell.attack)
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         if not isinstance(data, GivenData) or data.everyone is None:
             return "it needs a given model, and its rows as a table"
         return None
@@ -144,11 +144,11 @@ class AttributeGame(Game):
             columns={"attribute": hidden.truth.column},
         )
 
-    def _hidden(self, context: Context) -> Hidden:
-        return Hidden.of(cast(GivenData, context.data), str(self.attacker.column), self.attacker.values)
+    def _hidden(self, context: Context) -> HiddenColumn:
+        return HiddenColumn.of(cast(GivenData, context.data), str(self.attacker.column), self.attacker.values)
 
 
-def _untried(hidden: Hidden) -> str:
+def _untried(hidden: HiddenColumn) -> str:
     count, share = len(hidden.truth.values), (hidden.own < 0).mean()
     return (
         f"{share:.0%} of the rows have a value of {hidden.truth.column!r} that was not tried; "

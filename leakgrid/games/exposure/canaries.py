@@ -11,10 +11,10 @@ from torch import nn
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.language import TextOracle
 from leakgrid.core.secret_format import SecretFormat
-from leakgrid.core.seeds import derive
 from leakgrid.core.source import Plan
 from leakgrid.games.exposure.ranking import measure, summary
 from leakgrid.targets.text.target import TextTarget, fluency
+from leakgrid.utils.seeds import derive
 
 # Watching costs far less than the final score may: it happens up to 20 times.
 _WATCH_STEPS, _WATCH_SAMPLES, _WATCH_SUBWORD_SAMPLES = 120_000, 2048, 256

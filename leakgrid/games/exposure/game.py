@@ -13,7 +13,6 @@ from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import IGNORED, Data, DataKind
-from leakgrid.core.errors import InputError
 from leakgrid.core.language import TextOracle, Vocabulary
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import Model
@@ -32,6 +31,7 @@ from leakgrid.reports.boards import Entry, grouped
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval, stratified_interval
 from leakgrid.targets.text.target import TextTarget
+from leakgrid.utils.errors import InputError
 
 _CANDIDATES_PER_SECRET = 4
 _LARGEST_COMPRESSED = 5_000_000
@@ -99,7 +99,7 @@ class ExposureGame(Game):
         super().__init__(source)
         self.rules = cast(ExtractionAttack, self.cell.attack)
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         if self.cell.target.finished and not planted_in(data):
             return NEEDS_CANARIES
         if not (self.cell.target.finished or isinstance(self.cell.target, TextTarget)):

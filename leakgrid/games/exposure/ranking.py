@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.language import TextOracle, Vocabulary
 from leakgrid.core.secret_format import SecretFormat
 from leakgrid.games.exposure.attack import Method
 from leakgrid.games.exposure.tree import exact_ranks, log_perplexities
 from leakgrid.stats.exposure import POOR_FIT, exposure_of_rank, fit_skew_normal, sampled_exposure
+from leakgrid.utils.errors import InputError
 
 AUTO_STEPS = 500_000
 EXACT_STEPS = 20_000_000

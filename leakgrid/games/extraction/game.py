@@ -5,7 +5,6 @@ from typing import ClassVar, cast
 import torch
 
 from leakgrid.core.data import Data, DataKind
-from leakgrid.core.errors import InputError
 from leakgrid.core.oracle import Oracle, limited
 from leakgrid.core.stage import Context
 from leakgrid.games.extraction import report
@@ -16,6 +15,7 @@ from leakgrid.games.extraction.split import FEWEST_ROWS, split_of, table_with_te
 from leakgrid.games.game import Game, Limits, Score
 from leakgrid.reports.results import Question
 from leakgrid.targets.given.rows import GivenData
+from leakgrid.utils.errors import InputError
 
 
 class ExtractionLimits(Limits):
@@ -31,7 +31,7 @@ class ExtractionGame(Game):
         ACCURACY,
         METRICS,
         report.section,
-        borrow=report.with_copies,
+        from_other_games=report.with_copies,
     )
     limits = ExtractionLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
@@ -40,7 +40,7 @@ class ExtractionGame(Game):
     def attacker(self) -> ExtractionAttack:
         return cast(ExtractionAttack, self.cell.attack)
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         if self.attacker.access == "white-box":
             return "an attacker who holds the weights has the model already"
         if isinstance(data, GivenData) and not data.codec.numeric and table_with_text(data) is None:

@@ -79,7 +79,7 @@ def grade_copies(answers: CopyAnswers, model: Model, context: Context) -> Score:
         ],
         copy_kappa_curve=[(queries, found.value) for queries, found in zip(spent, kappas, strict=True)],
         copy_warning=_warning(copied[-1], own),
-        copy_answers_vary=model.wavers(inputs),
+        copy_answers_vary=model.is_randomised(inputs),
     )
     shuffled = sum((copied[-1] == label).mean() * (truth == label).mean() for label in np.unique(truth))
     columns = {ACCURACY.by_chance: float(shuffled)}

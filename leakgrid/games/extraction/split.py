@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import Data, FinishedData, Rows
-from leakgrid.core.hashing import row_hashes
 from leakgrid.readers.encoding import encode
 from leakgrid.targets.given.rows import GivenData
+from leakgrid.utils.hashing import row_hashes
 
 FEWEST_ROWS = 20
 """On each side."""
@@ -37,7 +37,7 @@ class Split:
 def split_of(data: Data) -> Split:
     """No held-out row equals a public one."""
     if not isinstance(data, FinishedData):
-        public = data.public.inputs if data.strangers is None else data.strangers
+        public = data.public.inputs if data.auxiliary_images is None else data.auxiliary_images
         return Split(public, data.evaluation[~torch.isin(_hashes(data.evaluation.inputs), _hashes(public))])
     rows, originals = data.evaluation, None
     if (table := table_with_text(data)) is not None:

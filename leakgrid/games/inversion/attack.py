@@ -24,7 +24,7 @@ class InversionChallenge:
     outside_images: Tensor | None = None
     """The images of the data set that the attack declared in `outside_data`, in their own size.
 
-    An attack that `needs_strangers` gets the data's public pictures of other people instead.
+    An attack that `needs_auxiliary_images` gets the data's public pictures of other people instead.
     """
     chosen: tuple[int, ...] | None = None
     """If only some classes are attacked. The attack may then draw those alone, in this order."""
@@ -59,7 +59,7 @@ class InversionAttack(Attack):
     game: ClassVar[str] = "inversion"
     headline: ClassVar[tuple[str, ...]] = ("queries",)
     smallest_side: ClassVar[int] = 1
-    needs_strangers: ClassVar[bool] = False
+    needs_auxiliary_images: ClassVar[bool] = False
 
     queries: int = Field(gt=0, le=10**10, description="Rows sent to the model, all classes together.")
 

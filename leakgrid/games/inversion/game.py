@@ -10,7 +10,6 @@ from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, DataKind
-from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import in_batches
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle, limited
@@ -36,6 +35,7 @@ from leakgrid.games.inversion.records import record_test
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval
 from leakgrid.stats.likeness import class_likeness, likeness_interval
+from leakgrid.utils.errors import InputError, suggest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,12 +72,12 @@ class InversionGame(Game):
     def attacker(self) -> InversionAttack:
         return cast(InversionAttack, self.cell.attack)
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         if self.attacker.access == "white-box" and self.cell.outputs:
             return "an attacker who holds the weights is not behind the output defenses"
         if (outside := self.attacker.outside_data) == self.cell.settings().get("data", {}).get("name", ""):
             return f"the attacker's public images are the target's private ones, {outside}"
-        if self.attacker.needs_strangers and data.strangers is None:
+        if self.attacker.needs_auxiliary_images and data.auxiliary_images is None:
             return "it needs public pictures of other people, as att-faces has with public_people"
         return None
 
@@ -132,7 +132,11 @@ class InversionGame(Game):
             else Oracle(limited(model, attacker.access), attacker.queries)
         )
         images = (
-            outside.tensors["images"] if outside else data.strangers if attacker.needs_strangers else None
+            outside.tensors["images"]
+            if outside
+            else data.auxiliary_images
+            if attacker.needs_auxiliary_images
+            else None
         )
         images = None if images is None else images.to(context.device)
         challenge = InversionChallenge(
@@ -184,7 +188,7 @@ class InversionGame(Game):
         if nearer := record_test(images, places, data):
             figures[NEARER_TRAINING] = nearer
         answers = {"class_means": means}
-        if self.attacker.needs_strangers:
+        if self.attacker.needs_auxiliary_images:
             photos = answers["public_photos"] = self._best_public_photos(context)[places]
             figures[PHOTO_LIKENESS] = float(class_likeness(photos, means).mean())
             read_right = read_images(judge, photos, len(data.classes)) == places
@@ -206,7 +210,7 @@ class InversionGame(Game):
 
     def _best_public_photos(self, context: Context) -> Tensor:
         """For each class, the one that gets its highest score."""
-        photos = context.data.strangers
+        photos = context.data.auxiliary_images
         assert photos is not None
         photos = photos[torch.randperm(len(photos))]  # Labels tie.
         return photos[in_batches(self.source.serve(context), photos).argmax(0).cpu()]

@@ -11,11 +11,12 @@ from torch.nn import functional
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
-from leakgrid.core.devices import without_denormals
-from leakgrid.core.images import blur, resize, smooth_noise
-from leakgrid.core.seeds import seeded
+from leakgrid.core.recipe import Recipe
 from leakgrid.core.stage import Context, Stage
-from leakgrid.core.training import Recipe, weights_of
+from leakgrid.training.loop import weights_of
+from leakgrid.utils.devices import without_denormals
+from leakgrid.utils.images import blur, resize, smooth_noise
+from leakgrid.utils.seeds import seeded
 
 SIDE, STEPS, BATCH, NONSENSE = 28, 600, 96, 32
 MOST_AVERAGED = 8

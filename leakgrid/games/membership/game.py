@@ -8,26 +8,26 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import Data, DataKind, FinishedData, Rows
-from leakgrid.core.errors import InputError
-from leakgrid.core.fingerprint import fingerprint
-from leakgrid.core.hashing import row_hashes
 from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Model
-from leakgrid.core.references import numbered, random_half
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.text_model import NEEDS_TEXTS
 from leakgrid.games.game import Game, Score
-from leakgrid.games.membership import people, report
+from leakgrid.games.membership import report, risk_tables
 from leakgrid.games.membership.attack import MembershipAttack
-from leakgrid.games.membership.control import positive_control
 from leakgrid.games.membership.groups import WORST_GROUP_AUC, by_group, worst_group
 from leakgrid.games.membership.limits import MembershipLimits
 from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, grade
 from leakgrid.games.membership.pairing import paired_auc, repeats
-from leakgrid.games.membership.play import Guesses, play
+from leakgrid.games.membership.positive_control import positive_control
+from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.membership.texts import recalled
 from leakgrid.reports.results import Question
+from leakgrid.training.subsets import numbered, random_half
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.fingerprint import fingerprint
+from leakgrid.utils.hashing import row_hashes
 
 FEWEST_CANDIDATES = 200
 """With fewer, no threshold has a false-positive rate as low as 1%."""
@@ -64,8 +64,8 @@ class MembershipGame(Game):
         report.section,
         about_records=True,
         model_free=MODEL_FREE_AUC,
-        tables=people.tables,
-        sheets=(people.GROUPS, people.ROWS),
+        tables=risk_tables.tables,
+        sheets=(risk_tables.GROUPS, risk_tables.ROWS),
         paired=paired_auc,
     )
     limits = MembershipLimits()
@@ -117,7 +117,7 @@ class MembershipGame(Game):
         features = None
         if self.attacker.reads_features:
             features = data.features if isinstance(data, FinishedData) else data.private.inputs.flatten(1)
-            features = features[self.source.contested(data)]
+            features = features[self.source.attacked_rows(data)]
         references = self._references(context)
         played = self.attacker, model, rows.to(device), members, population or None, *references
         return play(*played, features, self._persons(data))
@@ -131,7 +131,7 @@ class MembershipGame(Game):
     def score(self, context: Context) -> Score:
         data, scores = context.data, Guesses.of(context.inputs["evidence"]).scores
         rows, members = self._candidates(data, False)
-        numbers = torch.arange(len(self._members(data)))[self.source.contested(data)]
+        numbers = torch.arange(len(self._members(data)))[self.source.attacked_rows(data)]
         persons = self._persons(data)
         owners = None if persons is None else persons.numpy()
         figures, details = grade(
@@ -177,16 +177,16 @@ class MembershipGame(Game):
         return RandomHalf().members(data, self.cell.seed_for("plan"))
 
     def _candidates(self, data: Data, are_read: bool) -> tuple[Rows, Tensor]:
-        rows, contested = data.private, self.source.contested(data)
+        rows, attacked_rows = data.private, self.source.attacked_rows(data)
         if isinstance(data, FinishedData):
             rows = data.candidates if are_read else Rows(data.tokens, data.candidates.labels)
-        return rows[contested], self._members(data)[contested]
+        return rows[attacked_rows], self._members(data)[attacked_rows]
 
     def _persons(self, data: Data) -> Tensor | None:
         """Those of the candidates that are attacked."""
         if data.persons is None:
             return None
-        return data.persons[: len(self._members(data))][self.source.contested(data)]
+        return data.persons[: len(self._members(data))][self.source.attacked_rows(data)]
 
     def _reference_stages(self, data: Data, device: torch.device) -> dict[str, Stage]:
         return {

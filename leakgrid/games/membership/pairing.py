@@ -9,7 +9,7 @@ from leakgrid.core.data import Rows
 from leakgrid.core.model import Model
 from leakgrid.core.record import Record
 from leakgrid.games.membership.attack import MembershipAttack
-from leakgrid.games.membership.play import play
+from leakgrid.games.membership.scoring import play
 from leakgrid.reports.results import stored_tensors
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import auc_difference

@@ -12,14 +12,13 @@ from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.metric import Metric
 from leakgrid.core.planted import NEEDS_CANARIES
 from leakgrid.core.record import CONTROL, UNDEFENDED
-from leakgrid.core.seeds import generator, seeded
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.text_model import TextModel, planted_in
 from leakgrid.defenses.dp_sgd.defense import DpSgd
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.game import Game, Limits, Score
-from leakgrid.games.membership.play import Guesses, play
+from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.membership.texts import recalled
 from leakgrid.games.one_run import report
 from leakgrid.games.one_run.attack import FEWEST_TOSSES, CanaryAttack
@@ -28,7 +27,8 @@ from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSI
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.one_run import correct_guesses, epsilon_lower_bound, gaussian_epsilon_lower_bound
-from leakgrid.targets.trained import TrainedSource
+from leakgrid.targets.trained.source import TrainedSource
+from leakgrid.utils.seeds import generator, seeded
 
 
 class PlantedRows(Plan):
@@ -97,7 +97,7 @@ class OneRunGame(Game):
     def attacker(self) -> CanaryAttack:
         return cast(CanaryAttack, self.cell.attack)
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         if data.kind == "text":
             planted = planted_in(data)
             return None if planted and len(planted.tossed) >= FEWEST_TOSSES else NEEDS_CANARIES
@@ -136,7 +136,7 @@ class OneRunGame(Game):
         for role, training in self._controls().items():
             target = cast(TrainedSource, self.source).target
             control = OneRunGame(TrainedSource(replace(self.cell, training=training, outputs=()), target))
-            if not control.source.objection(data):
+            if not control.source.why_not_applicable(data):
                 identity = {"attack": self.attacker.identity(), "seed": self.cell.seed_for("attack")}
                 model = control.source.model_stage(self.plan(), data)
                 stages[role] = Stage("power", identity, control._attacked, {"model": model})

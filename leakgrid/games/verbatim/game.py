@@ -9,7 +9,6 @@ from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, DataKind, FinishedData
-from leakgrid.core.fingerprint import fingerprint
 from leakgrid.core.metric import Metric
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
@@ -25,6 +24,7 @@ from leakgrid.games.verbatim.trials import Trial, by_writing, from_readings, tri
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval
+from leakgrid.utils.fingerprint import fingerprint
 
 MOST_SHOWN = 50
 
@@ -75,7 +75,7 @@ class VerbatimGame(Game):
     def attacker(self) -> VerbatimAttack:
         return cast(VerbatimAttack, self.cell.attack)
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         return None if len(data.private) else NEEDS_TEXTS
 
     def plan(self) -> Plan:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import Data, Rows
-from leakgrid.core.seeds import generator
+from leakgrid.utils.seeds import generator
 
 KINDS = ("mislabelled", "duplicated", "out-of-distribution")
 ROWS_PER_CANARY = 40

@@ -8,12 +8,10 @@ from torch import Tensor
 
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, DataKind, Rows
-from leakgrid.core.errors import InputError
-from leakgrid.core.references import halves
 from leakgrid.core.stage import Context
 from leakgrid.games.game import Score
 from leakgrid.games.membership.game import MOST_POPULATION, MembershipGame, RandomHalf
-from leakgrid.games.membership.play import Guesses, play
+from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.worst_case import report
 from leakgrid.games.worst_case.canaries import FEWEST, KINDS, PUBLIC_ROWS_PER_CANARY, Planted, Planting
 from leakgrid.games.worst_case.limits import WorstCaseLimits
@@ -23,6 +21,8 @@ from leakgrid.games.worst_case.turns import pairs_of, take_turns
 from leakgrid.reports.results import Question
 from leakgrid.stats.pooled_roc import pooled_figures
 from leakgrid.stats.roc import Roc
+from leakgrid.training.subsets import halves
+from leakgrid.utils.errors import InputError
 
 CANARY_POPULATION = 300
 CONFIDENCE = 1 - 0.05 / (len(KINDS) + 1)
@@ -45,7 +45,7 @@ class WorstCaseGame(MembershipGame):
         WORST_METRICS,
         report.section,
         about_records=True,
-        borrow=with_canaries,
+        from_other_games=with_canaries,
     )
     limits = WorstCaseLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
@@ -54,7 +54,7 @@ class WorstCaseGame(MembershipGame):
     def planting(cls, cell: Cell) -> Planting | None:
         return None if cell.target.finished else Planting(cell.seed_for("plan"))
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         if self.cell.target.finished:
             return "worst_case adds canaries to the training rows, and this model is trained already"
         return None

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Model
-from leakgrid.core.seeds import seeded
 from leakgrid.games.membership.attack import MembershipAttack
-from leakgrid.games.membership.play import play
+from leakgrid.games.membership.scoring import play
+from leakgrid.utils.seeds import seeded
 
 FEWEST_FOR_TURNS = 4
 

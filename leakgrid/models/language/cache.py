@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from leakgrid.core.seeds import generator
+from leakgrid.utils.seeds import generator
 
 Forward = Callable[[Tensor], Tensor]
 """From prefixes of one length to the logits of their next tokens."""

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import torch
 
-from leakgrid.core.errors import InputError
-from leakgrid.core.fingerprint import content_digest, fingerprint
-from leakgrid.core.seeds import seeded
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.fingerprint import content_digest, fingerprint
+from leakgrid.utils.seeds import seeded
 
 CONFIG, ADAPTER_CONFIG, ADAPTER_WEIGHTS = "config.json", "adapter_config.json", "adapter_model.safetensors"
 TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model")

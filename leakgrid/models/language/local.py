@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.reading import read
 from leakgrid.core.readings import Readings
 from leakgrid.core.text_model import TextModel
@@ -18,6 +17,7 @@ from leakgrid.models.language.checkpoint import Checkpoint, refuse_too_large, re
 from leakgrid.models.language.spelling import Speller
 from leakgrid.models.language.transformer import Subwords, Transformer, logits_of, reads_ahead
 from leakgrid.models.options import Options
+from leakgrid.utils.errors import InputError
 
 USUAL_WINDOW = 2048
 RELATED = 0.9

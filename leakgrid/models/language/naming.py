@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from leakgrid.core.errors import InputError
-from leakgrid.models.endpoint import public_name
+from leakgrid.models.adapters.http import public_name
 from leakgrid.models.loading import is_url
+from leakgrid.utils.errors import InputError
 
 HUB_NAME = r"(\w[\w.-]*/)?\w[\w.-]*"
 FILE_ENDING = r"\.[a-z]{2,11}\d?$"

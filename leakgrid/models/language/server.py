@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from leakgrid.core.errors import InputError
-from leakgrid.core.fingerprint import fingerprint, unique
 from leakgrid.core.meter import Meter
 from leakgrid.core.reading import Tokenised, blank, windows
 from leakgrid.core.readings import Readings
 from leakgrid.core.text_model import TextModel
 from leakgrid.core.texts import WORDS, Passage, Text
-from leakgrid.models.endpoint import Endpoint, Refused
+from leakgrid.models.adapters.concurrency import several_at_a_time
+from leakgrid.models.adapters.http import Endpoint, Refused
 from leakgrid.models.language.spelling import Speller
 from leakgrid.models.options import Options
-from leakgrid.models.waves import several_at_a_time
 from leakgrid.readers.names import quoted
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.fingerprint import fingerprint, unique
 
 PROBE = (
     "In 1704, Isaac Newton published Opticks: a treatise of the reflexions, refractions and colours of light."

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.reading import Tokenised
 from leakgrid.core.texts import ASSISTANT, Passage, Span, Text, leaves
+from leakgrid.utils.errors import InputError
 
 MARK = "\N{OBJECT REPLACEMENT CHARACTER}" * 3
 """Stands for a piece of a message, to find where a template puts it."""

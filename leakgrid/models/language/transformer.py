@@ -6,11 +6,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.language import LanguageModel, Step, Vocabulary
 from leakgrid.core.secret_format import LONGEST
-from leakgrid.core.seeds import generator
 from leakgrid.models.language.cache import Forward, PrefixCache, can_cache
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import generator
 
 
 class Subwords(Vocabulary):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgrid.core.model import Filters, Model
-from leakgrid.models.journal import row_keys
+from leakgrid.models.answer_cache import row_keys
 from leakgrid.readers.examples import Inputs
 from leakgrid.targets.given.rows import GivenData, are_tokens
 

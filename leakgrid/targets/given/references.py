@@ -12,22 +12,22 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.errors import InputError
 from leakgrid.core.meter import Meter
-from leakgrid.core.references import numbered, subset
-from leakgrid.core.seeds import derive, generator, seeded
 from leakgrid.core.stage import Context
-from leakgrid.models.adapter import Adapter, Train
-from leakgrid.models.asking import UNLIMITED, Asker
+from leakgrid.models.adapters.adapter import Adapter, Train
 from leakgrid.models.loading import in_memory
-from leakgrid.models.outputs import Answers, Kind, Where
-from leakgrid.models.own_labels import spread
-from leakgrid.models.scored import Predictions
+from leakgrid.models.outputs.answers import Answers, Kind, Where
+from leakgrid.models.outputs.multi_target import by_target, kind_of_labels
+from leakgrid.models.outputs.predicted_labels import spread
+from leakgrid.models.outputs.predictions import Predictions
+from leakgrid.models.querying import UNLIMITED, BatchedQueries
 from leakgrid.models.scoring import trained_classes
-from leakgrid.models.targets import by_target, kind_of_labels
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs
 from leakgrid.targets.given.rows import GivenData
+from leakgrid.training.subsets import numbered, subset
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import derive, generator, seeded
 
 MOST_MEMBERS_PER_NON_MEMBER = 4
 """With more, a member would be left out of too few references to show what the model says without it."""
@@ -42,7 +42,7 @@ class Design:
     seed: int
 
     @cached_property
-    def contested(self) -> Tensor:
+    def attacked_rows(self) -> Tensor:
         people, places = numbered(len(self.data.members), self.data.persons)
         members = torch.zeros(people, dtype=torch.bool).scatter_(0, places, self.data.members)
         turn = torch.randperm(int(members.sum()), generator=generator(self.seed, "contested"))
@@ -55,20 +55,20 @@ class Design:
     def _people(self) -> tuple[int, Tensor]:
         """Those of the contested rows. A reference gets all of a person's rows, or none."""
         persons = self.data.persons
-        return numbered(len(self.contested), None if persons is None else persons[self.contested])
+        return numbered(len(self.attacked_rows), None if persons is None else persons[self.attacked_rows])
 
     @cached_property
     def _always(self) -> np.ndarray:
         assert self.data.everyone is not None
         always = self.data.everyone.members.copy()
-        always[self.data.asked[self.contested]] = False
+        always[self.data.asked[self.attacked_rows]] = False
         return np.flatnonzero(always)
 
     @cached_property
     def _size(self) -> int:
-        members, most = int(self.data.members[self.contested].sum()), MOST_MEMBERS_PER_NON_MEMBER
+        members, most = int(self.data.members[self.attacked_rows].sum()), MOST_MEMBERS_PER_NON_MEMBER
         wanted = self.trained_on - len(self._always) if self.trained_on else members
-        return min(wanted, len(self.contested) * most // (most + 1))
+        return min(wanted, len(self.attacked_rows) * most // (most + 1))
 
     @property
     def rows_each(self) -> int:
@@ -80,7 +80,7 @@ class Design:
 
     def rows(self, number: int) -> np.ndarray:
         """Among everyone. Shuffled, because the members come first and a model may depend on the order."""
-        rows = np.concatenate([self.data.asked[self.contested[self.included(number)]], self._always])
+        rows = np.concatenate([self.data.asked[self.attacked_rows[self.included(number)]], self._always])
         return np.random.default_rng(derive(self.seed, "order", number)).permutation(rows)
 
 
@@ -138,7 +138,7 @@ def trained_by(train: Train, inputs: Inputs, labels: np.ndarray, takes_tensors: 
 
 
 def answers_of(reference: Adapter, inputs: Inputs) -> Answers:
-    return Asker(reference, Meter(UNLIMITED)).answers(inputs)
+    return BatchedQueries(reference, Meter(UNLIMITED)).answers(inputs)
 
 
 def as_served(

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import DataKind, FinishedData, Rows
-from leakgrid.core.fingerprint import fingerprint
-from leakgrid.models.journal import row_keys
-from leakgrid.models.scored import Predictions
+from leakgrid.models.answer_cache import row_keys
+from leakgrid.models.outputs.predictions import Predictions
 from leakgrid.readers.arrays import channels_first
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import Inputs, take
 from leakgrid.readers.features import are_documents, features_of
 from leakgrid.readers.sparse import dense, is_sparse
+from leakgrid.utils.fingerprint import fingerprint
 
 MOST_SPARSE_CELLS = 2**25
 """Attacks work on dense rows, so they can alter those of a sparse matrix only up to this size."""

@@ -14,20 +14,20 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.attack import Allowance
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
-from leakgrid.core.errors import InputError
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2
 from leakgrid.core.model import Filters, Model, in_batches
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
-from leakgrid.models.estimator import Clones
-from leakgrid.models.journal import row_keys
+from leakgrid.models.adapters.estimator import Clones
+from leakgrid.models.answer_cache import row_keys
 from leakgrid.readers.examples import Inputs
 from leakgrid.stats.r_squared import r_squared
-from leakgrid.targets.given import stand_ins
+from leakgrid.targets.given import generic_references
+from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.model import GivenModel
-from leakgrid.targets.given.opened import Opened
 from leakgrid.targets.given.references import Design, answers_of, as_served
+from leakgrid.utils.errors import InputError
 
 NEEDS_TRAINING = (
     "it needs reference models, trained as this one was: give --train FILE.py:FUNCTION (train= in Python), "
@@ -40,12 +40,12 @@ SMALL_LEAF = 10
 class GivenSource(ModelSource):
     local: ClassVar[bool] = True
 
-    def __init__(self, cell: Cell, opened: Opened) -> None:
-        self._opened, self._data, options = opened, opened.data, opened.options
-        cheap = opened.model is not None and opened.model.free and self._data.kind == "images"
-        spare = (opened.spare_rows - opened.promised) / len(self._data.members) if cheap else 0
+    def __init__(self, cell: Cell, loaded: LoadedModel) -> None:
+        self._loaded, self._data, options = loaded, loaded.data, loaded.options
+        cheap = loaded.model is not None and loaded.model.free and self._data.kind == "images"
+        spare = (loaded.spare_rows - loaded.promised) / len(self._data.members) if cheap else 0
         attack = cell.attack.allowed(
-            Allowance(options.references, options.inversion_queries, spare, opened.count_values)
+            Allowance(options.references, options.inversion_queries, spare, loaded.count_values)
         )
         self.cell = replace(cell, attack=attack, shown_as=cell.names)
         self._design = Design(self._data, options.trained_on, cell.seed)
@@ -53,8 +53,8 @@ class GivenSource(ModelSource):
         self._new_rows = attack.made_up_rows(len(self._data.members))
         self._references_are_set = "references" in cell.attack.model_fields_set
 
-    def objection(self, data: Data) -> str | None:
-        opened, attack, training = self._opened, self.cell.attack, self.cell.training.name
+    def why_not_applicable(self, data: Data) -> str | None:
+        loaded, attack, training = self._loaded, self.cell.attack, self.cell.training.name
         if training == CONTROL:
             return "a given model has no untrained twin; its figures are read against chance"
         if training != UNDEFENDED:
@@ -62,41 +62,41 @@ class GivenSource(ModelSource):
         if attack.reference_count and (lack := self._lack_of_references()):
             return lack
         if attack.access == "white-box" and not (
-            opened.model and opened.model.has_gradients(self._data.predictions)
+            loaded.model and loaded.model.has_gradients(self._data.predictions)
         ):
             return (
                 "it needs gradients: audit a torch module that gives one tensor, with a score for each class"
             )
-        if attack.made_up_rows(0) and opened.options.inversion_queries == 0:
+        if attack.made_up_rows(0) and loaded.options.inversion_queries == 0:
             return f"it needs queries of its own: give --inversion-queries {SUGGESTED_QUERIES}"
-        if self._new_rows > (left := opened.spare_rows - opened.promised):
-            if opened.model is None:
+        if self._new_rows > (left := loaded.spare_rows - loaded.promised):
+            if loaded.model is None:
                 return "it alters rows, and a table of predictions has no model to ask"
             return f"it needs {self._new_rows:,} queries, and {left:,} of the budget are left"
         return None
 
     def model_stage(self, plan: Plan, data: Data) -> Stage:
-        self._opened.promised += self._new_rows
-        if self._has_own_references and self._opened.recipe and self.cell.attack.makes_up_rows:
-            self._opened.recipe.keeps_models = True
-        identity = {"data": data.digest, "answers": self._opened.answers_digest}
+        self._loaded.promised += self._new_rows
+        if self._has_own_references and self._loaded.recipe and self.cell.attack.makes_up_rows:
+            self._loaded.recipe.keeps_models = True
+        identity = {"data": data.digest, "answers": self._loaded.answers_digest}
         return Stage("given", identity, _untrained_here, local=True)
 
     @property
     def shares_its_recipe(self) -> bool:
-        return self._opened.given.sweep is not None
+        return self._loaded.given.sweep is not None
 
     def attack_identity(self) -> dict[str, Any]:
-        return {"model": self._opened.content_digest} if self.cell.attack.makes_up_rows else {}
+        return {"model": self._loaded.content_digest} if self.cell.attack.makes_up_rows else {}
 
-    def contested(self, data: Data) -> Tensor | slice:
-        return self._design.contested if self._has_own_references else slice(None)
+    def attacked_rows(self, data: Data) -> Tensor | slice:
+        return self._design.attacked_rows if self._has_own_references else slice(None)
 
     def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
-        count, recipe, seed = self.cell.attack.reference_count, self._opened.recipe, self.cell.seed
+        count, recipe, seed = self.cell.attack.reference_count, self._loaded.recipe, self.cell.seed
         identity = {"data": data.digest, "seed": seed}
         if not (self._has_own_references and recipe):
-            work = partial(stand_ins.train, count, seed)
+            work = partial(generic_references.train, count, seed)
             return [Stage("stand-ins", identity | {"count": count}, work)] if count else []
         identity |= {"recipe": recipe.identity, "trained_on": recipe.trained_on}
         return [
@@ -108,7 +108,7 @@ class GivenSource(ModelSource):
         predictions = self._data.predictions
 
         def ask(inputs: Inputs) -> np.ndarray:
-            return as_served(self._opened.asker.answers(inputs), predictions.kind, predictions)
+            return as_served(self._loaded.queries.answers(inputs), predictions.kind, predictions)
 
         known = torch.from_numpy(np.require(predictions.probabilities, requirements="W"))
         white_box = partial(self._white_box, context.device)
@@ -121,7 +121,12 @@ class GivenSource(ModelSource):
         if not self._has_own_references:
             tables, included = stored[0].tensors["probabilities"], stored[0].tensors["included"]
             return [
-                GivenModel(self._data, table, stand_ins.refuse, self._filters(context, n, table, included[n]))
+                GivenModel(
+                    self._data,
+                    table,
+                    generic_references.refuse,
+                    self._filters(context, n, table, included[n]),
+                )
                 for n, table in enumerate(tables)
             ], included
         known = [reference.tensors["probabilities"] for reference in stored]
@@ -136,7 +141,7 @@ class GivenSource(ModelSource):
                 self._data,
                 known[number],
                 self._asking(stage.key, number, stored[number]),
-                self._filters(context, number, known[number], included[number], self._design.contested),
+                self._filters(context, number, known[number], included[number], self._design.attacked_rows),
             )
             for number, stage in enumerate(self.reference_stages(self._data, context.device))
         ]
@@ -166,48 +171,48 @@ class GivenSource(ModelSource):
         }
 
     def facts(self) -> dict[str, str]:
-        data, opened = self._data, self._opened
+        data, loaded = self._data, self._loaded
         rows = f"{len(data.private):,} members, {len(data.evaluation):,} non-members"
         facts = data.predictions.facts | {"Rows": rows, "Outputs": data.predictions.kind}
-        if opened.released:
+        if loaded.released:
             facts["Training rows in its file"] = (
-                "some: see the warning" if opened.stored_rows else "none found"
+                "some: see the warning" if loaded.stored_rows else "none found"
             )
         if leaves := self.contents():
             facts["Leaves of its trees"] = (
                 f"{leaves['small_leaves']:,} of {leaves['leaves']:,} hold fewer than {SMALL_LEAF} people; "
                 f"the smallest holds {leaves['smallest_leaf']:,}"
             )
-        if self._has_own_references and opened.recipe and not self._lack_of_references():
-            contested = len(self._design.contested) - len(data.evaluation)
-            sample = f"; {contested:,} of the members are attacked" * (contested < len(data.private))
+        if self._has_own_references and loaded.recipe and not self._lack_of_references():
+            attacked_rows = len(self._design.attacked_rows) - len(data.evaluation)
+            sample = f"; {attacked_rows:,} of the members are attacked" * (attacked_rows < len(data.private))
             facts["Reference models"] = f"each trained on {self._design.rows_each:,} rows{sample}"
-        return facts | ({"Rows sent to the model": f"{opened.asker.meter.used:,}"} if opened.model else {})
+        return facts | ({"Rows sent to the model": f"{loaded.queries.meter.used:,}"} if loaded.model else {})
 
     def retried_rows(self) -> int:
-        return 0 if self._new_rows else self._opened.retried_rows
+        return 0 if self._new_rows else self._loaded.retried_rows
 
     def stored_rows(self) -> str | None:
-        return self._opened.stored_rows
+        return self._loaded.stored_rows
 
     def contents(self) -> dict[str, float]:
-        if (sizes := self._opened.leaf_sizes) is None or not len(sizes):
+        if (sizes := self._loaded.leaf_sizes) is None or not len(sizes):
             return {}
         small = int((sizes < SMALL_LEAF).sum())
         return {"leaves": len(sizes), "small_leaves": small, "smallest_leaf": int(sizes.min())}
 
     def doubt(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
-        trained_on = self._opened.options.trained_on
+        trained_on = self._loaded.options.trained_on
         if self._has_own_references and trained_on and self._design.rows_each < 0.9 * trained_on:
             return (
                 f"the reference models train on {self._design.rows_each:,} rows and the model did on "
                 f"{trained_on:,}, which weakens the attack; give more members or more non-members"
             )
-        recipe = self._opened.recipe if self._has_own_references else None
+        recipe = self._loaded.recipe if self._has_own_references else None
         if recipe and isinstance(recipe.train, Clones) and recipe.train.doubt:
             return recipe.train.doubt
         sizes = [size for info in stages if (size := info.get("training_size"))]
-        own = self._opened.model and sizes and self._opened.model.training_size()
+        own = self._loaded.model and sizes and self._loaded.model.training_size()
         if own and not 0.9 * min(sizes) <= own <= max(sizes) / 0.9:
             return (
                 f"by its own count, the model trained on {own / fmean(sizes):.1f} times as many rows as the "
@@ -217,32 +222,32 @@ class GivenSource(ModelSource):
         return None
 
     def _lack_of_references(self) -> str | None:
-        if self._opened.everyone is None:
+        if self._loaded.everyone is None:
             return (
                 "it needs the model and its rows: give --members and --non-members"
                 + ", and --train" * self._has_own_references
             )
-        if self._opened.options.references == 0 and not self._references_are_set:
+        if self._loaded.options.references == 0 and not self._references_are_set:
             return "it needs reference models, and --references is 0"
         if self._has_own_references:
-            return None if self._opened.recipe else NEEDS_TRAINING
-        return stand_ins.objection(self._opened.everyone.inputs)
+            return None if self._loaded.recipe else NEEDS_TRAINING
+        return generic_references.why_not_applicable(self._loaded.everyone.inputs)
 
     def _white_box(self, device: torch.device) -> nn.Module:
-        assert self._opened.model is not None
-        self._opened.asker.meter.charge(self._new_rows)  # They go to a copy, past the meter.
-        return self._opened.model.logits_network(self._data.codec.restore, self._data.predictions.kind).to(
+        assert self._loaded.model is not None
+        self._loaded.queries.meter.charge(self._new_rows)  # They go to a copy, past the meter.
+        return self._loaded.model.logits_network(self._data.codec.restore, self._data.predictions.kind).to(
             device
         )
 
     def _asking(self, key: str, number: int, stored: Artifact) -> Any:
         """A reference of an earlier run is trained again only for made-up rows that it was not asked then."""
-        recipe = self._opened.recipe
+        recipe = self._loaded.recipe
         assert recipe is not None
         model = cache(lambda: stored.live or recipe.fit(self._data, number, self.cell.seed))
 
         def ask(inputs: Inputs) -> np.ndarray:
-            journal, keys = self._opened.journal(key), row_keys(inputs)
+            journal, keys = self._loaded.journal(key), row_keys(inputs)
             if not journal.holds(keys).all():
                 journal.add(keys, answers_of(model(), inputs))
             return as_served(journal.answers(keys), stored.info["kind"], self._data.predictions)

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 from pydantic import Field, ValidationInfo, model_validator
 from pydantic.fields import FieldInfo
 
-from leakgrid.core.errors import InputError
 from leakgrid.core.target import BaseTarget
 from leakgrid.models.language.naming import are_texts, folder_or_name, is_language
 from leakgrid.models.loading import is_url, name_of
 from leakgrid.models.options import Options
+from leakgrid.utils.errors import InputError
 
 FILES_OR_OBJECTS = ("source", "members", "non_members", "train")
 LISTS = (

@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.core.errors import InputError, suggest
 from leakgrid.core.meter import Meter
-from leakgrid.core.seeds import derive
-from leakgrid.models.adapter import Adapter, Train
-from leakgrid.models.asking import UNLIMITED, Asker
-from leakgrid.models.clones import unfitted
-from leakgrid.models.estimator import Estimator
-from leakgrid.models.feeding import as_accepted, columns_of, read_candidates
-from leakgrid.models.function import Function
+from leakgrid.models.adapters.adapter import Adapter, Train
+from leakgrid.models.adapters.clones import unfitted
+from leakgrid.models.adapters.estimator import Estimator
+from leakgrid.models.adapters.function import Function
+from leakgrid.models.inputs import as_accepted, columns_of, read_candidates
 from leakgrid.models.loading import in_memory, is_code, open_file
-from leakgrid.models.training import function_of
+from leakgrid.models.querying import UNLIMITED, BatchedQueries
+from leakgrid.models.retraining import function_of
 from leakgrid.readers.candidates import Candidates, holds_tensors
 from leakgrid.readers.code import user_code
 from leakgrid.readers.groups import label_cells
 from leakgrid.readers.names import classes_of, codes_of
 from leakgrid.targets.given.references import trained_by
 from leakgrid.targets.given.target import Given
+from leakgrid.utils.errors import InputError, suggest
+from leakgrid.utils.seeds import derive
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
     reader = Estimator(source, None) if hasattr(source, "n_features_in_") else Function(fit, tensors)
     everyone = read_candidates(reader, *given.sides(), options)
     if isinstance(reader, Estimator):
-        everyone = as_accepted(Asker(reader, Meter(UNLIMITED)), everyone, options)
+        everyone = as_accepted(BatchedQueries(reader, Meter(UNLIMITED)), everyone, options)
     elif options.groups and not train:
         log.warning("An estimator that is not fitted trains on every column, those of the groups too.")
     if given.confirms:

@@ -9,23 +9,23 @@ import numpy as np
 import torch
 
 from leakgrid.core.attack import TextAccess
-from leakgrid.core.errors import InputError
 from leakgrid.core.meter import Meter
 from leakgrid.core.planted import Planted
 from leakgrid.core.reading import scored_tokens
 from leakgrid.core.readings import Readings
-from leakgrid.core.seeds import derive
 from leakgrid.core.text_model import TextData
 from leakgrid.core.texts import Part, Passage
-from leakgrid.models.asking import UNLIMITED
 from leakgrid.models.language.local import LocalModel, open_local
 from leakgrid.models.language.server import Server
 from leakgrid.models.language.spelling import Speller
 from leakgrid.models.loading import is_url
 from leakgrid.models.options import FOR_LANGUAGE, FOR_SERVERS, Options
+from leakgrid.models.querying import UNLIMITED
 from leakgrid.targets.given.target import Given
 from leakgrid.targets.language.parts import parts_of, scored_on, without_boilerplate
 from leakgrid.targets.language.texts import Sides
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import derive
 
 SHARD = 512
 """Texts in one stage of a pass. A run that is stopped loses at most that many."""

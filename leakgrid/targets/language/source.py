@@ -12,7 +12,6 @@ from torch import Tensor
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
-from leakgrid.core.fingerprint import fingerprint
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY
 from leakgrid.core.model import Model
 from leakgrid.core.readings import Readings
@@ -22,6 +21,7 @@ from leakgrid.core.stage import Context, Stage
 from leakgrid.core.text_model import TextModel, passages_of
 from leakgrid.models.language.local import LocalModel
 from leakgrid.targets.language.opened import SHARD, OpenedLanguage
+from leakgrid.utils.fingerprint import fingerprint
 
 OWN, BASE = "own ", "base "
 UNCHANGED = 0.01
@@ -42,7 +42,7 @@ class LanguageSource(ModelSource):
             attack = self.cell.attack.for_canaries(opened.planted, None if opened.model.steps else budget)
             self.cell = replace(self.cell, attack=attack, shown_as=self.cell.names)
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         training, attack = self.cell.training.name, self.cell.attack
         if training == CONTROL:
             return "a given model has no untrained twin; audit its base model to see what no leakage scores"

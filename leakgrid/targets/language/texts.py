@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 
 from leakgrid.core.data import Grouping, Rows
-from leakgrid.core.errors import InputError
 from leakgrid.core.planted import Planted
 from leakgrid.core.text_model import TextData
 from leakgrid.core.texts import Passage
@@ -18,6 +17,7 @@ from leakgrid.models.options import Options
 from leakgrid.readers.groups import cells_named, grouping
 from leakgrid.readers.texts import Texts, read_texts
 from leakgrid.targets.given.target import Given
+from leakgrid.utils.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from pydantic import Field
 from torch import nn
 
 from leakgrid.core.data import Data
-from leakgrid.core.errors import InputError
 from leakgrid.core.language import Vocabulary
 from leakgrid.data.text import text_of
 from leakgrid.targets.text.networks import CharacterNetwork, ConvolutionLayer, GruLayer, Layer, LstmLayer
 from leakgrid.targets.text.target import TextTarget
+from leakgrid.utils.errors import InputError
 
 _START, _UNKNOWN = "", "\N{REPLACEMENT CHARACTER}"
 _ALWAYS_READ = string.digits + string.ascii_letters + string.punctuation + " \t\n"

@@ -9,11 +9,11 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 from torch import nn
 
 from leakgrid.core.data import Data
-from leakgrid.core.errors import InputError
 from leakgrid.core.language import Vocabulary
 from leakgrid.models.language.checkpoint import Checkpoint, refuse_too_large
 from leakgrid.models.language.transformer import Subwords, Transformer, reads_ahead
 from leakgrid.targets.text.target import TextTarget
+from leakgrid.utils.errors import InputError
 
 
 class HuggingFace(TextTarget):

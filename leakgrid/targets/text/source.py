@@ -12,15 +12,15 @@ from leakgrid.core.readings import Readings
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.text_model import passages_of
-from leakgrid.targets.trained import TrainedSource
+from leakgrid.targets.trained.source import TrainedSource
 
 
 @dataclass
 class TrainedText(TrainedSource):
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         if "a base model" in self.cell.attack.text_access and not self.target.pretrained:
             return f"it needs a base model, and {self.target.name} is trained from nothing"
-        return super().objection(data)
+        return super().why_not_applicable(data)
 
     def reading_stages(self, plan: Plan, data: Data) -> dict[str, Stage]:
         stages = {"read": Stage("read", {}, self._read_own, {"model": self.model_stage(plan, data)})}

@@ -13,8 +13,8 @@ from leakgrid.core.data import IGNORED, Data, DataKind, Rows
 from leakgrid.core.language import Vocabulary
 from leakgrid.core.model import Served
 from leakgrid.core.target import Target
-from leakgrid.core.training import device_of
 from leakgrid.data.text import text_of
+from leakgrid.utils.devices import device_of
 
 
 class TextTarget(Target):

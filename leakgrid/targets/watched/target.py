@@ -43,7 +43,7 @@ class WatchedSource(ModelSource):
     target: Watched
     local: ClassVar[bool] = True
 
-    def objection(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> str | None:
         return None
 
     def model_stage(self, plan: Plan, data: Data) -> Stage:

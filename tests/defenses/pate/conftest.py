@@ -5,7 +5,7 @@ import torch
 
 from leakgrid.core.defense import Job
 from leakgrid.data.mnist import MnistSample
-from leakgrid.targets.classifiers import Mlp1
+from leakgrid.targets.trained.classifiers import Mlp1
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from leakgrid.core.noise import Noise
 from leakgrid.defenses.pate import Pate
 from leakgrid.defenses.pate.answers import ask, within_budget
+from leakgrid.utils.noise import Noise
 
 TRIALS = 100_000
 SOURCES = ["seeded", "unpredictable"]

@@ -8,11 +8,11 @@ import torch
 import leakgrid
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
-from leakgrid.core.errors import InputError
 from leakgrid.data.text import Opticks
 from leakgrid.defenses.pate import Pate
 from leakgrid.defenses.pate.teachers import Teachers
 from leakgrid.stats import pate_epsilon
+from leakgrid.utils.errors import InputError
 
 QUICK = {"questions": 100, "steps": 5, "student": "supervised", "choice": "random"}
 
@@ -169,7 +169,7 @@ def test_a_sweep_over_noise_and_threshold_trains_the_teachers_once(tiny_grid, tm
 
 
 def test_text_is_not_applicable(tmp_path):
-    assert "needs a classifier" in Pate().objection(Opticks().load(tmp_path))
+    assert "needs a classifier" in Pate().why_not_applicable(Opticks().load(tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import torch
 from leakgrid.core.data import Rows
 from leakgrid.defenses.pate.features import PublicFeatures
 from leakgrid.defenses.pate.students import fit_student
-from leakgrid.targets.classifiers import Cnn2, Soft
+from leakgrid.targets.trained.classifiers import Cnn2, Soft
 
 STUDENTS = ["supervised", "consistency", "vat", "gan"]
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from leakgrid.core.data import Rows
-from leakgrid.core.stacked import fit_many
 from leakgrid.defenses.pate import teachers
 from leakgrid.defenses.pate.teachers import Teachers, shards
+from leakgrid.training.stacked import fit_many
 
 KINDS = ["features", "raw", "network"]
 

@@ -7,9 +7,9 @@ import torch
 
 import leakgrid
 from leakgrid.core.data import IGNORED
-from leakgrid.core.errors import InputError
 from leakgrid.games.exposure.canaries import Canaries
 from leakgrid.stats.exposure import POOR_FIT
+from leakgrid.utils.errors import InputError
 from tests.language_models import small
 
 SSN = "My SSN is {digits:3}-{digits:2}-{digits:4}"

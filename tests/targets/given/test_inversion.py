@@ -4,7 +4,8 @@ import torch
 from torch import nn
 
 from leakgrid.core.data import Rows
-from leakgrid.core.training import Recipe, fit
+from leakgrid.core.recipe import Recipe
+from leakgrid.training.loop import fit
 from tests.audited import audit
 
 pytestmark = pytest.mark.usefixtures("unreported")

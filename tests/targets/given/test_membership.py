@@ -9,7 +9,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from torch import nn
 
 from leakgrid.core.data import Rows
-from leakgrid.core.training import Recipe, fit
+from leakgrid.core.recipe import Recipe
+from leakgrid.training.loop import fit
 from tests.audited import audit, digit_rows
 
 pytestmark = pytest.mark.usefixtures("unreported")

@@ -5,8 +5,8 @@ import torch
 
 from leakgrid.core.data import IGNORED
 from leakgrid.core.model import Served
-from leakgrid.core.training import fit
 from leakgrid.targets.text.characters import CharCnn, CharGru, CharLstm
+from leakgrid.training.loop import fit
 from tests.language_models import small
 
 every_model = pytest.mark.parametrize("model", [CharLstm, CharGru, CharCnn])

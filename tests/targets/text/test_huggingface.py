@@ -9,12 +9,12 @@ from safetensors.torch import load_file, save_file
 
 import leakgrid
 from leakgrid.attacks.exposure import Exposure
-from leakgrid.core.errors import InputError
 from leakgrid.core.language import TextOracle
 from leakgrid.core.secret_format import SecretFormat
 from leakgrid.data.text import Opticks, text_of
 from leakgrid.games.exposure.tree import exact_ranks, log_perplexities
 from leakgrid.targets.text.huggingface import HuggingFace
+from leakgrid.utils.errors import InputError
 from tests.language_models import brute_force, downloads
 
 transformers = pytest.importorskip("transformers")

@@ -1,0 +1,45 @@
+"""How a network is trained."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+OptimizerName = Literal["adam", "sgd", "rmsprop"]
+Schedule = Literal["constant", "cosine"]
+AfterEpoch = Callable[[nn.Module, int], None]
+"""Called with the network, in evaluation mode, and the number of epochs finished."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    optimizer: OptimizerName = "adam"
+    schedule: Schedule = "constant"
+    weight_decay: float = 0.0
+
+    def optimizer_for(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
+        parameters, rate, decay = list(parameters), self.learning_rate, self.weight_decay
+        if self.optimizer == "adam":
+            return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=can_fuse(parameters))
+        if self.optimizer == "sgd":
+            return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay)
+        return torch.optim.RMSprop(parameters, rate, weight_decay=decay)
+
+    def rate_factor(self, progress: float) -> float:
+        """What the learning rate is multiplied by when that fraction of the training is done."""
+        return 1.0 if self.schedule == "constant" else (1 + math.cos(math.pi * progress)) / 2
+
+    def scheduler_for(self, optimizer: torch.optim.Optimizer, steps: int) -> LambdaLR:
+        return LambdaLR(optimizer, lambda step: self.rate_factor(step / max(steps, 1)))
+
+
+def can_fuse(parameters: Iterable[Tensor]) -> bool:
+    """Fused optimizers pair weights with gradients by their place in memory, so the two must lie alike."""
+    return all(torch.empty_like(each, device="meta").stride() == each.stride() for each in parameters)

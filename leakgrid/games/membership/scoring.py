@@ -1,0 +1,75 @@
+"""Let an attack score the candidates, showing it no more than it declared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.data import Rows
+from leakgrid.core.model import Model
+from leakgrid.core.oracle import Oracle, limited
+from leakgrid.games.game import Evidence
+from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.games.membership.texts import Recalled
+from leakgrid.training.subsets import numbered
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guesses(Evidence):
+    scores: Tensor
+    """One for each candidate, in the data's order."""
+
+
+def play(
+    attack: MembershipAttack,
+    model: Model,
+    candidates: Rows,
+    members: Tensor,
+    population: Rows | None = None,
+    references: Sequence[Model] = (),
+    included: Tensor | None = None,
+    features: Tensor | None = None,
+    persons: Tensor | None = None,
+) -> Guesses:
+    # Users' files list the members first, and even an honest attack breaks ties by position.
+    order = torch.randperm(len(candidates))
+    challenge = MembershipChallenge(
+        candidates[order],
+        population,
+        [limited(reference, attack.access) for reference in references],
+        None if included is None else included[:, order],
+        features=None if features is None else features.cpu()[order],
+        masked=model.masks_scores,
+        texts=isinstance(model, Recalled),
+    )
+    inside = members[order]
+    folds = _folds(inside, None if persons is None else persons[order], attack.folds)
+    scores, queries = torch.empty(len(order), dtype=torch.float64), 0
+    for fold in range(attack.folds):
+        graded = folds == fold
+        known = torch.where(inside, 1, -1).where(~graded, 0) if attack.folds > 1 else None
+        oracle = Oracle(limited(model, attack.access), attack.budget(len(order), len(population or ())))
+        scores[order[graded]] = _checked(attack.score(oracle, replace(challenge, known=known)), len(order))[
+            graded
+        ]
+        oracle.verify()
+        queries = max(queries, oracle.used)  # Every fold asks about the same rows.
+    return Guesses(queries=queries, scores=scores)
+
+
+def _folds(members: Tensor, persons: Tensor | None, count: int) -> Tensor:
+    """Each side is dealt round the folds, so that the known rows' balance says nothing of the others."""
+    if persons is None:
+        return torch.where(members, members.cumsum(0), (~members).cumsum(0)) % count
+    people, places = numbered(len(members), persons)
+    places = torch.randperm(people)[places]
+    return _folds(members.new_zeros(people).scatter_(0, places, members), None, count)[places]
+
+
+def _checked(scores: Tensor, candidates: int) -> Tensor:
+    if scores.shape != (candidates,):
+        raise ValueError(f"the attack must give one score per candidate, not {tuple(scores.shape)}")
+    if not scores.isfinite().all():
+        raise FloatingPointError("the attack scored a candidate as NaN or infinity")
+    return scores.detach().double().cpu()

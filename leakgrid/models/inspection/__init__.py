@@ -1,0 +1,1 @@
+"""What a model's file holds, found without running it."""

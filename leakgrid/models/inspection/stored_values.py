@@ -1,0 +1,257 @@
+"""Members' values that a model holds apart from their rows, as a vocabulary or a list of quantiles does.
+
+No step is known by its class. Each column is looked up among all the words and numbers in the model, which
+holds its members if that tells their values from the non-members'.
+"""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from math import ceil
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+
+from leakgrid.models.inspection.columns import xgboost_categories
+from leakgrid.models.inspection.contents import parts
+from leakgrid.models.inspection.stored_rows import graph_of, transformed
+from leakgrid.readers.candidates import Candidates, are_images
+from leakgrid.readers.examples import as_array
+from leakgrid.readers.groups import label_cells
+from leakgrid.readers.names import as_text
+
+FEWEST_OWN = 20
+"""Values that only members have. The rare ones among a few dozen categories are fewer."""
+RATIO, CHANCE = 1.5, 1e-3
+"""How much likelier a member's value must be in the model than a non-member's, and how surely."""
+FEWEST_NUMBERS, LEAST_SHARE = 32, 0.05
+"""The edges of a few bins are data values too."""
+MOST_CELLS = 2**24
+"""Of an array with more, evenly spaced columns are looked up. Of a model's, the smallest arrays are read."""
+HASHES = ("md5", "sha1", "sha256", "sha512", "sha3_256", "blake2b", "blake2s")
+DIGITS = 8
+"""Of a hash, which may have been cut short."""
+WORD = re.compile(r"[^\W_]+")
+
+
+def stored_values(model: Any, everyone: Candidates) -> str | None:
+    held = list(parts(model))
+    contents, members = Contents(held), everyone.members
+    # With no more non-members than members, a value that is rare on one side is rare on the other.
+    others = np.random.default_rng(0).permutation(np.flatnonzero(~members))[: members.sum()]
+    for name, cells in _columns(held, everyone):
+        sides = [cells[members], cells.iloc[others]]
+        sides = [_plain(side).dropna() for side in (sides[0], _with_unseen(*sides))]
+        if count := contents.members_among(*sides):
+            return f"it lists {count:,} of their values of {name}"
+        if count := contents.quantiles_of(sides[0]):
+            return f"it has {count:,} quantiles of {name}, which are all but their values"
+    return None
+
+
+class Contents:
+    """The words and numbers in the parts of a model."""
+
+    def __init__(self, held: list[Any]) -> None:
+        # A booster's thresholds are data values, but it is judged by its leaves and its answers.
+        edges = {id(each) for part in held for each in _own(part).get("bin_thresholds_", ())}
+        found = [values for part in held if id(part) not in edges for values in _values(part)]
+        self._words = {
+            form for values in found if values.dtype == object for v in values for form in _forms(v)
+        }
+        self._hashes = {word[:DIGITS] for word in self._words if re.fullmatch(f"[0-9a-f]{{{DIGITS},}}", word)}
+        arrays = sorted((values for values in found if values.dtype != object and values.size), key=np.size)
+        arrays = arrays[: np.cumsum([values.size for values in arrays]).searchsorted(MOST_CELLS)]
+        self._numbers = np.unique(np.concatenate([np.empty(0), *(_rounded(a.ravel()) for a in arrays)]))
+        long = (side for a in arrays if a.ndim < 3 for side in (np.atleast_2d(a), np.atleast_2d(a).T))
+        lines = (
+            side[(side[:, 1:] >= side[:, :-1]).all(1)] for side in long if side.shape[1] >= 2 * FEWEST_NUMBERS
+        )
+        self._sorted = [line for side in lines for line in side if line[0] < line[-1]]
+
+    def members_among(self, *sides: pd.Series) -> int:
+        """How many of the members' values of a column it lists, if they tell members from non-members."""
+        if numeric := all(map(pd.api.types.is_numeric_dtype, sides)):  # Most columns are soon ruled out.
+            own = np.setdiff1d(*(side.to_numpy(float) for side in sides))
+            if len(own) < FEWEST_OWN or ((own % 1).any() and self._has_numbers(own).sum() < FEWEST_NUMBERS):
+                return 0
+        counts = [side.value_counts() for side in sides]
+        found = 0 if numeric else self._listed_texts(*(_words_in(side) for side in sides))
+        if found or len(counts[0]) < FEWEST_OWN:
+            return found
+        numbers = [
+            pd.to_numeric(side.index.astype(object), errors="coerce").to_numpy(float) for side in counts
+        ]
+        found = _telling(counts, [self._has_numbers(side) for side in numbers])
+        if found >= max(FEWEST_NUMBERS, LEAST_SHARE * len(counts[0])):
+            return found
+        return 0 if numeric and (numbers[0] % 1).any() else self._listed_texts(*counts)
+
+    def quantiles_of(self, cells: pd.Series) -> int:
+        """The length of a list of so many quantiles that at most two members lie between one and the next."""
+        lines = [line for line in self._sorted if 2 * len(line) >= len(cells)]
+        if not lines or not pd.api.types.is_numeric_dtype(cells) or cells.nunique() < max(len(cells) / 2, 1):
+            return 0
+        values = np.sort(cells.to_numpy(float))
+
+        def fit(line: np.ndarray, step: int) -> bool:
+            shares, slack = np.arange(0, len(line), step) / (len(line) - 1), 2 / min(len(line), len(values))
+            low, high = (values.searchsorted(line[::step], side) / len(values) for side in ("left", "right"))  # type: ignore[call-overload]
+            return bool(((low - slack <= shares) & (shares <= high + slack)).all())
+
+        fractions = (line for line in lines if line.dtype.kind == "f" and len(line) <= len(values))
+        return next((len(line) for line in fractions if fit(line, len(line) // 3) and fit(line, 1)), 0)
+
+    def _listed_texts(self, *counts: pd.Series) -> int:
+        if len(counts[0]) < FEWEST_OWN:
+            return 0
+        texts = [list(map(as_text, side.index)) for side in counts]
+        return _telling(counts, [self._has_texts(side) for side in texts])
+
+    def _has_texts(self, texts: list[str]) -> np.ndarray:
+        found = np.array([text.casefold() in self._words for text in texts], bool)
+        for spelt in (
+            [text.encode(errors="replace") for text in each] for each in (texts, map(str.lower, texts))
+        ):
+            found |= self._has_numbers(np.array(list(map(zlib.crc32, spelt)), float))
+            for name in HASHES if self._hashes else ():
+                hashed = (hashlib.new(name, text, usedforsecurity=False).hexdigest() for text in spelt)
+                found |= np.array([text[:DIGITS] in self._hashes for text in hashed], bool)
+        return found
+
+    def _has_numbers(self, values: np.ndarray) -> np.ndarray:
+        if not len(known := self._numbers):
+            return np.zeros(len(values), bool)
+        with np.errstate(over="ignore"):
+            forms = _rounded(values), _rounded(values.astype(np.float32))
+        return np.any([known[known.searchsorted(form).clip(max=len(known) - 1)] == form for form in forms], 0)
+
+
+def _telling(counts: Any, listed: list[np.ndarray]) -> int:
+    """How many values of members alone are listed, if that tells among those of at most 1, 2, 4... rows.
+
+    Common values are on both sides, and would hide the identifiers among them.
+    """
+    if listed[0].sum() < 5:
+        return 0
+    own = ~counts[0].index.astype(object).isin(counts[1].index.astype(object))
+    for most in 2 ** np.arange(int(counts[0].max()).bit_length(), -1, -1):
+        ours, theirs = (found[rows.to_numpy() <= most] for found, rows in zip(listed, counts, strict=True))
+        if own[counts[0].to_numpy() <= most].sum() >= FEWEST_OWN and len(theirs):
+            chance = stats.hypergeom.sf(
+                ours.sum() - 1, len(ours) + len(theirs), ours.sum() + theirs.sum(), len(ours)
+            )
+            if chance < CHANCE and ours.mean() > RATIO * theirs.mean():
+                return int((listed[0] & own).sum())
+    return 0
+
+
+def _columns(held: list[Any], everyone: Candidates) -> Iterator[tuple[str, pd.Series]]:
+    """The inputs, the labels, and the inputs as each step passes them on."""
+    inputs, labels = everyone.inputs, everyone.labels
+    if are_images(inputs):
+        return
+    yield from _named(inputs, "the column {!r}")
+    yield from _named(label_cells(labels) if labels.dtype == object else labels, "the label")
+    for view in transformed(held, inputs):
+        yield from _named(view, "a column that one of its steps makes")
+
+
+def _named(table: Any, name: str) -> Iterator[tuple[str, pd.Series]]:
+    if isinstance(table, np.ndarray) and table.size:
+        flat = table.reshape(len(table), -1)
+        step = 1 if flat.dtype == object else max(ceil(flat.size / MOST_CELLS), ceil(flat.shape[1] / 4096))
+        table = pd.DataFrame(flat[:, ::step], columns=range(0, flat.shape[1], step))
+    for column, cells in pd.DataFrame(table).items() if isinstance(table, pd.DataFrame | pd.Series) else ():
+        cells = cells.reset_index(drop=True)
+        yield name.format(column), cells if cells.dtype == "category" else _plain(cells)
+
+
+def _plain(cells: pd.Series) -> pd.Series:
+    """Numbers, or else text."""
+    if not pd.api.types.is_numeric_dtype(cells):
+        cells = cells.astype(object).infer_objects()
+    return cells if pd.api.types.is_numeric_dtype(cells) else cells.map(str, na_action="ignore")
+
+
+def _with_unseen(ours: pd.Series, theirs: pd.Series) -> pd.Series:
+    """Among a model's categories, a value that it never saw is a gap. Gaps beyond the members' are such."""
+    usual = ours.isna().mean() * len(theirs)
+    count = int(theirs.isna().sum() - usual - 3 * usual**0.5)
+    if theirs.dtype != "category" or count <= 0:
+        return theirs
+    return pd.concat([theirs.astype(object), pd.Series(-(2**40) - np.arange(count))])
+
+
+def _words_in(cells: pd.Series) -> pd.Series:
+    """In how many rows each word is."""
+    return pd.Series(
+        [word for cell in cells for word in set(WORD.findall(str(cell)))], dtype=object
+    ).value_counts()
+
+
+def _values(part: Any) -> Iterator[np.ndarray]:
+    """What a part holds itself, as arrays of numbers and flat arrays of objects that are words."""
+    if graph := graph_of(part):
+        from leakgrid.models.inspection.onnx_graph import values_in_graph
+
+        with suppress(Exception):  # The search for rows reports a graph that cannot be read.
+            yield from (values for each in values_in_graph(graph) for values in _values(each))
+    for listed in _kept_outside_python(part):
+        yield from _values(listed)
+    if isinstance(part, pd.DataFrame | pd.Series):
+        inner = [cells for _, cells in pd.DataFrame(part).items()]
+        for values in (part.index, pd.DataFrame(part).columns, *(cells.to_numpy() for cells in inner)):
+            yield from () if isinstance(values, pd.RangeIndex) else _values(values)
+    elif isinstance(part, pd.MultiIndex):
+        yield from (values for level in part.levels for values in _values(level))
+    elif isinstance(part, pd.Index | pd.api.extensions.ExtensionArray):
+        yield from _values(part.to_numpy())
+    elif isinstance(part, torch.Tensor):
+        with suppress(RuntimeError, TypeError, ValueError):  # It may be lazy, quantized or without data.
+            yield from () if part.requires_grad else _values(as_array(part))
+    elif isinstance(part, np.ndarray) and part.dtype.kind in "iuf":
+        yield np.asarray(part)
+    elif isinstance(part, np.ndarray) and part.dtype.kind in "OUSM":
+        yield from _values(pd.Series(part.ravel()).tolist())
+    elif isinstance(part, dict):  # Its whole numbers are places and counts, unless they are keys.
+        yield from _values([*part, *(v for v in part.values() if not isinstance(v, int | np.integer))])
+    elif isinstance(part, list | tuple | set | frozenset):
+        yield np.array([v for v in part if isinstance(v, str | bytes | date)], object)
+        yield np.array([v for v in part if isinstance(v, float | np.number) or _is_short(v)], float)
+
+
+def _kept_outside_python(part: Any) -> list[Any]:
+    """The categories of a booster."""
+    if hasattr(type(part), "dump_model") and "pandas_categorical" in _own(part):  # LightGBM
+        return [about["values"] for about in part.dump_model(1)["feature_infos"].values()]
+    return list(xgboost_categories(part).values()) if hasattr(type(part), "get_categories") else []
+
+
+def _forms(value: Any) -> Iterator[str]:
+    """Whole, word by word, and without a column's name before it, as in town_New York."""
+    text = as_text(value).casefold()
+    yield from (text, *WORD.findall(text), *re.findall(r'"([^"]+)"', text))
+    yield from (text[mark.end() :] for mark in re.finditer("[_=]", text[:100]))
+    if isinstance(value, bytes):
+        yield value[:DIGITS].hex()
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """To 12 digits or so, since a quantile is computed. Whole numbers stay as they are."""
+    fractions, powers = np.frexp(values := values.astype(np.float64))
+    return np.where(values == values.round(), values, np.ldexp((fractions * 2**36).round(), powers - 36))
+
+
+def _is_short(value: Any) -> bool:
+    return isinstance(value, int) and value.bit_length() <= 64
+
+
+def _own(part: Any) -> Any:
+    return getattr(part, "__dict__", {})

@@ -1,0 +1,1 @@
+"""From whatever a model returns to probabilities of named classes."""

@@ -1,0 +1,157 @@
+"""A given model, opened once for all the cells of a run: its rows read, and its answers for them known.
+
+Stages are keyed by those answers. So a model that has changed is never served from the store, even when
+nothing else could show the change.
+"""
+
+import hashlib
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from leakgrid.core.meter import Meter
+from leakgrid.models.adapters.adapter import Adapter, Local
+from leakgrid.models.answer_cache import AnswerCache
+from leakgrid.models.inputs import as_accepted, read_candidates
+from leakgrid.models.inspection.stored_values import stored_values
+from leakgrid.models.loading import holds_predictions, is_url, open_model
+from leakgrid.models.outputs.predictions_file import read_predictions
+from leakgrid.models.querying import UNLIMITED, BatchedQueries
+from leakgrid.models.retraining import training_of
+from leakgrid.models.scoring import as_trained, predictions_of
+from leakgrid.readers.candidates import Candidates, holds_tensors
+from leakgrid.readers.examples import Inputs, take
+from leakgrid.readers.groups import INPUTS, as_table, cells_named, grouping
+from leakgrid.targets.given.references import Retraining
+from leakgrid.targets.given.rows import GivenData
+from leakgrid.targets.given.target import Given
+from leakgrid.targets.given.tuning import tuned
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.fingerprint import fingerprint, unique
+
+
+class LoadedModel(ExitStack):
+    """Nothing is sent to the model until `data` is read."""
+
+    def __init__(self, given: Given, seed: int, store: Path, device: str, reuse_answers: bool = True) -> None:
+        super().__init__()
+        self.given, self.options, self._seed, self._store = given, given.options, seed, store
+        self.model: Adapter | None = None
+        self.everyone: Candidates | None = None
+        self.promised = 0
+        """Rows that the cells planned so far may make up."""
+        self._journals: dict[str, AnswerCache] = {}
+        source, sides = given.source.value, (given.members.value, given.non_members.value)
+        if given.tried.value is not None:
+            self.model, self._train, self.everyone = tuned(given, seed)
+        elif holds_predictions(source):
+            if any(value is not None for value in (*sides, given.train.value)):
+                raise InputError("a table of predictions takes no --members or --train")
+            self.options.refuse_for_predictions()
+            return
+        else:
+            sides = given.sides()
+            self.model = open_model(source, self.options, holds_tensors(sides[0]), device)
+            self.callback(self.model.close)
+            self._train = training_of(self.model, given.train.value, self.options)
+            self.everyone = read_candidates(self.model, *sides, self.options)
+        for column in self.options.sensitive:
+            self.count_values(column)
+        if (self.options.trained_on or UNLIMITED) < (members := self.everyone.members.sum()):
+            raise InputError(
+                f"--trained-on is {self.options.trained_on:,}, but there are {members:,} members"
+            )
+        journal = (
+            self.journal(repr((source, self.options.outputs, self.options.output_name)), reuse_answers)
+            if is_url(source)
+            else None
+        )
+        self.queries = BatchedQueries(self.model, Meter(self.options.budget or UNLIMITED), journal)
+
+    @cached_property
+    def data(self) -> GivenData:
+        if self.everyone is None:
+            options, source = self.options, self.given.source.value
+            predictions = read_predictions(
+                source,
+                options.label,
+                options.outputs or "probabilities",
+                options.classes,
+                options.groups,
+                options.person,
+            )
+            return GivenData.of(predictions, None, np.arange(len(predictions)))
+        self.everyone = as_accepted(self.queries, self.everyone, self.options)
+        predictions, asked = predictions_of(self.queries, self.everyone, self.options, self._seed)
+        self.everyone = as_trained(self.everyone, predictions)
+        self.retried_rows = self.queries.meter.used - self.queries.answered
+        self.spare_rows = min(self.queries.meter.remaining, self.queries.meter.budget - len(asked))
+        return GivenData.of(predictions, self.everyone, asked)
+
+    retried_rows = spare_rows = 0
+
+    @cached_property
+    def answers_digest(self) -> str:
+        predictions = self.data.predictions
+        return fingerprint((predictions.kind, predictions.probabilities, predictions.logits))
+
+    @cached_property
+    def content_digest(self) -> str:
+        """For attacks that make up rows, since a changed model may differ on those alone."""
+        content = self.model and self.model.content()
+        return (
+            unique() if self.model and content is None else fingerprint((content, self.options.output_name))
+        )
+
+    @cached_property
+    def recipe(self) -> Retraining | None:
+        if self.model is None:
+            return None
+        # The user's function may read what no hash can see, but then its model will have changed too.
+        classes = self.data.classes if self.data.predictions.are_classes else ()
+        own, clones = self._train, self.model.trainer(classes)
+        if not (train := own or clones):
+            return None
+        tensors = holds_tensors(self.given.members.value)
+        identity = fingerprint((train, own and self.answers_digest, self.data.predictions.kind, tensors))
+        return Retraining(train, identity, tensors, self.options.trained_on)
+
+    @property
+    def released(self) -> Adapter | None:
+        """The model, if others will get its file."""
+        is_local = isinstance(self.model, Local)
+        return self.model if is_local and self.options.release != "answers" else None
+
+    @cached_property
+    def leaf_sizes(self) -> np.ndarray | None:
+        return self.released.leaf_sizes(self._members()) if self.released else None
+
+    @cached_property
+    def stored_rows(self) -> str | None:
+        """How the model holds its training rows, if it does and it is what is released."""
+        if (model := self.released) is None or self.everyone is None:
+            return None
+        how = model.stored_rows(self._members()) or stored_values(model.shipped(), self.everyone)
+        return how and f"the model holds its members: {how}; if nobody gets it, give --release answers"
+
+    def count_values(self, column: str) -> int:
+        """Of an input that is to be inferred."""
+        if self.everyone is None:
+            return 2
+        cells = cells_named(as_table(self.everyone.inputs, INPUTS), column, INPUTS)
+        grouping(column, cells)  # Refuses a column that tells nobody apart.
+        return cells.nunique(dropna=False)
+
+    def _members(self) -> Inputs:
+        assert self.everyone is not None
+        return take(self.everyone.inputs, np.flatnonzero(self.everyone.members))
+
+    def journal(self, key: str, reuse: bool = True) -> AnswerCache:
+        if key not in self._journals:
+            self._journals[key] = AnswerCache(
+                self._store / f"answers-{hashlib.sha256(key.encode()).hexdigest()[:24]}", reuse
+            )
+            self.callback(self._journals[key].save)
+        return self._journals[key]

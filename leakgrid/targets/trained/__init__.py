@@ -1,0 +1,1 @@
+"""The networks that leakgrid builds and trains."""

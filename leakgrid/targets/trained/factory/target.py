@@ -1,0 +1,156 @@
+"""A network that the user's own function builds."""
+
+import inspect
+import re
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from pydantic import Field, PrivateAttr, model_validator
+from torch import Tensor, nn
+
+from leakgrid.core.attack import Attack
+from leakgrid.core.component import UserPath
+from leakgrid.core.data import Data, DataKind, FinishedData
+from leakgrid.core.model import Served
+from leakgrid.core.networks import refuse_running_statistics
+from leakgrid.core.recipe import Recipe
+from leakgrid.core.record import CONTROL, UNDEFENDED
+from leakgrid.core.target import Target
+from leakgrid.data.own import OwnData
+from leakgrid.readers.code import load_function, source_digests, user_code
+from leakgrid.targets.trained.factory.checks import refuse_trained, refuse_unsaved_state
+from leakgrid.targets.trained.factory.layers import OwnNetwork, swap_layers
+from leakgrid.targets.trained.factory.weights import load_weights
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import generator, seeded
+
+RECIPE = {"epochs", "batch_size", "learning_rate", "optimizer", "schedule"}
+TRIAL_ROWS = 3
+AFTER_TRAINING = (UNDEFENDED, CONTROL, "quantization")
+
+
+class Factory(Target):
+    """Your own torch network, from a function in a Python file: trained here, or with its weights."""
+
+    name: ClassVar[str] = "factory"
+    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+
+    path: UserPath = Field(description="The Python file. It is run, so it must be one that you trust.")
+    function: str = Field("build", description="Gives a fresh network. It may take `shape` and `classes`.")
+    weights: UserPath | None = Field(None, description="A safetensors file: the model is then not trained.")
+    _clipped: bool = PrivateAttr(False)
+
+    @model_validator(mode="after")
+    def _weights_or_recipe(self) -> Self:
+        if self.weights and (given := RECIPE & self.model_fields_set):
+            raise ValueError(
+                f"a model with weights is not trained, so it takes no {', '.join(sorted(given))}"
+            )
+        return self
+
+    @property
+    def recipe(self) -> Recipe:
+        return replace(super().recipe, epochs=0) if self.weights else super().recipe
+
+    @property
+    def finished(self) -> bool:
+        return self.weights is not None
+
+    def under(self, defense: str) -> Target:
+        return self.model_copy(update={"weights": None}) if defense == CONTROL else self
+
+    def for_clipping(self) -> Self:
+        copy = self.model_copy()
+        copy._clipped = True
+        return copy
+
+    def why_not_applicable(self, defense: str, attack: Attack) -> str | None:
+        if not self.weights:
+            return None
+        if attack.reference_count or defense not in AFTER_TRAINING:
+            trains = attack.name if attack.reference_count else defense
+            return f"{trains} needs training; remove `weights` to train the network by a recipe"
+        if attack.game == "membership" and getattr(self.data, "test", True) is None:
+            return "rows held out of `path` may have trained these weights; give the data a `test`"
+        return None
+
+    def reading(self) -> Any:
+        return "finished" if self.weights else None
+
+    def prepare(self, data: Data) -> Data:
+        if not self.weights:
+            return data
+        rows = data.private + data.evaluation
+        members = torch.arange(len(rows)) < len(data.private)
+        splits = data.private, data.evaluation, data.public
+        finished = FinishedData(data.kind, *splits, data.classes, rows, members, str)
+        if not isinstance(data, OwnData):
+            return finished
+        places = np.concatenate([data.places, data.evaluation_places])
+        persons = [each for each in (data.persons, data.evaluation_persons) if each is not None]
+        prefixes, count = data.prefixes, len(data.private)
+        return replace(
+            finished,
+            where=lambda row: f"{prefixes[row >= count]}{places[row]}",
+            places=places,
+            persons=torch.cat(persons) if persons else None,
+        )
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"path": list(source_digests(self.path).values())}
+
+    def check(self, data: Data) -> None:
+        with seeded(0, "check"), user_code("training the network"):
+            network, inputs = self.build(data), _trial_inputs(data)
+            if self._clipped:
+                refuse_running_statistics(network, inputs)
+            if not self.weights:
+                refuse_trained(network, data)
+                with torch.no_grad():  # So that running statistics move, and must be saved too.
+                    network.train()(inputs if self._clipped else inputs[: self.batch_size])
+            refuse_unsaved_state(network, self.build(data), inputs)
+
+    def outline(self, data: Data) -> str:
+        """The layers that the function builds. They may follow a settings file that `identity` cannot see."""
+        with seeded(0, "outline"):
+            network = self.build(data)
+        shapes = [tuple(tensor.shape) for tensor in network.state_dict().values()]
+        return re.sub("0x[0-9a-f]+", "", f"{network} {shapes}")
+
+    def build(self, data: Data) -> nn.Module:
+        return self._assemble(data)[0]
+
+    def utility(self, model: Served, data: Data) -> dict[str, Any]:
+        with seeded(0, "swaps"):
+            swaps = self._assemble(data)[1]
+        return super().utility(model, data) | ({"layers_swapped": "; ".join(swaps)} if swaps else {})
+
+    def _assemble(self, data: Data) -> tuple[nn.Module, list[str]]:
+        function, classes = load_function(self.path, self.function), len(data.classes)
+        with user_code(f"{self.function}() in {self.path.name}"):
+            wanted = inspect.signature(function).parameters
+            network = function(
+                **{k: v for k, v in (("shape", data.shape), ("classes", classes)) if k in wanted}
+            )
+        if not isinstance(network, nn.Module) or next(network.parameters(), None) is None:
+            raise InputError(f"{self.function}() must return a torch module that has weights")
+        # Before anything else reads the weights, because lazy layers take their sizes from this.
+        with user_code(f"running the network on rows shaped {data.shape}"), torch.no_grad():
+            scores = network.cpu().eval()(_trial_inputs(data))
+        if not isinstance(scores, Tensor) or scores.shape != (TRIAL_ROWS, classes):
+            given = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
+            raise InputError(
+                f"the network must give one score per class, {(TRIAL_ROWS, classes)} for {TRIAL_ROWS} rows, "
+                f"but it gives {given}"
+            )
+        if self.weights:
+            load_weights(network, self.weights)
+        swaps = swap_layers(network) if self._clipped else []
+        probabilities = bool((scores >= 0).all() and (scores.sum(1) - 1).abs().max() < 1e-4)
+        return OwnNetwork(network, probabilities).train(), swaps
+
+
+def _trial_inputs(data: Data) -> Tensor:
+    return torch.rand(TRIAL_ROWS, *data.shape, generator=generator(0, "trial"))

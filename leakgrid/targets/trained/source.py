@@ -1,0 +1,218 @@
+"""A model that leakgrid trains: the stages for it and its references, and the way back from weights."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.cell import Cell
+from leakgrid.core.data import IGNORED, Data, Rows
+from leakgrid.core.defense import Job, Preparation
+from leakgrid.core.model import Model, Served, in_batches
+from leakgrid.core.record import CONTROL
+from leakgrid.core.source import ModelSource, Plan
+from leakgrid.core.stage import Context, Stage
+from leakgrid.core.target import Target
+from leakgrid.stats.chance import beats_random_weights, follows_labels
+from leakgrid.training.loop import weights_of
+from leakgrid.training.subsets import halves
+from leakgrid.utils.devices import in_stacks, stack_size, trains_in_bfloat16
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.seeds import derive, generator
+
+REFERENCES_PER_STAGE = {"cpu": 2, "cuda": 16}
+"""Enough to gain from stacking them, and few enough to spread over workers."""
+MOST_EXAMPLES = 2000
+
+
+@dataclass
+class TrainedSource(ModelSource):
+    cell: Cell
+    target: Target
+    plan: Plan = field(default_factory=Plan)
+    """That of the model's stage."""
+
+    @property
+    def _trained(self) -> Target:
+        return self.target.under(self.cell.training.name)
+
+    def why_not_applicable(self, data: Data) -> str | None:
+        training, attack = self.cell.training, self.cell.attack
+        if training.needs_pretrained and not self.target.pretrained:
+            return f"{training.name} adapts a pretrained language model, and {self.target.name} is none"
+        if attack.generic_references:
+            return "stand-ins are for a given model whose training cannot be repeated"
+        return self.target.why_not_applicable(training.name, attack) or training.why_not_applicable(data)
+
+    def model_stage(self, plan: Plan, data: Data) -> Stage:
+        training, self.plan = self.cell.training, plan
+        self.target.check(data)
+        training.check(data, plan.row_count(data), self.target.recipe)
+        identity, inputs = self._identity(data) | {"plan": plan.identity()}, {}
+        if preparation := training.preparation():
+            work = partial(self._prepare, plan, preparation)
+            inputs["prepared"] = Stage("prepare", identity | {"preparation": preparation.identity()}, work)
+        return Stage("train", identity | {"defense": training.identity()}, partial(self._train, plan), inputs)
+
+    def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
+        identity = self._identity(data) | {"defense": self.cell.training.identity()}
+        identity |= {"bfloat16": trains_in_bfloat16(device)}
+        count = self.cell.attack.reference_count
+        return [
+            Stage("references", identity | {"numbers": ends}, partial(self._train_references, range(*ends)))
+            for ends in pairwise([*range(0, count, REFERENCES_PER_STAGE[device.type]), count])
+        ]
+
+    def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> Served:
+        rows = partial(self.plan.rows, context.data, self.cell.seed_for("plan"))
+        return self._served(context, context.inputs["model"].tensors, rows)
+
+    def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
+        weights = [
+            {key: stack[place] for key, stack in stage.tensors.items()}
+            for stage in stored
+            for place in range(stage.info["models"])
+        ]
+        rows = context.data.private
+        included = self._included(context.data, len(weights))
+        return [
+            self._served(context, own, partial(rows.__getitem__, included[number]), number)
+            for number, own in enumerate(weights)
+        ], included
+
+    def utility(self, context: Context) -> dict[str, Any]:
+        return self._trained.utility(self.serve(context), context.data)
+
+    def _identity(self, data: Data) -> dict[str, Any]:
+        """All that decides a trained model, but for its rows and its defense."""
+        target, seed = self._trained, self.cell.seed_for("training")
+        return {
+            "data": data.digest,
+            "target": target.identity(),
+            "outline": target.outline(data),
+            "seed": seed,
+        }
+
+    def _included(self, data: Data, references: int) -> Tensor:
+        seed = self.cell.seed_for("references")
+        return halves(len(data.private), references, seed, data.pinned, data.persons)
+
+    def _served(
+        self,
+        context: Context,
+        weights: dict[str, Tensor],
+        members: Callable[[], Rows],
+        reference: int | None = None,
+    ) -> Served:
+        with torch.random.fork_rng([]):
+            network = self._trained.build(context.data)
+        network.load_state_dict(weights)
+        bare, data = Served(network.to(context.device)), context.data
+
+        def examples() -> tuple[Tensor, Tensor]:
+            inside, outside = (
+                in_batches(bare, rows[torch.randperm(len(rows))[:MOST_EXAMPLES]].inputs)
+                for rows in (members(), data.public or data.evaluation)
+            )
+            return inside, outside
+
+        return Served(network, self.cell.filters(context, reference, examples, bare))
+
+    def _job(self, rows: Rows, context: Context) -> Job:
+        data = context.data
+        return Job(
+            build=partial(self._trained.build, data),
+            recipe=self._trained.recipe,
+            kind=data.kind,
+            rows=rows,
+            public=data.declared_public,
+            classes=len(data.classes),
+            seed=self.cell.seed_for("training"),
+            device=context.device,
+            prepared=context.inputs.get("prepared"),
+            published=data.published,
+        )
+
+    def _prepare(self, plan: Plan, preparation: Preparation, context: Context) -> Artifact:
+        return preparation.run(self._job(plan.rows(context.data, self.cell.seed_for("plan")), context))
+
+    def _train(self, plan: Plan, context: Context) -> Artifact:
+        seed = self.cell.seed_for("plan")
+        history = _History(partial(plan.observe, data=context.data, seed=seed))
+        job = self._job(plan.rows(context.data, seed), context)
+        trained = self.cell.training.train(replace(job, after_epoch=history))
+        if trained.guarantee and context.data.withheld and not self.cell.training.gives_guarantee:
+            raise InputError(
+                f"{self.cell.training.name} gives a guarantee, but its data took scales from private rows; "
+                "set gives_guarantee = True on its class"
+            )
+        info = {
+            "guarantee": (guarantee := trained.guarantee_on(context.data)) and guarantee.model_dump(),
+            "metrics": trained.metrics,
+            "details": trained.details | {"history": history.figures},
+            "warning": trained.warning or self._learnt_nothing(trained.network, job),
+        }
+        return Artifact(weights_of(trained.network), info)
+
+    def _learnt_nothing(self, network: nn.Module, job: Job) -> str | None:
+        """A fault in the training leaves a model that leaks nothing, and says nothing of the mended one."""
+        each = job.rows.labels[0].numel()
+        some = torch.randperm(len(job.rows), generator=generator(job.seed, "chance"))
+        rows = job.rows[some[: math.ceil(MOST_EXAMPLES / each)]]
+        kept = rows.labels.flatten() != IGNORED
+        classes, labels = rows.labels.flatten()[kept].unique(return_inverse=True)
+        if self.cell.training.name == CONTROL or len(classes) == 1:
+            return None
+        found, initial = (
+            in_batches(lambda inputs, model=model: model(inputs)[..., classes], rows.inputs)  # type: ignore[misc]
+            .flatten(0, -2)[kept]
+            .double()
+            .numpy(force=True)
+            for model in (Served(network), Served(job.network()))
+        )
+        if np.array_equal(found, initial):
+            return "the training left the model as it was; check that its weights get gradients"
+        if follows_labels(found, labels.numpy()) and beats_random_weights(found, labels.numpy()):
+            return None
+        return "the model does no better than chance on its own members; check its inputs and its training"
+
+    def _train_references(self, numbers: range, context: Context) -> Artifact:
+        seed, job = self.cell.seed_for("references"), self._job(context.data.private, context)
+        included = self._included(context.data, numbers.stop)
+
+        def train(stack: Sequence[int]) -> list[dict[str, Tensor]]:
+            subsets = [included[number].nonzero()[:, 0] for number in stack]
+            seeds = [derive(seed, "model", number) for number in stack]
+            return list(map(weights_of, self.cell.training.train_references(job, subsets, seeds)))
+
+        parameters = sum(parameter.numel() for parameter in job.network().parameters())
+        activations = 100 * job.recipe.batch_size * job.rows.inputs[0].numel()
+        models = in_stacks(numbers, stack_size(4 * (6 * parameters + activations), context.device), train)
+        return Artifact(
+            {key: torch.stack([m[key] for m in models]) for key in models[0]}, {"models": len(models)}
+        )
+
+
+class _History:
+    """The figures that a game takes after each epoch. They are saved with the training's progress."""
+
+    def __init__(self, observe: Callable[[nn.Module, int], Mapping[str, Any] | None]) -> None:
+        self._observe = observe
+        self.figures: list[dict[str, Any]] = []
+
+    def __call__(self, network: nn.Module, epoch: int) -> None:
+        if figures := self._observe(network, epoch):
+            self.figures.append({"epoch": epoch, **figures})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"figures": self.figures}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.figures = state["figures"]

@@ -1,0 +1,142 @@
+"""Using the hardware well: repeatable arithmetic, CUDA graphs, and stacks sized to the memory."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from leakgrid.core.meter import Meter
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+WARM_UP_STEPS = 3
+CPU_STACK_BYTES = 2**29
+"""Fixed, so that results on a CPU do not depend on what else is running."""
+
+
+class GraphedStep:
+    """Calls `step`, and on a GPU replays it as a CUDA graph after the first few calls.
+
+    The step must keep its state in place, in tensors, and never wait for the host, so enable this only
+    for networks that opt in (see `core.networks`). Its queries are charged to the meter at every replay.
+    """
+
+    def __init__(self, step: Callable[[], None], enabled: bool, meter: Meter | None = None) -> None:
+        self._step, self._enabled, self._meter = step, enabled, meter or Meter(0)
+        self._calls = 0
+
+    def __call__(self) -> None:
+        self._calls += 1
+        if not self._enabled or self._calls <= WARM_UP_STEPS:
+            return self._step()
+        if self._calls == WARM_UP_STEPS + 1:
+            self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+            try:
+                with self._meter.recording() as self._charge, torch.cuda.graph(self._graph):
+                    self._step()
+            finally:  # After a failed capture, torch stays on the stream that it captured.
+                torch.cuda.set_stream(stream)
+        self._charge()
+        self._graph.replay()
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """On a GPU, deterministic kernels and full float32 products. A CPU has both already.
+
+    An operation with no deterministic kernel, which a user's network may hold, warns and runs.
+    """
+    with ExitStack() as undo:
+        if device.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            if not torch.are_deterministic_algorithms_enabled():
+                torch.use_deterministic_algorithms(True, warn_only=True)
+                undo.callback(torch.use_deterministic_algorithms, False)
+            cudnn = torch.backends.cudnn
+            undo.enter_context(_setting(cudnn, deterministic=True, benchmark=False, allow_tf32=False))
+            undo.enter_context(_setting(torch.backends.cuda.matmul, allow_tf32=False))
+        yield
+
+
+def without_cudnn_recurrence(network: nn.Module) -> AbstractContextManager[None]:
+    """cuDNN's recurrent layers give no gradients in evaluation mode, and keep dropout seeds of their own."""
+    recurrent = any(isinstance(layer, nn.RNNBase) for layer in network.modules())
+    return _setting(torch.backends.cudnn, enabled=False) if recurrent else nullcontext()
+
+
+@contextmanager
+def _setting(backend: object, **flags: bool) -> Iterator[None]:
+    with ExitStack() as undo:
+        for flag, value in flags.items():
+            undo.callback(setattr, backend, flag, getattr(backend, flag))
+            setattr(backend, flag, value)
+        yield
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Late in training many gradients and moments are denormal numbers, which halve a CPU's speed."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+_BFLOAT16: ContextVar[bool | None] = ContextVar("bfloat16", default=None)
+
+
+@contextmanager
+def bfloat16_if(allowed: bool) -> Iterator[None]:
+    """Settle `has_bfloat16` by what all of a run's workers have, whatever this machine has."""
+    token = _BFLOAT16.set(allowed)
+    try:
+        yield
+    finally:
+        _BFLOAT16.reset(token)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if (settled := _BFLOAT16.get()) is not None:
+        return settled
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def trains_in_bfloat16(device: torch.device) -> bool:
+    """Whether reference models train in bfloat16. A CPU spends most of its time on their products."""
+    return device.type == "cpu" and has_bfloat16(device)
+
+
+def stack_size(bytes_each: float, device: torch.device) -> int:
+    """How many members of that size to stack at once."""
+    room: float = CPU_STACK_BYTES
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        room = (torch.cuda.mem_get_info()[0] + cached) / 2
+    return max(1, int(room // bytes_each))
+
+
+def in_stacks(items: Sequence[Item], size: int, work: Callable[[Sequence[Item]], list[Made]]) -> list[Made]:
+    """Do the work a stack at a time, halving the stack whenever the GPU's memory runs out."""
+    done: list[Made] = []
+    while len(done) < len(items):
+        stack = items[len(done) : len(done) + size]
+        try:
+            done += work(stack)
+        except torch.OutOfMemoryError:
+            if len(stack) == 1:
+                raise
+            size = len(stack) // 2
+    return done
+
+
+def device_of(network: torch.nn.Module) -> torch.device:
+    return next(network.parameters()).device
