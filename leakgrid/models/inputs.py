@@ -14,7 +14,7 @@ import pandas as pd
 from leakgrid.models.adapters.adapter import Adapter
 from leakgrid.models.adapters.network import Network
 from leakgrid.models.inspection.columns import Column
-from leakgrid.models.options import Options
+from leakgrid.models.options import ModelOptions
 from leakgrid.models.querying import BatchedQueries
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import Examples, Inputs, ReadOptions, read_examples, select
@@ -25,7 +25,7 @@ from leakgrid.utils.errors import BudgetExceeded, InputError
 COMPARED_ROWS = 256
 
 
-def read_candidates(model: Adapter, members: Any, non_members: Any, options: Options) -> Candidates:
+def read_candidates(model: Adapter, members: Any, non_members: Any, options: ModelOptions) -> Candidates:
     slot = model.slots[0] if len(model.slots) == 1 else None
     size, channels = slot.image() if slot else (None, None)
     reading = ReadOptions(
@@ -101,7 +101,7 @@ def columns_of(inputs: Inputs, names: Sequence[str | None]) -> list[Any]:
     return [columns[place] for place in dict.fromkeys(find(wanted, columns, column_key)) if place >= 0]
 
 
-def as_accepted(queries: BatchedQueries, everyone: Candidates, options: Options) -> Candidates:
+def as_accepted(queries: BatchedQueries, everyone: Candidates, options: ModelOptions) -> Candidates:
     """A model shows by refusing a row that a column of people is no input, or that flags must be objects."""
     table, forms, row = everyone.inputs, [everyone], 0
     if isinstance(table, pd.DataFrame) and (gaps := table.select_dtypes("boolean").isna()).any(axis=None):
@@ -171,7 +171,7 @@ def _form(source: Any) -> str:
     )
 
 
-def _refuse_idle(options: Options, first: Examples, forms: set[str]) -> None:
+def _refuse_idle(options: ModelOptions, first: Examples, forms: set[str]) -> None:
     if forms <= {"pair", "folder"}:
         options.refuse(("label",), "these rows have no named column of labels")
     if "csv" not in forms:

@@ -14,7 +14,7 @@ from leakgrid.models.adapters.estimator import Estimator, is_regressor
 from leakgrid.models.adapters.function import Function
 from leakgrid.models.adapters.network import Network
 from leakgrid.models.adapters.onnx_file import OnnxFile
-from leakgrid.models.options import FOR_SERVERS, ONLY_FOR_LANGUAGE, Options
+from leakgrid.models.options import LanguageOptions, Options, ServerOptions
 from leakgrid.models.outputs.answers import Kind
 from leakgrid.readers.code import load_function, user_code
 from leakgrid.utils.errors import InputError
@@ -100,17 +100,19 @@ def name_of(source: Any) -> str:
 
 
 def open_model(source: Any, options: Options, tensors: bool, device: str) -> Adapter:
-    options.refuse(ONLY_FOR_LANGUAGE, "the model is no language model's folder, name or URL")
+    options.refuse(
+        (*LanguageOptions.model_fields, "served_model"),
+        "the model is no language model's folder, name or URL",
+    )
     if is_url(source):
         from leakgrid.models.adapters.http import Endpoint
         from leakgrid.models.adapters.server import remote
 
         if options.release == "model":
             options.refuse(("release",), "a server shows nothing of what the model's file holds")
-        endpoint = Endpoint(source, options.timeout, options.retries, options.concurrency)
-        model = remote(endpoint, options.outputs, options.output_name)
+        model = remote(Endpoint(source, options), options.outputs, options.output_name)
     else:
-        options.refuse(FOR_SERVERS, "the model is not behind HTTP")
+        options.refuse(ServerOptions.model_fields, "the model is not behind HTTP")
         opened = open_file(source) if isinstance(source, Path) else source
         model = in_memory(opened, options.outputs, tensors)
         model = model.on(device) if isinstance(model, Network) and device != "auto" else model

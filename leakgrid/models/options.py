@@ -1,7 +1,7 @@
-"""The settings of an audit, checked before any work."""
+"""The options of an audit, in one small group for each part that reads them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -49,19 +49,6 @@ def _count(given: Any) -> Any:
     return given.replace(",", "") if isinstance(given, str) else given
 
 
-FOR_PREDICTIONS = ("label", "outputs", "classes", "seed", "release", "groups", "person")
-FOR_SERVERS = ("timeout", "retries", "concurrency", "served_model")
-ONLY_FOR_LANGUAGE = (
-    "base",
-    "text",
-    "canaries",
-    "window",
-    "score_prompts",
-    "patterns",
-    "show_personal",
-    "served_model",
-)
-FOR_LANGUAGE = (*ONLY_FOR_LANGUAGE, *FOR_SERVERS, "budget", "groups", "seed")
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Columns = Annotated[tuple[str, ...], BeforeValidator(_columns)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_patterns)]
@@ -69,8 +56,20 @@ Side = Annotated[int, Field(ge=1, le=4096)]
 Count = Annotated[int, BeforeValidator(_count)]
 
 
-class Options(BaseModel):
+class BaseOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def refuse(self, names: Iterable[str], because: str) -> None:
+        """Raise if any of these options was given: one that cannot take effect is not dropped in silence."""
+        if unused := [flag(name) for name in names if name in self.model_fields_set]:
+            raise InputError(f"{', '.join(unused)} cannot be used here: {because}")
+
+    def refuse_all_but(self, names: Collection[str], because: str) -> None:
+        self.refuse([name for name in type(self).model_fields if name not in names], because)
+
+
+class PredictionOptions(BaseOptions):
+    """What the labels and the answers mean. A table of predictions takes these alone."""
 
     label: str | tuple[str, ...] | None = Field(
         None, description="The column that holds the true class or value, or several. Unset: label."
@@ -79,29 +78,56 @@ class Options(BaseModel):
         None, description="What the model gives."
     )
     classes: Names | None = Field(None, description="The class of each score. Unset: sorted.")
+    person: Annotated[str, BeforeValidator(as_text)] | None = Field(
+        None, min_length=1, description="The column that says whose each row is, if a person has several."
+    )
+    groups: Columns = Field((), description="Columns whose groups get figures of their own.")
+    release: Annotated[Literal["model", "answers"], BeforeValidator(_lower)] | None = Field(
+        None, description="What others will get. Unset: the model, unless it is a server."
+    )
+    seed: int | None = Field(None, ge=0, description="Takes the place of the grid's seeds.")
+
+
+class ModelOptions(PredictionOptions):
+    """How a classifier or a regressor is given its rows."""
+
     columns: Names | None = Field(None, description="The header, for tables that have none.")
     output_name: str | None = Field(None, description="Which of several outputs holds the scores.")
     image_size: Annotated[tuple[Side, Side], BeforeValidator(_sides)] | None = Field(
         None, description="Resize image files."
     )
     pixels: str | None = Field(None, description="The pixels that it takes: 0..1, -1..1, 0..255 or imagenet.")
+    batch_size: int | None = Field(None, ge=1, description="Rows per request.")
+    budget: Count | None = Field(None, ge=2, description="The most rows to send, retries included.")
+    inversion_queries: Count | None = Field(
+        None, ge=0, le=10**10, description="For attacks that do not set their own."
+    )
+    sensitive: Columns = Field((), description="Inputs that an attacker tries to infer.")
+
+
+class ReferenceOptions(BaseOptions):
+    """How reference models are trained."""
+
     references: int = Field(
         16, ge=0, le=256, multiple_of=2, description="For attacks that do not set their own."
     )
     trained_on: Count | None = Field(
         None, ge=1, description="Its training rows, if the members are a sample."
     )
-    release: Annotated[Literal["model", "answers"], BeforeValidator(_lower)] | None = Field(
-        None, description="What others will get. Unset: the model, unless it is a server."
-    )
-    inversion_queries: Count | None = Field(
-        None, ge=0, le=10**10, description="For attacks that do not set their own."
-    )
-    budget: Count | None = Field(None, ge=2, description="The most rows to send, retries included.")
-    batch_size: int | None = Field(None, ge=1, description="Rows per request.")
+
+
+class ServerOptions(BaseOptions):
+    """How a server is asked."""
+
     timeout: float = Field(30.0, gt=0, le=86_400, description="Seconds that a server may take.")
     retries: int = Field(4, ge=0, le=100, description="Further tries of a failed request.")
     concurrency: int = Field(4, ge=1, le=256, description="Requests that a server is sent at a time.")
+    served_model: str | None = Field(None, description="Which of a server's language models to ask.")
+
+
+class LanguageOptions(BaseOptions):
+    """How a language model and its texts are read."""
+
     base: Path | str | None = Field(None, description="The language model that it was fine-tuned from.")
     text: str | None = Field(None, description="The column that holds the texts. Unset: text.")
     canaries: Path | None = Field(None, description="The canaries.json that `leakgrid plant` wrote.")
@@ -109,13 +135,10 @@ class Options(BaseModel):
     score_prompts: bool = Field(False, description="Lead with whole texts. Every part is scored anyway.")
     patterns: Patterns = Field((), exclude=True, description="Regular expressions for more personal data.")
     show_personal: bool = Field(False, description="Show personal data in the report unmasked.")
-    served_model: str | None = Field(None, description="Which of a server's language models to ask.")
-    person: Annotated[str, BeforeValidator(as_text)] | None = Field(
-        None, min_length=1, description="The column that says whose each row is, if a person has several."
-    )
-    groups: Columns = Field((), description="Columns whose groups get figures of their own.")
-    sensitive: Columns = Field((), description="Inputs that an attacker tries to infer.")
-    seed: int | None = Field(None, ge=0, description="Takes the place of the grid's seeds.")
+
+
+class Options(LanguageOptions, ServerOptions, ReferenceOptions, ModelOptions):
+    """All of them side by side, as the command line, `audit()` and a grid take them."""
 
     @classmethod
     def of(cls, **given: Any) -> "Options":
@@ -131,17 +154,6 @@ class Options(BaseModel):
             }
             lines = (f"{flag(name)} cannot be {given[name]!r}: {why}" for name, why in faults.items())
             raise InputError("\n".join(lines)) from None
-
-    def refuse_for_predictions(self) -> None:
-        others = tuple(name for name in type(self).model_fields if name not in FOR_PREDICTIONS)
-        self.refuse(others, "a table of predictions holds its answers already, and no model to ask")
-        if self.release == "model":
-            self.refuse(("release",), "a table of predictions shows nothing of what the model's file holds")
-
-    def refuse(self, names: tuple[str, ...], because: str) -> None:
-        """A setting that cannot take effect must not be dropped in silence."""
-        if idle := [flag(name) for name in names if name in self.model_fields_set]:
-            raise InputError(f"{', '.join(idle)} cannot be used here: {because}")
 
 
 def _is_unset(value: Any) -> bool:

@@ -9,7 +9,7 @@ from leakgrid.core.attack import Attack
 from leakgrid.models.adapters.adapter import Adapter, Train
 from leakgrid.models.adapters.estimator import Estimator
 from leakgrid.models.loading import function_at
-from leakgrid.models.options import Options
+from leakgrid.models.options import ReferenceOptions
 from leakgrid.readers.code import source_digests
 from leakgrid.utils.errors import InputError
 
@@ -25,7 +25,7 @@ class _InFile:
         return function_at(self.place)(inputs, labels, **settings)
 
 
-def refuse_unused(options: Options, train: Any, attacks: Sequence[Attack]) -> None:
+def refuse_unused(options: ReferenceOptions, train: Any, attacks: Sequence[Attack]) -> None:
     """For options that serve only attacks which were not chosen."""
     because = "none of the chosen attacks needs it"
     if options.references and not any(attack.reference_count for attack in attacks):
@@ -36,7 +36,7 @@ def refuse_unused(options: Options, train: Any, attacks: Sequence[Attack]) -> No
             raise InputError(f"--train cannot be used here: {because}")
 
 
-def training_of(model: Adapter, train: Any, options: Options) -> Train | None:
+def training_of(model: Adapter, train: Any, options: ReferenceOptions) -> Train | None:
     if options.references == 0:
         options.refuse(("trained_on",), "it sizes the reference models, and --references is 0")
         if train is not None:

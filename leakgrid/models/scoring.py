@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from leakgrid.models.options import Options
+from leakgrid.models.options import PredictionOptions
 from leakgrid.models.outputs.answers import Answers, Kind, label_codes
 from leakgrid.models.outputs.multi_target import (
     by_target,
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def predictions_of(
-    queries: BatchedQueries, everyone: Candidates, options: Options, seed: int
+    queries: BatchedQueries, everyone: Candidates, options: PredictionOptions, seed: int
 ) -> tuple[Predictions, np.ndarray]:
     """Also gives the places of the candidates that the budget covered."""
     model, kind = queries.model, options.outputs or queries.model.kind
@@ -89,7 +89,9 @@ def _of_whole_people(everyone: Candidates, asked: np.ndarray) -> np.ndarray:
     return whole | np.where(inside, not whole[inside].any(), not whole[~inside].any())
 
 
-def _of_targets(answers: Answers, kind: Kind, candidates: Candidates, options: Options) -> Predictions:
+def _of_targets(
+    answers: Answers, kind: Kind, candidates: Candidates, options: PredictionOptions
+) -> Predictions:
     options.refuse(("classes",), "the model gives one number for each column of --label")
     names, where = candidates.targets, candidates.where
     if kind == "values":
@@ -100,7 +102,7 @@ def _of_targets(answers: Answers, kind: Kind, candidates: Candidates, options: O
 
 
 def _of_classes(
-    answers: Answers, kind: Kind, candidates: Candidates, everyone: Candidates, options: Options
+    answers: Answers, kind: Kind, candidates: Candidates, everyone: Candidates, options: PredictionOptions
 ) -> Predictions:
     for part in everyone.parts:
         part.refuse_unless_classes()

@@ -16,6 +16,7 @@ from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from leakgrid.core.meter import Meter
+from leakgrid.models.options import ServerOptions
 from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import as_text
 from leakgrid.utils.errors import InputError
@@ -50,12 +51,12 @@ def public_name(url: str) -> str:
 
 
 class Endpoint:
-    def __init__(self, url: str, timeout: float, retries: int, concurrency: int = 1) -> None:
+    def __init__(self, url: str, options: ServerOptions) -> None:
         self.name, self._url = public_name(url), urlsplit(url.strip())
         self.path, self._signature = self._url.path, ""
-        self._timeout, self._retries, self._session = timeout, retries, requests.Session()
-        self.concurrency, self._charging = concurrency, Lock()
-        self._session.mount(f"{self._url.scheme}://", HTTPAdapter(pool_maxsize=max(10, concurrency)))
+        self._timeout, self._retries, self._session = options.timeout, options.retries, requests.Session()
+        self.concurrency, self._charging = options.concurrency, Lock()
+        self._session.mount(f"{self._url.scheme}://", HTTPAdapter(pool_maxsize=max(10, self.concurrency)))
         self._token = os.environ.get(TOKEN, "").strip().removeprefix("Bearer ")
         if not (self._token.isascii() and self._token.isprintable()):
             raise InputError(f"{TOKEN} must be one line of ASCII")

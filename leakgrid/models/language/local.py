@@ -16,7 +16,7 @@ from leakgrid.core.texts import Passage, Text
 from leakgrid.models.language.checkpoint import Checkpoint, refuse_too_large, resize, share_unchanged
 from leakgrid.models.language.spelling import Speller
 from leakgrid.models.language.transformer import Subwords, Transformer, logits_of, reads_ahead
-from leakgrid.models.options import Options
+from leakgrid.models.options import LanguageOptions
 from leakgrid.utils.errors import InputError
 
 USUAL_WINDOW = 2048
@@ -74,7 +74,7 @@ class _AfterLead(Subwords):
 
 
 def open_local(
-    place: Path | str, options: Options, device: torch.device
+    place: Path | str, options: LanguageOptions, device: torch.device
 ) -> tuple[LocalModel, LocalModel | None]:
     """The model, and its base if it has one. A GPU holds them in half precision."""
     dtype = torch.float32

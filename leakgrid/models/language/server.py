@@ -18,7 +18,7 @@ from leakgrid.core.texts import WORDS, Passage, Text
 from leakgrid.models.adapters.concurrency import several_at_a_time
 from leakgrid.models.adapters.http import Endpoint, Refused
 from leakgrid.models.language.spelling import Speller
-from leakgrid.models.options import Options
+from leakgrid.models.options import ServerOptions
 from leakgrid.readers.names import quoted
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint, unique
@@ -56,9 +56,15 @@ class Server(TextModel):
     _takes_tokens = _splits_alike = False
 
     def __init__(
-        self, url: str, options: Options, speller: Speller, window: int | None, meter: Meter, reuse: bool
+        self,
+        url: str,
+        options: ServerOptions,
+        speller: Speller,
+        window: int | None,
+        meter: Meter,
+        reuse: bool,
     ) -> None:
-        self._endpoint = Endpoint(url, options.timeout, options.retries, options.concurrency)
+        self._endpoint = Endpoint(url, options)
         self.name, self.speller, self.meter = self._endpoint.name, speller, meter
         self.window, self._concurrency = window or USUAL_WINDOW, options.concurrency
         root = re.sub(r"(/chat)?/completions$", "", self._endpoint.path.rstrip("/")) or "/v1"

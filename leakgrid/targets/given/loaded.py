@@ -17,6 +17,7 @@ from leakgrid.models.answer_cache import AnswerCache
 from leakgrid.models.inputs import as_accepted, read_candidates
 from leakgrid.models.inspection.stored_values import stored_values
 from leakgrid.models.loading import holds_predictions, is_url, open_model
+from leakgrid.models.options import PredictionOptions
 from leakgrid.models.outputs.predictions_file import read_predictions
 from leakgrid.models.querying import UNLIMITED, BatchedQueries
 from leakgrid.models.retraining import training_of
@@ -49,7 +50,7 @@ class LoadedModel(ExitStack):
         elif holds_predictions(source):
             if any(value is not None for value in (*sides, given.train.value)):
                 raise InputError("a table of predictions takes no --members or --train")
-            self.options.refuse_for_predictions()
+            _refuse_model_options(self.options)
             return
         else:
             sides = given.sides()
@@ -155,3 +156,10 @@ class LoadedModel(ExitStack):
             )
             self.callback(self._journals[key].save)
         return self._journals[key]
+
+
+def _refuse_model_options(options: PredictionOptions) -> None:
+    because = "a table of predictions holds its answers already, and no model to ask"
+    options.refuse_all_but(PredictionOptions.model_fields, because)
+    if options.release == "model":
+        options.refuse(("release",), "a table of predictions shows nothing of what the model's file holds")

@@ -19,7 +19,7 @@ from leakgrid.models.language.local import LocalModel, open_local
 from leakgrid.models.language.server import Server
 from leakgrid.models.language.spelling import Speller
 from leakgrid.models.loading import is_url
-from leakgrid.models.options import FOR_LANGUAGE, FOR_SERVERS, Options
+from leakgrid.models.options import LanguageOptions, ServerOptions
 from leakgrid.models.querying import UNLIMITED
 from leakgrid.targets.given.target import Given
 from leakgrid.targets.language.parts import parts_of, scored_on, without_boilerplate
@@ -27,6 +27,7 @@ from leakgrid.targets.language.texts import Sides
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import derive
 
+OPTIONS = (*LanguageOptions.model_fields, *ServerOptions.model_fields, "budget", "groups", "seed")
 SHARD = 512
 """Texts in one stage of a pass. A run that is stopped loses at most that many."""
 SPARE = 0.1
@@ -44,13 +45,13 @@ class OpenedLanguage(ExitStack):
         self._scored: dict[Part, dict[str, torch.Tensor]] = {}
         self.options, self._seed, source = given.options, seed, given.source.value
         options, self.meter = given.options, Meter(given.options.budget or UNLIMITED)
-        options.refuse(tuple(set(Options.model_fields) - set(FOR_LANGUAGE)), "it is a language model")
+        options.refuse_all_but(OPTIONS, "it is a language model")
         if given.train.value is not None or given.tried.value is not None:
             raise InputError("--train cannot be used here: give --base, a language model's reference")
         self.planted = Planted.read(options.canaries) if options.canaries else None
         self.sides = Sides.read(given, self.planted)
         if not is_url(source):
-            options.refuse((*FOR_SERVERS, "budget"), "the model is not behind HTTP")
+            options.refuse((*ServerOptions.model_fields, "budget"), "the model is not behind HTTP")
             self.model, self.base = open_local(source, options, device)
             return
         if options.base:
