@@ -29,8 +29,8 @@ from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.stats.roc import Roc
 from leakgrid.targets.trained.classifiers import FeedForward
 from leakgrid.training.stacked import fit_many
-from leakgrid.training.subsets import halves
 from leakgrid.utils.devices import trains_in_bfloat16
+from leakgrid.utils.subsets import halves
 
 MEMBERS, EPOCHS, SEEDS = 2500, 30, (0, 1, 2)
 RECIPE = Recipe(EPOCHS, batch_size=200, learning_rate=1e-3)

@@ -23,8 +23,8 @@ from leakgrid.defenses.memguard import MemGuard
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.membership.scoring import play
 from leakgrid.targets.trained.classifiers import Mlp4
-from leakgrid.training.subsets import halves, random_half
 from leakgrid.utils.seeds import derive, seeded
+from leakgrid.utils.subsets import halves, random_half
 
 REFERENCES = 4
 COLUMNS = ["accuracy", "correctness", "confidence", "entropy", "modified entropy"]

@@ -26,8 +26,8 @@ from leakgrid.stats.chance import follows_labels
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.r_squared import r_squared
 from leakgrid.targets.given.rows import GivenData
-from leakgrid.training.subsets import numbered, random_half
 from leakgrid.utils.seeds import seeded
+from leakgrid.utils.subsets import numbered, random_half
 
 DIFFERENT_IN_KIND = 0.55
 """The model-free AUC that must surely be passed. Honest splits of real data sets often differ a little."""

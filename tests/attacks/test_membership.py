@@ -18,8 +18,8 @@ from leakgrid.defenses.rounding import Rounding
 from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.stats.roc import Roc
 from leakgrid.targets.trained.classifiers import Mlp1
-from leakgrid.training.subsets import halves, random_half
 from leakgrid.utils.seeds import generator, seeded
+from leakgrid.utils.subsets import halves, random_half
 from tests.trained import job, sample
 
 EVERY = [Loss(), Lira(), Lira(mode="offline"), Rmia(), Rmia(mode="offline")]

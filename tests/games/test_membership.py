@@ -4,7 +4,7 @@ from safetensors.torch import load_file
 
 import leakgrid
 from leakgrid.defenses.dp_sgd import DpSgd
-from leakgrid.training.subsets import halves
+from leakgrid.utils.subsets import halves
 from tests.harness import SMALL, small_grid
 
 

@@ -18,7 +18,7 @@ from leakgrid.defenses.plain import Plain
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.worst_case.canaries import Planting
 from leakgrid.games.worst_case.turns import take_turns
-from leakgrid.training.subsets import halves, random_half
+from leakgrid.utils.subsets import halves, random_half
 from tests.audited import audit, digit_rows
 from tests.harness import SMALL, small_grid
 from tests.trained import sample

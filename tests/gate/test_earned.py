@@ -21,7 +21,7 @@ from leakgrid.attacks.mi_face import MiFace
 from leakgrid.benchmark.catalog import ATTACKS, Catalog
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.plugin import Inverted, MembershipAttack
-from leakgrid.training.subsets import subset
+from leakgrid.utils.subsets import subset
 from tests.audited import audit, digit_rows, logits, predictions
 from tests.harness import SMALL_TOML, small_grid
 

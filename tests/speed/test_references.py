@@ -9,7 +9,7 @@ from leakgrid.core.defense import Job, TrainingDefense
 from leakgrid.data.mnist import MnistSample
 from leakgrid.defenses.plain import Plain
 from leakgrid.targets.trained.classifiers import Cnn2, Mlp2
-from leakgrid.training.subsets import random_half
+from leakgrid.utils.subsets import random_half
 
 LOOPED = 2
 

@@ -24,10 +24,10 @@ from leakgrid.games.membership.positive_control import positive_control
 from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.membership.texts import recalled
 from leakgrid.reports.results import Question
-from leakgrid.training.subsets import numbered, random_half
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint
 from leakgrid.utils.hashing import row_hashes
+from leakgrid.utils.subsets import numbered, random_half
 
 FEWEST_CANDIDATES = 200
 """With fewer, no threshold has a false-positive rate as low as 1%."""

@@ -12,7 +12,7 @@ from leakgrid.core.oracle import Oracle, limited
 from leakgrid.games.game import Evidence
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 from leakgrid.games.membership.texts import Recalled
-from leakgrid.training.subsets import numbered
+from leakgrid.utils.subsets import numbered
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,8 +21,8 @@ from leakgrid.games.worst_case.turns import pairs_of, take_turns
 from leakgrid.reports.results import Question
 from leakgrid.stats.pooled_roc import pooled_figures
 from leakgrid.stats.roc import Roc
-from leakgrid.training.subsets import halves
 from leakgrid.utils.errors import InputError
+from leakgrid.utils.subsets import halves
 
 CANARY_POPULATION = 300
 CONFIDENCE = 1 - 0.05 / (len(KINDS) + 1)

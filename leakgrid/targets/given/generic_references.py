@@ -20,9 +20,9 @@ from leakgrid.targets.given.rows import GivenData
 from leakgrid.targets.trained.classifiers import FeedForward
 from leakgrid.training.loop import fit
 from leakgrid.training.stacked import fit_many
-from leakgrid.training.subsets import halves
 from leakgrid.utils.error_scale import fit_error_scale, on_error_scale
 from leakgrid.utils.seeds import derive, seeded
+from leakgrid.utils.subsets import halves
 
 WIDTH, RATE = 96, 3e-3
 EPOCHS, BATCH, MOST_STEPS = 25, 128, 500

@@ -25,9 +25,9 @@ from leakgrid.models.scoring import trained_classes
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs
 from leakgrid.targets.given.rows import GivenData
-from leakgrid.training.subsets import numbered, subset
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import derive, generator, seeded
+from leakgrid.utils.subsets import numbered, subset
 
 MOST_MEMBERS_PER_NON_MEMBER = 4
 """With more, a member would be left out of too few references to show what the model says without it."""

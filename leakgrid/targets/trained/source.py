@@ -22,10 +22,10 @@ from leakgrid.core.stage import Context, Stage
 from leakgrid.core.target import Target
 from leakgrid.stats.chance import beats_random_weights, follows_labels
 from leakgrid.training.loop import weights_of
-from leakgrid.training.subsets import halves
 from leakgrid.utils.devices import in_stacks, stack_size, trains_in_bfloat16
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import derive, generator
+from leakgrid.utils.subsets import halves
 
 REFERENCES_PER_STAGE = {"cpu": 2, "cuda": 16}
 """Enough to gain from stacking them, and few enough to spread over workers."""
