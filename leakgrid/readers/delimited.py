@@ -4,9 +4,10 @@ import csv
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -35,12 +36,16 @@ def read_delimited(
     """Digits with leading zeros stay text too, so that the caller can tell that they had them."""
     with path.open(encoding="utf-8-sig") as file:
         lines = list(islice(file.readlines(CHARACTERS_SAMPLED), LINES_SAMPLED))
-        separator, rows = _split(lines, columns or keys, path.name)
+        if not any(line.strip() for line in lines):
+            raise InputError(f"{path.name} is empty")
+        if any("\0" in line for line in lines):
+            raise UnicodeError
+        separator, rows = sniff(lines, lambda row: _holds(row, columns or keys))
         names, skipped = _header(rows, keys, columns, path.name)
         body = [row for row in rows[skipped:] if any(map(str.strip, row))]
         if not columns and _has_row_names(names, body, separator in "\t " or lines[-1].startswith('"')):
             names = ["", *names]
-        width = max(len(names), *map(len, body), 0)
+        width = max(len(names), *map(len, rows[skipped:]), 0)
         keyed = find(keys, names, column_key).tolist()
         text = {*keyed, *(place for place, name in enumerate(names) if is_text(name))} - {-1}
         figures = [(place, cell) for row in body for place, cell in enumerate(row) if place not in text]
@@ -90,29 +95,35 @@ def read_delimited(
     return table[named].set_axis([names[place] for place in named], axis=1)
 
 
-def _split(lines: list[str], headings: Sequence[str], name: str) -> tuple[str, list[list[str]]]:
-    """The separator that gives the most rows of one width, and those rows."""
-    if not any(line.strip() for line in lines):
-        raise InputError(f"{name} is empty")
-    if any("\0" in line for line in lines):
-        raise InputError(f"{name} is not UTF-8 text; save it as CSV in UTF-8, or as Parquet")
+def csv_rows(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[list[str]]:
+    """As `csv.reader`, with no limit on the length of a cell."""
     limit = csv.field_size_limit(2**31 - 1)
     try:
-        splits = {s: list(csv.reader(lines, delimiter=s, skipinitialspace=True)) for s in SEPARATORS + " "}
+        yield from csv.reader(lines, delimiter=separator, **dialect)
     finally:
         csv.field_size_limit(limit)
+
+
+def sniff(
+    lines: Sequence[str], is_header: Callable[[list[str]], bool], free_text: bool = False
+) -> tuple[str, list[list[str]]]:
+    """The separator that gives the most rows of one width, and those rows.
+
+    `free_text` is full of separators, so there the header counts first, and spaces never separate.
+    """
+    splits = {s: list(csv_rows(lines, s, skipinitialspace=True)) for s in SEPARATORS + " "}
 
     def regular_rows(separator: str) -> int:
         return max(Counter(len(row) for row in splits[separator] if len(row) > 1).values(), default=0)
 
     def has_header(separator: str) -> bool:
-        return any(_holds(row, headings) for row in splits[separator][:TITLE_ROWS])
+        return any(map(is_header, splits[separator][:TITLE_ROWS]))
 
-    separator = max(SEPARATORS, key=regular_rows)
+    separator = max(SEPARATORS, key=lambda s: (free_text and has_header(s), regular_rows(s)))
     # Spaces are in titles and in text as well, so they separate only where nothing else does.
-    if not regular_rows(separator) or (
-        regular_rows(" ") >= regular_rows(separator) - 1 and not has_header(separator) and has_header(" ")
-    ):
+    regular = regular_rows(separator)
+    spaced = regular_rows(" ") >= regular - 1 and not has_header(separator) and has_header(" ")
+    if not free_text and (spaced or not regular):
         separator = " "
     return separator, splits[separator]
 

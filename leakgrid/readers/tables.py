@@ -32,7 +32,7 @@ def read_table(
             return tidy(_read_parquet(path, keys), keys, path.name)
         refuse_beyond(MOST_BYTES, path.stat().st_size, "bytes", path.name)
         return tidy(read_delimited(path, keys, columns, is_text), keys, path.name)
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise InputError(f"{path.name} is not UTF-8 text; save it as CSV in UTF-8, or as Parquet") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from None

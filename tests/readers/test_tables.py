@@ -2,11 +2,10 @@
 
 import csv
 import io
-from contextlib import suppress
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from leakgrid import InputError
@@ -105,6 +104,7 @@ def test_a_table_is_read_with_the_cells_that_were_written(saved, rows, separator
         assert list(found.inputs.assign(label=found.labels).itertuples(False, None)) == rows
 
 
+SOUND = [["1", "a", "2.5", "-1"], ["0", "b", "-3", "1.5"]]
 PIECES = [
     "member",
     "label",
@@ -132,11 +132,20 @@ PIECES = [
     st.lists(st.lists(st.sampled_from(PIECES), min_size=1, max_size=5), max_size=4),
     st.sampled_from(",; "),
 )
+@example("member,label,a,b\n", SOUND, ",")
 def test_any_text_gives_rows_or_an_input_error(saved, header, rows, separator):
     path = saved(text := header + "\n".join(map(separator.join, rows)))
     for read in (
         lambda: read_examples(path, "", ReadOptions()),
         lambda: read_predictions(path, "label", "logits"),
     ):
-        with suppress(InputError):
-            assert 0 < len(read()) <= text.count("\n")
+        try:
+            found = len(read())
+        except InputError:
+            assert rows != SOUND
+        else:
+            assert 0 < found <= text.count("\n")
+
+
+def test_a_wide_empty_row_under_the_header_is_skipped(saved):
+    assert list(read_examples(saved("label;x\n;;;\na;1\nb;2\n"), "", ReadOptions()).labels) == ["a", "b"]
