@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from itertools import islice
 from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from leakgrid.readers.examples import Inputs
-from leakgrid.readers.sparse import dense, is_sparse, row_bytes
+from leakgrid.readers.sparse import dense, is_sparse
+from leakgrid.utils.hashing import joint_hashes, quick_hashes
 
 LEAST_OVERLAP, LEAST_REPEATS = 0.005, 0.15
 """Shares of the non-members."""
@@ -19,7 +21,7 @@ MOST_COLUMNS = 2000
 def overlap(inputs: Inputs, labels: np.ndarray, members: np.ndarray, whole_rows: bool = False) -> str | None:
     """Rows repeat by chance, but then as often within each side as across the two."""
     for columns in islice(_views(inputs, labels, members), 1 if whole_rows else None):
-        keys = _keys(columns)
+        keys = joint_hashes(columns)
         inside, outside = pd.Series(keys[members]), pd.Series(keys[~members])
         among_members, among_others = (side.duplicated(keep=False).mean() for side in (inside, outside))
         # Members may be oversampled, so the non-members give a second estimate, scaled to their size.
@@ -33,12 +35,10 @@ def overlap(inputs: Inputs, labels: np.ndarray, members: np.ndarray, whole_rows:
 def repeats(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> str | None:
     """Copies all over the data, far beyond what its columns would make of themselves."""
     for columns in _views(inputs, labels, members):
-        if (shared := _shared(_keys(columns), members)) > LEAST_REPEATS:
+        if (shared := _shared(joint_hashes(columns), members)) > LEAST_REPEATS:
             draws = np.random.default_rng(0)
-            if (
-                _shared(_keys([draws.permutation(column) for column in _without_one_hot(columns)]), members)
-                < shared / 5
-            ):
+            shuffled = [draws.permutation(column) for column in _without_one_hot(columns)]
+            if _shared(joint_hashes(shuffled), members) < shared / 5:
                 return (
                     f"rows repeat: {shared:.0%} of the non-members have a copy among the members, "
                     "which hides leakage; keep each row once, or all its copies on one side"
@@ -50,11 +50,6 @@ def _shared(keys: np.ndarray, members: np.ndarray) -> float:
     return float(pd.Series(keys[~members]).isin(keys[members]).mean())
 
 
-def _keys(columns: list[np.ndarray]) -> np.ndarray:
-    weights = np.random.default_rng(0).integers(2**64, size=len(columns), dtype=np.uint64) | np.uint64(1)
-    return np.asarray(sum(column * weight for column, weight in zip(columns, weights, strict=True)))
-
-
 def _views(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> Iterator[list[np.ndarray]]:
     """Each column's hashes, with the labels: all of them, and then without those that may be identifiers."""
     label = pd.util.hash_array(pd.factorize(labels)[0])
@@ -62,7 +57,7 @@ def _views(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> Iterator[
         inputs = dense(inputs)
     wide = inputs.ndim > 2 or prod(inputs.shape[1:]) > MOST_COLUMNS
     if wide and not isinstance(inputs, pd.DataFrame) and inputs.dtype.kind in "biuf":
-        rows = np.array(list(map(hash, row_bytes(inputs, np.float32)))).astype(np.uint64)
+        rows = _whole_row_hashes(inputs)
         yield [rows, rows >> np.uint64(1), label]  # Twice, so that shuffling the columns parts the copies.
         return
     table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))
@@ -79,6 +74,14 @@ def _views(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> Iterator[
     for dropped in {tuple(running), tuple(restarting)}:
         if any(dropped) and not all(dropped):
             yield [*(column for column, drop in zip(columns, dropped, strict=True) if not drop), label]
+
+
+def _whole_row_hashes(inputs: Any) -> np.ndarray:
+    if is_sparse(inputs):  # The sum of a hash of each cell's column and value.
+        cells = inputs.indices.astype(np.uint64) << 32 | inputs.data.astype(np.float32).view(np.uint32)
+        return np.diff(np.append(np.uint64(0), pd.util.hash_array(cells).cumsum())[inputs.indptr])
+    batches = np.array_split(inputs, len(inputs) // 64 + 1)  # A float32 copy of them all would be large.
+    return np.concatenate([quick_hashes(batch.astype(np.float32, copy=False)) for batch in batches])
 
 
 def _hashes(cells: pd.Series) -> np.ndarray:
@@ -102,7 +105,7 @@ def _without_one_hot(columns: list[np.ndarray]) -> list[np.ndarray]:
     for column in columns:
         binary = len(pd.unique(column)) <= 2
         # Neighbours belong together if each adds at most one to the values that they take together.
-        if binary and taken and len(pd.unique(both := _keys([merged[-1], column]))) <= taken + 1:
+        if binary and taken and len(pd.unique(both := joint_hashes([merged[-1], column]))) <= taken + 1:
             merged[-1] = both
         else:
             merged.append(column)

@@ -13,8 +13,8 @@ import pandas as pd
 
 from leakgrid.models.outputs.answers import Answers
 from leakgrid.readers.examples import Inputs
-from leakgrid.readers.sparse import row_bytes
 from leakgrid.utils.files import write_atomically
+from leakgrid.utils.hashing import keyed_digests
 
 
 class AnswerCache:
@@ -85,17 +85,13 @@ class AnswerCache:
 def row_keys(inputs: Inputs) -> np.ndarray:
     """64 bits for each row, which follow its values, their types and the names of its columns."""
     if not isinstance(inputs, pd.DataFrame) and inputs.dtype.kind in "biuf":
-        form, rows = f"{inputs.dtype}{inputs.shape[1:]}", row_bytes(inputs, inputs.dtype)
+        layout, rows = f"{inputs.dtype}{inputs.shape[1:]}", inputs
     else:
         table = inputs if isinstance(inputs, pd.DataFrame) else pd.DataFrame(inputs.reshape(len(inputs), -1))
-        form, rows = (
-            repr(table.dtypes.to_dict()),
-            map(bytes, np.column_stack([_cell_keys(c) for _, c in table.items()])),
-        )
-    salt = hashlib.sha256(form.encode()).digest()
-    return np.frombuffer(
-        b"".join(hashlib.blake2b(row, digest_size=8, key=salt).digest() for row in rows), np.uint64
-    )
+        layout = repr(table.dtypes.to_dict())
+        rows = np.column_stack([_cell_keys(cells) for _, cells in table.items()])
+    digests = keyed_digests(rows, hashlib.sha256(layout.encode()).digest(), 8)
+    return np.frombuffer(b"".join(digests), np.uint64)
 
 
 def _cell_keys(cells: pd.Series) -> np.ndarray:
