@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
+from leakgrid.training.ridge import ridge_weights
 
 MOST_PICTURES, BATCH = 400, 1024
 SHIFT = 1 / 24
@@ -70,5 +71,4 @@ def _varied(pictures: Tensor) -> Tensor:
 def _slopes(mixes: Tensor, logs: Tensor) -> Tensor:
     """(classes, components): a ridge regression of each class's centred log-score on the mixtures."""
     logs, mixes = logs - logs.mean(1, keepdim=True), mixes - mixes.mean(0)
-    ridge = mixes.shape[1] * torch.eye(mixes.shape[1], device=mixes.device)
-    return torch.linalg.solve(mixes.T @ mixes + ridge, mixes.T @ (logs - logs[:1])).T
+    return ridge_weights(mixes, logs - logs[:1], penalty=mixes.shape[1]).T

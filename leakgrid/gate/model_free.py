@@ -12,6 +12,7 @@ from leakgrid.readers.examples import Inputs
 from leakgrid.readers.sparse import folded, is_sparse
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
+from leakgrid.training.ridge import ridge_weights
 from leakgrid.utils.seeds import derive
 
 FEWEST, MOST = 10, 4000
@@ -46,9 +47,8 @@ def model_free_auc(
         features = features[:, draws.permutation(features.shape[1])[:MOST_FEATURES]]
     features = (features - features[learning].mean(0)) / (features[learning].std(0) + 0.1)
 
-    known, inside = features[learning], members[rows]
-    gram = known.T @ known + RIDGE * len(known) * np.eye(known.shape[1])
-    weights = np.linalg.solve(gram, known.T @ inside[learning])
+    known, inside = torch.from_numpy(features[learning]), members[rows]
+    weights = ridge_weights(known, torch.from_numpy(inside[learning]).double(), RIDGE * len(known)).numpy()
     graded = None if persons is None else persons[rows][~learning]
     return Roc((features[~learning] @ weights).round(9), inside[~learning], graded).auc()
 

@@ -1,10 +1,28 @@
-"""A quick learner for an attacker's side problems: ridge regression on random features."""
+"""Ridge regression, and a quick learner for an attacker's side problems that is built on it."""
 
 import torch
 from torch import Tensor
 
 UNITS, MOST_FEATURES = 256, 512
 PENALTIES = 10.0 ** torch.arange(-1.0, 4.5, 0.5)
+
+
+def solve_ridge(gram: Tensor, right_side: Tensor, penalty: float) -> Tensor:
+    """The solution of (gram + penalty * I) x = right_side, where `gram` is of features or is a kernel."""
+    factor = torch.linalg.cholesky(
+        gram + penalty * torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    )
+    return torch.cholesky_solve(right_side.reshape(len(gram), -1), factor).reshape(right_side.shape)
+
+
+def ridge_weights(features: Tensor, wanted: Tensor, penalty: float) -> Tensor:
+    """The weights of a ridge regression with no intercept.
+
+    >>> import torch
+    >>> ridge_weights(torch.ones(3, 1), torch.tensor([1.0, 2.0, 5.0]), penalty=1).tolist()
+    [2.0]
+    """
+    return solve_ridge(features.T @ features, features.T @ wanted, penalty)
 
 
 def expanded(features: Tensor) -> Tensor:
@@ -25,7 +43,7 @@ def expanded(features: Tensor) -> Tensor:
 def left_out_fit(features: Tensor, wanted: Tensor, new: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """What a fit to all the other rows predicts for each row, and what the whole fit does for `new` rows.
 
-    The penalty is the one that predicts left-out rows best.
+    The penalty is the one that predicts left-out rows best. One eigendecomposition serves all penalties.
 
     >>> import torch
     >>> x = torch.arange(20.0)[:, None]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.training.ridge import ridge_weights
 from leakgrid.utils.error_scale import fit_error_scale, on_error_scale
 
 MOST_CLASSES, MOST_RIVALS, MOST_ROWS = 32, 4, 20_000
@@ -47,8 +48,7 @@ class WholeAnswer(MembershipAttack):
         ordered = features.T.sort().values.contiguous()
         design, wanted = _design(features, ordered), known[learning].double()
         centre = design.mean(0)
-        design -= centre
-        weights = torch.linalg.solve(design.T @ design + RIDGE * torch.eye(len(centre)), design.T @ wanted)
+        weights = ridge_weights(design.sub_(centre), wanted, RIDGE)
         scores = torch.zeros(len(rows), dtype=torch.float64)
         for part in (known == 0).nonzero()[:, 0].split(8192):
             scores[part] = (_design(describe(answers[part], labels[part]), ordered) - centre) @ weights

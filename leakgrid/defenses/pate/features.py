@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from leakgrid.defenses.pate.image_features import describe_images
+from leakgrid.training.ridge import ridge_weights
 from leakgrid.utils.seeds import seeded
 
 NEIGHBOURS = 10
@@ -80,9 +81,7 @@ class PublicFeatures:
 def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Callable[[Tensor], Tensor]:
     """A ridge classifier, as a function from features to scores."""
     features = functional.pad(features, (0, 1), value=INTERCEPT)
-    targets = functional.one_hot(labels, classes).to(features.dtype)
-    gram = features.T @ features + RIDGE * torch.eye(features.shape[1], device=features.device)
-    weights = torch.cholesky_solve(features.T @ targets, torch.linalg.cholesky(gram))
+    weights = ridge_weights(features, functional.one_hot(labels, classes).to(features.dtype), RIDGE)
     return lambda queries: torch.addmm(INTERCEPT * weights[-1], queries, weights[:-1])
 
 
