@@ -29,7 +29,6 @@ from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.stats.roc import Roc
 from leakgrid.targets.trained.classifiers import FeedForward
 from leakgrid.training.stacked import fit_many
-from leakgrid.utils.devices import trains_in_bfloat16
 from leakgrid.utils.subsets import halves
 
 MEMBERS, EPOCHS, SEEDS = 2500, 30, (0, 1, 2)
@@ -50,8 +49,8 @@ def network() -> nn.Module:
 def ours(model: MLPClassifier, rows: Rows, references: int, seed: int) -> np.ndarray:
     torch.manual_seed(seed)
     included, networks = halves(len(rows), references, seed), [network() for _ in range(references)]
-    subsets, bfloat16 = [mask.nonzero()[:, 0] for mask in included], trains_in_bfloat16(torch.device("cpu"))
-    fit_many(networks, rows, subsets, RECIPE, range(references), bfloat16=bfloat16)
+    subsets = [mask.nonzero()[:, 0] for mask in included]
+    fit_many(networks, rows, subsets, RECIPE, range(references))
 
     def predict(inputs: Tensor) -> Tensor:
         return torch.from_numpy(model.predict_proba(inputs.double().numpy()))

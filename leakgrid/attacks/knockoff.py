@@ -12,6 +12,7 @@ from leakgrid.core.oracle import Oracle
 from leakgrid.core.recipe import Recipe
 from leakgrid.games.extraction.attack import Copies, ExtractionAttack, ExtractionChallenge
 from leakgrid.games.inversion.attack import checkpoints
+from leakgrid.training.loop import train
 from leakgrid.utils.devices import without_denormals
 
 FIRST_COPY, BATCH, RATE, FEWEST_STEPS = 25, 32, 3e-3, 100
@@ -61,17 +62,15 @@ class Knockoff(ExtractionAttack):
 
     def _train(self, network: nn.Module, inputs: Tensor, answers: Tensor) -> None:
         steps = max(FEWEST_STEPS, self.epochs * len(inputs) // BATCH)
-        recipe = Recipe(1, BATCH, RATE, schedule="cosine")
-        optimizer = recipe.optimizer_for(network.parameters())
-        scheduler = recipe.scheduler_for(optimizer, steps)
         # The smallest scores say much, but only where no output defense has cut them off.
         heat = torch.where((answers > 0).all(1, keepdim=True), TEMPERATURE, 1.0)
         targets = functional.normalize(answers.clamp(min=0) ** (1 / heat), p=1)
-        for batch in torch.randint(len(inputs), (steps, BATCH), device=inputs.device):
-            optimizer.zero_grad()
+        batches = torch.randint(len(inputs), (steps, BATCH), device=inputs.device)
+
+        def backward(batch: Tensor) -> None:
             functional.cross_entropy(network(inputs[batch]) / heat[batch], targets[batch]).backward()
-            optimizer.step()
-            scheduler.step()
+
+        train(network, Recipe(1, BATCH, RATE, schedule="cosine"), steps, lambda _: batches, backward)
 
 
 def _transfer_set(challenge: ExtractionChallenge, count: int) -> Tensor:

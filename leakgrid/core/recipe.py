@@ -7,7 +7,6 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
 
 OptimizerName = Literal["adam", "sgd", "rmsprop"]
 Schedule = Literal["constant", "cosine"]
@@ -21,25 +20,24 @@ class Recipe:
     batch_size: int
     learning_rate: float
     optimizer: OptimizerName = "adam"
-    schedule: Schedule = "constant"
+    schedule: Schedule | Literal["linear"] = "constant"
     weight_decay: float = 0.0
 
     def optimizer_for(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
         parameters, rate, decay = list(parameters), self.learning_rate, self.weight_decay
         if self.optimizer == "adam":
-            return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=can_fuse(parameters))
+            return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=_can_fuse(parameters))
         if self.optimizer == "sgd":
             return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay)
         return torch.optim.RMSprop(parameters, rate, weight_decay=decay)
 
-    def rate_factor(self, progress: float) -> float:
-        """What the learning rate is multiplied by when that fraction of the training is done."""
-        return 1.0 if self.schedule == "constant" else (1 + math.cos(math.pi * progress)) / 2
+    def rate_at(self, step: int, steps: int) -> float:
+        """The learning rate once `step` of all `steps` are done."""
+        done = step / max(steps, 1)
+        factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        return self.learning_rate * factors[self.schedule]
 
-    def scheduler_for(self, optimizer: torch.optim.Optimizer, steps: int) -> LambdaLR:
-        return LambdaLR(optimizer, lambda step: self.rate_factor(step / max(steps, 1)))
 
-
-def can_fuse(parameters: Iterable[Tensor]) -> bool:
+def _can_fuse(parameters: Iterable[Tensor]) -> bool:
     """Fused optimizers pair weights with gradients by their place in memory, so the two must lie alike."""
     return all(torch.empty_like(each, device="meta").stride() == each.stride() for each in parameters)

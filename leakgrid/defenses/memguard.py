@@ -5,6 +5,7 @@ passes for each answer. This walks once, in growing steps, and bisects the last.
 under the paper's largest budget.
 """
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import torch
@@ -14,6 +15,8 @@ from torch.nn import functional
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Serving, ServingDefense
 from leakgrid.core.model import Filter
+from leakgrid.core.recipe import Recipe
+from leakgrid.training.loop import train
 from leakgrid.utils.seeds import seeded
 
 MOST_CLASSES_READ, WIDTH, TRAINING_STEPS, BATCH = 32, 32, 300, 128
@@ -61,14 +64,17 @@ def membership_classifier(members: Tensor, others: Tensor) -> Classifier:
     sides = [scores.double().sort(descending=True).values for scores in (members, others)]
     first = nn.Linear(min(members.shape[1], MOST_CLASSES_READ), WIDTH)
     classifier = Classifier(first, nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1))
-    optimizer = torch.optim.Adam(classifier.to(sides[0]).parameters(), 0.01)
     wanted = (torch.arange(2 * BATCH) < BATCH).to(sides[0])
-    for step in range(TRAINING_STEPS):
-        optimizer.param_groups[0]["lr"] = 0.01 * (1 - step / TRAINING_STEPS)
-        batch = torch.cat([side[torch.randint(len(side), (BATCH,))] for side in sides])
-        optimizer.zero_grad()
+
+    def batches(_: int) -> Iterator[Tensor]:
+        for _ in range(TRAINING_STEPS):
+            yield torch.cat([side[torch.randint(len(side), (BATCH,))] for side in sides])
+
+    def backward(batch: Tensor) -> None:
         functional.binary_cross_entropy_with_logits(classifier(batch), wanted).backward()
-        optimizer.step()
+
+    recipe = Recipe(1, 2 * BATCH, 0.01, schedule="linear")
+    train(classifier.to(wanted), recipe, TRAINING_STEPS, batches, backward)
     return classifier.requires_grad_(False)
 
 

@@ -10,7 +10,6 @@ from leakgrid.core.defense import Job, Trained, TrainingDefense
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.training.loop import fit
 from leakgrid.training.stacked import fit_many
-from leakgrid.utils.devices import trains_in_bfloat16
 
 
 class Plain(TrainingDefense):
@@ -35,7 +34,7 @@ class Plain(TrainingDefense):
     def train_references(self, job: Job, subsets: Sequence[Tensor], seeds: Sequence[int]) -> list[nn.Module]:
         job = self.adjust(job)
         networks = [replace(job, seed=seed).network() for seed in seeds]
-        fit_many(networks, job.rows, subsets, job.recipe, seeds, bfloat16=trains_in_bfloat16(job.device))
+        fit_many(networks, job.rows, subsets, job.recipe, seeds)
         return [self.finish(network) for network in networks]
 
 

@@ -1,10 +1,11 @@
 """Using the hardware well: repeatable arithmetic, CUDA graphs, and stacks sized to the memory."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -24,23 +25,27 @@ class GraphedStep:
 
     The step must keep its state in place, in tensors, and never wait for the host, so enable this only
     for networks that opt in (see `core.networks`). Its queries are charged to the meter at every replay.
+    Its arguments must be tensors that keep their shape.
     """
 
-    def __init__(self, step: Callable[[], None], enabled: bool, meter: Meter | None = None) -> None:
+    def __init__(self, step: Callable[..., None], enabled: bool, meter: Meter | None = None) -> None:
         self._step, self._enabled, self._meter = step, enabled, meter or Meter(0)
         self._calls = 0
 
-    def __call__(self) -> None:
+    def __call__(self, *arguments: Any) -> None:
         self._calls += 1
         if not self._enabled or self._calls <= WARM_UP_STEPS:
-            return self._step()
+            return self._step(*arguments)
         if self._calls == WARM_UP_STEPS + 1:
             self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+            self._inputs = [argument.clone() for argument in arguments]
             try:
                 with self._meter.recording() as self._charge, torch.cuda.graph(self._graph):
-                    self._step()
+                    self._step(*self._inputs)
             finally:  # After a failed capture, torch stays on the stream that it captured.
                 torch.cuda.set_stream(stream)
+        for captured, argument in zip(self._inputs, arguments, strict=True):
+            captured.copy_(argument)
         self._charge()
         self._graph.replay()
 
@@ -81,11 +86,12 @@ def _setting(backend: object, **flags: bool) -> Iterator[None]:
 @contextmanager
 def without_denormals() -> Iterator[None]:
     """Late in training many gradients and moments are denormal numbers, which halve a CPU's speed."""
+    flushed = sys.float_info.min / 2 == 0  # Torch can set the mode, but not read it.
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(flushed)
 
 
 _BFLOAT16: ContextVar[bool | None] = ContextVar("bfloat16", default=None)

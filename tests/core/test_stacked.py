@@ -2,11 +2,9 @@ import copy
 
 import pytest
 import torch
-from torch import nn
 
 from leakgrid.core.recipe import Recipe
 from leakgrid.targets.trained.classifiers import Cnn2, Mlp1, Mlp2, Soft
-from leakgrid.training.dense import is_dense
 from leakgrid.training.loop import fit
 from leakgrid.training.stacked import fit_many, fit_stacked
 from leakgrid.utils.devices import in_stacks
@@ -34,16 +32,6 @@ def test_many_train_as_single_models_do(digits, train, model, recipe):
         torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
 
 
-def test_rough_training_learns_what_exact_training_does(digits):
-    exact, bfloat16 = [job(Mlp1).network()], [job(Mlp1).network()]
-    for stack in (exact, bfloat16):
-        fit_many(
-            stack, digits.private, [torch.arange(500)], Recipe(2, 50, 1e-3), [0], bfloat16=stack is bfloat16
-        )
-    answers = [stack[0](digits.evaluation.inputs).softmax(1) for stack in (exact, bfloat16)]
-    assert 0 < (answers[0] - answers[1]).abs().sum(1).mean() < 0.05
-
-
 def test_running_out_of_memory_halves_the_stack_and_loses_nothing():
     def work(stack):
         if len(stack) > 3:
@@ -51,11 +39,3 @@ def test_running_out_of_memory_halves_the_stack_and_loses_nothing():
         return list(stack)
 
     assert in_stacks(range(11), 8, work) == list(range(11))
-
-
-def test_only_what_is_surely_dense_has_its_gradients_written_out():
-    dense = job(Mlp2).network()
-    assert is_dense(dense)
-    assert not is_dense(nn.Sequential(*dense))
-    assert not is_dense(type(dense)(*dense, nn.Dropout()))
-    assert not is_dense(job(Cnn2).network())

@@ -1,20 +1,21 @@
 """The `dp-sgd` defense: Abadi et al., "Deep Learning with Differential Privacy" (2016)."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, model_validator
 
-from leakgrid.core.data import Data
+from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Trained, TrainingDefense
 from leakgrid.core.recipe import Recipe
 from leakgrid.core.record import Guarantee
 from leakgrid.defenses.dp_sgd.accounting import ACCOUNTANT, epsilon_spent, noise_for
 from leakgrid.defenses.dp_sgd.clipping import clipped_gradients
+from leakgrid.training.loop import train
 from leakgrid.utils.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
-from leakgrid.utils.progress import resumable
 from leakgrid.utils.seeds import derive, seeded
 
 DEFAULT_EPSILON = 2.9
@@ -84,34 +85,37 @@ class DpSgd(TrainingDefense):
         gain = TEXT_LEARNING_RATE_GAIN if job.kind == "text" else LEARNING_RATE_GAIN
         learning_rate = self.learning_rate or gain * job.recipe.learning_rate
         gradients = clipped_gradients(network, self.clip, like=rows)
-        optimizer = replace(job.recipe, learning_rate=learning_rate).optimizer_for(gradients.parameters)
-        scheduler = job.recipe.scheduler_for(optimizer, mechanism.steps)
         kind = noise_kind(self.noise, job.published)
         noise = Noise(kind, derive(job.seed, "dp-sgd"), job.device)
         deviation, expected_rows = mechanism.noise_multiplier * self.clip, mechanism.rate * len(rows)
 
-        kept = network, optimizer, scheduler, noise.generator, job.after_epoch
-        for epoch in resumable(f"dp-sgd {job.seed}", mechanism.epochs, *kept):
+        def poisson_batches(epoch: int) -> Iterator[tuple[Rows, int, int]]:
             for step in range(mechanism.steps_per_epoch):
-                batch = rows[(noise.uniform(len(rows)) < mechanism.rate).nonzero()[:, 0]]
-                with seeded(noise.seed, "dropout", epoch, step):
-                    totals = gradients(batch)
-                for parameter, total in zip(gradients.parameters, totals, strict=True):
-                    noised = noise.gaussian(*total.shape).mul_(deviation).add_(total).div_(expected_rows)
-                    # Fused optimizers need a gradient laid out in memory as its parameter is.
-                    parameter.grad = torch.empty_like(parameter).copy_(noised)
-                optimizer.step()
-                scheduler.step()
-            if job.after_epoch:
-                job.after_epoch(network.eval(), epoch + 1)
+                yield rows[(noise.uniform(len(rows)) < mechanism.rate).nonzero()[:, 0]], epoch, step
+
+        def noisy_gradients(drawn: tuple[Rows, int, int]) -> None:
+            batch, epoch, step = drawn
+            with seeded(noise.seed, "dropout", epoch, step):
+                totals = gradients(batch)
+            for parameter, total in zip(gradients.parameters, totals, strict=True):
+                noised = noise.gaussian(*total.shape).mul_(deviation).add_(total).div_(expected_rows)
+                # Fused optimizers need a gradient laid out in memory as its parameter is.
+                parameter.grad = torch.empty_like(parameter).copy_(noised)
+
+        train(
+            network,
+            replace(job.recipe, epochs=mechanism.epochs, learning_rate=learning_rate),
+            mechanism.steps_per_epoch,
+            poisson_batches,
+            noisy_gradients,
+            after_epoch=job.after_epoch,
+            resume_as=f"dp-sgd {job.seed}",
+            state=[noise.generator],
+        )
         gradients.release()
 
         spent = epsilon_spent(mechanism.noise_multiplier, mechanism.rate, mechanism.steps, self.delta)
         caveats = [VACUOUS_CAVEAT] * (spent > VACUOUS_EPSILON) + [SEEDED_CAVEAT] * (kind == "seeded")
-        guarantee = Guarantee(
-            epsilon=spent,
-            delta=self.delta,
-            accountant=ACCOUNTANT,
-            caveat=", ".join(caveats) or None,
-        )
+        caveat = ", ".join(caveats) or None
+        guarantee = Guarantee(epsilon=spent, delta=self.delta, accountant=ACCOUNTANT, caveat=caveat)
         return Trained(network.eval(), guarantee, details={"mechanism": vars(mechanism)})

@@ -4,19 +4,19 @@ Every student fits perturbed copies of its labelled rows. The semi-supervised on
 unlabelled rows: Miyato et al. (2015) for `vat`, and Salimans et al. (2016) for `gan`.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from leakgrid.core.data import Rows
 from leakgrid.core.networks import is_capturable
-from leakgrid.core.recipe import can_fuse
-from leakgrid.utils.devices import GraphedStep
+from leakgrid.core.recipe import Recipe
+from leakgrid.training.loop import train
 from leakgrid.utils.seeds import seeded
 
 Student = Literal["spreading", "consistency", "vat", "gan", "supervised"]
@@ -32,38 +32,34 @@ WARP = torch.tensor([[0.18, 0.25, 0.14], [0.18, 0.15, 0.14]])
 """The largest change to each entry of an image's affine map."""
 
 
+class _StudentRecipe(Recipe):
+    def rate_at(self, step: int, steps: int) -> float:
+        """In single precision, as the published students had it."""
+        return float(np.float32(super().rate_at(step, steps)))
+
+
 def fit_student(
     network: nn.Module, student: Student, labelled: Rows, pool: Tensor, steps: int, rate: float, seed: int
 ) -> None:
     """Train the network in place, and leave it in evaluation mode."""
     perturb = partial(_warp, WARP.to(pool.device)) if pool.ndim == 4 else partial(_swap_columns, pool)
-    # Whatever changes between steps is a tensor, so that a GPU can replay the step as a graph.
-    unlabelled_weight, current_rate = pool.new_zeros(()), pool.new_tensor(rate)
-    weights = list(network.parameters())
-    optimizer = torch.optim.AdamW(
-        weights, current_rate, weight_decay=WEIGHT_DECAY, fused=can_fuse(weights), capturable=pool.is_cuda
-    )
+    recipe = _StudentRecipe(1, BATCH_SIZE, rate, schedule="cosine", weight_decay=WEIGHT_DECAY)
+    # The weight rises from zero, or the student would entrench its first guesses.
+    weights = pool.new_tensor([min(1, 3 * done / steps) for done in range(steps)])
 
-    def step() -> None:
+    def backward(unlabelled_weight: Tensor) -> None:
+        """It draws its own rows, so that a CUDA graph holds the draws too."""
         batch = labelled[_draw(labelled.inputs)]
         logits = network(perturb(batch.inputs))
         loss = functional.cross_entropy(logits, batch.labels)
         if unlabelled_loss:
             loss = loss + unlabelled_weight * unlabelled_loss(pool[_draw(pool)])
-        optimizer.zero_grad()
         loss.backward()
-        optimizer.step()
 
-    network.train()
     with seeded(seed, "student"):
-        unlabelled_loss = _unlabelled_loss(student, network, labelled, pool, perturb)
-        graphed = GraphedStep(step, enabled=pool.is_cuda and is_capturable(network))
-        for done in range(steps):
-            current_rate.fill_(rate * (1 + math.cos(math.pi * done / steps)) / 2)
-            # The weight rises from zero, or the student would entrench its first guesses.
-            unlabelled_weight.fill_(min(1, 3 * done / steps))
-            graphed()
-    network.eval()
+        unlabelled_loss = _unlabelled_loss(student, network.train(), labelled, pool, perturb)
+        graphed = pool.is_cuda and is_capturable(network)
+        train(network, recipe, steps, lambda _: weights, backward, graphed=graphed)
 
 
 def _unlabelled_loss(
@@ -146,11 +142,8 @@ class _Adversary:
         self._optimizer.zero_grad()
         mismatch.backward(inputs=list(self._generator.parameters()))
         self._optimizer.step()
-        fake_logits = self._student(fake.detach())
-        losses = functional.softplus(-real_logits.logsumexp(1)) + functional.softplus(
-            fake_logits.logsumexp(1)
-        )
-        return losses.mean() / 2
+        real_odds, fake_odds = real_logits.logsumexp(1), self._student(fake.detach()).logsumexp(1)
+        return (functional.softplus(-real_odds) + functional.softplus(fake_odds)).mean() / 2
 
     def _look(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []

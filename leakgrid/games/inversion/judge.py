@@ -5,6 +5,8 @@ a finished model. It has another architecture than any target, standardises each
 "none of these".
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,8 +15,7 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.recipe import Recipe
 from leakgrid.core.stage import Context, Stage
-from leakgrid.training.loop import weights_of
-from leakgrid.utils.devices import without_denormals
+from leakgrid.training.loop import train, weights_of
 from leakgrid.utils.images import blur, resize, smooth_noise
 from leakgrid.utils.seeds import seeded
 
@@ -48,21 +49,18 @@ def _network(channels: int, classes: int) -> nn.Module:
 
 def _train(context: Context) -> Artifact:
     # Always on the CPU, so that every device is graded by the same judge.
-    evaluation, classes = context.data.typical, len(context.data.classes)
-    rows = Rows(resize(evaluation.inputs, SIDE, SIDE), evaluation.labels)[
-        evaluation.labels.argsort(stable=True)
-    ]
-    with seeded(0, "judge"), without_denormals():
+    typical, classes = context.data.typical, len(context.data.classes)
+    rows = Rows(resize(typical.inputs, SIDE, SIDE), typical.labels)[typical.labels.argsort(stable=True)]
+
+    def batches(_: int) -> Iterator[Rows]:
+        return (_examples(rows, classes) + _nonsense(rows.inputs, classes) for _ in range(STEPS))
+
+    def backward(batch: Rows) -> None:
+        functional.cross_entropy(network(_degrade(batch.inputs)), batch.labels).backward()
+
+    with seeded(0, "judge"):
         network = _network(context.data.shape[0], classes)
-        recipe = Recipe(1, BATCH, 3e-3, schedule="cosine")
-        optimizer = recipe.optimizer_for(network.parameters())
-        scheduler = recipe.scheduler_for(optimizer, STEPS)
-        for _ in range(STEPS):
-            batch = _examples(rows, classes) + _nonsense(rows.inputs, classes)
-            optimizer.zero_grad()
-            functional.cross_entropy(network(_degrade(batch.inputs)), batch.labels).backward()
-            optimizer.step()
-            scheduler.step()
+        train(network, Recipe(1, BATCH, 3e-3, schedule="cosine"), STEPS, batches, backward)
     judge = Artifact(weights_of(network))
     public = (context.data.public or context.data.private)[:2000]
     accuracy = (read_images(judge, public.inputs, classes) == public.labels).double().mean()

@@ -18,7 +18,6 @@ from leakgrid.readers.examples import Inputs
 from leakgrid.readers.features import are_documents
 from leakgrid.targets.given.rows import GivenData
 from leakgrid.targets.trained.classifiers import FeedForward
-from leakgrid.training.loop import fit
 from leakgrid.training.stacked import fit_many
 from leakgrid.utils.error_scale import fit_error_scale, on_error_scale
 from leakgrid.utils.seeds import derive, seeded
@@ -57,16 +56,9 @@ def train(count: int, seed: int, context: Context) -> Artifact:
     half = len(rows) // 2
     batch = max(BATCH, min(2 * BATCH, half * EPOCHS // MOST_STEPS))
     epochs = max(1, min(EPOCHS, MOST_STEPS // math.ceil(half / batch)))
-    subsets, seeds = (
-        [mask.nonzero()[:, 0] for mask in included],
-        [derive(seed, "stand-in", n) for n in range(count)],
-    )
-    recipe = Recipe(epochs, batch, RATE, schedule="cosine")
-    if data.task == "classification":
-        fit_many(networks, rows, subsets, recipe, seeds)
-    else:
-        for network, subset, own_seed in zip(networks, subsets, seeds, strict=True):
-            fit(network, rows[subset], recipe, own_seed)
+    subsets = [mask.nonzero()[:, 0] for mask in included]
+    seeds = [derive(seed, "stand-in", number) for number in range(count)]
+    fit_many(networks, rows, subsets, Recipe(epochs, batch, RATE, schedule="cosine"), seeds)
     outputs = torch.stack([in_batches(network.eval(), rows.inputs).double().cpu() for network in networks])
     if data.task == "regression":
         tables = scale * (outputs.clamp(-50, 50) * labels.std(0) + labels.mean(0)).sinh()
