@@ -71,6 +71,7 @@ def test_a_plug_in_adds_a_target_defenses_and_an_attack(site, tmp_path, cli, tab
     assert results.defense[1] == "early-stop + top-k(k=2)"
     assert results.accuracy[0] > results.accuracy[1]
     assert "Show only the highest scores." in cli("list")[1]
+    assert "| Plug-in top-k | from leakgrid_example |" in (tmp_path / "leaderboard.md").read_text()
 
 
 def test_a_plug_in_adds_data_and_an_inversion_attack(site, tmp_path, monkeypatch, tables_only):

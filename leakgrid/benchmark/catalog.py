@@ -1,15 +1,25 @@
-"""Every component by name: the built-in ones, and those that other packages add through entry points."""
+"""Every component by name: the built-in ones, those of entry points, and those in a user's file."""
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
+from leakgrid.benchmark.file_plug_in import FILE_AND_CLASS, load_class
 from leakgrid.core.attack import Attack
+from leakgrid.core.component import Component
 from leakgrid.core.defense import OutputDefense, ServingDefense, TrainingDefense
 from leakgrid.core.target import BaseTarget, DataSource
 from leakgrid.utils.errors import InputError, suggest
+
+RESERVED = {
+    *("given", "mnist", "omniglot"),
+    *("none", "untrained", "dp-sgd", "pate", "pate-baseline", "quantization", "labels-only"),
+    *("loss", "lira", "rmia", "one-run", "exposure", "probe", "mi-face"),
+}
+"""The engine, the gate and the reports draw conclusions from these names, so no plug-in may take one."""
 
 
 def bare(name: str) -> str:
@@ -26,26 +36,25 @@ class Catalog:
     bases: tuple[type, ...]
     built_in: dict[str, str]
     group: str
-    later: tuple[str, ...] = ()
-    """Built-in names that came after the first release. A plug-in that has one of them keeps it."""
 
     @cached_property
     def entries(self) -> dict[str, EntryPoint]:
+        """An installed plug-in takes a built-in's place, so that it keeps its name as leakgrid grows."""
         found = {n: EntryPoint(n, f"{self.package}.{path}", self.group) for n, path in self.built_in.items()}
         for entry in entry_points(group=self.group):
-            found = {
-                n: e
-                for n, e in found.items()
-                if not (n in self.later and bare(n) == bare(entry.name) and e.value.startswith(self.package))
-            }
-            if any(bare(entry.name) == bare(name) for name in found):
-                raise InputError(
-                    f"the plug-in {entry.value} takes the name of the {self.noun} {entry.name!r}"
-                )
+            for name in [name for name in found if bare(name) == bare(entry.name)]:
+                if name in RESERVED or not found.pop(name).module.startswith(f"{self.package}."):
+                    raise InputError(f"the plug-in {entry.value} takes the name of the {self.noun} {name!r}")
             found[entry.name] = entry
         return found
 
     def __getitem__(self, name: str) -> Any:
+        return self.find(name, Path())
+
+    def find(self, name: str, folder: Path) -> Any:
+        """The class of that name, or of FILE.py:Class, where the file is relative to `folder`."""
+        if re.fullmatch(FILE_AND_CLASS, name.strip()):
+            return self._checked(load_class(name.strip(), folder, self.bases), name)
         entry = next((entry for known, entry in self.entries.items() if bare(known) == bare(name)), None)
         if entry is None:
             raise InputError(f"there is no {self.noun} {name!r}; {suggest(name, self.entries)}")
@@ -55,11 +64,17 @@ class Catalog:
             raise InputError(
                 f"the {self.noun} {name!r} ({entry.value}) cannot be loaded: {error!r}"
             ) from error
-        if not (isinstance(found, type) and issubclass(found, self.bases)):
-            bases = " or ".join(base.__name__.removeprefix("Base") for base in self.bases)
-            raise InputError(f"the {self.noun} {name!r} ({entry.value}) is not a subclass of {bases}")
-        if getattr(found, "name", None) != entry.name:
+        if getattr(self._checked(found, entry.value), "name", None) != entry.name:
             raise InputError(f"the {self.noun} {entry.value} must set its `name` to {entry.name!r}")
+        return found
+
+    def _checked(self, found: Any, where: str) -> Any:
+        if not (isinstance(found, type) and issubclass(found, Component) and issubclass(found, self.bases)):
+            bases = " or ".join(base.__name__.removeprefix("Base") for base in self.bases)
+            raise InputError(f"the {self.noun} {where} is not a subclass of {bases}")
+        unset = {name for name in found.__class_vars__ - {"name"} if not hasattr(found, name)}
+        if undefined := sorted(found.__abstractmethods__ | unset):
+            raise InputError(f"the {self.noun} {where} does not define {', '.join(undefined)}")
         return found
 
 
@@ -82,10 +97,6 @@ MODELS = Catalog(
         "factory": "trained.factory.target:Factory",
     },
     group="leakgrid.targets",
-    later=(
-        "given",
-        "mlp4",
-    ),
 )
 DATA = Catalog(
     "data set",
@@ -107,7 +118,6 @@ DATA = Catalog(
         "images": "own:ImageFolder",
     },
     group="leakgrid.data",
-    later=("location",),
 )
 DEFENSES = Catalog(
     "defense",
@@ -134,7 +144,6 @@ DEFENSES = Catalog(
         "memguard": "memguard:MemGuard",
     },
     group="leakgrid.defenses",
-    later=("noise", "top-k", "label-smoothing", "relaxloss", "hamp", "memguard", "fewer-epochs", "lora"),
 )
 ATTACKS = Catalog(
     "attack",
@@ -167,21 +176,4 @@ ATTACKS = Catalog(
         "one-run": "membership.one_run:OneRun",
     },
     group="leakgrid.attacks",
-    later=(
-        "eigen",
-        "knockoff",
-        "stand-ins",
-        "whole-answer",
-        "quantile",
-        "csmia",
-        "weighted-csmia",
-        "zlib",
-        "min-k",
-        "min-k++",
-        "reference",
-        "windows",
-        "error-zone",
-        "combined",
-        "verbatim",
-    ),
 )

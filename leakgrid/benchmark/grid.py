@@ -189,7 +189,10 @@ class _Reader:
 
     def _targets(self, entry: Any) -> list[BaseTarget]:
         table = as_table(entry, "model")
-        if any(isinstance(name, str) and MODELS[name] is Given for name in take(dict(table), "model")):
+        names = [
+            as_table(name, "model")["model"] for name in take(dict(table), "model") if isinstance(name, str)
+        ]
+        if Given in [MODELS.find(name, self.folder) for name in names]:
             if tried := take(table, "settings"):
                 table["settings"] = [each for settings in tried for each in combinations_of(settings)]
             return [self._named(given) for given in components(MODELS, table, self.folder, name_key="model")]

@@ -11,7 +11,9 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ValidationError
 
 from leakgrid.benchmark.catalog import Catalog, bare
+from leakgrid.benchmark.file_plug_in import FILE_AND_CLASS
 from leakgrid.core.component import Component
+from leakgrid.readers.code import user_code
 from leakgrid.utils.errors import InputError, suggest
 
 MAX_CELLS = 20_000
@@ -45,12 +47,15 @@ def as_table(entry: Any, name_key: str = "name") -> dict[str, Any]:
 
     >>> as_table("rounding(decimals=1)")
     {'name': 'rounding', 'decimals': 1}
+    >>> as_table("work (old)/mine.py:Cutoff(least=0.2)")
+    {'name': 'work (old)/mine.py:Cutoff', 'least': 0.2}
     """
     if not isinstance(entry, str | Mapping):
         raise InputError(f"expected a name or a table of settings, not {entry!r}")
     if isinstance(entry, Mapping):
         return dict(entry)
-    name, bracket, settings = entry.strip().partition("(")
+    in_file = re.fullmatch(rf"({FILE_AND_CLASS})\s*(?:(\()(.*))?", entry.strip(), re.S)
+    name, bracket, settings = in_file.groups() if in_file else entry.strip().partition("(")
     if not bracket:
         return {name_key: entry}
     # Words may go without quotes, as the boards show them.
@@ -65,6 +70,8 @@ def as_table(entry: Any, name_key: str = "name") -> dict[str, Any]:
         table = None
     if table is None or not settings.endswith(")"):
         raise InputError(f"{entry!r} cannot be read; write settings as in rounding(decimals=1)")
+    if name_key in table:
+        raise InputError(f"{entry!r} gives its {name_key} twice")
     return {name_key: name.strip()} | table
 
 
@@ -77,7 +84,14 @@ def components(catalog: Catalog, table: dict[str, Any], folder: Path, name_key: 
     names = take(table, name_key)
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"{missing(name_key, table)}; {suggest('', catalog.entries)}")
-    return [component for name in names for component in _sweep(catalog[name], table, folder)]
+    found = []
+    for name in names:
+        bracketed = as_table(name, name_key)
+        kind = catalog.find(bracketed.pop(name_key), folder)
+        if twice := sorted(bracketed.keys() & table.keys()):
+            raise InputError(f"{twice[0]} is given twice: in the brackets of {name!r}, and beside it")
+        found += _sweep(kind, table | bracketed, folder)
+    return found
 
 
 def combinations_of(settings: Any) -> list[dict[str, Any]]:
@@ -106,11 +120,6 @@ def missing(key: str, table: Mapping[str, Any]) -> str:
 
 
 def _sweep(component: type[Component], table: Mapping[str, Any], folder: Path) -> list[Component]:
-    unset = {name for name in component.__class_vars__ if not hasattr(component, name)}
-    if undefined := sorted(component.__abstractmethods__ | unset):
-        raise InputError(
-            f"{component.__module__}:{component.__name__} does not define {', '.join(undefined)}"
-        )
     keys = component.grid_keys()
     choices = {
         key: _choices(key, value, keys[key].annotation) if component.sweeps(key) else [value]
@@ -118,13 +127,12 @@ def _sweep(component: type[Component], table: Mapping[str, Any], folder: Path) -
     }
     if prod(map(len, choices.values())) > MAX_CELLS:
         raise InputError(f"the sweep passes the limit of {MAX_CELLS:,} cells")
-    try:
-        return [
-            component.model_validate(dict(zip(choices, values, strict=True)), context={"folder": folder})
-            for values in product(*choices.values())
-        ]
-    except ValidationError as error:
-        raise InputError("; ".join(map(describe, error.errors()))) from error
+    tables = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+    with user_code(f"checking the settings of {component.name}"):
+        try:
+            return [component.model_validate(each, context={"folder": folder}) for each in tables]
+        except ValidationError as error:
+            raise InputError("; ".join(map(describe, error.errors()))) from error
 
 
 def _choices(key: str, value: Any, annotation: Any) -> list[Any]:

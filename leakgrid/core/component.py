@@ -1,6 +1,7 @@
 """The base of every target, data source, defense and attack."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -8,6 +9,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 from pydantic.fields import FieldInfo
 
 from leakgrid.utils.fingerprint import content_digest, package_digest
+
+PLUG_IN = "plug-in"
+"""Among the recorded settings of a component that is not built in: where it came from."""
 
 
 def beside_the_grid(path: Path, info: ValidationInfo) -> Path:
@@ -65,14 +69,28 @@ class Component(BaseModel):
 
     def settings(self) -> dict[str, Any]:
         """The settings as JSON, for records."""
-        return {"name": self.name, "version": self.version, **self.model_dump(mode="json")}
+        settings = {"name": self.name, "version": self.version, **self.model_dump(mode="json")}
+        if is_built_in(type(self)):
+            return settings
+        return settings | {PLUG_IN: "a file" if self._file_digest() else self._package()}
 
     def identity(self) -> dict[str, Any]:
         """All that decides this component's results: a path counts by its content, not its place."""
         settings = self.settings()
-        if (package := type(self).__module__.partition(".")[0]) != "leakgrid":
-            settings["plug-in"] = package_digest(package)
+        if not is_built_in(type(self)):
+            settings[PLUG_IN] = self._file_digest() or package_digest(self._package())
         return settings | {k: content_digest(v) for k, v in self if isinstance(v, Path) and k in settings}
+
+    def _package(self) -> str:
+        return type(self).__module__.partition(".")[0]
+
+    def _file_digest(self) -> str | None:
+        """Of the snapshot that its module was run from, if it is a plug-in in one file."""
+        return getattr(sys.modules.get(type(self).__module__), "__digest__", None)
+
+
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] == "leakgrid"
 
 
 def _show(value: Any) -> str:

@@ -62,11 +62,11 @@ def source_digests(path: Path) -> dict[str, str]:
 def _imported(file: Path, folder: Path) -> Iterator[Path]:
     for node in ast.walk(ast.parse(file.read_bytes(), file.name)):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            modules = (
-                [node.module or ""] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
-            )
-            for top in (module.partition(".")[0] for module in modules if not getattr(node, "level", 0)):
-                yield from (*folder.glob(f"{top}.py"), *folder.glob(f"{top}/**/*.py"))
+            modules = [getattr(node, "module", None) or alias.name for alias in node.names]
+            # Within a package, a relative import stays in the package, all of which is taken anyway.
+            if not getattr(node, "level", 0) or file.parent == folder:
+                for top in {module.partition(".")[0] for module in modules} - {*KEPT, "*"}:
+                    yield from (*folder.glob(f"{top}.py"), *folder.glob(f"{top}/**/*.py"))
 
 
 def _module(path: Path) -> ModuleType:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from leakgrid.core.component import PLUG_IN
 from leakgrid.core.record import UNDEFENDED, Record
 from leakgrid.reports.blocks import Block, Listing, Row, Section, Table
 from leakgrid.reports.boards import grouped
@@ -45,6 +46,9 @@ def _run(results: Results) -> Table:
     for record in records:
         if revision := record.settings.get("target", {}).get("revision"):
             facts[f"Revision of {record.target}"] = revision
+        for part in (*record.settings.values(), *record.settings.get("outputs", [])):
+            if isinstance(part, Mapping) and PLUG_IN in part:
+                facts[f"Plug-in {part['name']}"] = f"from {part[PLUG_IN]}"
     by_status = grouped(records, lambda record: record.status.replace("_", " "))
     facts["Cells"] = ", ".join(f"{len(group):,} {status}" for status, group in by_status.items())
     facts["Ceilings"] = ", ".join(f"{name}={most:g}" for name, most in results.ceilings.items()) or "none"
@@ -105,5 +109,7 @@ def _toml(value: Any) -> str:
 
 def _pairs(settings: Mapping[str, Any]) -> Iterator[str]:
     return (
-        f"{key} = {_toml(value)}" for key, value in settings.items() if value is not None and key != "version"
+        f"{key} = {_toml(value)}"
+        for key, value in settings.items()
+        if value is not None and key not in ("version", PLUG_IN)
     )

@@ -1,0 +1,117 @@
+"""A user's Python file and the siblings that it imports, run from the bytes that were read and hashed.
+
+So an edit during a run changes nothing, and a worker needs no copy of the files. Each folder's modules lie
+in a package of their own, where they meet no namesake from another folder.
+"""
+
+import builtins
+import hashlib
+import sys
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from leakgrid.readers.code import source_digests
+from leakgrid.utils.fingerprint import unique
+
+PREFIX = "_plug_in_"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    package: str
+    path: Path
+    sources: tuple[tuple[str, bytes], ...]
+    """By each file's path from the folder."""
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.sources).encode()).hexdigest()
+
+    def module(self) -> ModuleType:
+        """Run once in each process."""
+        if _IMPORTER not in sys.meta_path:
+            sys.meta_path.insert(0, _IMPORTER)
+        for file, _ in self.sources:
+            _IMPORTER.files.setdefault(self._module_name(file), (self, file))
+        return import_module(self._module_name(self.path.name))
+
+    def _module_name(self, file: str) -> str:
+        name = file.removesuffix(".py").removesuffix("/__init__")
+        return f"{self.package}.{name.replace('.', '-').replace('/', '.')}"
+
+
+_TAKEN: dict[Path, set[Snapshot]] = {}
+"""By folder, those since its last edit."""
+
+
+def snapshot_of(path: Path) -> Snapshot:
+    """Files of one folder share their modules, as long as none is edited."""
+    sources = {file: (path.parent / file).read_bytes() for file in source_digests(path)}
+    earlier = _TAKEN.setdefault(path.parent, set())
+    if any(_is_outdated(old, path, sources) for old in earlier):
+        earlier.clear()
+    package = next((old.package for old in earlier), PREFIX + unique())
+    earlier.add(taken := Snapshot(package, path, tuple(sources.items())))
+    return taken
+
+
+def _is_outdated(old: Snapshot, path: Path, sources: dict[str, bytes]) -> bool:
+    if old.path == path:
+        return dict(old.sources) != sources
+    return any(sources.get(file, source) != source for file, source in old.sources)
+
+
+class _Importer(MetaPathFinder, Loader):
+    def __init__(self) -> None:
+        self.files: dict[str, tuple[Snapshot, str]] = {}
+        """By the module's name."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith(PREFIX):
+            return None
+        is_package = any(other.startswith(f"{name}.") for other in self.files)
+        return ModuleSpec(name, self, is_package=is_package) if is_package or name in self.files else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ not in self.files:  # A folder with no __init__.py.
+            return
+        snapshot, file = self.files[module.__name__]
+        path, own_import = snapshot.path.parent / file, partial(self._import, snapshot.package)
+        vars(module).update(
+            __file__=str(path),
+            __digest__=snapshot.digest,
+            __builtins__=vars(builtins) | {"__import__": own_import},
+        )
+        exec(compile(dict(snapshot.sources)[file], path, "exec", dont_inherit=True), vars(module))
+
+    def _import(
+        self,
+        package: str,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Any = (),
+        level: int = 0,
+    ) -> ModuleType:
+        """The `import` statement of these modules, which finds their siblings even inside a function."""
+        top = name.partition(".")[0]
+        sibling = f"{package}.{top}"
+        # A file that is named after a library means the library.
+        is_library = (
+            top in sys.stdlib_module_names
+            or top == "leakgrid"
+            or (globals or {}).get("__name__") == f"{package}.{name}"
+        )
+        if level or is_library or not self.find_spec(sibling):
+            return __import__(name, globals, locals, fromlist, level)
+        found = __import__(f"{package}.{name}", fromlist=fromlist)
+        return found if fromlist else sys.modules[sibling]
+
+
+_IMPORTER = _Importer()
