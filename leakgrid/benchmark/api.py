@@ -208,10 +208,10 @@ def _rows_to_pay_for(cell: Cell, loader: Loader) -> int:
     if cell.target.language:  # Opening it would probe a server.
         return requests_at_least(cell.target)
     opened = loader.opened(cell.target, cell.seed)
-    if not (opened.model and opened.everyone) or opened.model.free:
+    if not (opened.model and opened.all_rows) or opened.model.free:
         return 0
     return min(
-        opened.queries.meter.budget, len(opened.everyone) + cell.attack.made_up_rows(len(opened.everyone))
+        opened.queries.meter.budget, len(opened.all_rows) + cell.attack.made_up_rows(len(opened.all_rows))
     )
 
 

@@ -103,7 +103,7 @@ def run_audit(
         name = given.label
         if not given.language:
             opened = loader.opened(given, cells[0].seed)
-            if not attacks and opened.everyone and are_images(opened.everyone.inputs):
+            if not attacks and opened.all_rows and are_images(opened.all_rows.inputs):
                 cells += cells_for(given, defenses, INVERSION)
                 if opened.options.inversion_queries is None and not _is_cheap_to_invert(opened):
                     opened.options = opened.options.model_copy(update={"inversion_queries": 0})

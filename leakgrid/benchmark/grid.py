@@ -30,7 +30,7 @@ from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.target import BaseTarget, DataSource
 from leakgrid.games.attribute.attack import AttributeAttack
 from leakgrid.gate.ceilings import parse_ceilings
-from leakgrid.targets.given.target import Given, Held
+from leakgrid.targets.given.target import Given, PathOrObject
 from leakgrid.utils.errors import InputError, suggest
 
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
@@ -208,7 +208,7 @@ class _Reader:
     def _named(self, given: Given) -> Given:
         """Two models of one class, or in files of one name, are numbered."""
         if (settings := given.tried.value) is not None:
-            sweep = self._named(given.model_copy(update={"tried": Held()})).label
+            sweep = self._named(given.model_copy(update={"tried": PathOrObject()})).label
             shown = ", ".join(f"{key}={value}" for key, value in settings.items())
             given = given.model_copy(update={"sweep": sweep, "title": f"{sweep}({shown})"})
         namesakes = self._given.setdefault(given.label, [])

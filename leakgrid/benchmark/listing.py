@@ -7,7 +7,7 @@ from typing import Any
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS, Catalog
 from leakgrid.benchmark.grid import SUITES
 from leakgrid.reports.blocks import Row, Table
-from leakgrid.targets.given.target import Held
+from leakgrid.targets.given.target import PathOrObject
 
 
 def listing() -> list[Table]:
@@ -35,6 +35,6 @@ def _table(title: str, catalog: Catalog) -> Table:
 def _default(value: Any) -> str:
     return (
         "unset"
-        if value is None or isinstance(value, Held)
+        if value is None or isinstance(value, PathOrObject)
         else repr(list(value) if isinstance(value, tuple) else value)
     )

@@ -104,7 +104,7 @@ class PilotParliaments(LabelledSource):
         return replace(data, auxiliary_images=data.public.inputs)  # Each portrait is of another person.
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
-        from leakgrid.readers.images import read_pictures
+        from leakgrid.readers.images import read_images
 
         folder = data_dir / self.name
         metadata = min(folder.glob(f"**/{PPB_METADATA}"), default=None)
@@ -125,7 +125,7 @@ class PilotParliaments(LabelledSource):
         classes, labels = np.unique(
             [label_key(as_text(label)) for label in table[heading]], return_inverse=True
         )
-        rows = image_rows(read_pictures(paths, (self.side, self.side), channels=3), labels)
+        rows = image_rows(read_images(paths, (self.side, self.side), channels=3), labels)
         rows = rows[torch.randperm(len(rows), generator=generator(0, self.name))]
         test = place_in_class(rows.labels) < (PPB_TEST_SHARE * rows.labels.bincount()).round()[rows.labels]
         return rows[~test], rows[test], tuple(map(str, classes))

@@ -34,7 +34,7 @@ from leakgrid.readers.names import (
     find,
     label_key,
     quoted,
-    refuse_twins,
+    refuse_similar_labels,
 )
 from leakgrid.readers.persons import person_codes
 from leakgrid.utils.errors import InputError
@@ -174,7 +174,7 @@ class OwnSource(ClassificationSource, PrivateSource):
         given = [np.array(self.classes, object)] if self.classes else [part.labels for part in parts]
         if not self.classes and (self.public or self.public_rows):  # In their spelling.
             given.insert(0, parts[-1].labels[: self.public_rows])
-        refuse_twins(classes := classes_of(*given))
+        refuse_similar_labels(classes := classes_of(*given))
         codes = [codes_of(part.labels, classes) for part in parts]
         for part, found in zip(parts, codes, strict=True):
             if found[row := int(found.argmin())] < 0:

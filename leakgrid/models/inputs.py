@@ -26,17 +26,17 @@ COMPARED_ROWS = 256
 
 
 def read_candidates(model: Adapter, members: Any, non_members: Any, options: ModelOptions) -> Candidates:
-    slot = model.slots[0] if len(model.slots) == 1 else None
-    size, channels = slot.image() if slot else (None, None)
+    spec = model.specs[0] if len(model.specs) == 1 else None
+    size, channels = spec.image() if spec else (None, None)
     reading = ReadOptions(
         options.label, options.columns, options.image_size or size, channels, person=options.person
     )
     first, second = _sides(model, members, non_members, reading, options.groups)
     model.targets = first.labels.shape[1] if first.labels.ndim > 1 else 1
-    _refuse_idle(options, first, {_form(members), _form(non_members)})
-    takes_bytes = slot is not None and slot.dtype.kind in "iu"
-    takes_floats = isinstance(model, Network) or (slot is not None and not takes_bytes)
-    pixels = options.pixels or (("0..255" if takes_bytes else "0..1") if first.pictures else None)
+    _refuse_unused(options, first, {_source_kind(members), _source_kind(non_members)})
+    takes_bytes = spec is not None and spec.dtype.kind in "iu"
+    takes_floats = isinstance(model, Network) or (spec is not None and not takes_bytes)
+    pixels = options.pixels or (("0..255" if takes_bytes else "0..1") if first.from_image_files else None)
     if (
         takes_floats
         and not pixels
@@ -53,7 +53,7 @@ def read_candidates(model: Adapter, members: Any, non_members: Any, options: Mod
 def _sides(
     model: Adapter, members: Any, non_members: Any, reading: ReadOptions, groups: Sequence[str]
 ) -> list[Examples]:
-    in_files = {_form(members), _form(non_members)} & {"csv", "parquet"}
+    in_files = {_source_kind(members), _source_kind(non_members)} & {"csv", "parquet"}
     known = {column_key(name): column for name, column in model.known_columns().items()} if in_files else {}
     text = {key for key, column in known.items() if column.is_text}
     reading = replace(reading, is_text=lambda name: model.declares_text(name) or column_key(name) in text)
@@ -68,8 +68,8 @@ def _sides(
     second = read_examples(non_members, "non-members", reading)
     first, second = _with_persons_alike(first, second, reading.person)
     return [
-        _as_taken(_described(first, groups, known), _form(members), model, known),
-        _as_taken(_described(second, groups, known), _form(non_members), model, known),
+        _in_model_types(_with_groups(first, groups, known), _source_kind(members), model, known),
+        _in_model_types(_with_groups(second, groups, known), _source_kind(non_members), model, known),
     ]
 
 
@@ -101,17 +101,17 @@ def columns_of(inputs: Inputs, names: Sequence[str | None]) -> list[Any]:
     return [columns[place] for place in dict.fromkeys(find(wanted, columns, column_key)) if place >= 0]
 
 
-def as_accepted(queries: BatchedQueries, everyone: Candidates, options: ModelOptions) -> Candidates:
+def as_accepted(queries: BatchedQueries, all_rows: Candidates, options: ModelOptions) -> Candidates:
     """A model shows by refusing a row that a column of people is no input, or that flags must be objects."""
-    table, forms, row = everyone.inputs, [everyone], 0
+    table, forms, row = all_rows.inputs, [all_rows], 0
     if isinstance(table, pd.DataFrame) and (gaps := table.select_dtypes("boolean").isna()).any(axis=None):
         objects, row = table.copy(), gaps.sum(axis=1).argmax()
         for name in gaps.columns[gaps.any()]:
             objects[name] = table[name].to_numpy(object, na_value=np.nan)
-        forms.append(replace(everyone, inputs=objects))
+        forms.append(replace(all_rows, inputs=objects))
     doubtful = [] if queries.model.columns else columns_of(table, [options.person, *options.groups])
     if not doubtful and len(forms) == 1:
-        return everyone
+        return all_rows
     choices = [each for size in range(len(doubtful) + 1) for each in combinations(doubtful, size)]
     for form, dropped in product(forms, choices):
         with suppress(InputError, BudgetExceeded):
@@ -119,22 +119,22 @@ def as_accepted(queries: BatchedQueries, everyone: Candidates, options: ModelOpt
             person = [c for c in columns_of(table, [options.person]) if c in doubtful and c not in dropped]
             idle = person if person and _ignores(queries, form, dropped, person) else []
             return form.without([*dropped, *idle])
-    return everyone
+    return all_rows
 
 
 def _ignores(
-    queries: BatchedQueries, everyone: Candidates, dropped: Sequence[Any], columns: Sequence[Any]
+    queries: BatchedQueries, all_rows: Candidates, dropped: Sequence[Any], columns: Sequence[Any]
 ) -> bool:
     """A model may take a column that it never reads. Its members then get the same answers without it."""
-    members = np.random.default_rng(0).permutation(np.flatnonzero(everyone.members))
-    sample = everyone[members[: np.clip(queries.meter.budget // 50, 1, COMPARED_ROWS)]]
+    members = np.random.default_rng(0).permutation(np.flatnonzero(all_rows.members))
+    sample = all_rows[members[: np.clip(queries.meter.budget // 50, 1, COMPARED_ROWS)]]
     with suppress(InputError, BudgetExceeded):
         ask = BatchedQueries(queries.model, queries.meter).answers
         return ask(sample.without([*dropped, *columns]).inputs).agree(ask(sample.without(dropped).inputs))
     return False
 
 
-def _described(examples: Examples, groups: Sequence[str], known: dict[str, Column]) -> Examples:
+def _with_groups(examples: Examples, groups: Sequence[str], known: dict[str, Column]) -> Examples:
     if not groups:
         return examples
     table = as_table(examples.inputs, examples.name).copy(deep=False)
@@ -144,7 +144,7 @@ def _described(examples: Examples, groups: Sequence[str], known: dict[str, Colum
     return replace(examples, groups={name: cells_named(table, name, examples.name) for name in groups})
 
 
-def _as_taken(examples: Examples, form: str, model: Adapter, known: dict[str, Column]) -> Examples:
+def _in_model_types(examples: Examples, form: str, model: Adapter, known: dict[str, Column]) -> Examples:
     if not isinstance(table := examples.inputs, pd.DataFrame):
         return examples
     if model.columns:  # Of the others, an identifier would tell the two sides apart.
@@ -162,7 +162,7 @@ def _as_taken(examples: Examples, form: str, model: Adapter, known: dict[str, Co
     return replace(examples, inputs=table, padded=padded)
 
 
-def _form(source: Any) -> str:
+def _source_kind(source: Any) -> str:
     if not isinstance(source, str | PathLike):
         return "table" if isinstance(source, pd.DataFrame) else "pair"
     path = Path(source)
@@ -171,12 +171,12 @@ def _form(source: Any) -> str:
     )
 
 
-def _refuse_idle(options: ModelOptions, first: Examples, forms: set[str]) -> None:
+def _refuse_unused(options: ModelOptions, first: Examples, forms: set[str]) -> None:
     if forms <= {"pair", "folder"}:
         options.refuse(("label",), "these rows have no named column of labels")
     if "csv" not in forms:
         options.refuse(("columns",), "only a CSV file can lack a header")
-    if not first.pictures:
+    if not first.from_image_files:
         options.refuse(("image_size",), "only image files are resized")
     if options.inversion_queries and not are_images(first.inputs):
         options.refuse(("inversion_queries",), "the inputs are not images")

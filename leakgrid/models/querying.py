@@ -1,4 +1,4 @@
-"""Ask a model about rows: in batches, within the budget, and never for what its journal holds."""
+"""Ask a model about rows: in batches, within the budget, and never for what its cache holds."""
 
 import logging
 from collections.abc import Iterator
@@ -30,23 +30,23 @@ log = logging.getLogger(__name__)
 class BatchedQueries:
     model: Adapter
     meter: Meter
-    journal: AnswerCache | None = None
+    cache: AnswerCache | None = None
     answered: int = 0
     """Rows that were sent and answered. The meter also counts those of failed requests."""
 
     def answers(self, inputs: Inputs, partly: bool = False) -> Answers:
         """`partly`: if retries use up the budget, give the answers to the first rows."""
-        if self.journal is None:
+        if self.cache is None:
             return Answers.joined(list(self._batches(inputs, partly)))
         keys = row_keys(inputs)
-        if self.journal.unchecked and (stored := np.flatnonzero(self.journal.holds(keys))).size:
-            self._check(self.journal, take(inputs, stored), keys[stored])
-        lacking = np.flatnonzero(~self.journal.holds(keys))
+        if self.cache.unchecked and (stored := np.flatnonzero(self.cache.holds(keys))).size:
+            self._check(self.cache, take(inputs, stored), keys[stored])
+        lacking = np.flatnonzero(~self.cache.holds(keys))
         for batch in self._batches(take(inputs, lacking), partly):
-            self.journal.add(keys[lacking[: len(batch)]], batch)
-            self.journal.save()
+            self.cache.add(keys[lacking[: len(batch)]], batch)
+            self.cache.save()
             lacking = lacking[len(batch) :]
-        answers = self.journal.answers(keys[: lacking[0] if lacking.size else None])
+        answers = self.cache.answers(keys[: lacking[0] if lacking.size else None])
         return replace(answers, trained=self.model.classes)
 
     def _batches(self, inputs: Inputs, partly: bool) -> Iterator[Answers]:
@@ -63,7 +63,9 @@ class BatchedQueries:
                 together = min(self.model.concurrency, max(1, self.meter.remaining // (4 * rows)))
                 firsts = range(start, count, rows)[:together]
                 try:
-                    for batch in self._wave([take(inputs, slice(first, first + rows)) for first in firsts]):
+                    for batch in self._ask_concurrently(
+                        [take(inputs, slice(first, first + rows)) for first in firsts]
+                    ):
                         start, self.answered = start + rows, self.answered + len(batch)
                         progress.update(len(batch))
                         yield batch
@@ -72,16 +74,16 @@ class BatchedQueries:
                         return
                     raise
 
-    def _wave(self, batches: list[Inputs]) -> Iterator[Answers]:
+    def _ask_concurrently(self, batches: list[Inputs]) -> Iterator[Answers]:
         if len(batches) == 1:  # In this thread, whose settings a local model may depend on.
             yield self.model.ask(batches[0], self.meter)
             return
         with ThreadPoolExecutor(len(batches)) as pool:
             yield from pool.map(lambda batch: self.model.ask(batch, self.meter), batches)
 
-    def _check(self, journal: AnswerCache, inputs: Inputs, keys: np.ndarray) -> None:
-        """Ask again about rows with all kinds of answers, and forget the journal if one has changed."""
-        stored = journal.answers(keys)
+    def _check(self, cache: AnswerCache, inputs: Inputs, keys: np.ndarray) -> None:
+        """Ask again about rows with all kinds of answers, and forget the cache if one has changed."""
+        stored = cache.answers(keys)
         rows = np.random.default_rng().permutation(len(keys))
         values = pd.DataFrame(stored.values[rows])
         rows = rows[values.groupby(list(values), dropna=False).cumcount().to_numpy().argsort(kind="stable")]
@@ -89,6 +91,6 @@ class BatchedQueries:
         fresh = Answers.joined(list(self._batches(take(inputs, rows), partly=False)))
         if not stored[rows].agree(fresh):
             log.warning("%s answers otherwise than it did, so it is asked afresh.", self.model.name)
-            journal.clear()
-            journal.add(keys[rows], fresh)
-        journal.unchecked = False
+            cache.clear()
+            cache.add(keys[rows], fresh)
+        cache.unchecked = False

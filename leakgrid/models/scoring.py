@@ -29,32 +29,32 @@ log = logging.getLogger(__name__)
 
 
 def predictions_of(
-    queries: BatchedQueries, everyone: Candidates, options: PredictionOptions, seed: int
+    queries: BatchedQueries, all_rows: Candidates, options: PredictionOptions, seed: int
 ) -> tuple[Predictions, np.ndarray]:
     """Also gives the places of the candidates that the budget covered."""
     model, kind = queries.model, options.outputs or queries.model.kind
-    if kind != "values" and could_be_classes(everyone.labels):
+    if kind != "values" and could_be_classes(all_rows.labels):
         model.classes = trained_classes(
-            everyone.labels[everyone.members], options.classes or classes_of(everyone.labels)
+            all_rows.labels[all_rows.members], options.classes or classes_of(all_rows.labels)
         )
-    answers, asked = _ask(queries, everyone, seed)
-    candidates = everyone if len(asked) == len(everyone) else everyone[asked]
-    if is_regression(answers, everyone.labels, kind or ("probabilities" if options.classes else None)):
+    answers, asked = _ask(queries, all_rows, seed)
+    candidates = all_rows if len(asked) == len(all_rows) else all_rows[asked]
+    if is_regression(answers, all_rows.labels, kind or ("probabilities" if options.classes else None)):
         predictions = _of_targets(answers, "values", candidates, options)
-    elif everyone.labels.ndim > 1:
+    elif all_rows.labels.ndim > 1:
         predictions = _of_targets(answers, kind or kind_of_labels(answers), candidates, options)
     else:
-        predictions = _of_classes(answers, kind or answers.kind(), candidates, everyone, options)
+        predictions = _of_classes(answers, kind or answers.kind(), candidates, all_rows, options)
         if kind is None and predictions.kind == "labels" and not predictions.doubt:
             predictions = replace(predictions, doubt=may_be_rounded(answers, candidates.labels))
     named = "Classes" if predictions.are_classes else "Targets"
     facts = {"Model": model.description, "Inputs": candidates.describe(), named: quoted(predictions.classes)}
-    if len(candidates) < len(everyone):
-        facts["Budget"] = f"it covered a random {len(candidates):,} of the {len(everyone):,} rows"
+    if len(candidates) < len(all_rows):
+        facts["Budget"] = f"it covered a random {len(candidates):,} of the {len(all_rows):,} rows"
         log.warning(
-            "The budget covers a random %s of the %s rows.", f"{len(candidates):,}", f"{len(everyone):,}"
+            "The budget covers a random %s of the %s rows.", f"{len(candidates):,}", f"{len(all_rows):,}"
         )
-    doubt = predictions.doubt or _lost_zeros(everyone)
+    doubt = predictions.doubt or _lost_zeros(all_rows)
     return replace(
         predictions,
         facts=facts,
@@ -65,26 +65,26 @@ def predictions_of(
     ), asked
 
 
-def _ask(queries: BatchedQueries, everyone: Candidates, seed: int) -> tuple[Answers, np.ndarray]:
+def _ask(queries: BatchedQueries, all_rows: Candidates, seed: int) -> tuple[Answers, np.ndarray]:
     spent = f"the budget of {queries.meter.budget:,} rows was spent on requests that failed"
-    order = _asking_order(everyone, seed)[: queries.meter.budget]
+    order = _asking_order(all_rows, seed)[: queries.meter.budget]
     try:
-        answers = queries.answers(everyone[order].inputs, partly=True)
+        answers = queries.answers(all_rows[order].inputs, partly=True)
     except BudgetExceeded:
         raise InputError(spent) from None
     if len(answers) < 2:
         raise InputError(spent)
     asked = order[: len(answers)]
-    kept = np.flatnonzero(_of_whole_people(everyone, asked))
+    kept = np.flatnonzero(_of_whole_people(all_rows, asked))
     kept = kept[asked[kept].argsort()]
     return answers[kept], asked[kept]
 
 
-def _of_whole_people(everyone: Candidates, asked: np.ndarray) -> np.ndarray:
+def _of_whole_people(all_rows: Candidates, asked: np.ndarray) -> np.ndarray:
     """Which rows are not of a person whom the budget cut short, unless a side has no other."""
-    if everyone.persons is None:
+    if all_rows.persons is None:
         return np.ones(len(asked), bool)
-    units, inside = 2 * everyone.persons + everyone.members, everyone.members[asked]
+    units, inside = 2 * all_rows.persons + all_rows.members, all_rows.members[asked]
     whole = ~np.isin(units[asked], np.delete(units, asked))
     return whole | np.where(inside, not whole[inside].any(), not whole[~inside].any())
 
@@ -102,11 +102,11 @@ def _of_targets(
 
 
 def _of_classes(
-    answers: Answers, kind: Kind, candidates: Candidates, everyone: Candidates, options: PredictionOptions
+    answers: Answers, kind: Kind, candidates: Candidates, all_rows: Candidates, options: PredictionOptions
 ) -> Predictions:
-    for part in everyone.parts:
+    for part in all_rows.parts:
         part.refuse_unless_classes()
-    classes = options.classes or _with_unseen(answers.class_names(kind, everyone.labels), everyone)
+    classes = options.classes or _with_unseen(answers.class_names(kind, all_rows.labels), all_rows)
     if (
         options.classes
         and answers.classes
@@ -125,16 +125,16 @@ def _of_classes(
     return Predictions(*found, logits, top_only=top_only, doubt=doubt)
 
 
-def as_trained(everyone: Candidates, predictions: Predictions) -> Candidates:
+def as_trained(all_rows: Candidates, predictions: Predictions) -> Candidates:
     """With a regressor's or a multi-label classifier's labels as numbers, as its training takes them."""
-    labels = everyone.labels
+    labels = all_rows.labels
     if predictions.are_classes:
-        return everyone
+        return all_rows
     if labels.dtype.kind not in "biuf" and predictions.kind == "values":
-        labels = regression_targets(labels, everyone.targets, everyone.where).reshape(labels.shape)
+        labels = regression_targets(labels, all_rows.targets, all_rows.where).reshape(labels.shape)
     elif labels.dtype.kind not in "biuf":
-        labels = label_sets(labels, everyone.where).astype(np.int64)
-    return replace(everyone, labels=labels[:, None] if everyone.parts[0].in_a_column else labels)
+        labels = label_sets(labels, all_rows.where).astype(np.int64)
+    return replace(all_rows, labels=labels[:, None] if all_rows.parts[0].in_a_column else labels)
 
 
 def trained_classes(labels: np.ndarray, classes: Sequence[str]) -> list[str]:
@@ -142,19 +142,19 @@ def trained_classes(labels: np.ndarray, classes: Sequence[str]) -> list[str]:
     return [classes[code] for code in np.unique(codes_of(labels, classes)) if code >= 0]
 
 
-def _with_unseen(classes: tuple[str, ...], everyone: Candidates) -> tuple[str, ...]:
+def _with_unseen(classes: tuple[str, ...], all_rows: Candidates) -> tuple[str, ...]:
     """A rare class may have missed the training rows. A common one is rather spelt in another way."""
-    unseen = (codes_of(everyone.labels, classes) < 0) & ~everyone.members
+    unseen = (codes_of(all_rows.labels, classes) < 0) & ~all_rows.members
     return (
-        classes + classes_of(everyone.labels[unseen])
-        if unseen.sum() <= RARE * (~everyone.members).sum()
+        classes + classes_of(all_rows.labels[unseen])
+        if unseen.sum() <= RARE * (~all_rows.members).sum()
         else classes
     )
 
 
-def _lost_zeros(everyone: Candidates) -> str | None:
-    fed = getattr(everyone.inputs, "columns", ())
-    if not (padded := [column for part in everyone.parts for column in part.padded if column in fed]):
+def _lost_zeros(all_rows: Candidates) -> str | None:
+    fed = getattr(all_rows.inputs, "columns", ())
+    if not (padded := [column for part in all_rows.parts for column in part.padded if column in fed]):
         return None
     return (
         f"the column {padded[0]!r} has leading zeros and was sent as numbers, but the model may take text; "
@@ -162,12 +162,12 @@ def _lost_zeros(everyone: Candidates) -> str | None:
     )
 
 
-def _asking_order(everyone: Candidates, seed: int) -> np.ndarray:
+def _asking_order(all_rows: Candidates, seed: int) -> np.ndarray:
     """Random, with both sides alike in number for as long as they last: any start of it is a fair sample."""
     draws = np.random.default_rng(derive(seed, "asking"))
-    order = draws.permutation(len(everyone))
-    if (persons := everyone.persons) is not None:
+    order = draws.permutation(len(all_rows))
+    if (persons := all_rows.persons) is not None:
         order = order[draws.permutation(persons.max() + 1)[persons[order]].argsort(kind="stable")]
-    inside = everyone.members[order]
+    inside = all_rows.members[order]
     turn = np.where(inside, inside.cumsum(), (~inside).cumsum())
     return order[turn.argsort(kind="stable")]

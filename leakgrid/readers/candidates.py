@@ -43,7 +43,7 @@ class Candidates:
     def of(cls, members: Examples, non_members: Examples, pixels: str | None) -> "Candidates":
         inputs = joined(members, non_members)
         if pixels:
-            inputs = _scaled(inputs, pixels, members.pictures)
+            inputs = _scaled(inputs, pixels, members.from_image_files)
         if members.labels.shape[1:] != non_members.labels.shape[1:]:
             raise InputError(f"{members.name} and {non_members.name} must have as many labels a row")
         labels = _in_one_spelling(members.labels, non_members.labels)
@@ -127,12 +127,12 @@ def _in_one_spelling(*sides: np.ndarray) -> np.ndarray:
     return names[np.concatenate([codes_of(side, classes) for side in sides])]
 
 
-def _scaled(inputs: Inputs, pixels: str, pictures: bool) -> np.ndarray:
+def _scaled(inputs: Inputs, pixels: str, from_image_files: bool) -> np.ndarray:
     if pixels not in PIXELS:
         raise InputError(f"--pixels cannot be {pixels!r}; {suggest('', PIXELS)}")
     if isinstance(inputs, pd.DataFrame) or is_sparse(inputs) or inputs.dtype != np.uint8:
         raise InputError("--pixels scales image files and arrays of bytes; this data is neither")
-    values = inputs.transpose(0, 3, 1, 2) if pictures else inputs
+    values = inputs.transpose(0, 3, 1, 2) if from_image_files else inputs
     values = values.astype(np.float32, order="C")
     offset, divisor = PIXELS[pixels]
     if pixels == "imagenet":

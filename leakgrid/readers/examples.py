@@ -46,7 +46,7 @@ class Examples:
     """One for each row, or shaped (rows, targets)."""
     places: Sequence[Any]
     """Where the user finds each row: its number, or its file."""
-    pictures: bool = False
+    from_image_files: bool = False
     """Read from image files, so bytes shaped (rows, height, width, channels)."""
     padded: Sequence[str] = ()
     """Columns whose digits lost their leading zeros on being read as numbers."""
@@ -85,7 +85,11 @@ class Examples:
         refuse_beyond(MOST_CLASSES, len(pd.unique(self.labels)), "different labels", self.name)
 
     def where(self, row: int) -> str:
-        return f"{self.name}/{self.places[row]}" if self.pictures else f"{self.name}, row {self.places[row]}"
+        return (
+            f"{self.name}/{self.places[row]}"
+            if self.from_image_files
+            else f"{self.name}, row {self.places[row]}"
+        )
 
 
 def read_examples(source: Any, name: str, reading: ReadOptions) -> Examples:
@@ -176,7 +180,7 @@ def joined(first: Examples, second: Examples) -> Inputs:
     if (
         isinstance(ours, pd.DataFrame)
         or isinstance(theirs, pd.DataFrame)
-        or first.pictures != second.pictures
+        or first.from_image_files != second.from_image_files
     ):
         raise InputError(f"{first.name} and {second.name} must both be tables, arrays or image folders")
     if ours.shape[1:] != theirs.shape[1:]:
@@ -232,12 +236,12 @@ def _from_disk(path: Path, reading: ReadOptions) -> Examples:
     if path.suffix.lower() == ".npy":
         raise InputError(f"{path.name} holds one array; save both with numpy.savez(file, x=inputs, y=labels)")
     if path.is_dir():
-        from leakgrid.readers.images import class_folders, read_pictures
+        from leakgrid.readers.images import class_folders, read_images
 
         paths, labels = class_folders(path)
         places = [file.relative_to(path).as_posix() for file in paths]
-        pixels = read_pictures(paths, reading.size, reading.channels)
-        return Examples(path.resolve().name, pixels, np.array(labels), places, pictures=True)
+        pixels = read_images(paths, reading.size, reading.channels)
+        return Examples(path.resolve().name, pixels, np.array(labels), places, from_image_files=True)
     if path.suffix.lower() == ".npz":
         label = reading.label if isinstance(reading.label, str | None) else ",".join(reading.label)
         return _from_arrays(*read_arrays(path, label), path.name)

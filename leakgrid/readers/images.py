@@ -63,7 +63,7 @@ def class_folders(folder: Path) -> tuple[list[Path], list[str]]:
     return paths, labels
 
 
-def read_pictures(
+def read_images(
     paths: Sequence[Path], size: tuple[int, int] | None = None, channels: int | None = None
 ) -> np.ndarray:
     """Bytes shaped (rows, height, width, channels), upright. Grey unless some image has colour."""

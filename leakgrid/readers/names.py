@@ -87,7 +87,7 @@ def classes_of(*label_sets: np.ndarray) -> tuple[str, ...]:
     return tuple(sorted(classes, key=int) if are_whole(classes) else sorted(classes))
 
 
-def refuse_twins(classes: Sequence[str]) -> None:
+def refuse_similar_labels(classes: Sequence[str]) -> None:
     """For classes that only the labels define, where a slip would silently make one more."""
     first: dict[str, str] = {}
     for name in classes:

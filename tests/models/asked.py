@@ -14,8 +14,8 @@ from leakgrid.models.scoring import predictions_of
 def read(model, members, non_members, **given):
     options = Options.of(**given)
     adapter = open_model(model, options, False, "auto")
-    everyone = read_candidates(adapter, members, non_members, options)
-    return predictions_of(BatchedQueries(adapter, Meter(UNLIMITED)), everyone, options, 0)[0]
+    all_rows = read_candidates(adapter, members, non_members, options)
+    return predictions_of(BatchedQueries(adapter, Meter(UNLIMITED)), all_rows, options, 0)[0]
 
 
 def noisy(classes=2, rows=400, noise=1.0):

@@ -117,9 +117,9 @@ def test_a_label_that_is_no_class_is_ignored_only_if_the_score_is_not_its_own():
 
 
 def test_a_label_beside_the_score_survives_the_journal(tmp_path):
-    journal, keys = AnswerCache(tmp_path), np.arange(2, dtype=np.uint64)
-    journal.add(keys, as_answers([{"label": "ant", "score": 0.9}, {"label": "bee", "score": 0.8}], 2))
-    journal.save()
+    cache, keys = AnswerCache(tmp_path), np.arange(2, dtype=np.uint64)
+    cache.add(keys, as_answers([{"label": "ant", "score": 0.9}, {"label": "bee", "score": 0.8}], 2))
+    cache.save()
     found = AnswerCache(tmp_path).answers(keys).converted("probabilities", ["ant", "bee"], str)
     np.testing.assert_allclose(found, [[0.9, 0.1], [0.2, 0.8]])
 

@@ -35,7 +35,7 @@ class Adapter(ABC):
     batch_size: int | None = None
     batch_factor: ClassVar[int] = 1
     """How many usual batches it gets at once, where each call is dear and rows are not."""
-    slots: Sequence[InputSpec] = ()
+    specs: Sequence[InputSpec] = ()
     """Its inputs, where it declares them."""
     columns: Sequence[str] | None = None
     """Those of a table that it reads, where it names them."""
@@ -60,16 +60,16 @@ class Adapter(ABC):
         answers = as_answers(reply, rows, self.output, len(self.classes) or self.targets)
         return replace(answers, trained=self.classes)
 
-    def declare(self, slots: Sequence[InputSpec]) -> None:
-        self.slots, self.columns = slots, [slot.name for slot in slots] if len(slots) > 1 else None
+    def declare(self, specs: Sequence[InputSpec]) -> None:
+        self.specs, self.columns = (specs, [spec.name for spec in specs] if len(specs) > 1 else None)
 
     def declares_text(self, column: str) -> bool:
-        fed = (s for s in self.slots if len(self.slots) == 1 or column_key(s.name) == column_key(column))
-        return any(slot.dtype == object for slot in fed)
+        fed = (s for s in self.specs if len(self.specs) == 1 or column_key(s.name) == column_key(column))
+        return any(spec.dtype == object for spec in fed)
 
     def shows_types(self) -> bool:
         """Whether it surely takes numbers in the columns that are neither declared as text nor known."""
-        return self.free or bool(self.slots)
+        return self.free or bool(self.specs)
 
     def known_columns(self) -> dict[str, Column]:
         """Those whose values it learnt, which a file does not describe."""
@@ -87,7 +87,7 @@ class Adapter(ABC):
         """How it holds its training rows, if it does, as in "its 312 support vectors are training rows"."""
         return None
 
-    def shipped(self) -> Any:
+    def readable_objects(self) -> Any:
         """The objects that whoever gets its file can read."""
         return None
 

@@ -14,7 +14,7 @@ import pandas as pd
 from leakgrid.models.adapters.adapter import Local, Train
 from leakgrid.models.adapters.clones import GIVE_TRAIN, fit_clone, frozen_predictor, unfitted
 from leakgrid.models.inspection.columns import Column, fitted_columns
-from leakgrid.models.inspection.contents import parts
+from leakgrid.models.inspection.contents import objects_in
 from leakgrid.models.inspection.leaves import leaf_sizes
 from leakgrid.models.inspection.stored_rows import stored_rows
 from leakgrid.models.outputs.answers import Answers, Kind, places_of
@@ -41,7 +41,7 @@ ROW_COUNTS: tuple[Callable[[Any], float], ...] = (
 
 
 @dataclass(frozen=True)
-class Form:
+class InputFormat:
     """How an estimator takes its rows."""
 
     columns: Sequence[str] | None
@@ -71,7 +71,7 @@ class Estimator(Local):
         "predict": "labels",
     }
 
-    def __init__(self, estimator: Any, kind: Kind | None, form: Form | None = None) -> None:
+    def __init__(self, estimator: Any, kind: Kind | None, form: InputFormat | None = None) -> None:
         self._estimator, self.name, self._form = estimator, type(estimator).__name__, form
         self._classes: Any = getattr(estimator, "classes_", None)
         if self._classes is None and kind != "values" and not is_regressor(estimator):
@@ -119,7 +119,7 @@ class Estimator(Local):
     def content(self) -> Any:
         return self._estimator, self._method
 
-    def shipped(self) -> Any:
+    def readable_objects(self) -> Any:
         return self._estimator
 
     def stored_rows(self, members: Inputs) -> str | None:
@@ -144,9 +144,9 @@ class Estimator(Local):
 
     @cached_property
     def _steps(self) -> list[Any]:
-        return [part for part in parts(self._estimator) if hasattr(type(part), "fit")]
+        return [part for part in objects_in(self._estimator) if hasattr(type(part), "fit")]
 
-    def _likely_form(self, inputs: Inputs) -> Form:
+    def _likely_form(self, inputs: Inputs) -> InputFormat:
         features = getattr(self._estimator, "n_features_in_", None)
         # One that counts no features may take documents, as a text vectoriser does.
         documents = features is None and inputs.shape[1:] == (1,)
@@ -154,9 +154,9 @@ class Estimator(Local):
             as_given = features is None or not any(isinstance(name, str) for name in inputs.columns)
         else:
             as_given = features not in (None, prod(inputs.shape[1:]))
-        return Form(self.columns, documents, as_given and not documents)
+        return InputFormat(self.columns, documents, as_given and not documents)
 
-    def _answer(self, inputs: Inputs, form: Form) -> Answers:
+    def _answer(self, inputs: Inputs, form: InputFormat) -> Answers:
         rows, predicted = inputs.shape[0], None
         reply, names = self._reply(inputs, form), self._classes
         if names is not None and np.ndim(names[0]):  # Each of several labels has classes of its own.
@@ -170,7 +170,7 @@ class Estimator(Local):
         self._form = form
         return Answers(values, None if names is None else list(np.asarray(names)), predicted)
 
-    def _reply(self, inputs: Inputs, form: Form) -> Any:
+    def _reply(self, inputs: Inputs, form: InputFormat) -> Any:
         return getattr(self._asked, self._method)(form.of(inputs.copy()))
 
 
@@ -186,12 +186,12 @@ def _by_class(estimator: Any) -> Any:
     """An SVM that scores each pair of classes is copied, and the copy scores each class."""
 
     def pairwise(model: Any) -> list[Any]:
-        held = list(parts(model))
+        parts = list(objects_in(model))
         # The scores of a stack's first layer are the inputs of its last.
-        stacks = [part.estimators_ for part in held if "final_estimator_" in getattr(part, "__dict__", ())]
-        inner = set(map(id, parts(stacks)))
+        stacks = [part.estimators_ for part in parts if "final_estimator_" in getattr(part, "__dict__", ())]
+        inner = set(map(id, objects_in(stacks)))
         svms = (
-            part for part in held if getattr(part, "__dict__", {}).get("decision_function_shape") == "ovo"
+            part for part in parts if getattr(part, "__dict__", {}).get("decision_function_shape") == "ovo"
         )
         return [svm for svm in svms if id(svm) not in inner]
 
@@ -226,7 +226,7 @@ class Clones:
     names: Sequence[str]
     """Empty unless it chooses one class."""
     kind: Kind | None
-    form: Form
+    form: InputFormat
 
     @property
     def doubt(self) -> str | None:

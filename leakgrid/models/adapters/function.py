@@ -31,7 +31,7 @@ class Function(Local):
         """Text alone: the function may well make its own categories of it."""
         return {name: Column(column.levels) for name, column in fitted_columns(self._function).items()}
 
-    def shipped(self) -> Any:
+    def readable_objects(self) -> Any:
         return self._function
 
     def stored_rows(self, members: Inputs) -> str | None:

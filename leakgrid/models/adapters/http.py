@@ -22,7 +22,7 @@ from leakgrid.readers.names import as_text
 from leakgrid.utils.errors import InputError
 
 TOKEN = "LEAKGRID_TOKEN"
-PASSING = {408, 429, 500, 502, 503, 504}
+TRANSIENT = {408, 429, 500, 502, 503, 504}
 """Statuses that may be gone at the next try."""
 FIRST_WAIT, LONGEST_WAIT = 0.5, 120.0
 MOST_REPLY_BYTES = 2**28
@@ -43,11 +43,11 @@ class Refused(InputError):
 def public_name(url: str) -> str:
     """The URL without its password and its query."""
     try:
-        parts = urlsplit(url.strip())
+        objects_in = urlsplit(url.strip())
         requests.Request("POST", url.strip()).prepare()
     except (ValueError, requests.RequestException):
         raise InputError("the model's URL is not valid; write it as http://HOST:PORT/PATH") from None
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+    return f"{objects_in.scheme}://{objects_in.netloc.rpartition('@')[2]}{objects_in.path.rstrip('/')}"
 
 
 class Endpoint:
@@ -81,7 +81,7 @@ class Endpoint:
                 meter.charge(rows)
             status, wait = 0, min(FIRST_WAIT * 2**attempt, LONGEST_WAIT)
             try:
-                reply, content = self._in_time(method, path, body)
+                reply, content = self._with_deadline(method, path, body)
             except requests.exceptions.SSLError:
                 raise InputError(f"TLS to {self.name} failed; REQUESTS_CA_BUNDLE names your own CA") from None
             except (requests.Timeout, TimeoutError):
@@ -92,7 +92,7 @@ class Endpoint:
                 if (status := reply.status_code) == 200:
                     return self._parsed(content)
                 fault = f"answered {reply.status_code}: {self._excerpt(content)}"
-                if reply.status_code not in PASSING:
+                if reply.status_code not in TRANSIENT:
                     raise Refused(f"{self.name} {fault}{self._advice(reply)}", reply.status_code)
                 if (wait := max(wait, _retry_after(reply))) > LONGEST_WAIT:
                     raise InputError(f"{self.name} asks for a wait of {wait:,.0f} s; try again then")
@@ -100,7 +100,7 @@ class Endpoint:
                 time.sleep(wait)
         raise Refused(f"{self.name} {fault}, on try {self._retries + 1} of {self._retries + 1}", status)
 
-    def _in_time(self, method: str, path: str, body: bytes | None) -> tuple[requests.Response, bytes]:
+    def _with_deadline(self, method: str, path: str, body: bytes | None) -> tuple[requests.Response, bytes]:
         """A socket's time-out starts again with every byte, so a reply that drips would never end."""
         outcome: Future = Future()
 

@@ -48,7 +48,7 @@ class Network(Local):
     def content(self) -> Any:
         return self.network
 
-    def shipped(self) -> Any:
+    def readable_objects(self) -> Any:
         return self.network
 
     def stored_rows(self, members: Inputs) -> str | None:

@@ -29,19 +29,19 @@ class OnnxFile(Local):
             raise InputError("reading ONNX needs an extra: pip install 'leakgrid[onnx]'") from None
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise InputError(f"{path.name} cannot be read as an ONNX classifier: {error}") from None
-        self.declare(self._session.slots)
+        self.declare(self._session.specs)
 
     def answer(self, inputs: Inputs) -> Answers:
         batches = [self.answers_in(outputs, rows) for rows, outputs in self._session.run(inputs)]
         return Answers.joined(batches)[np.arange(inputs.shape[0])]
 
     def known_columns(self) -> dict[str, Column]:
-        text = [slot.name for slot in self.slots if slot.dtype == object]
+        text = [spec.name for spec in self.specs if spec.dtype == object]
         with suppress(ImportError):
             return dict.fromkeys(text, Column(words_in_graph(self._path))) if text else {}
         return {}
 
-    def shipped(self) -> Any:
+    def readable_objects(self) -> Any:
         return list(values_in_graph(self._path))
 
     def stored_rows(self, members: Inputs) -> str | None:

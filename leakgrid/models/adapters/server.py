@@ -15,17 +15,17 @@ from leakgrid.models.adapters.adapter import Adapter
 from leakgrid.models.adapters.http import Endpoint, Refused
 from leakgrid.models.adapters.signature import InputSpec, as_numbers, fill
 from leakgrid.models.outputs.answers import Answers, Kind
-from leakgrid.models.outputs.replies import most_telling
+from leakgrid.models.outputs.replies import score_outputs
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
 from leakgrid.readers.sparse import dense
 from leakgrid.utils.errors import InputError
 
-Form = Callable[[Inputs], Any]
+RequestFormat = Callable[[Inputs], Any]
 """From rows to the body of a request."""
 
 V2_PATH = r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:(/infer/?)|/?)"
-DISLIKED = (400, 404, 415, 422, 500)
+BAD_REQUEST = (400, 404, 415, 422, 500)
 V2_TYPES = {"BOOL": "bool", "BYTES": "object", "BF16": "float32"} | {
     f"{prefix}{bits}": f"{kind}{bits}"
     for prefix, kind in (("FP", "float"), ("INT", "int"), ("UINT", "uint"))
@@ -47,14 +47,14 @@ class Remote(Adapter):
 
     def __init__(self, endpoint: Endpoint, path: str, output: str | None) -> None:
         self._endpoint, self._path, self.output, self.name = endpoint, path, output, endpoint.name
-        self._form: Form | None = None
+        self._form: RequestFormat | None = None
 
     @property
     def concurrency(self) -> int:
         return self._endpoint.concurrency if self._form else 1
 
     @abstractmethod
-    def forms(self, inputs: Inputs) -> list[Form]:
+    def forms(self, inputs: Inputs) -> list[RequestFormat]:
         """The most informative first."""
 
     @abstractmethod
@@ -66,7 +66,7 @@ class Remote(Adapter):
             try:
                 reply = self._endpoint.post(self._path, form(inputs), meter, inputs.shape[0])
             except Refused as refusal:
-                if refusal.status not in DISLIKED:
+                if refusal.status not in BAD_REQUEST:
                     raise
                 refusals.append(str(refusal))
                 continue
@@ -88,10 +88,10 @@ class Remote(Adapter):
 class Instances(Remote):
     description = "a server that takes `instances`"
 
-    def forms(self, inputs: Inputs) -> list[Form]:
+    def forms(self, inputs: Inputs) -> list[RequestFormat]:
         if not isinstance(inputs, pd.DataFrame):
             return [lambda rows: {"instances": _plain(rows).tolist()}]
-        forms: list[Form] = [
+        forms: list[RequestFormat] = [
             lambda rows: {"instances": _plain(rows).tolist()},
             lambda rows: {"instances": [dict(zip(map(str, rows), row, strict=True)) for row in _plain(rows)]},
         ]
@@ -110,7 +110,7 @@ class OpenInference(Remote):
         super().__init__(endpoint, model + ending, output)
         try:
             metadata = endpoint.get(model)
-            self.declare([_slot(declared) for declared in metadata.get("inputs") or []])
+            self.declare([_input_spec(declared) for declared in metadata.get("inputs") or []])
             listed = [str(declared["name"]) for declared in metadata.get("outputs") or []]
         except Refused as refusal:  # A gateway may pass on inference alone.
             if refusal.status == 0:
@@ -124,27 +124,27 @@ class OpenInference(Remote):
         self._scores: list[str] = []
         self._wanted = [[output] if output else []]
         if not output and kind not in ("labels", "values"):
-            self._scores = most_telling(listed)
+            self._scores = score_outputs(listed)
             # A server may give only its first output unless it is asked, or only one at a time.
             everything = list(dict.fromkeys([*self._scores, *listed]))
             self._wanted = [everything, *([name] for name in self._scores), []] if len(listed) > 1 else [[]]
             if kind != "logits" and listed in ([], ["predict"]):  # MLServer need not list this one.
                 self._wanted.insert(0, ["predict_proba"])
 
-    def forms(self, inputs: Inputs) -> list[Form]:
-        if self.slots:
-            layouts = [list(self.slots)]
+    def forms(self, inputs: Inputs) -> list[RequestFormat]:
+        if self.specs:
+            layouts = [list(self.specs)]
         elif isinstance(inputs, pd.DataFrame):
             columns = [InputSpec(str(name), _dtype(cells), ()) for name, cells in inputs.items()]
             whole = InputSpec("input-0", np.dtype("f" if (inputs.dtypes == "float32").all() else "d"), (-1,))
             layouts = [[whole], columns] if _numeric(inputs) else [columns]
         else:
             layouts = [[InputSpec("input-0", _dtype(inputs), (-1,))]]
-        return [partial(_request, slots, self._types, wanted) for wanted in self._wanted for slots in layouts]
+        return [partial(_request, specs, self._types, wanted) for wanted in self._wanted for specs in layouts]
 
     def read(self, reply: Any) -> Any:
         given = {out["name"]: np.array(out["data"]).reshape(out["shape"]) for out in reply["outputs"]}
-        if len(self._wanted) > 1 and self._scores and not most_telling(list(given)):
+        if len(self._wanted) > 1 and self._scores and not score_outputs(list(given)):
             raise InputError(
                 f"{self.name} lists the output {quoted(self._scores)}, but gave only {quoted(given)}; "
                 "if no client can get more, name that one with --output-name"
@@ -153,7 +153,7 @@ class OpenInference(Remote):
 
 
 def _request(
-    slots: list[InputSpec], types: dict[str, str], outputs: list[str], inputs: Inputs
+    specs: list[InputSpec], types: dict[str, str], outputs: list[str], inputs: Inputs
 ) -> dict[str, Any]:
     names = {np.dtype(dtype): name for name, dtype in V2_TYPES.items()}
     tensors = [
@@ -164,15 +164,15 @@ def _request(
             "data": _plain(values.ravel()).tolist(),
         }
         | ({"parameters": {"content_type": "str"}} if values.dtype == object else {})
-        for name, values in fill(slots, inputs).items()
+        for name, values in fill(specs, inputs).items()
     ]
     request: dict[str, Any] = {"inputs": tensors}
-    if len(slots) > 1:
+    if len(specs) > 1:
         request["parameters"] = {"content_type": "pd"}
     return request | ({"outputs": [{"name": name} for name in outputs]} if outputs else {})
 
 
-def _slot(declared: dict[str, Any]) -> InputSpec:
+def _input_spec(declared: dict[str, Any]) -> InputSpec:
     shape = tuple(map(operator.index, declared["shape"][1:]))
     return InputSpec(str(declared["name"]), np.dtype(V2_TYPES[declared["datatype"]]), shape)
 

@@ -55,17 +55,17 @@ class InputSpec:
         return image_axes(tuple(side if side > 0 else 2**16 for side in self.shape))
 
 
-def fill(slots: Sequence[InputSpec], inputs: Inputs) -> dict[str, np.ndarray]:
+def fill(specs: Sequence[InputSpec], inputs: Inputs) -> dict[str, np.ndarray]:
     """One input takes whole rows. Several take a table's columns, by name."""
-    if len(slots) == 1:
-        return {slots[0].name: slots[0].fill(inputs)}
-    names = [slot.name for slot in slots]
+    if len(specs) == 1:
+        return {specs[0].name: specs[0].fill(inputs)}
+    names = [spec.name for spec in specs]
     if not isinstance(inputs, pd.DataFrame):
         raise InputError(
             f"the model has the inputs {quoted(names)}, so the data must be a table of those columns"
         )
     table = select(inputs, names, "the data")
-    return {slot.name: slot.fill(table[[slot.name]]) for slot in slots}
+    return {spec.name: spec.fill(table[[spec.name]]) for spec in specs}
 
 
 def as_numbers(inputs: Inputs) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.models.inspection.contents import parts
+from leakgrid.models.inspection.contents import objects_in
 from leakgrid.readers.delimited import MISSING
 
 
@@ -53,7 +53,7 @@ class Column:
 
 def fitted_columns(model: Any) -> dict[str, Column]:
     found: dict[str, Column] = {}
-    for part in parts(model):
+    for part in objects_in(model):
         if hasattr(type(part), "get_params") and hasattr(part, "feature_names_in_"):
             found = dict(_of(part, list(part.feature_names_in_))) | found
     return found

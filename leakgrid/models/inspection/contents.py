@@ -18,22 +18,22 @@ import torch
 PLAIN = (str, bytes, int, float, type(None), np.generic, type, ModuleType)
 NOT_ROWS = {"columns", "dtypes", "shape", "mean", "std", "min", "max", "median", "append", "extend"}
 """A function that uses a table for these alone does not need its rows."""
-MAKING = "__init__|fit|^train|load|setup|eval"
+NOT_ANSWERING = "__init__|fit|^train|load|setup|eval"
 """In the names of methods that use the data to make or to test the model, and not to answer."""
 
 
-def parts(model: Any) -> Iterator[Any]:
+def objects_in(model: Any) -> Iterator[Any]:
     """Each once, the outermost first."""
     waiting, seen = deque([model]), {id(model): model}
     while waiting:
         yield (part := waiting.popleft())
-        for inner in _held(part):
+        for inner in _children(part):
             if not isinstance(inner, PLAIN) and id(inner) not in seen:
                 seen[id(inner)] = inner
                 waiting.append(inner)
 
 
-def _held(part: Any) -> list[Any]:
+def _children(part: Any) -> list[Any]:
     if isinstance(part, np.ndarray):
         return list(part.flat) if part.dtype == object else []
     if isinstance(part, pd.DataFrame | pd.Series | pd.Index | torch.Tensor):
@@ -53,7 +53,9 @@ def _held(part: Any) -> list[Any]:
         return [vars(part)] if isinstance(part, SimpleNamespace) else [getattr(part, "__wrapped__", None)]
     slots = [getattr(part, name, None) for name in getattr(type(part), "__slots__", ())]
     kinds = [kind for kind in type(part).__mro__ if _is_users(kind.__module__)]
-    shared = [value for kind in kinds for name, value in vars(kind).items() if not re.search(MAKING, name)]
+    shared = [
+        value for kind in kinds for name, value in vars(kind).items() if not re.search(NOT_ANSWERING, name)
+    ]
     return [getattr(part, "__dict__", None), *slots, *shared]
 
 

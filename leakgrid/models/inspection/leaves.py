@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.models.inspection.contents import parts
+from leakgrid.models.inspection.contents import objects_in
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs, take
 from leakgrid.utils.errors import InputError
 
-ROUTED = 8192
+BATCH_ROWS = 8192
 """Members that are sent through XGBoost's trees at once."""
 
 log = logging.getLogger(__name__)
@@ -20,10 +20,13 @@ log = logging.getLogger(__name__)
 
 def leaf_sizes(model: Any, members: Inputs, ask: Callable[[Inputs], Any]) -> np.ndarray | None:
     """`ask` runs the whole model, whose steps prepare the rows that its boosters take."""
-    held = list(parts(model))
-    boosters = [part for part in held if _is(part, "xgboost", "Booster")]
+    parts = list(objects_in(model))
+    boosters = [part for part in parts if _is(part, "xgboost", "Booster")]
     try:
-        sizes = [*(size for part in held for size in _counted(part)), *_routed(boosters, members, ask)]
+        sizes = [
+            *(size for part in parts for size in _stored_leaf_sizes(part)),
+            *_xgboost_leaf_sizes(boosters, members, ask),
+        ]
     except InputError as error:  # The attacks do not depend on it, and part of a count would mislead.
         log.warning("The model's leaves were not counted: %s", error)
         return None
@@ -34,7 +37,7 @@ def _is(part: Any, library: str, name: str) -> bool:
     return any(kind.__name__ == name and kind.__module__.startswith(library) for kind in type(part).__mro__)
 
 
-def _counted(part: Any) -> Iterator[np.ndarray]:
+def _stored_leaf_sizes(part: Any) -> Iterator[np.ndarray]:
     """These keep the count themselves."""
     if _is(part, "sklearn", "Tree"):
         yield part.n_node_samples[part.children_left < 0]
@@ -46,7 +49,9 @@ def _counted(part: Any) -> Iterator[np.ndarray]:
                 yield np.array(line.partition("=")[2].split(), np.int64)
 
 
-def _routed(boosters: list[Any], members: Inputs, ask: Callable[[Inputs], Any]) -> list[np.ndarray]:
+def _xgboost_leaf_sizes(
+    boosters: list[Any], members: Inputs, ask: Callable[[Inputs], Any]
+) -> list[np.ndarray]:
     """XGBoost keeps only sums of second derivatives, so we listen to what each booster is asked."""
     if not boosters:
         return []
@@ -55,7 +60,7 @@ def _routed(boosters: list[Any], members: Inputs, ask: Callable[[Inputs], Any]) 
     counts: dict[tuple[int, int], np.ndarray] = {}
     latest: dict[int, np.ndarray] = {}
 
-    def listening(place: int, method: Callable[..., Any]) -> Callable[..., Any]:
+    def recording(place: int, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(data: Any, *arguments: Any, **options: Any) -> Any:
             missing = options.get("missing", np.nan)
             rows = (
@@ -71,10 +76,10 @@ def _routed(boosters: list[Any], members: Inputs, ask: Callable[[Inputs], Any]) 
     try:
         for place in trees:
             for name in ("predict", "inplace_predict"):
-                setattr(boosters[place], name, listening(place, getattr(boosters[place], name)))
-        for start in range(0, members.shape[0] if trees else 0, ROUTED):
+                setattr(boosters[place], name, recording(place, getattr(boosters[place], name)))
+        for start in range(0, members.shape[0] if trees else 0, BATCH_ROWS):
             with user_code("sending the members through its trees"):
-                ask(take(members, slice(start, start + ROUTED)))
+                ask(take(members, slice(start, start + BATCH_ROWS)))
             while latest:
                 place, leaves = latest.popitem()
                 for tree, reached in enumerate(leaves.T.astype(np.int32)):

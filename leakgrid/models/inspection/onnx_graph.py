@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leakgrid.models.adapters.onnx_session import Session
-from leakgrid.models.inspection.stored_rows import FEWEST, equal_rows, followed, widths
+from leakgrid.models.inspection.stored_rows import FEWEST, equal_rows, sample_members, widths
 from leakgrid.readers.examples import Inputs, take
 
 
@@ -75,15 +75,19 @@ def rows_in_graph(source: str | Path | bytes, members: Inputs) -> str | None:
     # An embedding answers with its own rows, and a convolution's filters are no rows.
     readers = [node for node in nodes if node.op_type not in ("Gather", "Conv", "FusedConv")]
     read = {name for node in readers for name in node.input}
-    banks = [table for name, table in tables.items() if name in read]
-    return equal_rows(banks, _inside(model, followed(members, set()), widths(banks))) if banks else None
+    operands = [table for name, table in tables.items() if name in read]
+    return (
+        equal_rows(operands, _activations(model, sample_members(members, set()), widths(operands)))
+        if operands
+        else None
+    )
 
 
-def _inside(model: Any, rows: Inputs, wanted: set[int]) -> list[np.ndarray]:
+def _activations(model: Any, rows: Inputs, wanted: set[int]) -> list[np.ndarray]:
     """The rows as each node passes them on, where they are as wide as some table."""
     from onnx import ValueInfoProto
 
-    def showing(names: list[str]) -> Session:
+    def with_outputs(names: list[str]) -> Session:
         del model.graph.output[:]
         model.graph.output.extend(ValueInfoProto(name=name) for name in names)
         return Session(model.SerializeToString())
@@ -92,12 +96,12 @@ def _inside(model: Any, rows: Inputs, wanted: set[int]) -> list[np.ndarray]:
     reached = set(inputs)  # What follows from a table alone would equal that table.
     for node in model.graph.node:
         reached.update(node.output if reached.intersection(node.input) else ())
-    everything = showing(sorted(reached - inputs - {""}))
+    everything = with_outputs(sorted(reached - inputs - {""}))
     size, trial = next(everything.run(take(rows, slice(2))))
     names = [
         name
         for name, values in trial.items()
         if isinstance(values, np.ndarray) and values.shape[:1] == (size,) and prod(values.shape[1:]) in wanted
     ]
-    batches = [outputs for _, outputs in showing(names).run(rows)] if names else []
+    batches = [outputs for _, outputs in with_outputs(names).run(rows)] if names else []
     return [np.concatenate([outputs[name] for outputs in batches]) for name in names]

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from leakgrid.models.inspection.contents import parts
+from leakgrid.models.inspection.contents import objects_in
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs, as_array, take
 from leakgrid.readers.sparse import is_sparse
@@ -31,7 +31,7 @@ KEPT = {
 """Attributes of scikit-learn's estimators that have an entry for each row kept, however it was prepared."""
 FEWEST = 5
 """Fewer equal rows may be chance, or the mean of a class of one."""
-FOLLOWED = 256
+SAMPLED = 256
 """Members that are followed through a network or a graph."""
 LOOK_UPS = ("embedding", "embedding_bag", "index_select", "__getitem__")
 """They answer with a table's own rows."""
@@ -39,8 +39,8 @@ LOOK_UPS = ("embedding", "embedding_bag", "index_select", "__getitem__")
 
 def stored_rows(model: Any, members: Inputs, ask: Callable[[Inputs], Any] | None = None) -> str | None:
     """`ask` runs a torch module, whose buffers may hold rows as its own layers prepare them."""
-    held = list(parts(model))
-    for part in held:
+    parts = list(objects_in(model))
+    for part in parts:
         own = getattr(part, "__dict__", {})
         for attribute, what in KEPT.items():
             if count := next(iter(getattr(own.get(attribute), "shape", ())), 0):
@@ -51,14 +51,14 @@ def stored_rows(model: Any, members: Inputs, ask: Callable[[Inputs], Any] | None
             with suppress(Exception):  # The code around it may prepare the rows that it takes.
                 if how := rows_in_graph(graph, members):
                     return how
-    tables = [table for part in held if (table := _table(part, members)) is not None]
+    tables = [table for part in parts if (table := _table(part, members)) is not None]
     if not tables:
         return None
-    views = [members, *transformed(held, members)]
+    views = [members, *transformed(parts, members)]
     if how := equal_rows(tables, views):
         return how
-    banks = [table for table in tables if isinstance(table, torch.Tensor) and not table.requires_grad]
-    return _in_banks(banks, members, ask) if ask and banks else None
+    buffers = [table for table in tables if isinstance(table, torch.Tensor) and not table.requires_grad]
+    return _in_buffers(buffers, members, ask) if ask and buffers else None
 
 
 def graph_of(part: Any) -> Any:
@@ -84,9 +84,9 @@ def widths(tables: Iterable[Any]) -> set[int]:
     return {width for table in tables for width in (table.shape[0], prod(table.shape[1:]))}
 
 
-def followed(members: Inputs, taken: set[int]) -> Inputs:
+def sample_members(members: Inputs, taken: set[int]) -> Inputs:
     """Not as many as a table has rows, or a copy of it would pass for them."""
-    count = max(set(range(1, min(FOLLOWED, members.shape[0]) + 1)) - taken, default=1)
+    count = max(set(range(1, min(SAMPLED, members.shape[0]) + 1)) - taken, default=1)
     return take(members, np.random.default_rng(0).permutation(members.shape[0])[:count])
 
 
@@ -103,10 +103,10 @@ def _table(part: Any, members: Inputs) -> Any:
     return part if is_array and part.ndim > 1 and max(part.shape) >= FEWEST else None
 
 
-def transformed(held: list[Any], members: Inputs) -> Iterator[Any]:
+def transformed(parts: list[Any], members: Inputs) -> Iterator[Any]:
     """The members after each step of a pipeline, and after any transformer that stands alone."""
     done = set()
-    for part in held:
+    for part in parts:
         if hasattr(type(part), "get_params") and id(part) not in done:
             steps = [step for _, step in getattr(part, "steps", [("", part)]) if hasattr(step, "transform")]
             rows = members
@@ -119,9 +119,9 @@ def transformed(held: list[Any], members: Inputs) -> Iterator[Any]:
                     yield (rows := step.transform(rows.copy()))
 
 
-def _in_banks(banks: list[torch.Tensor], members: Inputs, ask: Callable[[Inputs], Any]) -> str | None:
-    wanted, views, looked_up = widths(banks), [], set[int]()
-    rows = followed(members, wanted)
+def _in_buffers(buffers: list[torch.Tensor], members: Inputs, ask: Callable[[Inputs], Any]) -> str | None:
+    wanted, views, looked_up = widths(buffers), [], set[int]()
+    rows = sample_members(members, wanted)
 
     class Recording(TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -135,7 +135,7 @@ def _in_banks(banks: list[torch.Tensor], members: Inputs, ask: Callable[[Inputs]
 
     with user_code("asking the module"), torch.no_grad(), Recording():
         ask(rows)
-    return equal_rows((bank for bank in banks if id(bank) not in looked_up), views)
+    return equal_rows((buffer for buffer in buffers if id(buffer) not in looked_up), views)
 
 
 def _numbers(table: Any) -> Any:

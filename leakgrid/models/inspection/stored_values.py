@@ -19,7 +19,7 @@ import torch
 from scipy import stats
 
 from leakgrid.models.inspection.columns import xgboost_categories
-from leakgrid.models.inspection.contents import parts
+from leakgrid.models.inspection.contents import objects_in
 from leakgrid.models.inspection.stored_rows import graph_of, transformed
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import as_array
@@ -40,12 +40,12 @@ DIGITS = 8
 WORD = re.compile(r"[^\W_]+")
 
 
-def stored_values(model: Any, everyone: Candidates) -> str | None:
-    held = list(parts(model))
-    contents, members = Contents(held), everyone.members
+def stored_values(model: Any, all_rows: Candidates) -> str | None:
+    parts = list(objects_in(model))
+    contents, members = Contents(parts), all_rows.members
     # With no more non-members than members, a value that is rare on one side is rare on the other.
     others = np.random.default_rng(0).permutation(np.flatnonzero(~members))[: members.sum()]
-    for name, cells in _columns(held, everyone):
+    for name, cells in _columns(parts, all_rows):
         sides = [cells[members], cells.iloc[others]]
         sides = [_plain(side).dropna() for side in (sides[0], _with_unseen(*sides))]
         if count := contents.members_among(*sides):
@@ -58,10 +58,10 @@ def stored_values(model: Any, everyone: Candidates) -> str | None:
 class Contents:
     """The words and numbers in the parts of a model."""
 
-    def __init__(self, held: list[Any]) -> None:
+    def __init__(self, parts: list[Any]) -> None:
         # A booster's thresholds are data values, but it is judged by its leaves and its answers.
-        edges = {id(each) for part in held for each in _own(part).get("bin_thresholds_", ())}
-        found = [values for part in held if id(part) not in edges for values in _values(part)]
+        edges = {id(each) for part in parts for each in _own(part).get("bin_thresholds_", ())}
+        found = [values for part in parts if id(part) not in edges for values in _values(part)]
         self._words = {
             form for values in found if values.dtype == object for v in values for form in _forms(v)
         }
@@ -88,7 +88,7 @@ class Contents:
         numbers = [
             pd.to_numeric(side.index.astype(object), errors="coerce").to_numpy(float) for side in counts
         ]
-        found = _telling(counts, [self._has_numbers(side) for side in numbers])
+        found = _significant_count(counts, [self._has_numbers(side) for side in numbers])
         if found >= max(FEWEST_NUMBERS, LEAST_SHARE * len(counts[0])):
             return found
         return 0 if numeric and (numbers[0] % 1).any() else self._listed_texts(*counts)
@@ -112,7 +112,7 @@ class Contents:
         if len(counts[0]) < FEWEST_OWN:
             return 0
         texts = [list(map(as_text, side.index)) for side in counts]
-        return _telling(counts, [self._has_texts(side) for side in texts])
+        return _significant_count(counts, [self._has_texts(side) for side in texts])
 
     def _has_texts(self, texts: list[str]) -> np.ndarray:
         found = np.array([text.casefold() in self._words for text in texts], bool)
@@ -133,7 +133,7 @@ class Contents:
         return np.any([known[known.searchsorted(form).clip(max=len(known) - 1)] == form for form in forms], 0)
 
 
-def _telling(counts: Any, listed: list[np.ndarray]) -> int:
+def _significant_count(counts: Any, listed: list[np.ndarray]) -> int:
     """How many values of members alone are listed, if that tells among those of at most 1, 2, 4... rows.
 
     Common values are on both sides, and would hide the identifiers among them.
@@ -152,14 +152,14 @@ def _telling(counts: Any, listed: list[np.ndarray]) -> int:
     return 0
 
 
-def _columns(held: list[Any], everyone: Candidates) -> Iterator[tuple[str, pd.Series]]:
+def _columns(parts: list[Any], all_rows: Candidates) -> Iterator[tuple[str, pd.Series]]:
     """The inputs, the labels, and the inputs as each step passes them on."""
-    inputs, labels = everyone.inputs, everyone.labels
+    inputs, labels = all_rows.inputs, all_rows.labels
     if are_images(inputs):
         return
     yield from _named(inputs, "the column {!r}")
     yield from _named(label_cells(labels) if labels.dtype == object else labels, "the label")
-    for view in transformed(held, inputs):
+    for view in transformed(parts, inputs):
         yield from _named(view, "a column that one of its steps makes")
 
 

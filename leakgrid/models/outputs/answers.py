@@ -10,10 +10,10 @@ from scipy import special
 
 from leakgrid.models.outputs.predicted_labels import (
     contradicted,
+    from_top_label,
     inferred_order,
     is_confidence,
     no_threshold,
-    spread,
 )
 from leakgrid.readers.limits import MOST_CELLS, MOST_CLASSES, refuse_beyond
 from leakgrid.readers.names import (
@@ -23,7 +23,7 @@ from leakgrid.readers.names import (
     codes_of,
     find,
     quoted,
-    refuse_twins,
+    refuse_similar_labels,
     without_affix,
 )
 from leakgrid.utils.errors import InputError
@@ -102,20 +102,30 @@ class Answers:
         if values.dtype.kind != "f" and (values.shape[1] == 1 or values.dtype.kind not in "biu"):
             return "labels"
         if values.shape[1] == 1:
-            return "labels" if _whole(values).all() else "probabilities" if _unit(values).all() else "logits"
+            return (
+                "labels"
+                if _whole(values).all()
+                else "probabilities"
+                if _in_unit_range(values).all()
+                else "logits"
+            )
         shares = (values >= 0).all() and np.ptp(values.sum(1)) <= SLACK * values[0].sum()
-        return "probabilities" if shares or _unit(values).all() or add_up(values).mean() > 0.5 else "logits"
+        return (
+            "probabilities"
+            if shares or _in_unit_range(values).all() or add_up(values).mean() > 0.5
+            else "logits"
+        )
 
     def class_names(self, kind: Kind, labels: np.ndarray) -> tuple[str, ...]:
         """The class of each column. Unnamed columns are in the sorted order of the labels."""
         known, width = classes_of(labels), self.values.shape[1]
         if self.classes is not None and not _are_places(np.array(self.classes), known):
-            return tuple(map(as_text, _bare(self.classes, known)))
+            return tuple(map(as_text, _without_affix(self.classes, known)))
         named = self._has_one_score() and (_codes(self.predicted, known) >= 0).any()
         if width == 1 and (kind == "labels" or named):
             given = self.values[:, 0] if self.predicted is None else self.predicted
             names = known if _are_places(given, known) else classes_of(labels, given[_named(given)])
-            refuse_twins(names)
+            refuse_similar_labels(names)
             return names
         width = max(width, 2)
         if len(known) == width:
@@ -142,7 +152,7 @@ class Answers:
     def probabilities(self, kind: Kind, classes: Sequence[str], where: Where) -> np.ndarray:
         """As `converted`, for the user's own rows, which are enough to tell probabilities from logits."""
         if kind == "logits" and self.values.dtype.kind == "f":
-            alike = _unit(self.values) if self.values.shape[1] == 1 else add_up(self.values)
+            alike = _in_unit_range(self.values) if self.values.shape[1] == 1 else add_up(self.values)
             if alike.all() if self.values.shape[1] == 1 else alike.mean() > 0.5:
                 raise InputError(
                     f"{where(int(alike.argmax()))}: the scores are probabilities, here and in most rows, "
@@ -156,18 +166,18 @@ class Answers:
         refuse_beyond(MOST_CELLS, len(self.values) * len(classes), "scores", "the audit")
         if kind == "labels" and (self.predicted is not None or self.values.shape[1] == 1):
             given = self.values[:, 0] if self.predicted is None else self.predicted
-            return spread(_given_codes(given, classes, where), np.ones(len(self)), len(classes))
+            return from_top_label(_given_codes(given, classes, where), np.ones(len(self)), len(classes))
         if self.values.dtype.kind not in "biuf":
             raise InputError(f"{where(0)}: the output {quoted(self.values[0])} is text, not {kind}")
         scores = self.values.astype(np.float64, copy=False)
         # The logarithm of a probability of 0 is a fair logit.
         broken = np.isnan(scores) | np.isposinf(scores) | np.isneginf(scores).all(1, keepdims=True)
         refuse_rows(np.any(broken, axis=1), where, lambda row: f"a score is {scores[row][broken[row]][0]}")
-        found = {"probabilities": _from_probabilities, "logits": _from_logits, "labels": _from_votes}[kind](
+        found = {"probabilities": _from_probabilities, "logits": _from_logits, "labels": _from_one_hot}[kind](
             scores, where
         )
         if self.are_confidences(kind, classes):
-            return spread(_given_codes(self.predicted, classes, where), found[:, 1], len(classes))
+            return from_top_label(_given_codes(self.predicted, classes, where), found[:, 1], len(classes))
         placed = self._placed(found, classes)
         rows, predicted = self._predicted_codes(classes)
         order = inferred_order(placed[rows], predicted) if rows.any() else None
@@ -227,13 +237,13 @@ class Answers:
 def places_of(own: Sequence[Any], classes: Sequence[str]) -> np.ndarray:
     """Where each of a model's own classes is among those of the audit."""
     in_place = _are_places(np.array(own), classes)
-    places = np.array(own, np.int64) if in_place else find(_bare(own, classes), classes)
+    places = np.array(own, np.int64) if in_place else find(_without_affix(own, classes), classes)
     if (places < 0).any() or len(set(places)) < len(places):
         raise InputError(f"the model's classes are {quoted(own)}, not {quoted(classes)}")
     return places
 
 
-def _bare(own: Sequence[Any], classes: Sequence[str]) -> list[Any]:
+def _without_affix(own: Sequence[Any], classes: Sequence[str]) -> list[Any]:
     names = without_affix(own, classes)
     return [names.get(name, name) for name in own]
 
@@ -255,12 +265,16 @@ def add_up(scores: np.ndarray) -> np.ndarray:
     """Which rows are probabilities, allowing for the rounding that the scores show."""
     sample = scores[:: max(1, len(scores) // 2000)]
     decimals = next((d for d in range(6) if np.abs(sample - sample.round(d)).max() < 1e-7), 6)
-    return _unit(scores) & (np.abs(scores.sum(1) - 1) <= SLACK + scores.shape[1] * 0.5 * 10.0**-decimals)
+    return _in_unit_range(scores) & (
+        np.abs(scores.sum(1) - 1) <= SLACK + scores.shape[1] * 0.5 * 10.0**-decimals
+    )
 
 
 def _from_probabilities(scores: np.ndarray, where: Where) -> np.ndarray:
     advice = "so these are not probabilities; for logits or log-probabilities give --outputs logits"
-    refuse_rows(~_unit(scores), where, lambda row: f"a score is {_furthest(scores[row]):g}, {advice}")
+    refuse_rows(
+        ~_in_unit_range(scores), where, lambda row: f"a score is {_furthest(scores[row]):g}, {advice}"
+    )
     if scores.shape[1] == 1:
         return np.hstack([1 - scores, scores]).clip(0, 1)
     refuse_rows(~add_up(scores), where, lambda row: f"the scores add up to {scores[row].sum():g}, {advice}")
@@ -271,7 +285,7 @@ def _from_logits(scores: np.ndarray, where: Where) -> np.ndarray:
     return special.softmax(np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores, 1)
 
 
-def _from_votes(scores: np.ndarray, where: Where) -> np.ndarray:
+def _from_one_hot(scores: np.ndarray, where: Where) -> np.ndarray:
     wrong = ~np.isin(scores, (0, 1)).all(1) | (scores.sum(1) != 1)
     refuse_rows(wrong, where, lambda row: "the outputs were declared as labels, but are not one 1 among 0s")
     return scores
@@ -313,7 +327,7 @@ def refuse_rows(wrong: np.ndarray, where: Where, why: Callable[[int], str]) -> N
         raise InputError(f"{where(row)}: {why(row)}")
 
 
-def _unit(scores: np.ndarray) -> np.ndarray:
+def _in_unit_range(scores: np.ndarray) -> np.ndarray:
     return (scores.min(1) >= -OVERSHOOT) & (scores.max(1) <= 1 + OVERSHOOT)
 
 

@@ -20,7 +20,7 @@ def is_regression(answers: Answers, labels: np.ndarray, kind: Kind | None) -> bo
     if kind is not None:
         return kind == "values"
     if labels.ndim == 2:
-        return bool(np.isnan(_switches(labels)).any())
+        return bool(np.isnan(_binary_values(labels)).any())
     if answers.values.shape[1] > 1 or answers.predicted is not None or answers.values.dtype.kind != "f":
         return False
     targets = _numbers(pd.unique(labels))
@@ -67,16 +67,16 @@ def regression_targets(labels: np.ndarray, names: Sequence[str], where: Where) -
 
 def label_sets(labels: np.ndarray, where: Where) -> np.ndarray:
     """Booleans shaped (rows, labels)."""
-    switches = _switches(labels)
+    flags = _binary_values(labels)
     refuse_rows(
-        np.isnan(switches).any(1),
+        np.isnan(flags).any(1),
         where,
         lambda row: (
             f"the labels are {quoted(labels[row])}, but each of several must be 0 or 1; "
             "for a regressor give --outputs values"
         ),
     )
-    return switches == 1
+    return flags == 1
 
 
 def kind_of_labels(answers: Answers) -> Kind:
@@ -96,7 +96,7 @@ def by_target(answers: Answers, kind: Kind, names: Sequence[str], where: Where) 
         )
     if answers.classes is not None and (places := find(names, answers.classes, column_key)).min() >= 0:
         given = given[:, places] if len(set(places)) == len(names) and not names[0].isdigit() else given
-    values = _switches(given) if kind == "labels" else np.column_stack([_numbers(c) for c in given.T])
+    values = _binary_values(given) if kind == "labels" else np.column_stack([_numbers(c) for c in given.T])
     values = special.expit(values) if kind == "logits" else values
     wrong = ~np.isfinite(values) if kind == "values" else ~(np.abs(values - 0.5) <= 0.5 + OVERSHOOT)
     refuse_rows(wrong.any(1), where, lambda row: f"the outputs {quoted(given[row])} are not {kind}")
@@ -116,7 +116,7 @@ def _numbers(cells: np.ndarray) -> np.ndarray:
     return pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
 
 
-def _switches(cells: np.ndarray) -> np.ndarray:
+def _binary_values(cells: np.ndarray) -> np.ndarray:
     """1, 0, or NaN for whatever is neither."""
     codes, distinct = pd.factorize(cells.ravel())
     meanings = dict.fromkeys(ON, 1.0) | dict.fromkeys(OFF, 0.0)

@@ -22,9 +22,7 @@ def contradicted(probabilities: np.ndarray, predicted: np.ndarray) -> bool:
         if fewest <= count <= len(predicted) - fewest
     ]
     return (
-        any(_rises(probabilities[:, code], predicted == code) < 0.6 for code in named)
-        if named
-        else fewest == 1
+        any(_auc(probabilities[:, code], predicted == code) < 0.6 for code in named) if named else fewest == 1
     )
 
 
@@ -54,17 +52,17 @@ def is_confidence(scores: np.ndarray, predicted: np.ndarray, classes: int) -> bo
 def no_threshold(scores: np.ndarray, predicted: np.ndarray) -> bool:
     """True if none parts the scores of two labels."""
     return bool(
-        np.ptp(predicted) and 1 - NEARLY_ALL < _rises(scores, predicted == predicted.max()) < NEARLY_ALL
+        np.ptp(predicted) and 1 - NEARLY_ALL < _auc(scores, predicted == predicted.max()) < NEARLY_ALL
     )
 
 
-def spread(top: np.ndarray, confidence: np.ndarray, classes: int) -> np.ndarray:
+def from_top_label(top: np.ndarray, confidence: np.ndarray, classes: int) -> np.ndarray:
     """The other classes share the rest evenly."""
     confidence = confidence[:, None]
     return np.where(top[:, None] == np.arange(classes), confidence, (1 - confidence) / max(1, classes - 1))
 
 
-def _rises(scores: np.ndarray, named: np.ndarray) -> float:
+def _auc(scores: np.ndarray, named: np.ndarray) -> float:
     """The chance that a named row scores above another."""
     ranks = pd.Series(scores).rank().to_numpy()
     return 0.5 + (ranks[named].mean() - ranks[~named].mean()) / len(ranks)

@@ -21,7 +21,7 @@ LABEL_NAME = "(output|top|y|pred|predicted)?(label|class(es|id)?|(class|display)
 def as_answers(given: Any, rows: int, output: str | None = None, classes: int = 0) -> Answers:
     """The number of `classes` tells the scores from other outputs, where no name does."""
     try:
-        outputs = _outputs(given := _tabled(given), rows, output)
+        outputs = _outputs(given := _records_as_table(given), rows, output)
         if outputs is None and output is not None:
             raise InputError("--output-name cannot be used here: the model gives one output")
         return _scores(given, rows) if outputs is None else _chosen(outputs, rows, output, classes)
@@ -41,7 +41,7 @@ def by_label(given: Any, rows: int) -> Any:
     return given
 
 
-def _tabled(given: Any) -> Any:
+def _records_as_table(given: Any) -> Any:
     """Records as a table."""
     if not (isinstance(given, list) and given):
         return given
@@ -81,9 +81,9 @@ def _chosen(outputs: Mapping[str, Any], rows: int, wanted: str | None, classes: 
     read = {}
     for name, given in outputs.items():
         with suppress(TypeError, ValueError):  # A loss or a hidden state need not have a row for each row.
-            read[name] = _scores(_tabled(given), rows)
+            read[name] = _scores(_records_as_table(given), rows)
     name = wanted or _likeliest(outputs, read, classes)
-    scores = read[name] if name in read else _scores(_tabled(outputs[name]), rows)
+    scores = read[name] if name in read else _scores(_records_as_table(outputs[name]), rows)
     labels = {
         other: answers.values
         for other, answers in read.items()
@@ -150,7 +150,7 @@ def _is_label(name: str) -> bool:
     return re.fullmatch(LABEL_NAME, column_key(name)) is not None
 
 
-def most_telling(names: Sequence[str]) -> list[str]:
+def score_outputs(names: Sequence[str]) -> list[str]:
     """Those named like scores, the best first."""
     return list(dict.fromkeys(name for word in SCORE_NAMES for name in names if re.search(word, name, re.I)))
 

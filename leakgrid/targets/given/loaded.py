@@ -40,13 +40,13 @@ class LoadedModel(ExitStack):
         super().__init__()
         self.given, self.options, self._seed, self._store = given, given.options, seed, store
         self.model: Adapter | None = None
-        self.everyone: Candidates | None = None
-        self.promised = 0
+        self.all_rows: Candidates | None = None
+        self.planned_rows = 0
         """Rows that the cells planned so far may make up."""
-        self._journals: dict[str, AnswerCache] = {}
+        self._answer_caches: dict[str, AnswerCache] = {}
         source, sides = given.source.value, (given.members.value, given.non_members.value)
         if given.tried.value is not None:
-            self.model, self._train, self.everyone = tuned(given, seed)
+            self.model, self._train, self.all_rows = tuned(given, seed)
         elif holds_predictions(source):
             if any(value is not None for value in (*sides, given.train.value)):
                 raise InputError("a table of predictions takes no --members or --train")
@@ -57,23 +57,23 @@ class LoadedModel(ExitStack):
             self.model = open_model(source, self.options, holds_tensors(sides[0]), device)
             self.callback(self.model.close)
             self._train = training_of(self.model, given.train.value, self.options)
-            self.everyone = read_candidates(self.model, *sides, self.options)
+            self.all_rows = read_candidates(self.model, *sides, self.options)
         for column in self.options.sensitive:
             self.count_values(column)
-        if (self.options.trained_on or UNLIMITED) < (members := self.everyone.members.sum()):
+        if (self.options.trained_on or UNLIMITED) < (members := self.all_rows.members.sum()):
             raise InputError(
                 f"--trained-on is {self.options.trained_on:,}, but there are {members:,} members"
             )
-        journal = (
-            self.journal(repr((source, self.options.outputs, self.options.output_name)), reuse_answers)
+        answer_cache = (
+            self.answer_cache(repr((source, self.options.outputs, self.options.output_name)), reuse_answers)
             if is_url(source)
             else None
         )
-        self.queries = BatchedQueries(self.model, Meter(self.options.budget or UNLIMITED), journal)
+        self.queries = BatchedQueries(self.model, Meter(self.options.budget or UNLIMITED), answer_cache)
 
     @cached_property
     def data(self) -> GivenData:
-        if self.everyone is None:
+        if self.all_rows is None:
             options, source = self.options, self.given.source.value
             predictions = read_predictions(
                 source,
@@ -84,12 +84,12 @@ class LoadedModel(ExitStack):
                 options.person,
             )
             return GivenData.of(predictions, None, np.arange(len(predictions)))
-        self.everyone = as_accepted(self.queries, self.everyone, self.options)
-        predictions, asked = predictions_of(self.queries, self.everyone, self.options, self._seed)
-        self.everyone = as_trained(self.everyone, predictions)
+        self.all_rows = as_accepted(self.queries, self.all_rows, self.options)
+        predictions, asked = predictions_of(self.queries, self.all_rows, self.options, self._seed)
+        self.all_rows = as_trained(self.all_rows, predictions)
         self.retried_rows = self.queries.meter.used - self.queries.answered
         self.spare_rows = min(self.queries.meter.remaining, self.queries.meter.budget - len(asked))
-        return GivenData.of(predictions, self.everyone, asked)
+        return GivenData.of(predictions, self.all_rows, asked)
 
     retried_rows = spare_rows = 0
 
@@ -132,30 +132,30 @@ class LoadedModel(ExitStack):
     @cached_property
     def stored_rows(self) -> str | None:
         """How the model holds its training rows, if it does and it is what is released."""
-        if (model := self.released) is None or self.everyone is None:
+        if (model := self.released) is None or self.all_rows is None:
             return None
-        how = model.stored_rows(self._members()) or stored_values(model.shipped(), self.everyone)
+        how = model.stored_rows(self._members()) or stored_values(model.readable_objects(), self.all_rows)
         return how and f"the model holds its members: {how}; if nobody gets it, give --release answers"
 
     def count_values(self, column: str) -> int:
         """Of an input that is to be inferred."""
-        if self.everyone is None:
+        if self.all_rows is None:
             return 2
-        cells = cells_named(as_table(self.everyone.inputs, INPUTS), column, INPUTS)
+        cells = cells_named(as_table(self.all_rows.inputs, INPUTS), column, INPUTS)
         grouping(column, cells)  # Refuses a column that tells nobody apart.
         return cells.nunique(dropna=False)
 
     def _members(self) -> Inputs:
-        assert self.everyone is not None
-        return take(self.everyone.inputs, np.flatnonzero(self.everyone.members))
+        assert self.all_rows is not None
+        return take(self.all_rows.inputs, np.flatnonzero(self.all_rows.members))
 
-    def journal(self, key: str, reuse: bool = True) -> AnswerCache:
-        if key not in self._journals:
-            self._journals[key] = AnswerCache(
+    def answer_cache(self, key: str, reuse: bool = True) -> AnswerCache:
+        if key not in self._answer_caches:
+            self._answer_caches[key] = AnswerCache(
                 self._store / f"answers-{hashlib.sha256(key.encode()).hexdigest()[:24]}", reuse
             )
-            self.callback(self._journals[key].save)
-        return self._journals[key]
+            self.callback(self._answer_caches[key].save)
+        return self._answer_caches[key]
 
 
 def _refuse_model_options(options: PredictionOptions) -> None:

@@ -43,7 +43,7 @@ class GivenSource(ModelSource):
     def __init__(self, cell: Cell, loaded: LoadedModel) -> None:
         self._loaded, self._data, options = loaded, loaded.data, loaded.options
         cheap = loaded.model is not None and loaded.model.free and self._data.kind == "images"
-        spare = (loaded.spare_rows - loaded.promised) / len(self._data.members) if cheap else 0
+        spare = (loaded.spare_rows - loaded.planned_rows) / len(self._data.members) if cheap else 0
         attack = cell.attack.allowed(
             Allowance(options.references, options.inversion_queries, spare, loaded.count_values)
         )
@@ -69,14 +69,14 @@ class GivenSource(ModelSource):
             )
         if attack.made_up_rows(0) and loaded.options.inversion_queries == 0:
             return f"it needs queries of its own: give --inversion-queries {SUGGESTED_QUERIES}"
-        if self._new_rows > (left := loaded.spare_rows - loaded.promised):
+        if self._new_rows > (left := loaded.spare_rows - loaded.planned_rows):
             if loaded.model is None:
                 return "it alters rows, and a table of predictions has no model to ask"
             return f"it needs {self._new_rows:,} queries, and {left:,} of the budget are left"
         return None
 
     def model_stage(self, plan: Plan, data: Data) -> Stage:
-        self._loaded.promised += self._new_rows
+        self._loaded.planned_rows += self._new_rows
         if self._has_own_references and self._loaded.recipe and self.cell.attack.makes_up_rows:
             self._loaded.recipe.keeps_models = True
         identity = {"data": data.digest, "answers": self._loaded.answers_digest}
@@ -222,7 +222,7 @@ class GivenSource(ModelSource):
         return None
 
     def _lack_of_references(self) -> str | None:
-        if self._loaded.everyone is None:
+        if self._loaded.all_rows is None:
             return (
                 "it needs the model and its rows: give --members and --non-members"
                 + ", and --train" * self._has_own_references
@@ -231,7 +231,7 @@ class GivenSource(ModelSource):
             return "it needs reference models, and --references is 0"
         if self._has_own_references:
             return None if self._loaded.recipe else NEEDS_TRAINING
-        return generic_references.why_not_applicable(self._loaded.everyone.inputs)
+        return generic_references.why_not_applicable(self._loaded.all_rows.inputs)
 
     def _white_box(self, device: torch.device) -> nn.Module:
         assert self._loaded.model is not None
@@ -247,10 +247,10 @@ class GivenSource(ModelSource):
         model = cache(lambda: stored.live or recipe.fit(self._data, number, self.cell.seed))
 
         def ask(inputs: Inputs) -> np.ndarray:
-            journal, keys = self._loaded.journal(key), row_keys(inputs)
-            if not journal.holds(keys).all():
-                journal.add(keys, answers_of(model(), inputs))
-            return as_served(journal.answers(keys), stored.info["kind"], self._data.predictions)
+            answer_cache, keys = self._loaded.answer_cache(key), row_keys(inputs)
+            if not answer_cache.holds(keys).all():
+                answer_cache.add(keys, answers_of(model(), inputs))
+            return as_served(answer_cache.answers(keys), stored.info["kind"], self._data.predictions)
 
         return ask
 

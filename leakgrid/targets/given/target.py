@@ -30,13 +30,13 @@ LISTS = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Held:
+class PathOrObject:
     """A path, a URL or a user's object. Arrays and models are equal only if they are the same."""
 
     value: Any = None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Held) and self._key() == other._key()
+        return isinstance(other, PathOrObject) and self._key() == other._key()
 
     def __hash__(self) -> int:
         return hash(self._key())
@@ -47,8 +47,8 @@ class Held:
         return self.value if isinstance(self.value, str | PathLike) else id(self.value)
 
 
-def _held(description: str) -> Any:
-    return Field(Held(), exclude=True, description=description)
+def _path_or_object(description: str) -> Any:
+    return Field(PathOrObject(), exclude=True, description=description)
 
 
 class Given(BaseTarget):
@@ -56,15 +56,17 @@ class Given(BaseTarget):
 
     name: ClassVar[str] = "given"
 
-    source: Held = _held(
+    source: PathOrObject = _path_or_object(
         "A file of predictions or ONNX, a Hugging Face folder or name, a URL or "
         "FILE.py:FUNCTION; in Python, any model."
     )
-    members: Held = _held("All the rows that it was trained on.")
-    non_members: Held = _held("Like rows that it was not trained on.")
-    train: Held = _held("FILE.py:FUNCTION, which trains a like model on (inputs, labels).")
+    members: PathOrObject = _path_or_object("All the rows that it was trained on.")
+    non_members: PathOrObject = _path_or_object("Like rows that it was not trained on.")
+    train: PathOrObject = _path_or_object("FILE.py:FUNCTION, which trains a like model on (inputs, labels).")
     title: str | None = Field(None, description="Its name on the boards.")
-    tried: Held = _held("A table of the estimator's settings, or of train's. Each combination is trained.")
+    tried: PathOrObject = _path_or_object(
+        "A table of the estimator's settings, or of train's. Each combination is trained."
+    )
     options: Options = Options()
     language: bool = False
     sweep: str | None = None
@@ -88,17 +90,23 @@ class Given(BaseTarget):
         source, hints = given.get("source"), [given.get(key) for key in ("base", "text", "canaries")]
         hinted = any(hints) or (are_texts(given.get("members")) and not given.get("label"))
         language = is_language(source, folder, hinted)
-        held = {key: Held(_located(given.pop(key), folder)) for key in FILES_OR_OBJECTS if key in given}
+        fields = {
+            key: PathOrObject(_located(given.pop(key), folder)) for key in FILES_OR_OBJECTS if key in given
+        }
         if language and not is_url(source):
-            held["source"] = Held(folder_or_name(source or "", folder))
+            fields["source"] = PathOrObject(folder_or_name(source or "", folder))
         for key, locate in (("base", folder_or_name), ("canaries", _located)):
             if given.get(key) and isinstance(given[key], str | PathLike):
                 given[key] = locate(given[key], folder)
         if (settings := given.pop("settings", None)) is not None:
-            held["tried"] = Held(dict(settings))
-        if "source" not in held and not {"tried", "train"} <= held.keys():
+            fields["tried"] = PathOrObject(dict(settings))
+        if "source" not in fields and not {"tried", "train"} <= fields.keys():
             raise ValueError("source: the model must be given, or else `train` and its `settings`")
-        return held | {"language": language, "title": given.pop("name", None), "options": Options.of(**given)}
+        return fields | {
+            "language": language,
+            "title": given.pop("name", None),
+            "options": Options.of(**given),
+        }
 
     @property
     def finished(self) -> bool:

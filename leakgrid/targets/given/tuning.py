@@ -41,15 +41,15 @@ def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
     tensors = holds_tensors(given.members.value)
     # A model that is fitted already knows the types of a file's columns.
     reader = Estimator(source, None) if hasattr(source, "n_features_in_") else Function(fit, tensors)
-    everyone = read_candidates(reader, *given.sides(), options)
+    all_rows = read_candidates(reader, *given.sides(), options)
     if isinstance(reader, Estimator):
-        everyone = as_accepted(BatchedQueries(reader, Meter(UNLIMITED)), everyone, options)
+        all_rows = as_accepted(BatchedQueries(reader, Meter(UNLIMITED)), all_rows, options)
     elif options.groups and not train:
         log.warning("An estimator that is not fitted trains on every column, those of the groups too.")
     if given.confirms:
-        everyone = _dealt_afresh(everyone, seed)
-    if everyone.labels.dtype.kind not in "biuf":
-        everyone = replace(everyone, labels=label_cells(everyone.labels))
+        all_rows = _resplit(all_rows, seed)
+    if all_rows.labels.dtype.kind not in "biuf":
+        all_rows = replace(all_rows, labels=label_cells(all_rows.labels))
 
     def fitted(rows: Candidates) -> tuple[Any, Candidates]:
         members = rows[np.flatnonzero(rows.members)]
@@ -57,26 +57,26 @@ def tuned(given: Given, seed: int) -> tuple[Adapter, Train | None, Candidates]:
         with user_code(f"training {given.label}"):
             return trained_by(fit, members.inputs, labels, tensors, derive(seed, "tuned")), rows
 
-    person = [] if isinstance(reader, Estimator) else columns_of(everyone.inputs, [options.person])
+    person = [] if isinstance(reader, Estimator) else columns_of(all_rows.inputs, [options.person])
     try:
-        trained, everyone = fitted(everyone.without(person))
+        trained, all_rows = fitted(all_rows.without(person))
     except InputError:  # A recipe that needs the column of people objects to its absence.
         if not person:
             raise
-        trained, everyone = fitted(everyone)
+        trained, all_rows = fitted(all_rows)
     model = in_memory(trained, options.outputs, tensors)
     model.targets, model.output, model.batch_size = reader.targets, options.output_name, options.batch_size
-    return model, train, everyone
+    return model, train, all_rows
 
 
-def _dealt_afresh(everyone: Candidates, seed: int) -> Candidates:
+def _resplit(all_rows: Candidates, seed: int) -> Candidates:
     """As many people are members as before, each with all their rows."""
-    persons = np.arange(len(everyone)) if everyone.persons is None else everyone.persons
+    persons = np.arange(len(all_rows)) if all_rows.persons is None else all_rows.persons
     draws = np.random.default_rng(derive(seed, "fresh split"))
-    share = np.bincount(persons, everyone.members) / np.bincount(persons)
+    share = np.bincount(persons, all_rows.members) / np.bincount(persons)
     inside = np.zeros(len(share), bool)
     inside[share.argsort()[::-1][: round(share.sum())]] = True
-    return replace(everyone, members=draws.permutation(inside)[persons])
+    return replace(all_rows, members=draws.permutation(inside)[persons])
 
 
 def _with_settings(source: Any, settings: Mapping[str, Any]) -> Any:
