@@ -18,7 +18,7 @@ from leakgrid.models.adapters.adapter import Adapter, Train
 from leakgrid.models.loading import in_memory
 from leakgrid.models.outputs.answers import Answers, Kind, Where
 from leakgrid.models.outputs.multi_target import by_target, kind_of_labels
-from leakgrid.models.outputs.predicted_labels import spread
+from leakgrid.models.outputs.predicted_labels import from_top_label
 from leakgrid.models.outputs.predictions import Predictions
 from leakgrid.models.querying import UNLIMITED, BatchedQueries
 from leakgrid.models.scoring import trained_classes
@@ -150,7 +150,7 @@ def as_served(
         return found.round() if model.kind == "labels" else found
     probabilities = answers.converted(kind, model.classes, where)
     if model.top_only:
-        return spread(probabilities.argmax(1), probabilities.max(1), len(model.classes))
+        return from_top_label(probabilities.argmax(1), probabilities.max(1), len(model.classes))
     if model.kind != "labels":
         return probabilities
     return (probabilities.argmax(1)[:, None] == np.arange(len(model.classes))).astype(np.float64)
