@@ -58,7 +58,7 @@ def test_a_side_that_lost_its_zeros_names_the_same_people(tmp_path, form):
 def test_a_model_that_reads_the_column_gets_it(tmp_path):
     model = LogisticRegression().fit(TABLE[[*INPUTS, "who"]][:60], Y[:60])
     for source in model, lambda rows: model.predict_proba(rows.reindex(columns=[*INPUTS, "who"]).fillna(0)):
-        assert "who" in opened(tmp_path, source, TABLE[:60], TABLE[60:]).all_rows.inputs
+        assert "who" in opened(tmp_path, source, TABLE[:60], TABLE[60:]).everyone.inputs
 
 
 def test_an_arrays_column_is_named_by_its_number(tmp_path):
@@ -92,7 +92,7 @@ def test_a_budget_takes_whole_people(tmp_path):
 def test_a_fresh_split_deals_whole_people_and_trains_without_their_names(tmp_path):
     everyone = opened(
         tmp_path, LogisticRegression(), TABLE[:60], TABLE[60:], fresh=True, settings={"C": 1}
-    ).all_rows
+    ).everyone
     assert sorted(np.bincount(WHO, everyone.members)) == [0] * 15 + [4] * 15
     assert everyone.members[60:].any()
     assert list(everyone.inputs) == INPUTS
