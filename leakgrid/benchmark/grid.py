@@ -241,13 +241,13 @@ class _Reader:
 
 def _with_sensitive(target: BaseTarget, attacks: list[Attack]) -> list[Attack]:
     """Each sensitive column is inferred by the usual attacks, and by any that names no column."""
-    if not (isinstance(target, Given) and target.options.sensitive):
+    if not (columns := getattr(target.options if isinstance(target, Given) else target, "sensitive", ())):
         return attacks
     open_ones = [a for a in attacks if isinstance(a, AttributeAttack) and a.column is None]
     usual = [kind() for kind in (Csmia, WeightedCsmia) if kind not in map(type, open_ones)]
     return [attack for attack in attacks if attack not in open_ones] + [
-        attack.model_copy(update={"column": column})
-        for column in target.options.sensitive
+        attack.model_copy(update={"column": str(column)})
+        for column in columns
         for attack in (*open_ones, *usual)
     ]
 

@@ -76,7 +76,7 @@ class Loader(ExitStack):
         if isinstance(target, Watched):
             return NO_DATA
         assert isinstance(target, Target)
-        plant = game_of(cell.attack).planting(cell)
+        plant = None if target.finished else game_of(cell.attack).planting(cell)
         source = (
             target.data.for_guarantee()
             if cell.training.gives_guarantee and not target.finished

@@ -10,6 +10,7 @@ import torch
 from leakgrid.benchmark.catalog import ATTACKS
 from leakgrid.benchmark.loading import DataHandle, Loader
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import Predictor
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.model import Model, in_batches
@@ -61,6 +62,8 @@ def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Ce
         gated = any(METRICS[column] in {*game.question.metrics, *measured} for column in ceilings)
         calibrated = isinstance(first.target, Given) and any(cell.attack.reference_count for cell in played)
         companions = game.text_companions if first.target.is_language_model else game.companions
+        if game.limits.rests_on_members and first.target.finished and not first.target.is_language_model:
+            companions += ("lira",)  # Its positive control checks the members that the user named.
         if (gated and not attacks <= set(companions)) or calibrated:
             added += [
                 replace(first, attack=ATTACKS[other](), shown_as=(*first.names[:2], other), added=True)
@@ -124,7 +127,8 @@ def _why_not_applicable(game: Game, data: Data) -> str | None:
     narrow += [] if game.cell.attack.any_task else [game.cell.attack.name]
     if narrow and data.task != "classification":
         return f"{narrow[0]} is for models that choose one class, and this is a {data.task} model"
-    if reason := game.why_not_applicable(data) or game.source.why_not_applicable(data):
+    lacks = filter(None, map(game.source.lacks, game.capabilities()))
+    if reason := game.why_not_applicable(data) or game.source.why_not_applicable(data) or next(lacks, None):
         return reason
     if reasons := [reason for output in game.cell.outputs if (reason := output.why_not_applicable(data))]:
         return reasons[0]
@@ -152,7 +156,7 @@ def _utility(source: ModelSource, context: Context) -> Artifact:
         metrics, data = source.utility(context), context.data
         noisy, warning = any(output.adds_noise for output in source.cell.outputs), None
         if source.cell.outputs:
-            model, rows = source.serve(context), data.evaluation.to(context.device)
+            model, rows = source.as_a(Predictor).serve(context), data.evaluation.to(context.device)
             noisy = noisy or model.is_randomised(rows.inputs)
             if data.task == "classification" and source.cell.training.name != CONTROL:
                 warning = _made_useless(model, rows)

@@ -6,6 +6,7 @@ from typing import Any
 
 from leakgrid.benchmark.planning import PlannedCell
 from leakgrid.benchmark.store import Store
+from leakgrid.core.capabilities import Retrainable
 from leakgrid.core.defense import ServingDefense
 from leakgrid.core.metric import ENDS
 from leakgrid.core.record import Record
@@ -21,8 +22,13 @@ RESERVED = {*LEADING, *TRAILING} | {
 def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -> Record:
     cell, source, setup = planned.cell, planned.source, planned.setup
     target, defense, attack = cell.names
-    facts = source.facts()
-    gives_labels = facts.get("Outputs") == "labels" or any(o.name == "labels-only" for o in cell.outputs)
+    stages = planned.all_stages()
+    failure = next((failures[stage.key] for stage in stages if stage.key in failures), None)
+    infos = [] if failure else [store.info(stage.key) for stage in stages]
+    described = source.describe(infos)
+    gives_labels = described.facts.get("Outputs") == "labels" or any(
+        o.name == "labels-only" for o in cell.outputs
+    )
     record = partial(
         Record,
         target=target,
@@ -36,25 +42,24 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
         clears=cell.attack.clears,
         added=cell.added,
         baseline=(baseline := cell.training.baseline()) and baseline.label,
-        stored_rows=source.stored_rows(),
+        stored_rows=described.stored_rows,
+        retrainable=source.has(Retrainable),
     )
     if planned.why_not_applicable:
         return record(status="not_applicable", reason=planned.why_not_applicable)
-    stages = planned.all_stages()
-    if cause := next((failures[stage.key] for stage in stages if stage.key in failures), None):
-        return record(status="failed", reason=cause)
+    if failure:
+        return record(status="failed", reason=failure)
     model, utility, evidence, score = (store.info(stage.key) for stage in planned.stages.values())
-    infos = [store.info(stage.key) for stage in stages]
-    doubts = model["warning"], utility["warning"], source.doubt(infos), score["warning"]
+    doubts = model["warning"], utility["warning"], described.warning, score["warning"]
     warnings = [warning for warning in (*setup.warnings, *doubts) if warning]
-    metrics = utility["metrics"] | setup.metrics | source.contents() | score["metrics"]
+    metrics = utility["metrics"] | setup.metrics | described.columns | score["metrics"]
     metrics |= _apart(model["metrics"], metrics, "defense")
     return record(
         status="ok",
         warning="; also, ".join(warnings) or None,
         noisy=utility["noisy"],
         guarantee=_behind(model["guarantee"], cell.outputs),
-        queries=evidence["queries"] + source.retried_rows(),
+        queries=evidence["queries"] + described.retried_rows,
         seconds=round(sum(info["seconds"] for info in infos), 2),
         evidence=store.tensors_path(planned.stages["evidence"].key),
         answers=store.tensors_path(planned.stages["score"].key),
@@ -63,7 +68,7 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
             "training": model["details"],
             "attack": evidence["details"],
             "score": score["details"],
-            "audit": facts,
+            "audit": described.facts,
             "warnings": warnings,
         },
         provenance=evidence["provenance"],

@@ -10,11 +10,11 @@ from leakgrid.benchmark.api import DEFAULT_OUT, Engine, judged_frame
 from leakgrid.benchmark.grid import Grid
 from leakgrid.core.cell import Cell
 from leakgrid.core.record import AS_GIVEN
+from leakgrid.core.trace import Trace
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.dp_training.game import GradientCanaries
 from leakgrid.reports.overruling import overrule_pass
 from leakgrid.targets.watched.hooks import OpacusHooks
-from leakgrid.targets.watched.recorder import Trace
 from leakgrid.targets.watched.target import Watched
 from leakgrid.utils.errors import InputError
 

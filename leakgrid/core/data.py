@@ -4,11 +4,17 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from leakgrid.utils.hashing import row_hashes
+from leakgrid.utils.subsets import random_half
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 IGNORED = -100
 """The label of padding, which no loss or accuracy counts."""
@@ -49,6 +55,43 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
+class Split:
+    """Candidates for a membership attack, and which of them trained the model."""
+
+    rows: Rows
+    members: Tensor
+    persons: Tensor | None
+    numbers: Tensor
+    """Each one's place among all the candidates."""
+
+    def __getitem__(self, index: Tensor | slice) -> "Split":
+        persons = None if self.persons is None else self.persons[index]
+        return Split(self.rows[index], self.members[index], persons, self.numbers[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The candidates, column by column."""
+
+    inputs: "pd.DataFrame | np.ndarray"
+    """As `Model.on_own_rows` takes them."""
+    cells: "pd.DataFrame | None" = None
+    """As the user wrote them, if the inputs are an encoding."""
+    sources: Sequence[object] = ()
+    """For each column of such inputs, the column of the cells that it encodes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """The candidates, parted by one of the user's columns."""
+
+    column: str
+    values: tuple[str, ...]
+    codes: np.ndarray
+    """Each row's place in `values`."""
+
+
+@dataclass(frozen=True, eq=False)
 class Data:
     """`private` trains the target, `evaluation` measures it, and anyone may see `public`."""
 
@@ -77,6 +120,11 @@ class Data:
     """For a user's file: a hash of each private row as it stands there, however it is encoded."""
     places: Sequence[object] | np.ndarray = field(default=(), kw_only=True)
     """For a user's file: each private row's number or file name there."""
+    groups: Sequence[Grouping] = field(default=(), kw_only=True)
+    cells: "pd.DataFrame | None" = field(default=None, kw_only=True)
+    """For a user's table: its private rows and then its evaluation rows, before they were encoded."""
+    sources: Sequence[object] = field(default=(), kw_only=True)
+    """For each input of such a table, the column that it encodes."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,6 +145,47 @@ class Data:
         """Rows that show what each class looks like."""
         return self.evaluation
 
+    @property
+    def candidate_rows(self) -> Rows:
+        return self.private
+
+    def split(self, seed: int) -> Split:
+        """A random half of the private rows are members."""
+        count = len(self.private)
+        if self.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
+            half = (
+                row_hashes(self.private.inputs if self.hashes is None else self.hashes, seed, "half") % 2 == 1
+            )
+        else:
+            half = random_half(count, seed)
+        numbers = torch.arange(count)
+        return Split(self.private, half | (numbers >= count - self.pinned), self.persons, numbers)
+
+    def place_of(self, candidate: int) -> str:
+        """Where the user finds it."""
+        return str(self.places[candidate] if len(self.places) else candidate)
+
+    @property
+    def tokens(self) -> Tensor:
+        """What may stand for the candidates' inputs where nobody reads them, and is quicker to ask about."""
+        return self.candidate_rows.inputs
+
+    @property
+    def features(self) -> Tensor:
+        """The candidates as flat numbers that say what kind of row each is."""
+        return self.candidate_rows.inputs.flatten(1)
+
+    @property
+    def table(self) -> Table | None:
+        """None if the candidates' inputs are not known."""
+        inputs = self.features.numpy()
+        return Table(inputs, None if self.cells is None else self.cells[: len(inputs)], self.sources)
+
+    @property
+    def holds_numbers(self) -> bool:
+        """The inputs are the rows' own values, so an attack can alter them."""
+        return True
+
     @cached_property
     def spread(self) -> Tensor:
         """How much each value of a row varies: 1 for a pixel, and a deviation for a table's column."""
@@ -108,7 +197,7 @@ class Data:
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(
-            repr((self.kind, self.classes, self.caveat, self.published, self.withheld)).encode()
+            repr((self.kind, self.classes, self.caveat, self.published, self.withheld, self.sources)).encode()
         )
         splits = self.private, self.evaluation, self.public
         parts = [part for rows in splits for part in (rows.inputs, rows.labels)]
@@ -117,16 +206,6 @@ class Data:
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
                 digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
-
-
-@dataclass(frozen=True, eq=False)
-class Grouping:
-    """The candidates, parted by one of the user's columns."""
-
-    column: str
-    values: tuple[str, ...]
-    codes: np.ndarray
-    """Each row's place in `values`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,18 +220,17 @@ class FinishedData(Data):
     members: Tensor
     where: Callable[[int], str]
     """Where the user finds a candidate."""
-    groups: Sequence[Grouping] = field(default=(), kw_only=True)
 
     @property
     def typical(self) -> Rows:
         return self.candidates
 
     @property
-    def tokens(self) -> Tensor:
-        """What may stand for the candidates' inputs where nobody reads them, and is quicker to ask about."""
-        return self.candidates.inputs
+    def candidate_rows(self) -> Rows:
+        return self.candidates
 
-    @property
-    def features(self) -> Tensor:
-        """The candidates as flat numbers that say what kind of row each is."""
-        return self.candidates.inputs.flatten(1)
+    def split(self, seed: int) -> Split:
+        return Split(self.candidates, self.members, self.persons, torch.arange(len(self.members)))
+
+    def place_of(self, candidate: int) -> str:
+        return self.where(candidate)

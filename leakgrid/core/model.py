@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +36,8 @@ class Model(ABC):
     """A model as its users meet it: class probabilities, passed through the output defenses."""
 
     filters: Filters
+    device: torch.device | str = "cpu"
+    """That of its output defenses."""
     capturable = False
     """Whether a query may be captured in a CUDA graph."""
 
@@ -54,6 +57,10 @@ class Model(ABC):
         for apply in self.filters:
             scores = apply(scores, inputs) if isinstance(apply, Filter) else apply(scores)
         return scores
+
+    def on_own_rows(self, inputs: Any) -> Tensor:
+        """For rows in the form of `Data.table`."""
+        return in_batches(self, torch.tensor(inputs, dtype=torch.float32, device=self.device))
 
     @property
     def masks_scores(self) -> bool:

@@ -61,6 +61,8 @@ class Record(BaseModel):
     """Not asked for, but run because no pass can do without it."""
     stored_rows: str | None = None
     """How the model that is to be released holds its training rows, if it does."""
+    retrainable: bool = True
+    """The model was trained on rows that the game chose, so its members are known for sure."""
     noisy: bool = False
     """An output defense adds noise, which an attacker who asks many times could average away."""
     baseline: str | None = None

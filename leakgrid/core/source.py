@@ -1,20 +1,19 @@
-"""Where a cell's model comes from. Games ask here, and so never learn whether it was trained or given."""
+"""Where a cell's model comes from. Games use it through its capabilities."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import Capability
 from leakgrid.core.cell import Cell
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, Rows
-from leakgrid.core.model import Model
-from leakgrid.core.readings import Readings
 from leakgrid.core.stage import Context, Stage
-from leakgrid.core.text_model import TextModel
+
+AnyCapability = TypeVar("AnyCapability", bound=Capability)
 
 
 class Plan(Component):
@@ -34,6 +33,35 @@ class Plan(Component):
         return None
 
 
+class RandomHalf(Plan):
+    """Half of the private rows, so that the others can serve as non-members."""
+
+    name: ClassVar[str] = "a random half"
+
+    def rows(self, data: Data, seed: int) -> Rows:
+        split = data.split(seed)
+        return split.rows[split.members]
+
+    def row_count(self, data: Data) -> int:
+        return (len(data.private) + data.pinned) // 2
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a source adds to its cell's record."""
+
+    facts: dict[str, str] = field(default_factory=dict)
+    """How the user's input was understood, for the report."""
+    warning: str | None = None
+    """Why the cell's figures may be too low."""
+    stored_rows: str | None = None
+    """How the model that is to be released holds its training rows, if it does."""
+    columns: dict[str, float] = field(default_factory=dict)
+    """Result columns on what else its file holds."""
+    retried_rows: int = 0
+    """Rows that a server was sent in vain, which count among the attack's queries."""
+
+
 class ModelSource(ABC):
     """Unless it is `local`, it travels to workers with its stages, and must hold nothing large."""
 
@@ -42,71 +70,37 @@ class ModelSource(ABC):
     local: ClassVar[bool] = False
     """Stages that serve the model must run in this process."""
 
-    @abstractmethod
+    def lacks(self, capability: type[Capability]) -> str | None:
+        """Why this model does not have the capability, if so."""
+        return None if isinstance(self, capability) else capability.missing
+
+    def has(self, capability: type[Capability]) -> bool:
+        return not self.lacks(capability)
+
+    def as_a(self, capability: type[AnyCapability]) -> AnyCapability:
+        """For a capability that the game needs, or has asked about."""
+        assert isinstance(self, capability)
+        return self
+
     def why_not_applicable(self, data: Data) -> str | None:
         """Why the cell's defense or attack makes no sense for this model, if so."""
+        return None
 
     @abstractmethod
     def model_stage(self, plan: Plan, data: Data) -> Stage:
-        """Its info holds "guarantee", "metrics", "details" and "warning". Settings are checked here."""
+        """Its info holds "guarantee", "metrics", "details" and "warning".
 
-    @abstractmethod
-    def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
-        """The attack's reference models. Asking for more later leaves these stages as they are."""
-
-    @abstractmethod
-    def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> Model:
-        """The model of the stage "model". `dtype` is the finest precision that the attack can take."""
-
-    @abstractmethod
-    def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
-        """The models, and booleans shaped (references, candidates): which rows each was trained on."""
+        Settings are checked here. Only a `Retrainable` model follows the plan.
+        """
 
     @abstractmethod
     def utility(self, context: Context) -> dict[str, Any]:
         """Result columns, measured after the output defenses."""
 
-    def reading_stages(self, plan: Plan, data: Data) -> dict[str, Stage]:
-        """For a language model, the stages that `readings` needs beside "model"."""
-        return {}
-
-    def readings(self, context: Context) -> tuple[Readings | None, Readings | None]:
-        """A language model's stored pass over the candidates, and its base's, where there is one."""
-        return None, None
-
-    def serve_base(self) -> TextModel | None:
-        """The base of a given language model."""
-        return None
-
-    def attacked_rows(self, data: Data) -> Tensor | slice:
-        """The candidates that the attack's references are trained both with and without."""
-        return slice(None)
-
-    @property
-    def shares_its_recipe(self) -> bool:
-        """The model and its references were trained here by the same code, and so are alike."""
-        return True
-
     def attack_identity(self) -> dict[str, Any]:
         """What else decides the answers that the attack gets."""
         return {}
 
-    def facts(self) -> dict[str, str]:
-        """How the user's input was understood, for the report."""
-        return {}
-
-    def retried_rows(self) -> int:
-        """Rows that a server was sent in vain, which count among the attack's queries."""
-        return 0
-
-    def stored_rows(self) -> str | None:
-        """How the model that is to be released holds its training rows, if it does."""
-        return None
-
-    def contents(self) -> dict[str, float]:
-        """Result columns on what the file of the model that is to be released holds."""
-        return {}
-
-    def doubt(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
-        """Why the cell's figures may be too low, if so, given the info of each of its stages."""
-        return None
+    def describe(self, stages: Sequence[Mapping[str, Any]]) -> Description:
+        """Given the info of each of the cell's stages, or of none if it did not finish."""
+        return Description()

@@ -80,6 +80,9 @@ class Target(BaseTarget):
     learning_rate: float = Field(1e-3, gt=0, description="The optimizer's initial rate.")
     optimizer: OptimizerName = Field("adam", description="SGD has momentum 0.9.")
     schedule: Schedule = Field("cosine", description="How the learning rate falls.")
+    sensitive: tuple[str | int, ...] = Field(
+        (), exclude=True, description="Columns of a table that the attribute attacks try to infer."
+    )
 
     @property
     def label(self) -> str:

@@ -47,6 +47,7 @@ LEAST_SPAN, LEAST_VARIATION = 0.25, 0.05
 """A column is faint if its range is smaller, or its deviation as a share of its mean."""
 MOST_FAINT = 0.25
 GIVE_PUBLIC = "give the data a `public` file of rows that anyone may see"
+Encoded = tuple[Tensor, list]
 
 log = logging.getLogger(__name__)
 
@@ -84,8 +85,11 @@ class OwnSource(ClassificationSource, PrivateSource):
     def reading(self) -> ReadOptions: ...
 
     @abstractmethod
-    def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
-        """All rows as a network takes them. Any constant must come from the known ones, which may be none."""
+    def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
+        """All rows as a network takes them, and for a table the column that each input encodes.
+
+        Any constant must come from the known rows, which may be none.
+        """
 
     def read(self, path: Path) -> Examples:
         return read_examples(path, "", self.reading())
@@ -115,7 +119,8 @@ class OwnSource(ClassificationSource, PrivateSource):
         test = torch.cat([evaluation, public])
         sides = (set(labels[rows].tolist()) for rows in (private, test, known))
         caveat = self._caveat(withheld, self._counts_classes(classes, *sides), bool(named))
-        rows = Rows(self.encode(inputs, known.numpy()), labels)
+        encoded, sources = self.encode(inputs, known.numpy())
+        rows = Rows(encoded, labels)
         data = self.splits(rows[private], rows[test], torch.arange(len(test)) >= len(evaluation), classes)
         places, tested = np.concatenate([np.asarray(part.places) for part in parts]), parts[bool(self.test)]
         return OwnData(
@@ -124,6 +129,8 @@ class OwnSource(ClassificationSource, PrivateSource):
             withheld=withheld,
             persons=None if persons is None else persons[kept],
             hashes=hashes[kept],
+            cells=pd.DataFrame(inputs).iloc[torch.cat([kept, evaluation]).numpy()] if sources else None,
+            sources=sources,
             places=places[kept.numpy()],
             evaluation_persons=None if persons is None else persons[evaluation],
             evaluation_places=places[evaluation.numpy()],
@@ -214,7 +221,7 @@ class OwnSource(ClassificationSource, PrivateSource):
         unit = "protects one row and not one person, " * has_persons
         return f"{unit}not covered: {'; '.join(name for name, used in exposed.items() if used)}"
 
-    def features(self, table: pd.DataFrame, rules: list[Rule], scale: bool, advice: str) -> Tensor:
+    def features(self, table: pd.DataFrame, rules: list[Rule], scale: bool, advice: str) -> Encoded:
         blocks = encode_by(table, rules, scale)
         if self.under_guarantee and scale:
             # A model that cannot see its inputs would make the guarantee look dear, and the attacks weak.
@@ -230,7 +237,9 @@ class OwnSource(ClassificationSource, PrivateSource):
                 raise InputError(fault)
             if faint:
                 log.warning("%s", fault)
-        return torch.from_numpy(np.hstack(blocks))
+        return torch.from_numpy(np.hstack(blocks)), [
+            name for name, b in zip(table, blocks, strict=True) for _ in b.T
+        ]
 
 
 def _is_faint(values: np.ndarray) -> bool:
@@ -309,7 +318,7 @@ class TableFile(OwnSource):
             np.column_stack([_cell_codes(cells) for _, cells in pd.DataFrame(inputs).items()])
         )
 
-    def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
+    def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
         table = pd.DataFrame(inputs)
         if named := identifiers(table):
             log.warning(
@@ -371,7 +380,7 @@ class Arrays(OwnSource):
     def reading(self) -> ReadOptions:
         return ReadOptions()
 
-    def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
+    def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
         values = np.asarray(inputs)
         if values.dtype.kind not in "biuf" or not 2 <= values.ndim <= 4:
             raise InputError(
@@ -385,11 +394,11 @@ class Arrays(OwnSource):
         if not (finite := images.isfinite().flatten(1).all(1)).all():
             raise InputError(f"{self.path.name}, row {int(finite.int().argmin())}: a pixel is not finite")
         if not self.scale:
-            return images
+            return images, []
         if values.dtype != np.uint8 and not len(known):
-            return images.asinh()
+            return images.asinh(), []
         low, high = (0, 255) if values.dtype == np.uint8 else map(float, images[known].aminmax())
-        return images.sub(low).div_((high - low) / 2 or 1).sub_(1).clamp_(-1, 1)
+        return images.sub(low).div_((high - low) / 2 or 1).sub_(1).clamp_(-1, 1), []
 
 
 class ImageFolder(OwnSource):
@@ -405,7 +414,7 @@ class ImageFolder(OwnSource):
             raise InputError(f"{self.path.name} is not a folder")
         return ReadOptions(size=(self.size, self.size) if self.size else None, channels=self.channels)
 
-    def encode(self, inputs: Inputs, known: np.ndarray) -> Tensor:
+    def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
         pixels = np.asarray(inputs)
         # Two folders must agree on their channels, so there no one picture decides them.
         alone = self.under_guarantee and not (self.channels or self.test or self.public)
@@ -414,4 +423,4 @@ class ImageFolder(OwnSource):
                 f"{self.path.name}: under a guarantee, a few private pictures must not decide that all are "
                 "read in colour; set the data's `channels` to 1 or 3"
             )
-        return image_rows(pixels, np.empty(0)).inputs
+        return image_rows(pixels, np.empty(0)).inputs, []

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import Capability, Differentiable, Predictor, WithReferences
 from leakgrid.core.cell import Cell
-from leakgrid.core.data import Data, DataKind
+from leakgrid.core.data import Data, DataKind, Split
 from leakgrid.core.metric import Metric
+from leakgrid.core.model import Model
 from leakgrid.core.record import Record
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
@@ -119,6 +121,8 @@ class Game(ABC):
     question: ClassVar[Question]
     limits: ClassVar[Limits] = Limits()
     reads: ClassVar[tuple[DataKind, ...]]
+    needs: ClassVar[tuple[type[Capability], ...]] = (Predictor,)
+    """What it needs of a model, whatever the attack."""
     companions: ClassVar[tuple[str, ...]] = ()
     """Cheap attacks, by name, that look where the others do not. No model passes without facing them."""
     text_companions: ClassVar[tuple[str, ...]] = ()
@@ -132,6 +136,19 @@ class Game(ABC):
         """What adds canaries to the data of the model and of its references. Equal ones add the same."""
         return None
 
+    def capabilities(self) -> list[type[Capability]]:
+        """All that the game and its attack need. A cell whose model lacks one is `not_applicable`."""
+        attack = self.cell.attack
+        of_attack = {Differentiable: attack.access == "white-box", WithReferences: attack.reference_count}
+        return [
+            *self.needs,
+            *(each for each, needed in of_attack.items() if needed and Predictor in self.needs),
+        ]
+
+    def model(self, context: Context, dtype: torch.dtype = torch.float32) -> Model:
+        """Behind its output defenses. `dtype` is the finest precision that the attack can take."""
+        return self.source.as_a(Predictor).serve(context, dtype)
+
     def why_not_applicable(self, data: Data) -> str | None:
         """Why the pairing makes no sense, if so. The cell is then `not_applicable`."""
         return None
@@ -142,6 +159,10 @@ class Game(ABC):
     def plan(self) -> Plan:
         """Its methods are given `cell.seed_for("plan")`."""
         return Plan()
+
+    def split(self, data: Data) -> Split:
+        """The candidates and the answers, for a game whose plan is `RandomHalf`."""
+        return data.split(self.cell.seed_for("plan"))
 
     @abstractmethod
     def budget(self, data: Data) -> int:

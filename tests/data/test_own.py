@@ -12,9 +12,9 @@ from PIL import Image
 import leakgrid
 from leakgrid import InputError
 from leakgrid.core.defense import Job
+from leakgrid.core.source import RandomHalf
 from leakgrid.data.own import Arrays, ImageFolder, TableFile
 from leakgrid.defenses.pate.teachers import Teachers
-from leakgrid.games.membership.game import RandomHalf
 from leakgrid.readers.identifiers import identifiers
 from leakgrid.targets.trained.classifiers import Soft
 

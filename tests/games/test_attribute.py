@@ -4,7 +4,10 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 
+import leakgrid
 from leakgrid import InputError
+from leakgrid.benchmark.publishing import read_results
+from leakgrid.gate.rules import Gate
 from tests.audited import audit, encoded, fitted, people, predictions
 
 pytestmark = pytest.mark.usefixtures("unreported")
@@ -74,3 +77,28 @@ def test_what_cannot_be_inferred_says_why(tmp_path):
     found = audit(tmp_path, model, members, others, sensitive=["age"], budget=1000, **options)
     assert found.attrs["verdict"] == "inconclusive"
     assert "of the budget are left" in found.reason["csmia(column=age)"]
+
+
+def test_a_table_that_a_grid_trains_leaks_a_column_unless_dp_sgd_protects_it(tmp_path):
+    draws = np.random.default_rng(0)
+    table = pd.DataFrame(draws.normal(size=(3000, 8))).add_prefix("x")
+    table["town"] = draws.choice(["Aix", "Bern", "Cork"], 3000)
+    table["label"] = (table.x0 + 2 * draws.normal(size=3000) > 0) * 1
+    table.to_csv(tmp_path / "people.csv", index=False)
+    data = {"name": "table", "path": tmp_path / "people.csv", "public_rows": 300}
+    target = {"model": "mlp2", "epochs": 40, "learning_rate": 0.01, "data": data, "sensitive": ["town"]}
+    private = "dp-sgd(epsilon=1, epochs=10, learning_rate=0.005, noise=seeded)"
+    grid = {
+        "targets": target,
+        "defenses": ["none", private],
+        "attacks": "csmia",
+        "max": {"attribute_advantage": 0.12},
+    }
+    found = leakgrid.run(grid, out=tmp_path / "out")
+    assert (found.status == "ok").all()
+    plain = found.defense == "none"
+    assert found.attribute_advantage_low[plain].max() > 0.12 > found.attribute_advantage_high[~plain].max()
+    verdicts = Gate.read(tmp_path / "out").judge(read_results(tmp_path / "out").records).findings
+    assert [each.outcome for each in verdicts] == ["fail", "pass"]
+    with pytest.raises(InputError, match="no column 'twn'; nearest: town"):
+        leakgrid.run(grid | {"targets": target | {"sensitive": ["twn"]}}, out=tmp_path / "out")

@@ -11,10 +11,11 @@ from typing import ClassVar, cast
 import torch
 from torch import Tensor
 
-from leakgrid.core.data import Data, DataKind
+from leakgrid.core.data import Data, DataKind, Table
 from leakgrid.core.metric import Metric
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.record import Record
+from leakgrid.core.source import Plan, RandomHalf
 from leakgrid.core.stage import Context
 from leakgrid.games.attribute import report
 from leakgrid.games.attribute.attack import AttributeAttack, AttributeChallenge
@@ -26,8 +27,6 @@ from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import difference_interval, rate_interval
 from leakgrid.stats.persons import effective_count
-from leakgrid.targets.given.model import GivenModel
-from leakgrid.targets.given.rows import GivenData
 from leakgrid.utils.errors import InputError
 
 MOST_UNTRIED = 0.1
@@ -46,7 +45,7 @@ class AttributeLimits(Limits):
     rests_on_members = True
 
     def unchecked(self, records: Sequence[Record]) -> str | None:
-        if records[0].is_given and not any(r.details.get("score", {}).get("control") for r in records):
+        if not records[0].retrainable and not any(r.details.get("score", {}).get("control") for r in records):
             return (
                 "nothing shows that the members are the rows that trained the model, and wrong ones hide "
                 "this leak; let lira or rmia check them, with --train and four references or more"
@@ -80,36 +79,38 @@ class AttributeGame(Game):
     )
     limits = AttributeLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("table",)
-    companions: ClassVar[tuple[str, ...]] = ("lira",)
 
     @property
     def attacker(self) -> AttributeAttack:
         return cast(AttributeAttack, self.cell.attack)
 
     def why_not_applicable(self, data: Data) -> str | None:
-        if not isinstance(data, GivenData) or data.everyone is None:
-            return "it needs a given model, and its rows as a table"
-        return None
+        return "it needs the model, and its rows as a table" if data.table is None else None
+
+    def plan(self) -> Plan:
+        return RandomHalf()
 
     def check(self, data: Data) -> None:
         if self.attacker.column is None:
-            raise InputError(f"{self.attacker.name} needs a column to infer: give --sensitive COLUMN")
+            raise InputError(
+                f"{self.attacker.name} needs a column: give --sensitive COLUMN, or `sensitive` in a grid"
+            )
+        self._hidden(data)
 
     def budget(self, data: Data) -> int:
-        return self.attacker.made_up_rows(len(cast(GivenData, data).members))
+        return self.attacker.made_up_rows(len(self.split(data).members))
 
     def attack(self, context: Context) -> Inferred:
-        data, hidden = cast(GivenData, context.data), self._hidden(context)
-        model = cast(GivenModel, self.source.serve(context, torch.float64))
-        order = torch.randperm(len(data.members))
-        inside = data.members[order]
+        data, split, hidden = context.data, self.split(context.data), self._hidden(context.data)
+        model, order = self.model(context, torch.float64), torch.randperm(len(split.members))
+        inside = split.members[order]
         rows = order[torch.where(inside, inside.cumsum(0), (~inside).cumsum(0)) <= self.attacker.rows]
 
         def ask(trials: Tensor) -> Tensor:
             people, values = rows[trials[:, 0]].numpy(), trials[:, 1].numpy()
             return model.on_own_rows(hidden.altered(people, values)).cpu()
 
-        labels, groups = data.candidates.labels[rows], torch.from_numpy(hidden.truth.codes[hidden.donors])
+        labels, groups = split.rows.labels[rows], torch.from_numpy(hidden.truth.codes[hidden.donors])
         imputed, oracle = hidden.imputed(rows.numpy(), labels), Oracle(ask, self.budget(data))
         guesses = self.attacker.infer(oracle, AttributeChallenge(labels, imputed[:, groups]))
         oracle.verify()
@@ -118,11 +119,11 @@ class AttributeGame(Game):
         )
 
     def score(self, context: Context) -> Score:
-        found, hidden = Inferred.of(context.inputs["evidence"]), self._hidden(context)
+        found, hidden = Inferred.of(context.inputs["evidence"]), self._hidden(context.data)
+        split = self.split(context.data)[found.rows]
         truth = torch.from_numpy(hidden.truth.codes)[found.rows]
-        members, right = cast(GivenData, context.data).members[found.rows], found.guesses == truth
-        persons = None if context.data.persons is None else context.data.persons[found.rows]
-        counts = [effective_count(side.numpy(), persons) for side in (members, ~members)]
+        members, right = split.members, found.guesses == truth
+        counts = [effective_count(side.numpy(), split.persons) for side in (members, ~members)]
         inside, outside, imputed = (
             rate_interval(int(hits.sum()) * count / len(hits), count)
             for hits, count in (
@@ -144,8 +145,8 @@ class AttributeGame(Game):
             columns={"attribute": hidden.truth.column},
         )
 
-    def _hidden(self, context: Context) -> HiddenColumn:
-        return HiddenColumn.of(cast(GivenData, context.data), str(self.attacker.column), self.attacker.values)
+    def _hidden(self, data: Data) -> HiddenColumn:
+        return HiddenColumn.of(cast(Table, data.table), str(self.attacker.column), self.attacker.values)
 
 
 def _untried(hidden: HiddenColumn) -> str:

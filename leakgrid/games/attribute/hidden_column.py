@@ -1,4 +1,4 @@
-"""The hidden column of a given model's rows: its true values, those worth trying, and its imputation."""
+"""The hidden column of a model's rows: its true values, those worth trying, and its imputation."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from leakgrid.core.data import Grouping
+from leakgrid.core.data import Grouping, Table
 from leakgrid.readers.encoding import encode
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.groups import INPUTS, as_table, cells_named, columns_named, grouping
-from leakgrid.targets.given.rows import GivenData
 from leakgrid.training.ridge import expanded, left_out_fit
 
 LEAST_CHANCE = 0.01
@@ -30,11 +29,16 @@ class HiddenColumn:
     """For each row, the trial that holds its true value, or -1. A model may have memorised just that."""
 
     @classmethod
-    def of(cls, data: GivenData, name: str, values: int) -> "HiddenColumn":
-        table = as_table(inputs := data.own_inputs(), INPUTS)
-        cells = cells_named(table, name, INPUTS).reset_index(drop=True)
+    def of(cls, rows: Table, name: str, values: int) -> "HiddenColumn":
+        table = as_table(rows.inputs, INPUTS) if rows.cells is None else rows.cells
+        cells, columns = (
+            cells_named(table, name, INPUTS).reset_index(drop=True),
+            columns_named(table, name, INPUTS),
+        )
+        if rows.cells is not None:
+            columns = [place for place, source in enumerate(rows.sources) if source in columns]
         truth, donors = grouping(name, cells), _donors(cells, values)
-        return cls(inputs, columns_named(table, name, INPUTS), truth, donors, _nearest(cells, truth, donors))
+        return cls(rows.inputs, columns, truth, donors, _nearest(cells, truth, donors))
 
     def altered(self, rows: np.ndarray, values: np.ndarray) -> Inputs:
         table = as_table(self.inputs, INPUTS)

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special, stats
 
+from leakgrid.core.trace import Trace
 from leakgrid.games.dp_training.gradients import LEVEL
 from leakgrid.stats.intervals import Interval
-from leakgrid.targets.watched.recorder import Trace
 
 
 def sampling_rate(trace: Trace) -> Interval:

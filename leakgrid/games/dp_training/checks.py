@@ -7,6 +7,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from leakgrid.core.trace import NOT_FINITE, LoopClaim, Trace
 from leakgrid.games.dp_training import batches
 from leakgrid.games.dp_training.gradients import Gradients
 from leakgrid.games.game import Outcome
@@ -14,8 +15,6 @@ from leakgrid.stats.gaussian import gaussian_epsilon
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.sampled_gaussian import LEAST_NOISE, sampled_gaussian_epsilon
 from leakgrid.stats.search import greatest
-from leakgrid.targets.watched.recorder import NOT_FINITE, Trace
-from leakgrid.targets.watched.target import Watched
 
 FEWEST_STEPS = 50
 TOLERANCE = 1.2
@@ -34,7 +33,7 @@ class Check(TypedDict):
 
 @dataclass
 class Checks:
-    target: Watched
+    claim: LoopClaim
     trace: Trace
 
     @cached_property
@@ -70,23 +69,23 @@ class Checks:
         (value, least, most), rate = self._gradients.multipliers(), batches.sampling_rate(self.trace)
         rates = (batches.by_step(self.trace, end) for end in rate)
         ends = zip((value, most, least), rates, strict=True)
-        return Interval(*(sampled_gaussian_epsilon(*end, self.target.delta) for end in ends))
+        return Interval(*(sampled_gaussian_epsilon(*end, self.claim.delta) for end in ends))
 
     @property
     def _refuted(self) -> bool:
-        return self.epsilon is not None and self.epsilon.low > self.target.epsilon
+        return self.epsilon is not None and self.epsilon.low > self.claim.epsilon
 
     def all(self) -> list[Check]:
         found: dict[str, tuple[Outcome, str]] = {"steps": ("inconclusive", self._unmeasured or "")}
         if self.epsilon:
             found = {"clipping": self._clipping(), "noise": self._noise(), "sampler": self._sampler()}
             blamed = any(outcome == "fail" for outcome, _ in found.values())
-            found["steps"] = self._steps(blamed or bool(self.target.faults))
+            found["steps"] = self._steps(blamed or bool(self.claim.faults))
             found["weights"] = "pass", "only the noisy gradients changed the model's weights and buffers"
-        for part, text in self.target.doubts.items():
+        for part, text in self.claim.doubts.items():
             if part not in found or found[part][0] != "fail":
                 found[part] = "inconclusive", text
-        for part, text in self.target.faults.items():
+        for part, text in self.claim.faults.items():
             found[part] = "fail", text
         return [Check(part=part, outcome=outcome, finding=text) for part, (outcome, text) in found.items()]
 
@@ -141,8 +140,8 @@ class Checks:
             yield f"some steps get too little noise, such as step {quiet[0] + 1:,}"
         if self._less_than_declared and gradients.noise.high * OFF < 1:
             yield "too little noise is added"
-        if declared.min() * OFF < self.target.noise_multiplier:
-            yield f"noise_multiplier was lowered from {self.target.noise_multiplier:.3g} during the run"
+        if declared.min() * OFF < self.claim.noise_multiplier:
+            yield f"noise_multiplier was lowered from {self.claim.noise_multiplier:.3g} during the run"
         # Whether the noise is too little or the steps too many, only the user knows. But nobody plans for
         # less than an epoch.
         if not self._larger_batches and self._steps_covered * self.trace.batches.mean() < 0.9 * len(
@@ -155,7 +154,7 @@ class Checks:
 
     @property
     def _larger_batches(self) -> bool:
-        rows, expected = self._most_rows(batches.sampling_rate(self.trace).low), self.target.expected_rows
+        rows, expected = self._most_rows(batches.sampling_rate(self.trace).low), self.claim.expected_rows
         return expected > 0 and rows > OFF * (expected + 1)  # Opacus rounds it down.
 
     @cached_property
@@ -175,7 +174,7 @@ class Checks:
             why = "; ".join(filter(None, (why, self._copies)))
             return "fail", f"the batches are not Poisson samples, which the claim needs: {why}"
         if self._refuted and self._larger_batches:
-            most, accounted = self._most_rows(batches.sampling_rate(trace).value), self.target.expected_rows
+            most, accounted = self._most_rows(batches.sampling_rate(trace).value), self.claim.expected_rows
             return "fail", f"batches were drawn to hold {most:,.0f} rows, but {accounted:,.0f} were accounted"
         if not batches.are_the_loaders(trace):
             return "inconclusive", "the batches did not come from the loader that was watched"
@@ -184,7 +183,7 @@ class Checks:
         return "pass", f"Poisson samples of {trace.batches.mean():,.1f} rows on average"
 
     def _steps(self, blamed: bool) -> tuple[Outcome, str]:
-        steps, claim = len(self.trace.batches), self.target.epsilon
+        steps, claim = len(self.trace.batches), self.claim.epsilon
         assert self.epsilon
         if self._refuted and not blamed:
             return "fail", (
@@ -204,19 +203,17 @@ class Checks:
         noise, steps = np.median(self._gradients.nominal), len(self.trace.batches)
 
         def covered(count: float) -> bool:
-            return count <= steps and self._spent(noise, int(count)) <= self.target.epsilon
+            return count <= steps and self._spent(noise, int(count)) <= self.claim.epsilon
 
         return int(greatest(covered, 0.005))
 
     @cached_property
     def _noise_needed(self) -> float:
-        return greatest(
-            lambda noise: self._spent(noise, len(self.trace.batches)) > self.target.epsilon, 0.005
-        )
+        return greatest(lambda noise: self._spent(noise, len(self.trace.batches)) > self.claim.epsilon, 0.005)
 
     def _spent(self, noise: float, steps: int) -> float:
         rate = batches.sampling_rate(self.trace).value
-        return sampled_gaussian_epsilon(np.full(steps, noise), rate, self.target.delta)
+        return sampled_gaussian_epsilon(np.full(steps, noise), rate, self.claim.delta)
 
     @cached_property
     def _without_sampling(self) -> Interval | None:
@@ -226,9 +223,9 @@ class Checks:
         declared = self._gradients.nominal / self.trace.bounds
         value, high, low = (
             gaussian_epsilon(
-                self.trace.mu.item() * (declared / np.maximum(end, LEAST_NOISE)).max(), self.target.delta
+                self.trace.mu.item() * (declared / np.maximum(end, LEAST_NOISE)).max(), self.claim.delta
             )
             for end in self._gradients.multipliers()
         )
-        holds = low <= self.target.epsilon and high <= TOLERANCE * self.target.epsilon
+        holds = low <= self.claim.epsilon and high <= TOLERANCE * self.claim.epsilon
         return Interval(value, low, high) if holds else None

@@ -1,12 +1,14 @@
 """The trials were played during training. Here they are graded against the claim."""
 
-from typing import ClassVar, cast
+from typing import ClassVar
 
 from leakgrid.core.attack import Access, Attack
+from leakgrid.core.capabilities import Traced
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.core.stage import Context
+from leakgrid.core.trace import Trace
 from leakgrid.games.dp_training import report
 from leakgrid.games.dp_training.checks import Check, Checks
 from leakgrid.games.dp_training.metrics import EPSILON_ESTIMATE
@@ -14,8 +16,6 @@ from leakgrid.games.game import Claim, Evidence, Game, Limits, Score
 from leakgrid.games.one_run.metrics import EPSILON_LOWER
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval
-from leakgrid.targets.watched.recorder import Trace
-from leakgrid.targets.watched.target import Watched
 
 
 class GradientCanaries(Attack):
@@ -56,6 +56,7 @@ class DpTrainingGame(Game):
     )
     limits = DpTrainingLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("table",)
+    needs = (Traced,)
 
     def budget(self, data: Data) -> int:
         return 0
@@ -65,7 +66,7 @@ class DpTrainingGame(Game):
 
     def score(self, context: Context) -> Score:
         trace = Trace.of(context.inputs["model"])
-        audit = Checks(cast(Watched, self.cell.target), trace)
+        audit = Checks(self.source.as_a(Traced).claim, trace)
         checks = audit.all()
         figures: dict[Metric, float | Interval] = {}
         if audit.epsilon:

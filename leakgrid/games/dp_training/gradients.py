@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from leakgrid.core.trace import Trace
 from leakgrid.stats.intervals import Interval
-from leakgrid.targets.watched.recorder import Trace
 
 LEVEL = 0.002
 """The chance that one test, or one end of an interval, errs. There are ten, so together under 5%."""

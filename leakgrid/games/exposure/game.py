@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import TokenScorer
 from leakgrid.core.data import IGNORED, Data, DataKind
 from leakgrid.core.language import TextOracle, Vocabulary
 from leakgrid.core.metric import Metric
@@ -147,7 +148,7 @@ class ExposureGame(Game):
         return self.rules.queries
 
     def attack(self, context: Context) -> Searches:
-        model, planted = self.source.serve(context), planted_in(context.data)
+        model, planted = self.model(context), planted_in(context.data)
         if planted and isinstance(model, TextModel) and not model.steps:
             searches, queries = {"greedy": written_guess(model, planted)}, 1
         else:
@@ -166,7 +167,7 @@ class ExposureGame(Game):
         )
 
     def score(self, context: Context) -> Score:
-        model, planted, form = self.source.serve(context), planted_in(context.data), self.rules.form
+        model, planted, form = self.model(context), planted_in(context.data), self.rules.form
         if planted:
             secrets, insertions = list(planted.secrets), tuple(planted.secrets.values())
         else:
@@ -199,7 +200,7 @@ class ExposureGame(Game):
         found[EXPOSURE] = Interval(value, max(low, 0.0), min(high, max(value, metrics["exposure_ceiling"])))
         found[EXTRACTED] = rate_interval(round(extracted * len(inserted)), len(inserted))
         metrics |= {f"exposure_at_{count}": fmean(exposures) for count, exposures in strata.items()}
-        warning = doubt(cast(TextModel, model), self.source.serve_base(), planted)
+        warning = doubt(cast(TextModel, model), self.source.as_a(TokenScorer).serve_base(), planted)
         return Score(found, Details(secrets=rows), tensors, warning, metrics)
 
     def _ranked(self, model: Model, planted: Planted | None, secrets: list[str]) -> list[Figure]:

@@ -14,7 +14,6 @@ from leakgrid.games.extraction.metrics import ACCURACY, METRICS
 from leakgrid.games.extraction.split import FEWEST_ROWS, split_of, table_with_text
 from leakgrid.games.game import Game, Limits, Score
 from leakgrid.reports.results import Question
-from leakgrid.targets.given.rows import GivenData
 from leakgrid.utils.errors import InputError
 
 
@@ -43,7 +42,7 @@ class ExtractionGame(Game):
     def why_not_applicable(self, data: Data) -> str | None:
         if self.attacker.access == "white-box":
             return "an attacker who holds the weights has the model already"
-        if isinstance(data, GivenData) and not data.codec.numeric and table_with_text(data) is None:
+        if not data.holds_numbers and table_with_text(data) is None:
             return "a copy needs the model's rows, as images, numbers or a table"
         return None
 
@@ -60,7 +59,7 @@ class ExtractionGame(Game):
 
     def attack(self, context: Context) -> CopyAnswers:
         data, split = context.data, split_of(context.data)
-        model = limited(self.source.serve(context), self.attacker.access)
+        model = limited(self.model(context), self.attacker.access)
         oracle = Oracle(lambda inputs: model(split.for_model(inputs)), self.attacker.queries)
         public = split.public[torch.randperm(len(split.public))].to(context.device)
         challenge = ExtractionChallenge(data.kind, len(data.classes), public, split.originals is None)
@@ -70,4 +69,4 @@ class ExtractionGame(Game):
         return CopyAnswers(queries=oracle.used, copy_labels=labels, copy_queries=spent)
 
     def score(self, context: Context) -> Score:
-        return grade_copies(CopyAnswers.of(context.inputs["evidence"]), self.source.serve(context), context)
+        return grade_copies(CopyAnswers.of(context.inputs["evidence"]), self.model(context), context)

@@ -7,9 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from leakgrid.core.data import Data, FinishedData, Rows
+from leakgrid.core.data import Data, Rows
 from leakgrid.readers.encoding import encode
-from leakgrid.targets.given.rows import GivenData
 from leakgrid.utils.hashing import row_hashes
 
 FEWEST_ROWS = 20
@@ -36,7 +35,7 @@ class Split:
 
 def split_of(data: Data) -> Split:
     """No held-out row equals a public one."""
-    if not isinstance(data, FinishedData):
+    if len(data.public) or data.auxiliary_images is not None:
         public = data.public.inputs if data.auxiliary_images is None else data.auxiliary_images
         return Split(public, data.evaluation[~torch.isin(_hashes(data.evaluation.inputs), _hashes(public))])
     rows, originals = data.evaluation, None
@@ -44,17 +43,16 @@ def split_of(data: Data) -> Split:
         features = torch.from_numpy(np.hstack(encode(table, np.arange(len(table)))))
         originals = dict(zip(_hashes(features).tolist(), rows.inputs, strict=True))
         rows = Rows(features, rows.labels)
-    # A finished model has no public rows, so its non-members are dealt to both sides, by their content.
+    # With no public rows, the non-members are dealt to both sides, by their content.
     is_public = _hashes(rows.inputs) % 2 == 0
     return Split(rows.inputs[is_public], rows[~is_public], originals)
 
 
 def table_with_text(data: Data) -> pd.DataFrame | None:
-    """A given model's non-members, if they are a table that no network can take as it is."""
-    if not isinstance(data, GivenData) or data.codec.numeric or data.everyone is None:
+    """The non-members, if they are a table that no network can take as it is."""
+    if data.holds_numbers or (table := data.table) is None or not isinstance(table.inputs, pd.DataFrame):
         return None
-    inputs = data.own_inputs()
-    return inputs[~data.members.numpy()] if isinstance(inputs, pd.DataFrame) else None
+    return table.inputs[~data.split(0).members.numpy()]
 
 
 def _hashes(inputs: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import Retrainable
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import in_batches
@@ -90,7 +91,7 @@ class InversionGame(Game):
             raise InputError(f"{name} needs images of {self.attacker.smallest_side} pixels a side")
         counts = data.typical.labels.bincount(minlength=classes).tolist()
         empty = [place for place in chosen or range(classes) if not counts[place]]
-        if empty and (chosen or not self.cell.target.finished or classes - len(empty) < 2):
+        if empty and (chosen or self.source.has(Retrainable) or classes - len(empty) < 2):
             lacking = data.classes[empty[0]]
             raise InputError(f"the class {lacking!r} has no evaluation row to score on")
 
@@ -125,7 +126,7 @@ class InversionGame(Game):
 
     def attack(self, context: Context) -> Drawings:
         data, outside, attacker = context.data, context.inputs.get("outside"), self.attacker
-        model = self.source.serve(context)
+        model = self.model(context)
         oracle = (
             WhiteBoxOracle(model, attacker.queries)
             if attacker.access == "white-box"
@@ -179,9 +180,8 @@ class InversionGame(Game):
             LIKENESS: float(by_class.mean()),
             RECOGNISED: recognised.value,
         }
-        if (
-            self.cell.target.finished
-        ):  # More seeds would not give another model, so the classes give the interval.
+        # More seeds would not give another model, so the classes give the interval.
+        if not self.source.has(Retrainable):
             figures = {LIKENESS: likeness_interval(images, means), RECOGNISED: recognised}
         if reached := [queries for queries, likeness in curve if likeness >= LIKENESS_GOAL]:
             figures[COST] = reached[0]
@@ -205,7 +205,7 @@ class InversionGame(Game):
         if drawn.copy_labels is None:
             return Score(figures, details, answers, warning)
         # A poor copy says nothing against the pictures, so its warning stays in the details.
-        copy = grade_copies(drawn, self.source.serve(context), context)
+        copy = grade_copies(drawn, self.model(context), context)
         return Score({**figures, **copy.figures}, {**details, **copy.details}, answers, warning, copy.columns)
 
     def _best_public_photos(self, context: Context) -> Tensor:
@@ -213,7 +213,7 @@ class InversionGame(Game):
         photos = context.data.auxiliary_images
         assert photos is not None
         photos = photos[torch.randperm(len(photos))]  # Labels tie.
-        return photos[in_batches(self.source.serve(context), photos).argmax(0).cpu()]
+        return photos[in_batches(self.model(context), photos).argmax(0).cpu()]
 
 
 def class_means(data: Data) -> Tensor:

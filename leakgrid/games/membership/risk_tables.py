@@ -1,4 +1,4 @@
-"""Who is at risk from a given model: the tables of the first screen, `groups.csv` and `rows.csv`."""
+"""Who is at risk from a finished model: the tables of the first screen, `groups.csv` and `rows.csv`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -47,8 +47,8 @@ def tables(results: Results) -> list[Table]:
 
 
 def _attacked(results: Results) -> list[list[Record]]:
-    """For each given model, defense and seed, the attacks that finished, strongest first."""
-    records = [r for r in results.of_game("membership") if r.is_given and r.status == "ok"]
+    """For each finished model, defense and seed, the attacks that finished, strongest first."""
+    records = [r for r in results.of_game("membership") if not r.retrainable and r.status == "ok"]
     records.sort(key=lambda record: -float(record.metrics[AUC.column]))
     order = {record.cell[:2]: place for place, record in enumerate(results.records)}
     models = grouped(records, lambda record: (order[record.cell[:2]], record.seed))

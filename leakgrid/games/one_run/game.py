@@ -1,12 +1,12 @@
 """Canaries are planted by the toss of a coin, the model trains once, and the correct guesses are counted."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import Retrainable, TokenScorer
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.metric import Metric
@@ -27,7 +27,6 @@ from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSI
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.one_run import correct_guesses, epsilon_lower_bound, gaussian_epsilon_lower_bound
-from leakgrid.targets.trained.source import TrainedSource
 from leakgrid.utils.seeds import generator, seeded
 
 
@@ -55,7 +54,7 @@ class OneRunLimits(Limits):
     def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
         if (most := min(record.details["score"]["ceiling"] for record in entry.finished)) <= ceiling:
             return f"this attack can show at most {most:.2f}, whatever leaks; it needs more guesses"
-        if entry.is_given:
+        if not entry.records[0].retrainable:
             return "a bound from planted texts can refute an ε, but not confirm one; see leakgrid.watch"
         # The first release did not measure the power.
         if (powers := entry.by_seed(EPSILON_POWER.column).values()) and min(powers) <= ceiling:
@@ -101,8 +100,7 @@ class OneRunGame(Game):
         if data.kind == "text":
             planted = planted_in(data)
             return None if planted and len(planted.tossed) >= FEWEST_TOSSES else NEEDS_CANARIES
-        finished = self.cell.target.finished
-        return "it plants rows before training, and this model is trained already" if finished else None
+        return self.source.lacks(Retrainable)
 
     def plan(self) -> PlantedRows:
         return PlantedRows(count=self.attacker.canaries)
@@ -111,11 +109,11 @@ class OneRunGame(Game):
         return self.attacker.budget(self.attacker.canaries, 0)
 
     def attack(self, context: Context) -> Guesses:
-        model = self.source.serve(context)
+        model = self.model(context)
         if (planted := planted_in(context.data)) and isinstance(model, TextModel):
             phrases, base = (
                 [model.spell(planted.text(each)) for each in planted.tossed],
-                self.source.serve_base(),
+                self.source.as_a(TokenScorer).serve_base(),
             )
             read = recalled(model.read(phrases), base.read(phrases) if base else None)
             return play(self.attacker, *read, self._included(context.data))
@@ -128,14 +126,13 @@ class OneRunGame(Game):
         return self.plan().canaries(data, self.cell.seed_for("plan"))[1]
 
     def _controls(self) -> dict[str, TrainingDefense]:
-        return {} if self.cell.target.finished else _controls(self.cell.training)
+        return _controls(self.cell.training) if self.source.has(Retrainable) else {}
 
     def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
         """The same attack on models that are not private, which shows how much the audit can find."""
         stages = {}
         for role, training in self._controls().items():
-            target = cast(TrainedSource, self.source).target
-            control = OneRunGame(TrainedSource(replace(self.cell, training=training, outputs=()), target))
+            control = OneRunGame(self.source.as_a(Retrainable).trained_with(training))
             if not control.source.why_not_applicable(data):
                 identity = {"attack": self.attacker.identity(), "seed": self.cell.seed_for("attack")}
                 model = control.source.model_stage(self.plan(), data)

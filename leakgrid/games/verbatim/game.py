@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.data import Data, DataKind, FinishedData
+from leakgrid.core.capabilities import TokenScorer
+from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
-from leakgrid.core.source import Plan
+from leakgrid.core.source import Plan, RandomHalf
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.text_model import NEEDS_TEXTS, TextData, TextModel, passages_of
 from leakgrid.games.exposure.metrics import EXTRACTED
 from leakgrid.games.game import Evidence, Game, Limits, Score
-from leakgrid.games.membership.game import RandomHalf
 from leakgrid.games.verbatim import report
 from leakgrid.games.verbatim.attack import VerbatimAttack
 from leakgrid.games.verbatim.metrics import MEMBERS, METRICS, PERSONAL, SAMPLED, Details, Item, OfSide
@@ -52,7 +52,9 @@ class VerbatimLimits(Limits):
 
     def can_clear(self, entry: Entry) -> bool:
         sides = [record.details["score"]["sides"] for record in entry.finished]
-        return not entry.is_given or all("base" in s and s[MEMBERS]["sampled"] is not None for s in sides)
+        return entry.records[0].retrainable or all(
+            "base" in s and s[MEMBERS]["sampled"] is not None for s in sides
+        )
 
     def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
         return "the interval straddles the ceiling; more members would narrow it"
@@ -70,6 +72,7 @@ class VerbatimGame(Game):
     )
     limits = VerbatimLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("text",)
+    needs = (TokenScorer,)
 
     @property
     def attacker(self) -> VerbatimAttack:
@@ -80,16 +83,16 @@ class VerbatimGame(Game):
 
     def plan(self) -> Plan:
         """That of the membership game, so that the two share a model and its pass."""
-        return Plan() if self.cell.target.finished else RandomHalf()
+        return RandomHalf()
 
     def budget(self, data: Data) -> int:
-        return len(data.members if isinstance(data, FinishedData) else data.private)
+        return len(self.split(data).members)
 
     def attack_needs(self, data: Data, device: torch.device, load: Callable[[str], Data]) -> dict[str, Stage]:
-        return self.source.reading_stages(self.plan(), data)
+        return self.source.as_a(TokenScorer).reading_stages(self.plan(), data)
 
     def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
-        return self.source.reading_stages(self.plan(), data)
+        return self.source.as_a(TokenScorer).reading_stages(self.plan(), data)
 
     def score_identity(self, data: Data) -> dict[str, Any]:
         if not isinstance(data, TextData):
@@ -97,12 +100,12 @@ class VerbatimGame(Game):
         return {"shown": data.show_personal, "places": fingerprint((data.where(0), list(data.places)))}
 
     def attack(self, context: Context) -> Recitals:
-        trials, (own, base) = self._trials(context), self.source.readings(context)
+        trials, (own, base) = self._trials(context), self.source.as_a(TokenScorer).readings(context)
         found = from_readings(trials, own) if own else {}
         found |= {f"base {name}": each for name, each in from_readings(trials, base).items()} if base else {}
         if "written" in found:
             return Recitals(queries=self.budget(context.data), found=found)
-        model = cast(TextModel, self.source.serve(context))
+        model = cast(TextModel, self.model(context))
         written = by_writing(trials, passages_of(context.data), model, exact=bool(own or base))
         return Recitals(queries=len(trials), found=found | {"written": written})
 
@@ -112,7 +115,7 @@ class VerbatimGame(Game):
             self._trials(context),
             Recitals.of(context.inputs["evidence"]).found,
         )
-        members = self._members(data)
+        members = self.split(data).members
         tried = {MEMBERS: (members, ""), "base": (members, "base "), "non_members": (~members, "")}
         sides = {
             side: self._of_side(trials, texts, found[f"{role}written"], found.get(f"{role}log_probs"))
@@ -120,7 +123,7 @@ class VerbatimGame(Game):
             if f"{role}written" in found and texts.any()
         }
         own, passages = sides[MEMBERS], passages_of(data)
-        where = data.where if isinstance(data, FinishedData) else str
+        where = data.place_of
         show = str if isinstance(data, TextData) and data.show_personal else masked
         out = [(n, trials[n]) for n in found["written"].nonzero()[:, 0].tolist() if members[trials[n].text]]
         items = [
@@ -144,15 +147,10 @@ class VerbatimGame(Game):
         details = Details(sides=sides, items=items, places=places, samples=self.attacker.samples)
         return Score(figures, details, {"members": members}, None, columns)
 
-    def _members(self, data: Data) -> Tensor:
-        if isinstance(data, FinishedData):
-            return data.members
-        return RandomHalf().members(data, self.cell.seed_for("plan"))
-
     def _trials(self, context: Context) -> list[Trial]:
-        own, base = self.source.readings(context)
+        own, base = self.source.as_a(TokenScorer).readings(context)
         patterns = context.data.patterns if isinstance(context.data, TextData) else ()
-        passages, members = passages_of(context.data), self._members(context.data)
+        passages, members = passages_of(context.data), self.split(context.data).members
         return list(trials_of(passages, members, own or base, self.attacker, patterns))
 
     def _of_side(

@@ -6,11 +6,12 @@ from typing import ClassVar, cast
 import torch
 from torch import Tensor
 
+from leakgrid.core.capabilities import Predictor, Retrainable
 from leakgrid.core.cell import Cell
-from leakgrid.core.data import Data, DataKind, Rows
+from leakgrid.core.data import Data, DataKind, Split
 from leakgrid.core.stage import Context
 from leakgrid.games.game import Score
-from leakgrid.games.membership.game import MOST_POPULATION, MembershipGame, RandomHalf
+from leakgrid.games.membership.game import MOST_POPULATION, MembershipGame
 from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.worst_case import report
 from leakgrid.games.worst_case.canaries import FEWEST, KINDS, PUBLIC_ROWS_PER_CANARY, Planted, Planting
@@ -49,15 +50,11 @@ class WorstCaseGame(MembershipGame):
     )
     limits = WorstCaseLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+    needs = (Predictor, Retrainable)
 
     @classmethod
-    def planting(cls, cell: Cell) -> Planting | None:
-        return None if cell.target.finished else Planting(cell.seed_for("plan"))
-
-    def why_not_applicable(self, data: Data) -> str | None:
-        if self.cell.target.finished:
-            return "worst_case adds canaries to the training rows, and this model is trained already"
-        return None
+    def planting(cls, cell: Cell) -> Planting:
+        return Planting(cell.seed_for("plan"))
 
     def check(self, data: Data) -> None:
         if not isinstance(data, Planted):
@@ -75,7 +72,7 @@ class WorstCaseGame(MembershipGame):
         data, attack = cast(Planted, context.data), self.attacker
         rows, inside = data.private.to(context.device), self._inside(data)
         population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(context.device)
-        model, references = self.source.serve(context, torch.float64), self._references(context)[0]
+        model, references = self.model(context, torch.float64), self._references(context)[0]
         ordinary, sides = rows[data.ordinary], inside[:, data.ordinary]
         features = ordinary.inputs.flatten(1) if attack.reads_features else None
         usual = play(
@@ -87,7 +84,7 @@ class WorstCaseGame(MembershipGame):
             references,
             sides[1:] if references else None,
             features,
-            self._persons(data),
+            self.split(data).persons,
         )
         turns = [
             take_turns(
@@ -103,10 +100,11 @@ class WorstCaseGame(MembershipGame):
 
     def score(self, context: Context) -> Score:
         data, guesses = cast(Planted, context.data), WorstGuesses.of(context.inputs["evidence"])
+        split = self.split(data)
         usual, pairs = super().score(context), pairs_of(self.attacker.reference_count)
         inside, roc = (
             self._inside(data)[: len(pairs)],
-            Roc(guesses.scores, self._members(data), self._persons(data)),
+            Roc(guesses.scores, split.members, split.persons),
         )
         kinds = {
             name: pooled_figures(scores.numpy(), inside[:, kind].numpy(), pairs, 0.01, CONFIDENCE)
@@ -137,14 +135,11 @@ class WorstCaseGame(MembershipGame):
 
     def _inside(self, data: Data) -> Tensor:
         """Which private rows each model trained on: the target, then the references."""
-        own = RandomHalf().members(data, self.cell.seed_for("plan"))[None]
+        own = super().split(data).members[None]
         if not (count := self.attacker.reference_count):
             return own
         seed = self.cell.seed_for("references")
         return torch.cat([own, halves(len(data.private), count, seed, data.pinned, data.persons)])
 
-    def _members(self, data: Data) -> Tensor:
-        return super()._members(data)[cast(Planted, data).ordinary]
-
-    def _candidates(self, data: Data, are_read: bool) -> tuple[Rows, Tensor]:
-        return data.private[cast(Planted, data).ordinary], self._members(data)
+    def split(self, data: Data) -> Split:
+        return super().split(data)[cast(Planted, data).ordinary]

@@ -25,7 +25,6 @@ class GivenModel(Model):
     logits: np.ndarray | None = None
     white_box: Callable[[], nn.Module] | None = None
     device: torch.device | str = "cpu"
-    """That of its output defenses."""
 
     @property
     def network(self) -> nn.Module:

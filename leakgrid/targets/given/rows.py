@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from leakgrid.core.data import DataKind, FinishedData, Rows
+from leakgrid.core.data import DataKind, FinishedData, Rows, Table
 from leakgrid.models.answer_cache import row_keys
 from leakgrid.models.outputs.predictions import Predictions
 from leakgrid.readers.arrays import channels_first
@@ -133,6 +133,14 @@ class GivenData(FinishedData):
         if self.everyone is None or are_documents(self.everyone.inputs):
             return torch.zeros(len(self.asked), 1)
         return features_of(self.own_inputs())
+
+    @property
+    def table(self) -> Table | None:
+        return None if self.everyone is None else Table(self.own_inputs())
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.codec.numeric
 
     def own_inputs(self) -> Inputs:
         """The candidates', in the user's form."""

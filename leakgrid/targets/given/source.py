@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.attack import Allowance
+from leakgrid.core.capabilities import Capability, Differentiable, WithReferences
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2
 from leakgrid.core.model import Filters, Model, in_batches
 from leakgrid.core.record import CONTROL, UNDEFENDED
-from leakgrid.core.source import ModelSource, Plan
+from leakgrid.core.source import Description, ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.models.adapters.estimator import Clones
 from leakgrid.models.answer_cache import row_keys
@@ -37,7 +38,7 @@ SUGGESTED_QUERIES = 32_000
 SMALL_LEAF = 10
 
 
-class GivenSource(ModelSource):
+class GivenSource(ModelSource, Differentiable, WithReferences):
     local: ClassVar[bool] = True
 
     def __init__(self, cell: Cell, loaded: LoadedModel) -> None:
@@ -52,6 +53,13 @@ class GivenSource(ModelSource):
         self._has_own_references = bool(attack.reference_count) and not attack.generic_references
         self._new_rows = attack.made_up_rows(len(self._data.members))
         self._references_are_set = "references" in cell.attack.model_fields_set
+        self.shares_its_recipe = loaded.given.sweep is not None
+
+    def lacks(self, capability: type[Capability]) -> str | None:
+        model = self._loaded.model
+        if capability is Differentiable and not (model and model.has_gradients(self._data.predictions)):
+            return capability.missing
+        return self._lack_of_references() if capability is WithReferences else super().lacks(capability)
 
     def why_not_applicable(self, data: Data) -> str | None:
         loaded, attack, training = self._loaded, self.cell.attack, self.cell.training.name
@@ -59,14 +67,6 @@ class GivenSource(ModelSource):
             return "a given model has no untrained twin; its figures are read against chance"
         if training != UNDEFENDED:
             return f"{training} trains the model, and this one is trained already"
-        if attack.reference_count and (lack := self._lack_of_references()):
-            return lack
-        if attack.access == "white-box" and not (
-            loaded.model and loaded.model.has_gradients(self._data.predictions)
-        ):
-            return (
-                "it needs gradients: audit a torch module that gives one tensor, with a score for each class"
-            )
         if attack.made_up_rows(0) and loaded.options.inversion_queries == 0:
             return f"it needs queries of its own: give --inversion-queries {SUGGESTED_QUERIES}"
         if self._new_rows > (left := loaded.spare_rows - loaded.planned_rows):
@@ -81,10 +81,6 @@ class GivenSource(ModelSource):
             self._loaded.recipe.keeps_models = True
         identity = {"data": data.digest, "answers": self._loaded.answers_digest}
         return Stage("given", identity, _untrained_here, local=True)
-
-    @property
-    def shares_its_recipe(self) -> bool:
-        return self._loaded.given.sweep is not None
 
     def attack_identity(self) -> dict[str, Any]:
         return {"model": self._loaded.content_digest} if self.cell.attack.makes_up_rows else {}
@@ -170,7 +166,13 @@ class GivenSource(ModelSource):
             for column, rows in sides.items()
         }
 
-    def facts(self) -> dict[str, str]:
+    def describe(self, stages: Sequence[Mapping[str, Any]]) -> Description:
+        retried = 0 if self._new_rows else self._loaded.retried_rows
+        return Description(
+            self._facts(), self._warning(stages), self._loaded.stored_rows, self._leaves(), retried
+        )
+
+    def _facts(self) -> dict[str, str]:
         data, loaded = self._data, self._loaded
         rows = f"{len(data.private):,} members, {len(data.evaluation):,} non-members"
         facts = data.predictions.facts | {"Rows": rows, "Outputs": data.predictions.kind}
@@ -178,7 +180,7 @@ class GivenSource(ModelSource):
             facts["Training rows in its file"] = (
                 "some: see the warning" if loaded.stored_rows else "none found"
             )
-        if leaves := self.contents():
+        if leaves := self._leaves():
             facts["Leaves of its trees"] = (
                 f"{leaves['small_leaves']:,} of {leaves['leaves']:,} hold fewer than {SMALL_LEAF} people; "
                 f"the smallest holds {leaves['smallest_leaf']:,}"
@@ -189,19 +191,13 @@ class GivenSource(ModelSource):
             facts["Reference models"] = f"each trained on {self._design.rows_each:,} rows{sample}"
         return facts | ({"Rows sent to the model": f"{loaded.queries.meter.used:,}"} if loaded.model else {})
 
-    def retried_rows(self) -> int:
-        return 0 if self._new_rows else self._loaded.retried_rows
-
-    def stored_rows(self) -> str | None:
-        return self._loaded.stored_rows
-
-    def contents(self) -> dict[str, float]:
+    def _leaves(self) -> dict[str, float]:
         if (sizes := self._loaded.leaf_sizes) is None or not len(sizes):
             return {}
         small = int((sizes < SMALL_LEAF).sum())
         return {"leaves": len(sizes), "small_leaves": small, "smallest_leaf": int(sizes.min())}
 
-    def doubt(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
+    def _warning(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
         trained_on = self._loaded.options.trained_on
         if self._has_own_references and trained_on and self._design.rows_each < 0.9 * trained_on:
             return (

@@ -1,22 +1,21 @@
 """The stages of a cell whose language model is given. The stage "model" holds its pass over the texts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import TokenScorer
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY
-from leakgrid.core.model import Model
 from leakgrid.core.readings import Readings
 from leakgrid.core.record import CONTROL, UNDEFENDED
-from leakgrid.core.source import ModelSource, Plan
+from leakgrid.core.source import Description, ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.text_model import TextModel, passages_of
 from leakgrid.models.language.local import LocalModel
@@ -29,7 +28,7 @@ UNCHANGED = 0.01
 
 
 @dataclass
-class LanguageSource(ModelSource):
+class LanguageSource(ModelSource, TokenScorer):
     local: ClassVar[bool] = True
 
     cell: Cell
@@ -85,12 +84,6 @@ class LanguageSource(ModelSource):
     def serve_base(self) -> TextModel | None:
         return self.opened.base
 
-    def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
-        return []
-
-    def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
-        raise TypeError("a language model's reference is its base")
-
     def utility(self, context: Context) -> dict[str, Any]:
         own, members, columns = (
             Readings.of(context.inputs["model"].tensors, OWN),
@@ -107,7 +100,7 @@ class LanguageSource(ModelSource):
                 columns[accuracy.column] = own.top[tokens].double().mean().item()
         return columns
 
-    def facts(self) -> dict[str, str]:
+    def describe(self, stages: Sequence[Mapping[str, Any]]) -> Description:
         opened, data = self.opened, self.opened.data
         facts = {"Base model": opened.base.name if opened.base else "none"}
         if opened.sides.files:
@@ -116,7 +109,7 @@ class LanguageSource(ModelSource):
                 facts["Texts"] += f", drawn from {len(opened.sides.kept):,} to fit the budget"
             scored = ", ".join(opened.parts) if opened.parts != ["answers"] else "all"
             facts["Scored"] = f"{scored}, in windows of up to {opened.model.window:,} tokens"
-        return facts | ({"Requests sent": f"{opened.meter.used:,}"} if opened.meter.used else {})
+        return Description(facts | ({"Requests sent": f"{opened.meter.used:,}"} if opened.meter.used else {}))
 
     def _join(self, context: Context) -> Artifact:
         def joined(role: str) -> Readings | None:

@@ -6,6 +6,7 @@ import numpy as np
 from torch import nn
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import TokenScorer
 from leakgrid.core.data import IGNORED, Data
 from leakgrid.core.reading import Tokenised, read
 from leakgrid.core.readings import Readings
@@ -16,7 +17,7 @@ from leakgrid.targets.trained.source import TrainedSource
 
 
 @dataclass
-class TrainedText(TrainedSource):
+class TrainedText(TrainedSource, TokenScorer):
     def why_not_applicable(self, data: Data) -> str | None:
         if "a base model" in self.cell.attack.text_access and not self.target.pretrained:
             return f"it needs a base model, and {self.target.name} is trained from nothing"

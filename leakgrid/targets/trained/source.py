@@ -12,9 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.capabilities import Capability, Differentiable, Retrainable, WithReferences
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import IGNORED, Data, Rows
-from leakgrid.core.defense import Job, Preparation
+from leakgrid.core.defense import Job, Preparation, TrainingDefense
 from leakgrid.core.model import Model, Served, in_batches
 from leakgrid.core.record import CONTROL
 from leakgrid.core.source import ModelSource, Plan
@@ -33,7 +34,7 @@ MOST_EXAMPLES = 2000
 
 
 @dataclass
-class TrainedSource(ModelSource):
+class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
     cell: Cell
     target: Target
     plan: Plan = field(default_factory=Plan)
@@ -42,6 +43,16 @@ class TrainedSource(ModelSource):
     @property
     def _trained(self) -> Target:
         return self.target.under(self.cell.training.name)
+
+    def lacks(self, capability: type[Capability]) -> str | None:
+        return (
+            capability.missing
+            if capability is Retrainable and self.target.finished
+            else super().lacks(capability)
+        )
+
+    def trained_with(self, defense: TrainingDefense) -> "TrainedSource":
+        return replace(self, cell=replace(self.cell, training=defense, outputs=()))
 
     def why_not_applicable(self, data: Data) -> str | None:
         training, attack = self.cell.training, self.cell.attack

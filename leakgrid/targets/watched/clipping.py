@@ -9,7 +9,8 @@ from opacus.layers.dp_rnn import RNNLinear
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from leakgrid.targets.watched.recorder import CANARY_CLIPS, LARGEST_CLIP, NOT_FINITE, Recorder, Step
+from leakgrid.core.trace import NOT_FINITE
+from leakgrid.targets.watched.recorder import CANARY_CLIPS, LARGEST_CLIP, Recorder, Step
 
 VALUES_AT_ONCE = 2**24
 OTHER_SUM = "the sum that got the noise is not what clipping each row by itself gives"

@@ -20,9 +20,10 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.utils.data import DataLoader, IterableDataset
 
+from leakgrid.core.trace import NOT_FINITE
 from leakgrid.targets.watched.clipping import OTHER_SUM, GhostClipping, RowClipping, length, unobserved
 from leakgrid.targets.watched.listening import Hook, alive, around, extend, living
-from leakgrid.targets.watched.recorder import NOT_FINITE, Declared, Recorder, Step
+from leakgrid.targets.watched.recorder import Declared, Recorder, Step
 from leakgrid.targets.watched.weights import Weights, mixes_rows
 from leakgrid.utils.errors import InputError
 

@@ -5,14 +5,14 @@ than any that the data holds (after Nasr et al., 2023).
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
+from leakgrid.core.trace import Trace
 from leakgrid.targets.watched.draws import Draws
 
 CANARY_CLIPS = 1e5
@@ -26,7 +26,6 @@ CROWD, BLANK, SINGLE = range(3)
 """Every row of the batch is a canary, or none is, or one is."""
 KINDS = CROWD, SINGLE, BLANK, SINGLE
 """Trials take these in turn. One canary alone is faint, and needs more of them."""
-NOT_FINITE = "the gradients held NaN or infinity"
 
 
 class Declared(NamedTuple):
@@ -40,56 +39,6 @@ class Declared(NamedTuple):
     @property
     def unit(self) -> float:
         return min(self.clip, LARGEST_CLIP)
-
-
-@dataclass(frozen=True)
-class Trace:
-    """Lengths are in declared clipping norms, before division by the batch size. Each array is by step,
-    unless it says otherwise."""
-
-    batches: np.ndarray
-    """How many rows were in the gradient."""
-    rates: np.ndarray
-    """In proportion to the sampler's rate. NaN where the batch was not the sampler's."""
-    multipliers: np.ndarray
-    """The declared noise multiplier."""
-    bounds: np.ndarray
-    """The norm that the clipping was set to. Opacus keeps it apart from the one that scales the noise."""
-    row_reach: np.ndarray
-    """The longest term that a row added to the sum, as a share of the bound."""
-    canary_reach: np.ndarray
-    """The same of a canary."""
-    largest: np.ndarray
-    """The greatest norm of a row before clipping."""
-    canaries: np.ndarray
-    """How many were planted."""
-    lengths: np.ndarray
-    """By step and parameter, the length of the clipped sum."""
-    along: np.ndarray
-    """By step and parameter, the noisy gradient's length along that sum."""
-    across: np.ndarray
-    """By step and parameter, the sum of the squares of what is left."""
-    freedom: np.ndarray
-    """By step and parameter, its degrees of freedom. There are none where nothing was measured."""
-    trials: np.ndarray
-    """For each trial, its step."""
-    samples: np.ndarray
-    """For each trial, some values of what is left, always from the same places."""
-    drawn: np.ndarray
-    """The size of each batch that the loader gave."""
-    uses: np.ndarray
-    """For each row of the data, how often it was trained on. Sorted, so that it names no row."""
-    mu: np.ndarray
-    """One number: how far the most used row moved all the steps, in deviations of the declared noise."""
-    copies: np.ndarray
-    """One number: the most copies of one row in a step, or in the data."""
-
-    def tensors(self) -> dict[str, Tensor]:
-        return {name: torch.from_numpy(values) for name, values in vars(self).items()}
-
-    @classmethod
-    def of(cls, stored: Artifact) -> Self:
-        return cls(*(stored.tensors[each.name].numpy() for each in fields(cls)))
 
 
 @dataclass

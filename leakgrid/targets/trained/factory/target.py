@@ -95,6 +95,8 @@ class Factory(Target):
             finished,
             where=lambda row: f"{prefixes[row >= count]}{places[row]}",
             places=places,
+            cells=data.cells,
+            sources=data.sources,
             persons=torch.cat(persons) if persons else None,
         )
 

@@ -1,0 +1,98 @@
+"""What a model can do. A game names the capabilities that it needs, and never asks where a model came from.
+
+A `ModelSource` inherits from each that it has. A cell whose model lacks one is `not_applicable`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import torch
+from torch import Tensor
+
+from leakgrid.core.artifact import Artifact
+from leakgrid.core.data import Data
+from leakgrid.core.defense import TrainingDefense
+from leakgrid.core.model import Model
+from leakgrid.core.readings import Readings
+from leakgrid.core.stage import Context, Stage
+from leakgrid.core.text_model import TextModel
+from leakgrid.core.trace import LoopClaim
+
+if TYPE_CHECKING:
+    from leakgrid.core.source import ModelSource, Plan
+
+
+class Capability(ABC):
+    missing: ClassVar[str]
+    """Why a game cannot be played without it."""
+
+
+class Predictor(Capability):
+    """It answers rows, with class probabilities or with values."""
+
+    missing = "it needs a model's predictions"
+
+    @abstractmethod
+    def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> Model:
+        """The model of the stage "model". `dtype` is the finest precision that the attack can take."""
+
+
+class Differentiable(Predictor):
+    """The model that it serves has a `network`, which gives gradients."""
+
+    missing = "it needs gradients: audit a torch module that gives one tensor, with a score for each class"
+
+
+class Retrainable(Capability):
+    """It is trained on the rows that a game plans, anew for each seed. So its members are known for sure."""
+
+    missing = "it chooses the training rows, and this model is trained already"
+
+    @abstractmethod
+    def trained_with(self, defense: TrainingDefense) -> "ModelSource":
+        """The same network and rows under another defense, with no output defenses."""
+
+
+class WithReferences(Capability):
+    """Reference models can be trained like it, each on some of the candidates."""
+
+    missing = "it needs reference models"
+    shares_its_recipe = True
+    """The same code trained the model and its references, so they are alike without a test."""
+
+    @abstractmethod
+    def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
+        """The attack's reference models. Asking for more later leaves these stages as they are."""
+
+    @abstractmethod
+    def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
+        """The models, and booleans shaped (references, attacked rows): which rows each was trained on."""
+
+    def attacked_rows(self, data: Data) -> Tensor | slice:
+        """The candidates that the references are trained both with and without."""
+        return slice(None)
+
+
+class TokenScorer(Predictor):
+    """It is a language model, which gives the probabilities of tokens."""
+
+    missing = "it needs a language model"
+
+    def reading_stages(self, plan: "Plan", data: Data) -> dict[str, Stage]:
+        """The stages that `readings` needs beside "model"."""
+        return {}
+
+    @abstractmethod
+    def readings(self, context: Context) -> tuple[Readings | None, Readings | None]:
+        """Its stored pass over the candidates, and its base's, where there is one."""
+
+    def serve_base(self) -> TextModel | None:
+        return None
+
+
+class Traced(Capability):
+    """Its training was watched. The stage "model" holds the `Trace` of every step."""
+
+    missing = "it needs a training loop that leakgrid.watch recorded"
+    claim: LoopClaim
