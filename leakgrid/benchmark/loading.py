@@ -13,11 +13,13 @@ import torch
 
 from leakgrid.benchmark.catalog import DATA
 from leakgrid.core.cell import Cell
+from leakgrid.core.component import is_built_in
 from leakgrid.core.data import Data
 from leakgrid.core.networks import declares
 from leakgrid.core.source import ModelSource
 from leakgrid.core.target import DataSource, Target
 from leakgrid.games.registry import game_of
+from leakgrid.readers.code import user_code
 from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.source import GivenSource
 from leakgrid.targets.given.target import Given
@@ -44,7 +46,7 @@ class Loader(ExitStack):
         if data_dir is not None and Path(data_dir).is_file():
             raise InputError(f"the data folder {data_dir} is a file")
         self._store, self._device, self._reuse_answers = store, device, reuse_answers
-        self._loaded = lru_cache(maxsize=2)(lambda source: source.load(_folder(data_dir)))
+        self._loaded = lru_cache(maxsize=2)(lambda source: _load(source, _folder(data_dir)))
         self._latest: tuple[tuple[DataSource, str, object], Data] | None = None
         self._opened: dict[Given, LoadedModel] = {}
         self._languages: dict[Given, OpenedLanguage] = {}
@@ -111,6 +113,15 @@ class Loader(ExitStack):
             return self.data(cell)
 
         return DataHandle(digest, load)
+
+
+def _load(source: DataSource, data_dir: Path) -> Data:
+    if is_built_in(type(source)):
+        return source.load(data_dir)
+    with user_code(f"loading {source.name}"):
+        if not isinstance(data := source.load(data_dir), Data):
+            raise InputError(f"{source.name}: load must return Data, not {type(data).__name__}")
+    return data
 
 
 def _folder(data_dir: str | Path | None) -> Path:

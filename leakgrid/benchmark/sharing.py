@@ -12,7 +12,8 @@ from typing import Any, get_args
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS
 from leakgrid.benchmark.grid import SUITES
 from leakgrid.benchmark.publishing import read_results
-from leakgrid.core.record import AS_GIVEN, Record
+from leakgrid.core.component import PLUG_IN
+from leakgrid.core.record import AS_GIVEN, Guarantee, Record
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import verdict_report
 from leakgrid.gate.findings import Cause, Finding
@@ -60,6 +61,8 @@ class _Names:
         return aliases[label]
 
     def scrubbed(self, value: Any) -> Any:
+        if isinstance(value, Mapping) and PLUG_IN in value:  # The names of its settings are its words too.
+            return {"name": WITHHELD}
         if isinstance(value, Mapping):
             return {key: self.scrubbed(inner) for key, inner in value.items()}
         if isinstance(value, list):
@@ -87,7 +90,6 @@ def _public(record: Record, names: _Names) -> Record:
     model = [] if record.is_given else [settings.get("target"), settings.get("data")]
     attack = names.alias("Attack", record.attack, settings.get("attack"))
     defense = names.alias("Defense", record.defense, settings.get("training"), *settings.get("outputs", []))
-    guarantee = record.guarantee
     return Record(
         **record.model_dump(include=KEPT),
         target=names.alias("Model", record.target, *model),
@@ -99,12 +101,25 @@ def _public(record: Record, names: _Names) -> Record:
         reason=record.reason and MESSAGE,
         warning=record.warning and MESSAGE,
         stored_rows=record.stored_rows and Cause.STORED_ROWS.value,
-        # An epsilon that depends on the data is itself private until it is sanitised.
-        guarantee=None if guarantee and "not sanitised" in (guarantee.caveat or "") else guarantee,
+        guarantee=_public_guarantee(record),
         metrics={column: value for column, value in record.metrics.items() if not isinstance(value, str)},
         details=_without_messages(record.details),
         settings=names.scrubbed(settings),
     )
+
+
+def _public_guarantee(record: Record) -> Guarantee | None:
+    """An epsilon that depends on the data is itself private until it is sanitised."""
+    if not (guarantee := record.guarantee) or "not sanitised" in (guarantee.caveat or ""):
+        return None
+    if not any(PLUG_IN in part for part in _parts(record.settings)):
+        return guarantee
+    caveat = guarantee.caveat and f"with a caveat; {MESSAGE}"  # It may quote the plug-in, or name its file.
+    return guarantee.model_copy(update={"accountant": WITHHELD, "caveat": caveat})
+
+
+def _parts(settings: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [settings.get("data", {}), settings.get("training", {}), *settings.get("outputs", [])]
 
 
 def _without_messages(details: Mapping[str, Any]) -> dict[str, Any]:

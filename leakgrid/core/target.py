@@ -97,7 +97,8 @@ class Target(BaseTarget):
         return Recipe(self.epochs, self.batch_size, self.learning_rate, self.optimizer, self.schedule)
 
     def seed_for(self, seed: int, role: str) -> int:
-        return derive(seed, role, self.name, self.data.name)
+        """The folder in which a plug-in's file lies changes no figure."""
+        return derive(seed, role, *(name.rpartition("/")[2] for name in (self.name, self.data.name)))
 
     def all_settings(self) -> dict[str, Any]:
         return super().all_settings() | {"data": self.data.settings()}

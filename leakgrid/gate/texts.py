@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from leakgrid.games.membership.limits import TOLD_APART
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
+from leakgrid.training.ridge import solve_ridge
 from leakgrid.utils.seeds import derive
 
 FEWEST, MOST = 10, 1500
@@ -32,10 +34,9 @@ def blind_auc(texts: Sequence[str], members: np.ndarray, seed: int) -> Interval 
     kernel, inside, scores = _kernel([texts[row] for row in rows]), members[rows], np.zeros(len(rows))
     for fold in range(FOLDS):
         known, graded = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-        gram = kernel[np.ix_(known, known)] + RIDGE * np.eye(len(known))
-        scores[graded] = kernel[np.ix_(graded, known)] @ np.linalg.solve(
-            gram, inside[known] - inside[known].mean()
-        )
+        gram, wanted = kernel[np.ix_(known, known)], inside[known] - inside[known].mean()
+        weights = solve_ridge(torch.from_numpy(gram), torch.from_numpy(wanted), RIDGE)
+        scores[graded] = kernel[np.ix_(graded, known)] @ weights.numpy()
     return Roc(scores.round(9), inside).auc()
 
 

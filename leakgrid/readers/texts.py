@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.core.texts import ASSISTANT, Form, Text
-from leakgrid.readers.delimited import SEPARATORS, TITLE_ROWS
+from leakgrid.readers.delimited import TITLE_ROWS, csv_rows, sniff
 from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import column_key, quoted
 from leakgrid.readers.tables import read_table
@@ -120,10 +120,8 @@ def _cells(content: str, choices: Sequence[Sequence[str]], name: str) -> Iterato
     number, separator, header = _header(lines, choices, name)
     # A text's spaces are its own, unless the header too has one after each separator.
     padded = f"{separator} " in lines[number - 1]
-    rows = csv.reader(lines[number:], delimiter=separator, strict=True, skipinitialspace=padded)
-    limit = csv.field_size_limit(MOST_BYTES)
     try:
-        for row in rows:
+        for row in csv_rows(lines[number:], separator, strict=True, skipinitialspace=padded):
             number += 1
             if any(map(str.strip, row[len(header) :])):
                 raise InputError(f"{name}, row {number} has more cells than the header; put texts in quotes")
@@ -131,24 +129,20 @@ def _cells(content: str, choices: Sequence[Sequence[str]], name: str) -> Iterato
                 yield number, {key: cell or None for key, cell in zip_longest(header, row) if key}
     except csv.Error:
         raise InputError(f"{name}, row {number + 1}: a quote is out of place; save it as CSV again") from None
-    finally:
-        csv.field_size_limit(limit)
 
 
 def _header(lines: Sequence[str], choices: Sequence[Sequence[str]], name: str) -> tuple[int, str, list[str]]:
     """Its row, the separator and the headings. Texts are full of separators, so the header alone decides."""
+
+    def is_header(cells: list[str]) -> bool:
+        return any(_spelt(names, dict.fromkeys(map(str.strip, cells))) for names in choices)
+
     for number, line in enumerate(lines[:TITLE_ROWS], 1):
-        for separator in sorted(SEPARATORS, key=line.count, reverse=True):
-            (cells,) = csv.reader([line[:LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
-            header = [cell.strip() for cell in cells]
-            if any(_spelt(names, dict.fromkeys(header)) for names in choices):
-                if len({column_key(cell) for cell in header if cell}) < sum(map(bool, header)):
-                    raise InputError(f"{name} has two columns of one name")
-                return (
-                    number,
-                    separator if separator in line or name.lower().endswith(".tsv") else ",",
-                    header,
-                )
+        separator, (cells,) = sniff([line[:LONGEST_HEADER]], is_header, free_text=True)
+        if is_header(header := [cell.strip() for cell in cells]):
+            if len({column_key(cell) for cell in header if cell}) < sum(map(bool, header)):
+                raise InputError(f"{name} has two columns of one name")
+            return number, separator if separator in line or name.lower().endswith(".tsv") else ",", header
     if first := next((line.strip()[:80] for line in lines if line.strip()), None):
         raise InputError(f"{name} has no column {choices[0][0]!r}; it begins {first!r}; {ADVICE}")
     raise InputError(f"{name} is empty")

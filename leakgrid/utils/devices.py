@@ -116,11 +116,6 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def trains_in_bfloat16(device: torch.device) -> bool:
-    """Whether reference models train in bfloat16. A CPU spends most of its time on their products."""
-    return device.type == "cpu" and has_bfloat16(device)
-
-
 def stack_size(bytes_each: float, device: torch.device) -> int:
     """How many members of that size to stack at once."""
     room: float = CPU_STACK_BYTES

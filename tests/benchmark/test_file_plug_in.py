@@ -224,3 +224,50 @@ def test_a_mistake_gets_one_message(named, source, message, cli):
     status, printed = cli("run", "grid.toml")
     assert (status, printed.count("\n")) == (2, 1)
     assert message in printed
+
+
+SECRETIVE = """
+class Zebra(TrainingDefense):
+    gives_guarantee = True
+    zebra_stripes: int = 3
+
+    def train(self, job):
+        claim = Guarantee(epsilon=1, delta=1e-5, accountant="zebra", caveat="zebra")
+        return Trained(job.network(), claim, {"zebra_count": 1.0}, {"zebra": "zebra"})
+
+
+class ZebraTail(Cutoff):
+    reads_members = True
+
+
+class ZebraEye(Sure):
+    knowledge = property(lambda self: "zebra")
+"""
+
+
+def test_a_shared_report_has_neither_its_path_nor_its_words(cli):
+    write("zebra", source=MINE + SECRETIVE)
+    grid = {
+        "targets": {"model": "zebra/mine.py:Net", "data": "zebra/mine.py:Blobs", "epochs": 1},
+        "defenses": {"name": "zebra/mine.py:Zebra", "then": "zebra/mine.py:ZebraTail"},
+        "attacks": "zebra/mine.py:ZebraEye",
+    }
+    assert leakgrid.run(grid, out="out").status.tolist() == ["ok"]
+    assert cli("report", "out", "--share")[0] == 0
+    page = Path("out/report-shared.html").read_text().lower()
+    assert [word for word in ("zebra", "mine.py", "blobs", "least =") if word in page] == []
+
+
+def test_the_folder_of_the_file_changes_no_seed():
+    write("a")
+    write("b")
+    first, second = (
+        cell_of(targets={"model": f"{f}/mine.py:Net", "data": f"{f}/mine.py:Blobs"}) for f in "ab"
+    )
+    assert first.seed_for("model") == second.seed_for("model")
+
+
+def test_data_that_fails_to_load_gets_one_message():
+    write(source=MINE.replace("Size().rows", "Size().row"))
+    with pytest.raises(leakgrid.InputError, match=r"loading mine\.py:Blobs failed: AttributeError"):
+        leakgrid.run(small_grid(targets=SMALL | {"data": "mine.py:Blobs"}), dry_run=True)

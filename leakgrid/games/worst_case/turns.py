@@ -1,6 +1,5 @@
 """Each reference takes its turn as the target, which multiplies the guesses at no cost in training."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from leakgrid.core.data import Rows
 from leakgrid.core.model import Model
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.scoring import play
+from leakgrid.utils.hashing import quick_hashes
 from leakgrid.utils.seeds import seeded
 
 FEWEST_FOR_TURNS = 4
@@ -57,7 +57,7 @@ class _Remembered(Model):
         return self._model.probabilities(inputs)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        digest = hashlib.sha1(inputs.contiguous().numpy(force=True).data, usedforsecurity=False).digest()
+        digest = quick_hashes(inputs).tobytes()
         self.asked[digest] += 1
         if (key := (digest, self.asked[digest])) not in self._answers:
             self._answers[key] = self._model(inputs)

@@ -18,6 +18,7 @@ from leakgrid.readers.examples import Inputs, take
 from leakgrid.readers.features import are_documents, features_of
 from leakgrid.readers.sparse import dense, is_sparse
 from leakgrid.utils.fingerprint import fingerprint
+from leakgrid.utils.hashing import quick_hashes
 
 MOST_SPARSE_CELLS = 2**25
 """Attacks work on dense rows, so they can alter those of a sparse matrix only up to this size."""
@@ -164,14 +165,13 @@ class GivenData(FinishedData):
         known, (index, firsts) = self.candidates.inputs, self._index
         if inputs.shape[1:] != known.shape[1:]:
             raise ValueError(f"the attack sent rows shaped {tuple(inputs.shape[1:])}, not {self.shape}")
-        words = _words(inputs.detach().to("cpu", known.dtype))
-        places = firsts[index.get_indexer(_hashes(words))]
-        return torch.from_numpy(np.where((_words(known)[places] == words).all(1), places, -1))
+        bits = _bits(inputs.detach().to("cpu", known.dtype))
+        places = firsts[index.get_indexer(quick_hashes(bits))]
+        return torch.from_numpy(np.where((_bits(known)[places] == bits).all(1), places, -1))
 
     @cached_property
     def _index(self) -> tuple[pd.Index, np.ndarray]:
-        keys = np.concatenate([_hashes(_words(part)) for part in self.candidates.inputs.split(1024)])
-        distinct, firsts = np.unique(keys, return_index=True)
+        distinct, firsts = np.unique(quick_hashes(self.candidates.inputs), return_index=True)
         return pd.Index(distinct), firsts
 
 
@@ -179,9 +179,5 @@ def are_tokens(inputs: Tensor) -> bool:
     return inputs.dtype == torch.long and inputs.shape[1:] == (1,)
 
 
-def _words(rows: Tensor) -> np.ndarray:
+def _bits(rows: Tensor) -> np.ndarray:
     return rows.contiguous().flatten(1).numpy().view(np.uint32)
-
-
-def _hashes(words: np.ndarray) -> np.ndarray:
-    return words @ np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)

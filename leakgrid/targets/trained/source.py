@@ -23,7 +23,7 @@ from leakgrid.core.stage import Context, Stage
 from leakgrid.core.target import Target
 from leakgrid.stats.chance import beats_random_weights, follows_labels
 from leakgrid.training.loop import weights_of
-from leakgrid.utils.devices import in_stacks, stack_size, trains_in_bfloat16
+from leakgrid.utils.devices import in_stacks, stack_size
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import derive, generator
 from leakgrid.utils.subsets import halves
@@ -74,7 +74,6 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
 
     def reference_stages(self, data: Data, device: torch.device) -> list[Stage]:
         identity = self._identity(data) | {"defense": self.cell.training.identity()}
-        identity |= {"bfloat16": trains_in_bfloat16(device)}
         count = self.cell.attack.reference_count
         return [
             Stage("references", identity | {"numbers": ends}, partial(self._train_references, range(*ends)))
