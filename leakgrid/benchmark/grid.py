@@ -36,7 +36,7 @@ from leakgrid.utils.errors import InputError, suggest
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
 AXES = ["seeds", "targets", "defenses", "attacks"]
 MAX_GRID_BYTES = 2**20
-SLIPS = {
+TOML_ADVICE = {
     r"^\s*```": "delete the code fence",
     r"[\u2018\u2019\u201c-\u201e]": "use straight quotes",
     r"\u00a0": "replace the no-break space",
@@ -87,7 +87,7 @@ def read_grid(source: GridSource) -> Grid:
     except UnicodeDecodeError as error:
         raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path.name} cannot be read as TOML: {error}{_slip(text, error)}") from error
+        raise InputError(f"{path.name} cannot be read as TOML: {error}{_advice_on(text, error)}") from error
     except OSError as error:
         raise InputError(f"{path.name} cannot be read as TOML: {error}") from error
     return replace(_Reader(path.name, path.parent).grid(content), path=path)
@@ -112,12 +112,12 @@ def cells_for(given: Given, defenses: Any, attacks: Any) -> list[Cell]:
     return _distinct(cells)
 
 
-def _slip(text: str, error: tomllib.TOMLDecodeError) -> str:
+def _advice_on(text: str, error: tomllib.TOMLDecodeError) -> str:
     """The line and its likely fault, since tomllib gives little but a position."""
     if not (place := re.search(r"at line (\d+)", str(error))):
         return ""
     line = text.split("\n")[int(place[1]) - 1][:200]
-    advice = next((f"; {advice}" for pattern, advice in SLIPS.items() if re.search(pattern, line)), "")
+    advice = next((f"; {advice}" for pattern, advice in TOML_ADVICE.items() if re.search(pattern, line)), "")
     return f" in `{line.strip()}`{advice}"
 
 

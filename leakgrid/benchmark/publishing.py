@@ -8,6 +8,7 @@ from typing import Any
 
 from leakgrid.benchmark.catalog import DATA
 from leakgrid.benchmark.store import Store
+from leakgrid.defenses.pate import report as pate_report
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import sweep_report, verdict_report
 from leakgrid.gate.ceilings import Verdict
@@ -15,10 +16,12 @@ from leakgrid.gate.rules import Gate
 from leakgrid.reports.folder import FILES, OVERRULED, SHARED_PAGE, kept_private
 from leakgrid.reports.publish import publish
 from leakgrid.reports.results import Results
+from leakgrid.targets.trained.factory import report as factory_report
 from leakgrid.utils.errors import InputError
 
 SHEETS = {sheet.file: sheet for question in QUESTIONS for sheet in question.sheets}
 WRITTEN = (*FILES, *SHEETS)
+SECTIONS = pate_report.section, factory_report.section
 
 
 def read_results(folder: Path) -> Results:
@@ -77,5 +80,5 @@ def _check_store(results: Results) -> None:
 def _publish(results: Results, gate: Gate) -> Verdict:
     verdict = gate.judge(results.records)
     first = [verdict_report.section(results, verdict), sweep_report.section(verdict.sweeps)]
-    publish(replace(results, ceilings=gate.ceilings), first=first)
+    publish(replace(results, ceilings=gate.ceilings, sections=SECTIONS), first=first)
     return verdict

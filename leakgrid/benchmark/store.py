@@ -20,7 +20,7 @@ from leakgrid.utils.fingerprint import content_digest
 
 FORMAT = 1
 TENSORS, INFO, PARTIAL, PROGRESS = "tensors.safetensors", "info.json", ".partial", ".progress"
-LEFT_BY_A_KILL = ".*.[0-9]*.partial"
+PARTIAL_FILES = ".*.[0-9]*.partial"
 DAMAGE = OSError, UnicodeError, json.JSONDecodeError, KeyError, TypeError
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Store:
     def __init__(self, out: Path) -> None:
         self.out, self.folder = out, out / STORE
         self._live: dict[str, Any] = {}
-        self._whole: set[str] = set()
+        self._intact: set[str] = set()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -49,13 +49,13 @@ class Store:
             yield
         finally:
             shutil.rmtree(self.folder / PARTIAL, ignore_errors=True)
-            for left in (*self.out.glob(LEFT_BY_A_KILL), *self.out.glob(f"pictures/{LEFT_BY_A_KILL}")):
+            for left in (*self.out.glob(PARTIAL_FILES), *self.out.glob(f"pictures/{PARTIAL_FILES}")):
                 left.unlink(missing_ok=True)
             lock.release()
 
     def __contains__(self, key: str) -> bool:
         """A stage that was damaged on disk counts as missing, and so is redone."""
-        if key not in self._whole:
+        if key not in self._intact:
             try:
                 header = self._header(key)
                 if header["format"] != FORMAT:
@@ -63,10 +63,10 @@ class Store:
                         f"{self.out} was written by a newer leakgrid (format {header['format']})"
                     )
                 if self.has_tensors(key) and header["info_sha256"] == _digest(header["info"]):
-                    self._whole.add(key)
+                    self._intact.add(key)
             except DAMAGE:
                 return False
-        return key in self._whole
+        return key in self._intact
 
     def has_tensors(self, key: str) -> bool:
         """They are as they were saved, by this release or an earlier one."""
@@ -109,7 +109,7 @@ class Store:
         partial.rename(self.folder / key)
         shutil.rmtree(self.progress(key), ignore_errors=True)
         self._live[key] = artifact.live
-        self._whole.add(key)
+        self._intact.add(key)
 
     def _header(self, key: str) -> dict[str, Any]:
         return json.loads((self.folder / key / INFO).read_bytes())

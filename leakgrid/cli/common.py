@@ -1,9 +1,9 @@
-"""The options, exit statuses and closing summary that the commands share."""
+"""The options and exit statuses that the commands share."""
 
 import gc
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from leakgrid.reports.folder import DEFAULT_OUT, PAGE, STORE
-from leakgrid.reports.overruling import as_it_stands, overrule_pass
+from leakgrid.reports.folder import DEFAULT_OUT, STORE
+from leakgrid.reports.overruling import overrule_pass
 from leakgrid.utils.errors import InputError
 
 if TYPE_CHECKING:
-    from leakgrid.gate.advice import Step
     from leakgrid.gate.ceilings import Verdict
     from leakgrid.reports.results import Results
 
@@ -83,42 +82,9 @@ def can_resume() -> bool:
     return bool(typed()[:1] in RESUMING and out and any(out.glob(f"{STORE}/[!.]*")))
 
 
-def summarise(results: "Results", verdict: "Verdict") -> None:
-    """The most important lines come last, where the terminal stops."""
-    from leakgrid.gate import advice, sweep_report, verdict_report
-    from leakgrid.reports import given, overview, summary
-    from leakgrid.reports.blocks import Table
-    from leakgrid.reports.render import print_compactly, print_tables, printable
-
-    trained = results.trained()
-    blocks = [
-        *given.findings(results).blocks,
-        *summary.unfinished(trained, "not_applicable"),
-        *summary.unfinished(trained, "failed"),
-        *sweep_report.section(verdict.sweeps, drawn=False).blocks,
-    ]
-    print_tables([block for block in blocks if isinstance(block, Table)])
-    found = overview.standings_by_question(trained)
-    print_compactly(overview.story(found))
-    for line in (*overview.legend(found), *map(sweep_report.conclusion, verdict.sweeps)):
-        typer.echo(printable(line))
-    if verdict.findings:
-        print_tables([verdict_report.ceilings(verdict)])
-    print_steps(advice.steps(results, verdict))
-    typer.echo(as_it_stands(results.folder, verdict_report.section(results, verdict).title))
-    typer.echo(f"Report: {results.folder / PAGE}")
-
-
-def print_steps(steps: "Sequence[Step]") -> None:
-    """A command has a line of its own, so that it can be copied."""
-    from leakgrid.reports.render import printable
-
-    for step in steps:
-        typer.echo(printable(f"Next, for {step.about}: {step.action}"))
-        typer.echo(printable(f"    {step.command}"))
-
-
 def conclude(results: "Results", verdict: "Verdict") -> NoReturn:
+    from leakgrid.cli.summary import summarise
+
     summarise(results, verdict)
     failed = any(record.status == "failed" for record in results.records)
     raise typer.Exit(FAILED if failed else STATUS[verdict.outcome])

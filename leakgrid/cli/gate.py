@@ -15,7 +15,6 @@ from leakgrid.cli.common import (
     Max,
     Scheduler,
     Workers,
-    print_steps,
     typed,
 )
 from leakgrid.utils.errors import InputError
@@ -45,6 +44,7 @@ def check(
     from leakgrid.benchmark import checking
     from leakgrid.benchmark.api import Engine
     from leakgrid.benchmark.grid import read_grid
+    from leakgrid.cli.summary import print_steps
     from leakgrid.gate.junit import write_junit
     from leakgrid.reports.blocks import Row, Table, Tone
     from leakgrid.reports.render import print_tables

@@ -15,7 +15,6 @@ from leakgrid.cli.common import (
     Workers,
     conclude,
     importing,
-    summarise,
     typed,
 )
 
@@ -68,6 +67,7 @@ def report(
     """Write a results folder's tables, leaderboard and report again."""
     from leakgrid.benchmark.publishing import republish
     from leakgrid.benchmark.sharing import share_report
+    from leakgrid.cli.summary import summarise
 
     if share:
         typer.echo(f"Report to share: {share_report(folder)}")

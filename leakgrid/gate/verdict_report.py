@@ -6,21 +6,20 @@ from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.findings import SEVERITY, TONES
 from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.overruling import ALL_PASSED
-from leakgrid.reports.overview import kinds_found, matrix, standings_by_question
+from leakgrid.reports.overview import matrix, standings_by_question
 from leakgrid.reports.results import Results
 
 
 def section(results: Results, verdict: Verdict, *, remark: str = "") -> Section:
     found = standings_by_question(results)
-    title, text, tone = (
-        _judged(verdict) if verdict.findings else _unjudged(sum(kinds_found(found)), len(found))
-    )
+    leaking = sum(any(standing.leaks for standing in standings) for _, standings in found)
+    title, text, tone = _judged(verdict) if verdict.findings else _unjudged(leaking, len(found))
     if failed := sum(record.status == "failed" for record in results.records):
         text += (
             f" {failed:,} of {len(results.records):,} cells did not finish, and say nothing about leakage."
         )
     tables = [matrix(found), ceilings(verdict), _next_steps(results, verdict)]
-    return Section(title, f"{text} {remark}".strip(), [table for table in tables if table.rows], tone)
+    return Section.of(title, f"{text} {remark}".strip(), *tables, tone=tone)
 
 
 def ceilings(verdict: Verdict) -> Table:

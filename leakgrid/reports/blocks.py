@@ -71,3 +71,10 @@ class Section:
     introduction: str
     blocks: Sequence[Block] = field(default_factory=list)
     tone: Tone = "plain"
+
+    @classmethod
+    def of(cls, title: str, introduction: str, *blocks: Block | None, tone: Tone = "plain") -> "Section":
+        """Without the blocks that are missing, and the tables that have no rows."""
+        return cls(
+            title, introduction, [b for b in blocks if b and (not isinstance(b, Table) or b.rows)], tone
+        )

@@ -35,6 +35,10 @@ class Entry:
     records: Sequence[Record]
 
     @property
+    def cell(self) -> tuple[str, str, str]:
+        return self.target, self.defense, self.attack
+
+    @property
     def finished(self) -> list[Record]:
         return [record for record in self.records if record.status == "ok"]
 
@@ -87,20 +91,21 @@ class Entry:
 
     def widest_interval(self, metric: Metric) -> Interval | None:
         """Over the rows or the seeds, whichever is wider: seeds that agree do not make up for few rows."""
-        over_seeds = self.interval(metric.column)
-        own = [interval for record in self.finished if (interval := record.interval(metric.column))]
-        if over_seeds is None or len(own) <= 1:
-            return Interval(over_seeds.value, *own[0][1:]) if over_seeds and own else over_seeds
-        _, low, high = map(fmean, zip(*own, strict=True))
-        return Interval(
-            over_seeds.value,
-            max(metric.least, min(over_seeds.low, low)),
-            min(metric.most, max(over_seeds.high, high)),
-        )
+        seeds, rows = self.interval(metric.column), self.interval_over_rows(metric.column)
+        if seeds is None or rows is None:
+            return seeds
+        if sum(bool(record.interval(metric.column)) for record in self.finished) == 1:
+            return Interval(seeds.value, rows.low, rows.high)
+        low, high = min(seeds.low, rows.low), max(seeds.high, rows.high)
+        return Interval(seeds.value, max(metric.least, low), min(metric.most, high))
 
     def mean(self, column: str) -> float | None:
         interval = self.interval(column)
         return interval.value if interval else None
+
+    def mean_or_zero(self, column: str) -> float:
+        """For sorting, where an entry without the figure must have a place too."""
+        return self.mean(column) or 0.0
 
     def show(self, metric: Metric) -> str:
         if not self.finished:
@@ -115,6 +120,19 @@ class Entry:
 
 def entries_of(records: Iterable[Record]) -> list[Entry]:
     return [Entry(*cell, group) for cell, group in grouped(records, lambda record: record.cell).items()]
+
+
+def finished(entries: Iterable[Entry]) -> list[Entry]:
+    """Those that finished on some seed."""
+    return [entry for entry in entries if entry.finished]
+
+
+def measuring(metric: Metric, entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.by_seed(metric.column)]
+
+
+def first_problem(entries: Iterable[Entry]) -> str | None:
+    return next((entry.problem for entry in entries if entry.problem), None)
 
 
 def paired_difference(first: Entry, second: Entry, column: str) -> Interval | None:
@@ -148,7 +166,7 @@ def board(
 
 
 def columns_of(*metrics: Metric) -> dict[str, Callable[[Entry], str]]:
-    return {m.title: lambda entry, m=m: entry.show(m) for m in metrics}  # type: ignore[misc]
+    return {metric.title: partial(Entry.show, metric=metric) for metric in metrics}
 
 
 def spans_of(*metrics: Metric) -> dict[str, Callable[[Entry], str]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
 from leakgrid.reports.blocks import Row, Table, Tone
-from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
+from leakgrid.reports.boards import Entry, entries_of, first_problem, grouped, paired_difference
 from leakgrid.reports.differences import above_control, baseline_of, is_negligible
 from leakgrid.reports.results import Question
 from leakgrid.reports.standings import worst_case
@@ -17,6 +17,8 @@ from leakgrid.stats.intervals import Interval, difference_interval
 
 MOST_IN_ALL_PAIRS = 6
 """With more defenses, each is compared only with the undefended model and with the next less leaky one."""
+
+_CELL = ["Target", "Defense", "Attack"]
 
 Attacked = list[Entry]
 """One model, under each attack of one game."""
@@ -35,15 +37,9 @@ def compare_defenses(records: Sequence[Record], questions: Sequence[Question]) -
             best += _trade_offs(models, question)
         header = ["Target", "Defense", metric.title, entries[0].utility.title, "ε", "Standing"]
         title, change = _title(metric, "second minus first", entries), _change(entries)
-        tables += [
-            Table(title, "", ["Target", "First", "Second", *change], pairs),
-            Table(
-                f"Best trade-offs of {entries[0].utility.title.replace('Acc', 'acc')} against {metric.title}",
-                "",
-                header,
-                best,
-            ),
-        ]
+        utility = entries[0].utility.title.replace("Accuracy", "accuracy")
+        tables.append(Table(title, "", ["Target", "First", "Second", *change], pairs))
+        tables.append(Table(f"Best trade-offs of {utility} against {metric.title}", "", header, best))
     return [table for table in tables if table.rows]
 
 
@@ -55,15 +51,13 @@ def compare_runs(
         # Two audits are of two models, whatever their names.
         name = " against ".join(dict.fromkeys([first[0].target, second[0].target]))
         first, second = ([r.model_copy(update={"target": name}) for r in run] for run in (first, second))
-    old, new = ({e.records[0].cell: e for e in entries_of(_applicable(run))} for run in (first, second))
+    old, new = ({e.cell: e for e in entries_of(_applicable(run))} for run in (first, second))
     if not old.keys() & new.keys():
         return compare_defenses([*first, *second], questions)
     tables, names = [], ("the first run", "the second run")
     for question, entries in _by_game([record for record in first if record.cell in new], questions):
         rows = []
-        for model, cells in grouped(
-            (entry.records[0].cell for entry in entries), lambda cell: cell[:2]
-        ).items():
+        for model, cells in grouped((entry.cell for entry in entries), lambda cell: cell[:2]).items():
             rows += [_row(cell, [old[cell]], [new[cell]], question, names) for cell in cells]
             if len(cells) > 1 and old[cells[0]].is_given:
                 sides = ([run[cell] for cell in cells] for run in (old, new))
@@ -74,9 +68,6 @@ def compare_runs(
         Row([*cell, names[cell in new]], "unsure") for cell in old | new if cell not in old or cell not in new
     ]
     return [*tables, Table("Not compared", "", [*_CELL, "Only in"], alone)] if alone else tables
-
-
-_CELL = ["Target", "Defense", "Attack"]
 
 
 def _change(entries: Sequence[Entry]) -> list[str]:
@@ -103,11 +94,8 @@ def _leakiest_first(entries: Sequence[Entry], metric: Metric) -> list[Attacked]:
 
     def place(model: Attacked) -> tuple[bool, bool, float]:
         worst = worst_case(model, metric.column)
-        return (
-            worst.defense not in (UNDEFENDED, AS_GIVEN),
-            worst.is_control,
-            -(worst.mean(metric.column) or 0.0),
-        )
+        defended = worst.defense not in (UNDEFENDED, AS_GIVEN)
+        return defended, worst.is_control, -worst.mean_or_zero(metric.column)
 
     return sorted(grouped(entries, lambda entry: entry.defense).values(), key=place)
 
@@ -131,12 +119,10 @@ def _difference(first: Attacked, second: Attacked, question: Question) -> Differ
 
     Each side counts by its worst case, over the attacks that both faced.
     """
-    if problem := next((entry.problem for entry in (*first, *second) if entry.problem), None):
+    if problem := first_problem([*first, *second]):
         return problem
-    shared, column = (
-        {entry.attack for entry in first} & {entry.attack for entry in second},
-        question.metric.column,
-    )
+    column = question.metric.column
+    shared = {entry.attack for entry in first} & {entry.attack for entry in second}
     if not shared:
         return "they faced different attacks"
     old, new = (worst_case([e for e in side if e.attack in shared], column) for side in (first, second))
@@ -212,7 +198,7 @@ def _trade_offs(models: Sequence[Attacked], question: Question) -> list[Row]:
         return leakage.value <= 0 <= accuracy.value and (safer or accuracy.low > 0)
 
     def standing(model: Attacked) -> tuple[str, Tone]:
-        if problem := next((entry.problem for entry in model if entry.problem), None):
+        if problem := first_problem(model):
             return f"No verdict: {problem}", "unsure"
         if better := next((other for other in models if outdoes(other, model)), None):
             return f"Outdone by {better[0].defense}", "plain"

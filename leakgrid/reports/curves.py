@@ -8,12 +8,15 @@ import numpy as np
 from leakgrid.core.metric import Metric
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.boards import Entry, grouped
-from leakgrid.reports.plots import folded, log_axis, panels, report_style, shared_legend
+from leakgrid.reports.plots import log_axis, panels, report_style, shared_legend, wrapped
 
 
 @report_style()
-def against_queries(metric: Metric, curve: str, goal: float, groups: Sequence[Sequence[Entry]]) -> Picture:
-    """A panel for each group of one target. `curve` names the pairs (queries, figure) in the details."""
+def against_queries(metric: Metric, goal: float, groups: Sequence[Sequence[Entry]]) -> Picture | None:
+    """A panel for each group of one target. The details hold the pairs (queries, figure) as COLUMN_curve."""
+    if not groups:
+        return None
+    curve = f"{metric.column}_curve"
     entries = [entry for group in groups for entry in group]
     one_attack_each = all(entry.attack == group[0].attack for group in groups for entry in group)
     figure, all_axes = panels(len(groups))
@@ -26,7 +29,7 @@ def against_queries(metric: Metric, curve: str, goal: float, groups: Sequence[Se
             axes.plot(*means.T, **style | (_by_defense(entry) if one_attack_each else {}))
         axes.axhline(goal, color="0.6", linewidth=0.8)
         title = group[0].target + f", {group[0].attack}" * one_attack_each
-        axes.set(title=folded(title), xlabel="Queries", ylabel=metric.title)
+        axes.set(title=wrapped(title), xlabel="Queries", ylabel=metric.title)
         axes.set_ylim(max(metric.least, -0.2), 1)
         log_axis(axes, "x")
     shared_legend(figure)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2, Metric
 from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Row, Section, Table, Tone
-from leakgrid.reports.boards import Entry, entries_of, grouped, utilities
+from leakgrid.reports.boards import Entry, finished, first_problem, grouped, measuring, utilities
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.standings import standings, worst_case
 
@@ -29,16 +29,10 @@ def findings(results: Results) -> Section:
     lacks = [[*model(r), r.attack, r.reason or ""] for r in records if r.status == "not_applicable"]
     facts = [[*about(group[0]), *fact] for group in targets.values() for fact in _facts(group).items()]
     first, leading = ["Model"] * (len(targets) > 1), ["Model", "Defense"] * several
-    tables = [
-        Table(
-            "Warnings",
-            "No ceiling passes while one of these stands.",
-            [*first, "Warning"],
-            _rows(doubts, "unsure"),
-        ).shareable()
-    ]
+    note = "No ceiling passes while one of these stands."
+    tables = [Table("Warnings", note, [*first, "Warning"], _rows(doubts, "unsure")).shareable()]
     for question in results.questions:
-        entries = entries_of(results.of_game(question.game))
+        entries = results.entries(question.game)
         tables += [_ranking(question, entries)] * several + [_attacks(question, entries, leading)]
         tables += question.tables(results)
     tables += [
@@ -49,7 +43,7 @@ def findings(results: Results) -> Section:
     ]
     title = f"What does {records[0].target} leak?" if len(targets) == 1 else "What do these models leak?"
     introduction = "An attack shows only what leaks at the least: a low figure is not proof of safety."
-    return Section(title, introduction, [table for table in tables if table.rows])
+    return Section.of(title, introduction, *tables)
 
 
 def _rows(rows: Sequence[Sequence[str]], tone: Tone = "plain") -> list[Row]:
@@ -67,17 +61,11 @@ def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
     judged = standings([record for entry in entries for record in entry.records], metric)
     verdicts = {(each.worst.target, each.worst.defense): each.verdict for each in judged}
     rows, rank = [], 0
-    for model, entry in sorted(worst.items(), key=lambda item: -(item[1].mean(metric.column) or 0.0)):
-        doubted = any(attacked.problem for attacked in models[model])
+    for model, entry in sorted(worst.items(), key=lambda item: -item[1].mean_or_zero(metric.column)):
+        doubted = first_problem(models[model])
         rank += not doubted
-        cells = [
-            "unranked" if doubted else str(rank),
-            *model,
-            _show(entry, metric),
-            entry.attack,
-            *map(entry.show, utilities(entries)),
-            verdicts[model],
-        ]
+        figures = _show(entry, metric), entry.attack, *map(entry.show, utilities(entries))
+        cells = ["unranked" if doubted else str(rank), *model, *figures, verdicts[model]]
         rows.append(Row(cells, "unsure" if doubted else "plain"))
     useful = [utility.title for utility in utilities(entries)]
     header = ["Rank", "Model", "Defense", metric.title, "Strongest attack", *useful, "Finding"]
@@ -88,20 +76,14 @@ def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
 
 def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str]) -> Table:
     gated = [m for m in question.metrics if m.chance is not None and m != question.metric]
-    measured = [m for m in gated if not m.needs or any(entry.by_seed(m.column) for entry in entries)]
+    measured = [m for m in gated if not m.needs or measuring(m, entries)]
     metrics = [question.metric, *measured, *question.beside]
     rows = []
     for group in grouped(entries, lambda entry: (entry.target, entry.defense)).values():
         model = [group[0].target, group[0].defense][: len(leading)]
-        for entry in sorted(
-            (e for e in group if e.finished), key=lambda entry: -(entry.mean(question.metric.column) or 0.0)
-        ):
-            cells = [
-                *model,
-                entry.attack,
-                *(_show(entry, m) for m in metrics),
-                f"{entry.finished[0].queries:,}",
-            ]
+        for entry in sorted(finished(group), key=lambda entry: -entry.mean_or_zero(question.metric.column)):
+            figures = [_show(entry, metric) for metric in metrics]
+            cells = [*model, entry.attack, *figures, f"{entry.finished[0].queries:,}"]
             rows.append(Row(cells, "unsure" if entry.problem else "plain"))
         free = question.model_free
         if free and (baseline := next((entry for entry in group if entry.by_seed(free.column)), None)):

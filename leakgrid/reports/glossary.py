@@ -29,4 +29,4 @@ def section(sections: Sequence[Section], known: Mapping[str, str]) -> Section:
     used = dict(pair for table in tables for pair in explained(table, known).items())
     rows = [Row(pair) for pair in sorted(used.items(), key=lambda pair: pair[0].lower())]
     table = Table("Figures", "", ["Figure", "Meaning"], rows, prose=True).shareable()
-    return Section("What the figures mean", "", [table] if rows else [])
+    return Section.of("What the figures mean", "", table)

@@ -31,9 +31,8 @@ def section(results: Results) -> Section:
     if trained := [record for record in asked if not record.is_given and "data" in record.settings]:
         note = "Save this as grid.toml, and run it with: leakgrid run grid.toml. It gives every setting."
         blocks.append(Listing("Grid", note, grid_text(trained, results.ceilings)).shareable())
-    if (settings := _settings([record for record in results.records if record.is_given])).rows:
-        blocks.append(settings.shareable())
-    return Section("Method", INTRODUCTION, blocks)
+    settings = _settings([record for record in results.records if record.is_given])
+    return Section.of("Method", INTRODUCTION, *blocks, settings.shareable())
 
 
 def _run(results: Results) -> Table:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED
@@ -11,10 +11,10 @@ from leakgrid.reports.boards import grouped
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.standings import Standing, standings
 
-Found = list[tuple[Question, list[Standing]]]
+StandingsByQuestion = list[tuple[Question, list[Standing]]]
 
 
-def standings_by_question(results: Results) -> Found:
+def standings_by_question(results: Results) -> StandingsByQuestion:
     """A sweep's settings have a table of their own, and a figure that takes no ceiling is no leak."""
     results = replace(results, records=[record for record in results.records if not record.is_tried])
     return [
@@ -30,7 +30,7 @@ def _with_stored_rows(standing: Standing, question: Question) -> Standing:
     return standing
 
 
-def matrix(found: Found) -> Table:
+def matrix(found: StandingsByQuestion) -> Table:
     """A row for each defense. If some kind of leak was tried on several models, one for each model too."""
     found = [(q, judged) for q, all_ in found if (judged := [s for s in all_ if not s.worst.is_control])]
     by_model = any(len({s.worst.target for s in judged}) > 1 for _, judged in found)
@@ -68,7 +68,7 @@ def _cell(question: Question, standing: Standing | None) -> tuple[str, Tone]:
     return "\n".join(lines), standing.tone
 
 
-def story(found: Found) -> list[Table]:
+def compact_tables(found: StandingsByQuestion) -> list[Table]:
     """The same for a terminal, where a table for each kind of leak fits and one column for each does not."""
     everyone = [standing.worst for _, all_ in found for standing in all_]
     models, defenses = short_names(e.target for e in everyone), short_names(e.defense for e in everyone)
@@ -93,8 +93,8 @@ def story(found: Found) -> list[Table]:
     return tables
 
 
-def legend(found: Found) -> list[str]:
-    """The defenses that the story shortens, and their guarantees."""
+def legend(found: StandingsByQuestion) -> list[str]:
+    """The defenses that the compact tables shorten, and their guarantees."""
     everyone = [standing.worst for _, all_ in found for standing in all_]
     short, lines = short_names(entry.defense for entry in everyone), []
     for defense, entries in grouped(everyone, lambda entry: entry.defense).items():
@@ -118,10 +118,6 @@ def short_names(labels: Iterable[str]) -> dict[str, str]:
     short = {label: re.sub(r"\([^()]*\)", "", label) for label in labels}
     spelt_out = {name.rpartition("/")[2] for name, count in Counter(short.values()).items() if count > 1}
     return {label: label if name.rpartition("/")[2] in spelt_out else name for label, name in short.items()}
-
-
-def kinds_found(found: Found) -> Sequence[bool]:
-    return [any(standing.leaks for standing in all_) for _, all_ in found]
 
 
 def _figure(question: Question, standing: Standing, figure: float) -> str:

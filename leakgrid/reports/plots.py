@@ -63,7 +63,7 @@ def panels(count: int, width: float = 3.6, height: float = 3.0) -> "tuple[Figure
     return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
 
 
-def folded(title: str) -> str:
+def wrapped(title: str) -> str:
     """To the width of one panel."""
     return textwrap.fill(title, TITLE_WIDTH)
 

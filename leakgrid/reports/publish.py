@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from leakgrid.reports import given, glossary, method, pate, render, summary
+from leakgrid.reports import given, glossary, method, render, summary
 from leakgrid.reports.blocks import Picture, Section
 from leakgrid.reports.folder import BOARDS, CSV, PAGE, SHARED_PAGE, write_result
 from leakgrid.reports.overruling import as_it_stands
@@ -12,13 +12,9 @@ from leakgrid.reports.tensorboard import write_tensorboard
 
 
 def in_depth(results: Results) -> list[Section | None]:
-    games = [question.section(results) for question in results.questions]
-    return [
-        summary.trade_offs(results.trained()),
-        *games,
-        pate.section(results),
-        summary.swapped_layers(results),
-    ]
+    played = [question for question in results.questions if results.of_game(question.game)]
+    sections = [*(question.section for question in played), *results.sections]
+    return [summary.trade_offs(results.trained()), *(section(results) for section in sections)]
 
 
 def publish(results: Results, first: Sequence[Section] = ()) -> None:
@@ -26,12 +22,11 @@ def publish(results: Results, first: Sequence[Section] = ()) -> None:
     for sheet in (sheet for question in results.questions for sheet in question.sheets):
         if (frame := sheet.frame(results)) is not None:
             write_result(results.folder, sheet.file, sheet_csv(frame))
-    sections, meanings = _sections(results, first), glossary.meanings(results.questions)
-    sections = _filled([*sections, glossary.section(sections, meanings)])
+    sections = _with_glossary(results, _sections(results, first))
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Picture):
             write_result(results.folder, render.picture_path(block), block.png)
-    _write_page(results, PAGE, render.html(results.title, sections, meanings))
+    _write_page(results, PAGE, _html(results, sections))
     _write_page(results, BOARDS, render.markdown(results.title, sections))
     write_tensorboard(results)
 
@@ -39,9 +34,7 @@ def publish(results: Results, first: Sequence[Section] = ()) -> None:
 def publish_shared(results: Results, first: Sequence[Section]) -> None:
     """One page, of the blocks that are vouched for. The records must have lost their private names."""
     sections = [replace(s, blocks=[b for b in s.blocks if not b.private]) for s in _sections(results, first)]
-    meanings = glossary.meanings(results.questions)
-    sections = _filled([*sections, glossary.section(sections, meanings)])
-    _write_page(results, SHARED_PAGE, render.html(results.title, sections, meanings))
+    _write_page(results, SHARED_PAGE, _html(results, _with_glossary(results, sections)))
 
 
 def _sections(results: Results, first: Sequence[Section]) -> list[Section]:
@@ -50,9 +43,14 @@ def _sections(results: Results, first: Sequence[Section]) -> list[Section]:
     return [*first, *filter(None, found), method.section(results)]
 
 
-def _filled(sections: Sequence[Section]) -> list[Section]:
-    """A section with a tone is a verdict, which stands without any table."""
+def _with_glossary(results: Results, sections: Sequence[Section]) -> list[Section]:
+    """And without the empty sections. One with a tone is a verdict, which stands without any table."""
+    sections = [*sections, glossary.section(sections, glossary.meanings(results.questions))]
     return [section for section in sections if section.blocks or section.tone != "plain"]
+
+
+def _html(results: Results, sections: Sequence[Section]) -> str:
+    return render.html(results.title, sections, glossary.meanings(results.questions))
 
 
 def _write_page(results: Results, name: str, page: str) -> None:

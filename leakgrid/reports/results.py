@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Section, Table
+from leakgrid.reports.boards import Entry, entries_of
 from leakgrid.reports.folder import RECORDS, write_result
 from leakgrid.stats.intervals import Interval
 from leakgrid.utils.errors import InputError
@@ -88,6 +89,8 @@ class Results:
     """The arguments that leakgrid was given. Empty for a run from Python."""
     ceilings: Mapping[str, float] = field(default_factory=dict)
     """For the report. The gate stores them."""
+    sections: Sequence[Callable[["Results"], Section | None]] = ()
+    """What defenses and targets add to the report, after the games."""
 
     @classmethod
     def read(cls, folder: Path, questions: Sequence[Question]) -> "Results":
@@ -137,6 +140,9 @@ class Results:
         """The game's finished and failed cells. A failure stays on the boards, so that it is seen."""
         question = next(question for question in self.questions if question.game == game)
         return [record for record in question.answers(self.records) if record.status != "not_applicable"]
+
+    def entries(self, game: str) -> list[Entry]:
+        return entries_of(self.of_game(game))
 
     def tensors(self, path: str | None) -> "dict[str, Tensor]":
         """A record's `evidence` or `answers`. Empty when the folder was copied without its store."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, CONTROL, UNDEFENDED, Record
 from leakgrid.reports.blocks import Tone
-from leakgrid.reports.boards import Entry, entries_of, grouped, paired_difference
+from leakgrid.reports.boards import Entry, entries_of, first_problem, grouped, paired_difference
 from leakgrid.reports.differences import above_control, accuracy_cost, differ
 
 NO_GAIN, SMALL_GAIN = 0.05, 0.25
@@ -16,6 +16,7 @@ NO_GAIN, SMALL_GAIN = 0.05, 0.25
 MORE_SEEDS = "Add seeds to the grid, as in seeds = [0, 1, 2, 3, 4]."
 ADD_CONTROL = f"Add the defense {CONTROL} to the grid, with the same attacks and seeds."
 MEND = "Mend the cause that the verdict names."
+MEND_WARNINGS = "Mend the cause of each warning."
 STRONGER = "Give the attacks more queries or references, or add seeds."
 NOT_FOUND = "Not found by these attacks"
 
@@ -43,7 +44,7 @@ class Standing:
 
 
 def worst_case(entries: Sequence[Entry], column: str) -> Entry:
-    return max(entries, key=lambda entry: (bool(entry.finished), entry.mean(column) or 0.0))
+    return max(entries, key=lambda entry: (bool(entry.finished), entry.mean_or_zero(column)))
 
 
 def standings(records: Sequence[Record], metric: Metric) -> list[Standing]:
@@ -66,7 +67,7 @@ def standings(records: Sequence[Record], metric: Metric) -> list[Standing]:
 
 def _order(entry: Entry, column: str) -> tuple[bool, bool, bool, float]:
     defended = entry.defense not in (UNDEFENDED, AS_GIVEN)
-    return defended, entry.is_control, bool(entry.problem), entry.mean(column) or 0.0
+    return defended, entry.is_control, bool(entry.problem), entry.mean_or_zero(column)
 
 
 def _of_trained(
@@ -76,7 +77,7 @@ def _of_trained(
     worst = worst_case(attacked, column)
     if worst.is_control and worst.finished:
         return Judgement("Control: what no leakage scores", "control")
-    if problem := next((entry.problem for entry in attacked if entry.problem), None):
+    if problem := first_problem(attacked):
         return Judgement(f"No verdict: {problem}", "unsure", MEND)
     undefended, control = _same_attacks(undefended, attacked), _same_attacks(control, attacked)
     if not control:
@@ -112,10 +113,7 @@ def _of_trained(
         share -= min(0.0, lost.value) / at_stake.value
         if -share < NO_GAIN:
             return leaks_or("more seeds needed", MORE_SEEDS, "Only the model got worse; still leaks")
-    if -share < SMALL_GAIN:
-        return Judgement(f"Helped little ({-share:.0%} less); still leaks", "bad", leaks=True)
-    rest = "still leaks" if leaks else "the rest is within noise"
-    return Judgement(f"Helped ({min(1.0, -share):.0%} less); {rest}", "good", leaks=leaks)
+    return _helped(-share, leaks)
 
 
 def _of_given(attacked: Sequence[Entry], undefended: Sequence[Entry], metric: Metric) -> Judgement:
@@ -125,14 +123,12 @@ def _of_given(attacked: Sequence[Entry], undefended: Sequence[Entry], metric: Me
     controls = [mean for column in metric.controls if (mean := worst.mean(column)) is not None]
     floor = max(controls, default=metric.no_leak)
     leaks = bool(found and floor is not None and found.low > floor)
-    if found is None or (any(entry.problem for entry in attacked) and not leaks):
-        return Judgement("No verdict: see the warnings", "unsure", "Mend the cause of each warning.")
+    if found is None or (first_problem(attacked) and not leaks):
+        return Judgement("No verdict: see the warnings", "unsure", MEND_WARNINGS)
     if floor is None:
         return Judgement("Measured, with no control to judge it by", "plain")
-    if any(entry.problem for entry in attacked):
-        return Judgement(
-            "Seems to leak, but see the warnings", "bad", "Mend the cause of each warning.", True
-        )
+    if first_problem(attacked):
+        return Judgement("Seems to leak, but see the warnings", "bad", MEND_WARNINGS, leaks=True)
     bare = worst_case(same, metric.column) if (same := _same_attacks(undefended, attacked)) else worst
     before = bare.widest_interval(metric)
     if bare is worst or before is None or before.low <= floor:
@@ -141,11 +137,15 @@ def _of_given(attacked: Sequence[Entry], undefended: Sequence[Entry], metric: Me
         return Judgement("Leaks more", "bad", leaks=True)
     if found.high >= before.low:
         return Judgement("No difference beyond noise" + "; still leaks" * leaks, "bad", leaks=leaks)
-    share = min(1.0, (before.value - found.value) / (before.value - floor))
+    return _helped((before.value - found.value) / (before.value - floor), leaks)
+
+
+def _helped(share: float, leaks: bool) -> Judgement:
+    """The defense took that share of the leakage away."""
     if share < SMALL_GAIN:
         return Judgement(f"Helped little ({share:.0%} less); still leaks", "bad", leaks=True)
     rest = "still leaks" if leaks else "the rest is within noise"
-    return Judgement(f"Helped ({share:.0%} less); {rest}", "good", leaks=leaks)
+    return Judgement(f"Helped ({min(1.0, share):.0%} less); {rest}", "good", leaks=leaks)
 
 
 def _same_attacks(entries: Sequence[Entry], attacked: Sequence[Entry]) -> list[Entry]:

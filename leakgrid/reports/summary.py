@@ -7,7 +7,7 @@ from leakgrid.core.metric import ACCURACY
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.overview import standings_by_question
-from leakgrid.reports.plots import folded, panels, report_style, shared_legend
+from leakgrid.reports.plots import panels, report_style, shared_legend, wrapped
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.standings import Standing
 
@@ -16,44 +16,28 @@ MOST_TARGETS_DRAWN = 12
 
 def section(results: Results) -> Section:
     tables = [_table(question, found) for question, found in standings_by_question(results)]
-    return Section(
+    return Section.of(
         "Which defense helped, and at what cost?",
         "Each defense is judged by the attack that got the most out of it, against the same model "
         "undefended and against an untrained control that never saw the data. An attack shows only what "
         "leaks at the least: a low figure is not proof of safety.",
-        [*unfinished(results, "failed"), *tables],
+        unfinished(results, "failed"),
+        *tables,
     )
 
 
 def trade_offs(results: Results) -> Section:
     pictures = [_trade_off(question, found) for question, found in standings_by_question(results)]
-    return Section("Utility against leakage", "", [picture for picture in pictures if picture])
+    return Section.of("Utility against leakage", "", *pictures)
 
 
 def skipped(results: Results) -> Section:
-    return Section("Not tested", "", unfinished(results, "not_applicable"))
-
-
-def swapped_layers(results: Results) -> Section:
-    swaps = {r.target: r.metrics["layers_swapped"] for r in results.records if "layers_swapped" in r.metrics}
-    rows = [Row([target, str(swapped)]) for target, swapped in swaps.items()]
-    note = "DP-SGD cannot train these layers. Only it got the changed network; the others got yours as it is."
-    return Section(
-        "Your network", "", [Table("Layers swapped", note, ["Target", "Swaps"], rows)] if rows else []
-    )
+    return Section.of("Not tested", "", unfinished(results, "not_applicable"))
 
 
 def _table(question: Question, found: Sequence[Standing]) -> Table:
-    header = [
-        "Target",
-        "Defense",
-        "Verdict",
-        question.metric.title,
-        "Accuracy",
-        "Cost in accuracy",
-        "ε",
-        "Strongest attack",
-    ]
+    header = ["Target", "Defense", "Verdict", question.metric.title]
+    header += ["Accuracy", "Cost in accuracy", "ε", "Strongest attack"]
     rows = []
     for standing in found:
         worst = standing.worst
@@ -63,7 +47,7 @@ def _table(question: Question, found: Sequence[Standing]) -> Table:
     return Table(question.title, question.scale, header, rows).shareable()
 
 
-def unfinished(results: Results, status: str) -> list[Table]:
+def unfinished(results: Results, status: str) -> Table:
     rows = [
         Row([*cell, ", ".join(str(record.seed) for record in records), reason or ""], "unsure")
         for (cell, reason), records in grouped(results.records, lambda r: (r.cell, r.reason)).items()
@@ -71,11 +55,7 @@ def unfinished(results: Results, status: str) -> list[Table]:
     ]
     title = "Cells that failed" if status == "failed" else "Pairings that do not apply"
     note = "These say nothing about leakage."
-    return (
-        [Table(title, note, ["Target", "Defense", "Attack", "Seeds", "Why"], rows).shareable()]
-        if rows
-        else []
-    )
+    return Table(title, note, ["Target", "Defense", "Attack", "Seeds", "Why"], rows).shareable()
 
 
 @report_style()
@@ -99,7 +79,7 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
             error = [[abs(end - leakage.value)] for end in ends] if math.isfinite(leakage.high) else None
             style = {"fmt": "osD^v"[place % 5], "color": f"C{place % 9}", "label": entry.defense}
             axes.errorbar(100 * accuracy.value, leakage.value, error, capsize=2, **style)  # type: ignore[arg-type]
-        axes.set(title=folded(target), xlabel="Accuracy (%)", ylabel=metric.title)
+        axes.set(title=wrapped(target), xlabel="Accuracy (%)", ylabel=metric.title)
         axes.ticklabel_format(useOffset=False)
         if metric.percent:
             axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:zg}%")

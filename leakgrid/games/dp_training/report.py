@@ -17,7 +17,7 @@ def tables(results: Results) -> list[Table]:
         for check in record.details.get("score", {}).get("checks", ())
     ]
     note = "Mend what is wrong and watch again: one fault can hide another."
-    return [Table("The parts of the loop", note, ["Part", "Result", "Finding"], rows)] if rows else []
+    return [Table("The parts of the loop", note, ["Part", "Result", "Finding"], rows)]
 
 
 def section(results: Results) -> Section:

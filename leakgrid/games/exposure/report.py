@@ -9,7 +9,14 @@ from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import Record
 from leakgrid.games.exposure.metrics import EXPOSURE, Secret
 from leakgrid.reports.blocks import Picture, Row, Section, Table
-from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped
+from leakgrid.reports.boards import (
+    Entry,
+    board,
+    columns_of,
+    finished,
+    grouped,
+    highest_first,
+)
 from leakgrid.reports.plots import panels, report_style, shared_legend
 from leakgrid.reports.results import Results
 from leakgrid.stats.exposure import POOR_FIT
@@ -28,32 +35,35 @@ MOST_CURVES_DRAWN = 24
 
 
 def section(results: Results) -> Section:
-    entries = entries_of(results.of_game("exposure"))
-    finished = [entry for entry in entries if entry.finished]
-    blocks: list[Table | Picture | None] = [_board(entries)] if entries else []
-    if finished:
-        blocks += [_by_insertions(finished), _estimates(finished), _extraction(finished), _curves(finished)]
-    return Section(
+    entries = results.entries("exposure")
+    done = finished(entries)
+    blocks = _board(entries), _by_insertions(done), _estimates(done), _extraction(done), _curves(done)
+    return Section.of(
         "Exposure: secrets in the training text",
         "Random secrets, called canaries, are planted in the training text. Exposure is how many bits of "
         "guessing the trained model saves an attacker who knows their format. This is leakage of single "
         "records.",
-        [block.shareable() for block in blocks if block],  # None of them shows a secret, or any text.
+        *(block.shareable() for block in blocks if block),  # None of them shows a secret, or any text.
     )
 
 
 def first_screen(results: Results) -> list[Table]:
-    finished = [entry for entry in entries_of(results.of_game("exposure")) if entry.finished]
-    return [_by_insertions(finished)] if finished else []
+    return [_by_insertions(finished(results.entries("exposure")))]
 
 
-def history(record: Record) -> list[dict[str, Any]]:
+def _history(record: Record) -> list[dict[str, Any]]:
     return record.details["training"].get("history", [])
 
 
-def _secrets(entry: Entry, wanted: Callable[[int], bool] = bool) -> list[Secret]:
-    """Over all seeds, the secrets whose insertion count is wanted: by default, those inserted."""
-    return [s for r in entry.finished for s in r.details["score"]["secrets"] if wanted(s["insertions"])]
+def _secrets(entry: Entry) -> list[Secret]:
+    """Those that were inserted, over all seeds."""
+    return [s for r in entry.finished for s in r.details["score"]["secrets"] if s["insertions"]]
+
+
+def _by_count(entry: Entry, counts: Sequence[int]) -> list[list[Secret]]:
+    """The controls, and then the secrets of each insertion count."""
+    secrets = [secret for record in entry.finished for secret in record.details["score"]["secrets"]]
+    return [[secret for secret in secrets if secret["insertions"] == count] for count in (0, *counts)]
 
 
 def _bits(secrets: Sequence[Secret], summarise: Callable[[list[float]], float] = fmean) -> str:
@@ -70,56 +80,40 @@ def _methods(secrets: Sequence[Secret]) -> str:
 
 
 def _row(entry: Entry, *cells: str) -> Row:
-    return Row(
-        [entry.target, entry.defense, entry.attack, *cells], "control" if entry.is_control else "plain"
-    )
+    return Row([*entry.cell, *cells], "control" if entry.is_control else "plain")
 
 
 def _counts(entries: Sequence[Entry]) -> list[int]:
     return sorted({secret["insertions"] for entry in entries for secret in _secrets(entry)})
 
 
-def _times(count: int) -> str:
-    return "Inserted once" if count == 1 else f"{count} times"
+def _count_headings(counts: Sequence[int]) -> list[str]:
+    return ["Controls", *("Inserted once" if count == 1 else f"{count} times" for count in counts)]
 
 
 def _board(entries: Sequence[Entry]) -> Table:
-    def leakiest_first(entry: Entry) -> float | None:
-        mean = entry.mean(EXPOSURE.column)
-        return None if mean is None else -mean
-
     columns = columns_of(EXPOSURE) | {"Method": lambda entry: _methods(_secrets(entry))}
     note = (
         "Leakiest first; the mean over inserted canaries. ≥ marks a lower bound: an estimate ran out of "
         "samples. A model has learnt nothing unless its accuracy beats always guessing the commonest token."
     )
     columns |= columns_of(ACCURACY, COMMONEST, BITS_PER_CHARACTER)
-    table = board("Exposure", note, entries, leakiest_first, columns)
+    table = board("Exposure", note, entries, highest_first(EXPOSURE), columns)
     return replace(table, figures=(COMMONEST, BITS_PER_CHARACTER))
 
 
 def _by_insertions(entries: Sequence[Entry]) -> Table:
     counts, rows = _counts(entries), []
     for entry in entries:
-        by_count = grouped(_secrets(entry, lambda count: True), lambda secret: secret["insertions"])
-        figures = [by_count.get(count, []) for count in (0, *counts)]
+        figures = _by_count(entry, counts)
         methods = {_methods(secrets) for secrets in figures if secrets}
         cells = [f"{_bits(s)} ({_methods(s)})" if s and len(methods) > 1 else _bits(s) for s in figures]
         greatest = _bits(_secrets(entry), max)
-        ceiling = EXPOSURE.number(entry.mean("exposure_ceiling") or 0.0)
+        ceiling = EXPOSURE.number(entry.mean_or_zero("exposure_ceiling"))
         rows.append(
             _row(entry, *cells, greatest, ceiling, methods.pop() if len(methods) == 1 else "as marked")
         )
-    header = [
-        "Target",
-        "Defense",
-        "Attack",
-        "Controls",
-        *map(_times, counts),
-        "Greatest",
-        "Ceiling",
-        "Method",
-    ]
+    header = ["Target", "Defense", "Attack", *_count_headings(counts), "Greatest", "Ceiling", "Method"]
     note = (
         "Mean bits over canaries and seeds. Controls have the same format and were never inserted. The "
         "ceiling is the exposure of the likeliest candidate of all."
@@ -143,7 +137,7 @@ def _protection(entries: Sequence[Entry]) -> str:
     return note
 
 
-def _estimates(entries: Sequence[Entry]) -> Table | None:
+def _estimates(entries: Sequence[Entry]) -> Table:
     rows = []
     for entry in entries:
         if fitted := [secret for secret in _secrets(entry) if secret["extrapolated"] is not None]:
@@ -159,33 +153,21 @@ def _estimates(entries: Sequence[Entry]) -> Table | None:
         "Kolmogorov-Smirnov test. These can pass the ceiling, and should not be trusted when the fit is "
         "poor."
     )
-    return Table("Skew-normal estimates", note, header, rows) if rows else None
+    return Table("Skew-normal estimates", note, header, rows)
 
 
 def _extraction(entries: Sequence[Entry]) -> Table:
     counts, rows = _counts(entries), []
     for entry in entries:
-        by_count = grouped(_secrets(entry, lambda count: True), lambda secret: secret["insertions"])
         for search in entry.finished[0].details["attack"]["searches"]:
             shares = [
-                f"{sum(search in s['found'] for s in by_count[count])} of {len(by_count[count])}"
-                if count in by_count
-                else ""
-                for count in (0, *counts)
+                f"{sum(search in s['found'] for s in secrets)} of {len(secrets)}" if secrets else ""
+                for secrets in _by_count(entry, counts)
             ]
             finds = [secret["found"][search] for secret in _secrets(entry) if search in secret["found"]]
             costs = [f"{median(f[key] for f in finds):,.0f}" if finds else "" for key in ("guess", "queries")]
             rows.append(_row(entry, search, *shares, *costs))
-    header = [
-        "Target",
-        "Defense",
-        "Attack",
-        "Search",
-        "Controls",
-        *map(_times, counts),
-        "At guess",
-        "Queries",
-    ]
+    header = ["Target", "Defense", "Attack", "Search", *_count_headings(counts), "At guess", "Queries"]
     note = (
         "How many secrets were among each search's guesses, over all seeds, and the medians of their place "
         "in its list and of the queries spent to reach them. A secret that was not found may yield to a "
@@ -196,14 +178,14 @@ def _extraction(entries: Sequence[Entry]) -> Table:
 
 @report_style()
 def _curves(entries: Sequence[Entry]) -> Picture | None:
-    drawn = [entry for entry in entries if history(entry.finished[0])][:MOST_CURVES_DRAWN]
+    drawn = [entry for entry in entries if _history(entry.finished[0])][:MOST_CURVES_DRAWN]
     if not drawn:
         return None
     several_attacks = len({entry.attack for entry in drawn}) > 1
     figure, all_axes = panels(len(drawn), width=4.0, height=2.7)
     for axes, entry in zip(all_axes, drawn, strict=True):
         by_epoch = grouped(
-            (point for r in entry.finished for point in history(r)), lambda point: point["epoch"]
+            (point for r in entry.finished for point in _history(r)), lambda point: point["epoch"]
         )
         losses = axes.twinx()
         for where, key, label, style in (
@@ -220,14 +202,10 @@ def _curves(entries: Sequence[Entry]) -> Picture | None:
             marks = [(points[0]["epoch"], fmean(point["exposure"] for point in points)) for points in bounded]
             axes.plot(*zip(*marks, strict=True), "C3^", label="lower bound")
         methods = {m for ps in by_epoch.values() for p in ps for m in p["exposure_method"].split(" + ")}
-        title = [
-            entry.target.replace(")/", ")/\n"),
-            entry.defense,
-            *([entry.attack] if several_attacks else []),
-        ]
+        title = [entry.target.replace(")/", ")/\n"), entry.defense, *[entry.attack] * several_attacks]
         axes.set_title("\n".join(title), fontsize=8)
         axes.set(xlabel="Epoch", ylabel=f"Bits ({' + '.join(sorted(methods))})")
-        axes.set_ylim(0, 1.05 * max(axes.get_ylim()[1], entry.mean("exposure_ceiling") or 0.0))
+        axes.set_ylim(0, 1.05 * max(axes.get_ylim()[1], entry.mean_or_zero("exposure_ceiling")))
         axes.locator_params("x", integer=True)
         losses.set_ylabel("Loss (bits per character)")
         losses.grid(False)

@@ -7,7 +7,16 @@ from leakgrid.games.extraction.costs import cost, defense_costs, show_cost
 from leakgrid.games.extraction.metrics import ACCURACY, AGREEMENT, AGREEMENT_GOAL, COST, KAPPA, KAPPA_GOAL
 from leakgrid.games.inversion.metrics import FIDELITY, M_GLOBAL
 from leakgrid.reports.blocks import Section, Table
-from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, highest_first, spans_of
+from leakgrid.reports.boards import (
+    Entry,
+    board,
+    columns_of,
+    finished,
+    grouped,
+    highest_first,
+    measuring,
+    spans_of,
+)
 from leakgrid.reports.curves import against_queries
 from leakgrid.reports.results import Results
 
@@ -25,23 +34,19 @@ def with_copies(records: Sequence[Record]) -> list[Record]:
 
 
 def section(results: Results) -> Section:
-    entries = entries_of(results.of_game("extraction"))
-    if not entries:
-        return Section("Model extraction", "")
-    finished = (entry for entry in entries if entry.finished)
-    panels = list(grouped(finished, lambda entry: (entry.target, entry.attack)).values())[:MOST_PANELS]
-    goals = [(AGREEMENT, AGREEMENT_GOAL), (KAPPA, KAPPA_GOAL)] if panels else []
-    defenses = defense_costs(entries)
-    return Section(
+    entries = results.entries("extraction")
+    panels = list(grouped(finished(entries), lambda entry: (entry.target, entry.attack)).values())[
+        :MOST_PANELS
+    ]
+    return Section.of(
         "Model extraction: copies of the model",
         "The attacker trains a model of its own on the answers. The copy is graded on real rows that the "
         "attacker never saw, against the labels that the model gives with no output defense.",
-        [
-            _fidelity(entries).shareable(),
-            *([defenses.shareable()] if defenses.rows else []),
-            _query_cost(entries).shareable(),
-            *(against_queries(metric, f"{metric.column}_curve", goal, panels) for metric, goal in goals),
-        ],
+        _fidelity(entries).shareable(),
+        defense_costs(entries).shareable(),
+        _query_cost(entries).shareable(),
+        against_queries(AGREEMENT, AGREEMENT_GOAL, panels),
+        against_queries(KAPPA, KAPPA_GOAL, panels),
     )
 
 
@@ -51,7 +56,7 @@ def _fidelity(entries: Sequence[Entry]) -> Table:
         "hold 95% intervals, over the rows or the seeds, whichever is wider."
     )
     columns = spans_of(AGREEMENT, KAPPA, ACCURACY)
-    if any(entry.by_seed(FIDELITY.column) for entry in entries):
+    if measuring(FIDELITY, entries):
         columns |= columns_of(FIDELITY, M_GLOBAL)
         note += " Fidelity and M-global are GAMIN's own figures, from its training on made-up rows."
     return board("Fidelity", note, entries, highest_first(KAPPA), columns)

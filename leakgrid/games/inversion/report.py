@@ -26,10 +26,11 @@ from leakgrid.reports.boards import (
     Entry,
     board,
     columns_of,
-    entries_of,
+    finished,
     grouped,
     highest_first,
     leakage_board,
+    measuring,
     spans_of,
 )
 from leakgrid.reports.curves import against_queries
@@ -40,46 +41,36 @@ CLASSES_ACROSS, MOST_CLASSES_DRAWN, MOST_ROWS_DRAWN, MOST_TARGETS_DRAWN = 20, 40
 
 
 def section(results: Results) -> Section:
-    entries = entries_of(results.of_game("inversion"))
-    if not entries:
-        return Section("Model inversion", "")
-    by_target = list(grouped((e for e in entries if e.finished), lambda e: e.target).values())[
-        :MOST_TARGETS_DRAWN
-    ]
-    galleries = [_gallery(results, group[:MOST_ROWS_DRAWN]) for group in by_target]
-    return Section(
+    entries = results.entries("inversion")
+    by_target = list(grouped(finished(entries), lambda entry: entry.target).values())[:MOST_TARGETS_DRAWN]
+    note = (
+        "Leakiest first. Recognised is the share of pictures that an independent classifier "
+        "reads as the right class; it is more lenient than the eye."
+    )
+    return Section.of(
         "Model inversion: what classes look like",
         "The attacker queries the model and draws one picture per class. This is leakage about a class, "
         "not about one record, so differential privacy does not promise to stop it.",
-        [
-            leakage_board(
-                "Leakage",
-                "Leakiest first. Recognised is the share of pictures that an independent classifier "
-                "reads as the right class; it is more lenient than the eye.",
-                entries,
-                LIKENESS,
-                RECOGNISED,
-            ),
-            *(gallery for gallery in galleries if gallery),
-            *_public_photos([entry for entry in entries if entry.by_seed(PHOTO_LIKENESS.column)]),
-            *_record_test([entry for entry in entries if entry.by_seed(NEARER_TRAINING.column)]),
-            _query_cost(entries),
-            *([against_queries(LIKENESS, "likeness_curve", LIKENESS_GOAL, by_target)] if by_target else []),
-            *_diagnostics([entry for entry in entries if entry.by_seed(FIDELITY.column)]),
-        ],
+        leakage_board("Leakage", note, entries, LIKENESS, RECOGNISED),
+        *(_gallery(results, group[:MOST_ROWS_DRAWN]) for group in by_target),
+        _public_photos(measuring(PHOTO_LIKENESS, entries)),
+        _record_test(measuring(NEARER_TRAINING, entries)),
+        _query_cost(entries),
+        against_queries(LIKENESS, LIKENESS_GOAL, by_target),
+        *_diagnostics(measuring(FIDELITY, entries)),
     )
 
 
-def _public_photos(entries: Sequence[Entry]) -> list[Table]:
+def _public_photos(entries: Sequence[Entry]) -> Table:
     note = (
         "An attacker who holds public photos can simply pick the one that each class scores highest. "
         "A reconstruction is worth only what it adds to that."
     )
     metrics = LIKENESS, PHOTO_LIKENESS, RECOGNISED, PHOTO_RECOGNISED
-    return [leakage_board("Against the best public photo", note, entries, *metrics)] if entries else []
+    return leakage_board("Against the best public photo", note, entries, *metrics)
 
 
-def _record_test(entries: Sequence[Entry]) -> list[Table]:
+def _record_test(entries: Sequence[Entry]) -> Table:
     def finding(entry: Entry) -> str:
         interval = entry.widest_interval(NEARER_TRAINING)
         return (
@@ -92,11 +83,7 @@ def _record_test(entries: Sequence[Entry]) -> list[Table]:
         "intervals are wide: they can show leakage about records, but not rule it out."
     )
     columns = {**spans_of(NEARER_TRAINING), "Finding": finding}
-    return (
-        [board("Record test", note, entries, highest_first(NEARER_TRAINING), columns).shareable()]
-        if entries
-        else []
-    )
+    return board("Record test", note, entries, highest_first(NEARER_TRAINING), columns).shareable()
 
 
 def _query_cost(entries: Sequence[Entry]) -> Table:
@@ -117,8 +104,6 @@ def _query_cost(entries: Sequence[Entry]) -> Table:
 
 
 def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
-    if not entries:
-        return []
     caution = "It describes the attacker's training, and predicts leakage poorly."
     # A surrogate that was graded on real rows is on the fidelity board of model extraction.
     ungraded = [entry for entry in entries if not entry.by_seed(KAPPA.column)]
@@ -138,7 +123,7 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
             columns_of(M_GLOBAL, QUERIES_TO_BEST, COMBINED_ACCURACY),
         ),
     ]
-    return [table.shareable() for table in tables if table.rows]
+    return [table.shareable() for table in tables]
 
 
 @report_style()

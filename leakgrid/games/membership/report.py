@@ -8,8 +8,14 @@ from leakgrid.core.record import Record
 from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, TPR_AT_1PCT
 from leakgrid.games.membership.roc_picture import roc_png
 from leakgrid.reports.blocks import Picture, Row, Section, Table
-from leakgrid.reports.boards import Entry, entries_of, grouped, leakage_board
-from leakgrid.reports.plots import folded, mosaic, panels, report_style
+from leakgrid.reports.boards import (
+    Entry,
+    finished,
+    grouped,
+    leakage_board,
+    measuring,
+)
+from leakgrid.reports.plots import mosaic, panels, report_style, wrapped
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import worst_case
 
@@ -17,34 +23,25 @@ MOST_PANELS, MOST_CLASSES_SHOWN = 18, 20
 
 
 def section(results: Results) -> Section:
-    entries = entries_of(results.of_game("membership"))
-    if not entries:
-        return Section("Membership", "")
-    blocks: list[Table | Picture] = [
-        leakage_board(
-            "Membership leakage",
-            "Leakiest first. The rates are the share of members found while wrongly accusing 1% and 0.1% of "
-            "the others; chance gives 1% and 0.1%.",
-            entries,
-            *METRICS,
-            *(metric for metric in BY_PERSON.values() if any(e.by_seed(metric.column) for e in entries)),
-        )
-    ]
-    if finished := [entry for entry in entries if entry.finished]:
-        by_target = grouped(finished, lambda entry: entry.target).values()
-        leakiest = [worst_case(group, AUC.column).finished[0] for group in by_target][:MOST_PANELS]
-        blocks += [
-            _curves(finished).shareable(),
-            _over_rows([e for e in finished if not e.is_given]).shareable(),
-            _by_class(leakiest),
-            _most_exposed(leakiest),
-        ]
-        blocks += [picture for record in leakiest if (picture := _exposed_images(results, record))]
-    return Section(
+    entries = results.entries("membership")
+    done = finished(entries)
+    by_target = grouped(done, lambda entry: entry.target).values()
+    leakiest = [worst_case(group, AUC.column).finished[0] for group in by_target][:MOST_PANELS]
+    by_person = [metric for metric in BY_PERSON.values() if measuring(metric, entries)]
+    note = (
+        "Leakiest first. The rates are the share of members found while wrongly accusing 1% and 0.1% of "
+        "the others; chance gives 1% and 0.1%."
+    )
+    return Section.of(
         "Membership inference: who was in the training data",
         "The attacker holds candidate rows and says which of them the model was trained on. This is leakage "
         "about single records, which differential privacy bounds.",
-        [block for block in blocks if isinstance(block, Picture) or block.rows],
+        leakage_board("Membership leakage", note, entries, *METRICS, *by_person),
+        _curves(done).shareable() if done else None,
+        _over_rows([entry for entry in done if not entry.is_given]).shareable(),
+        _by_class(leakiest),
+        _most_exposed(leakiest),
+        *(_exposed_images(results, record) for record in leakiest),
     )
 
 
@@ -63,7 +60,7 @@ def _over_rows(entries: Sequence[Entry]) -> Table:
 def _curves(entries: Sequence[Entry]) -> Picture:
     by_model = list(grouped(entries, lambda entry: (entry.target, entry.defense)).items())[:MOST_PANELS]
     curves = {
-        "\n".join(map(folded, model)): {
+        "\n".join(map(wrapped, model)): {
             entry.attack: np.mean([record.details["score"]["roc"] for record in entry.finished], axis=0)
             for entry in group
         }
@@ -86,18 +83,11 @@ def _by_class(records: Sequence[Record]) -> Table:
 
 
 def _most_exposed(records: Sequence[Record]) -> Table:
-    rows = [
-        Row(
-            [
-                *record.cell,
-                found.get("place", str(found["row"])),
-                found["class"],
-                f"{found['non_members_above']:,}",
-            ]
-        )
-        for record in records
-        for found in record.details["score"]["most_exposed"]
-    ]
+    rows = []
+    for record in records:
+        for found in record.details["score"]["most_exposed"]:
+            place = found.get("place", str(found["row"]))
+            rows.append(Row([*record.cell, place, found["class"], f"{found['non_members_above']:,}"]))
     note = "The members that the attack was surest of, in the same cells. Rows of arrays count from 0."
     header = ["Target", "Defense", "Attack", "Row", "Class", "Non-members scored as high"]
     return Table("Most exposed records", note, header, rows)

@@ -3,19 +3,19 @@
 from leakgrid.core.metric import ACCURACY
 from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSILON_POWER
 from leakgrid.reports.blocks import Row, Section, Table, Tone
-from leakgrid.reports.boards import Entry, entries_of
+from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Results
 
 BOUNDS = EPSILON_LOWER, EPSILON_GAUSSIAN, EPSILON_POWER
 
 
 def section(results: Results) -> Section:
-    entries = entries_of(results.of_game("one-run"))
-    return Section(
+    entries = results.entries("one-run")
+    return Section.of(
         "Auditing ε: the claim against a measurement",
         "Made-up rows are planted by the toss of a coin, and the attacker guesses which. Many correct "
         "guesses prove a lower bound on ε. It can refute a claim, but never confirm one.",
-        [_table(entries).shareable()] if entries else [],
+        _table(entries).shareable(),
     )
 
 
@@ -42,17 +42,9 @@ def _table(entries: list[Entry]) -> Table:
         scores = [record.details["score"] for record in entry.finished]
         right = ", ".join(f"{score['correct']}/{score['guesses']}" for score in scores)
         figures = entry.epsilon, *map(entry.show, BOUNDS), right, entry.show(ACCURACY)
-        rows.append(Row([entry.target, entry.defense, entry.attack, finding, *figures], tone))
-    header = [
-        "Target",
-        "Defense",
-        "Attack",
-        "Finding",
-        "Claimed ε",
-        *(m.title for m in BOUNDS),
-        "Right",
-        "Accuracy",
-    ]
+        rows.append(Row([*entry.cell, finding, *figures], tone))
+    bounds = [metric.title for metric in BOUNDS]
+    header = ["Target", "Defense", "Attack", "Finding", "Claimed ε", *bounds, "Right", "Accuracy"]
     note = (
         "Each seed's bound holds with 95% confidence, so a true claim is flagged on at most 5% of seeds. "
         "If Gaussian is tighter, but assumes a Gaussian trade-off curve, and refutes nothing. "

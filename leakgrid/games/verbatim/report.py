@@ -6,28 +6,24 @@ from statistics import fmean
 from leakgrid.games.exposure.metrics import EXTRACTED
 from leakgrid.games.verbatim.metrics import SAMPLED, SIDES
 from leakgrid.reports.blocks import Row, Section, Table
-from leakgrid.reports.boards import Entry, entries_of, leakage_board
+from leakgrid.reports.boards import Entry, finished, leakage_board
 from leakgrid.reports.results import Results
 
 
 def section(results: Results) -> Section:
-    entries = entries_of(results.of_game("verbatim"))
-    finished = [entry for entry in entries if entry.finished]
-    tables = [
-        leakage_board("Verbatim extraction", "Leakiest first.", entries, EXTRACTED),
-        _sides([entry for entry in finished if not entry.is_given]).shareable(),
-        _items(finished),
-    ]
-    return Section(
+    entries = results.entries("verbatim")
+    return Section.of(
         "Verbatim extraction: texts that the model writes out",
         "The model is given the start of a text, and writes its likeliest tokens. What the base model writes "
         "too, or what comes out of non-members as well, was predictable and need not have been memorised.",
-        [table for table in tables if table.rows],
+        leakage_board("Verbatim extraction", "Leakiest first.", entries, EXTRACTED),
+        _sides([entry for entry in finished(entries) if not entry.is_given]).shareable(),
+        _items(finished(entries)),
     )
 
 
 def first_screen(results: Results) -> list[Table]:
-    return [_sides([entry for entry in entries_of(results.of_game("verbatim")) if entry.finished])]
+    return [_sides(finished(results.entries("verbatim")))]
 
 
 def _sides(entries: Sequence[Entry]) -> Table:

@@ -1,6 +1,7 @@
 """The board that ranks defenses by their worst case."""
 
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 
 from leakgrid.core.metric import ACCURACY
@@ -8,15 +9,19 @@ from leakgrid.games.membership.metrics import AUC, TPR_AT_1PCT
 from leakgrid.games.worst_case.canaries import KINDS
 from leakgrid.games.worst_case.metrics import ORDINARY, WORST_AUC, WORST_TPR
 from leakgrid.reports.blocks import Section
-from leakgrid.reports.boards import Entry, board, columns_of, entries_of, grouped, spans_of
+from leakgrid.reports.boards import (
+    Entry,
+    board,
+    columns_of,
+    grouped,
+    spans_of,
+)
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import worst_case
 
 
 def section(results: Results) -> Section:
-    entries = entries_of(results.of_game("worst-case"))
-    if not entries:
-        return Section("The worst case", "")
+    entries = results.entries("worst-case")
     strongest = [_strongest(group) for group in grouped(entries, lambda e: (e.target, e.defense)).values()]
     ranking = board(
         "Defenses by their worst case",
@@ -31,13 +36,14 @@ def section(results: Results) -> Section:
         "Members found at 1% false, as a mean over the seeds.",
         [entry for entry in entries if not entry.records[0].added],
         lambda entry: entry.mean(WORST_TPR.column),
-        {kind.capitalize(): lambda e, k=kind: _found(e, k) for kind in (*KINDS, ORDINARY)},  # type: ignore[misc]
+        {kind.capitalize(): partial(_found, kind=kind) for kind in (*KINDS, ORDINARY)},
     )
-    return Section(
+    return Section.of(
         "The worst case: canaries among the training rows",
         "An average hides the people whose rows are unusual. Canaries stand in for them: rows with a wrong "
         "label, wrongly labelled copies of training rows, and rows unlike any other.",
-        [ranking.shareable(), by_kind.shareable()],
+        ranking.shareable(),
+        by_kind.shareable(),
     )
 
 

@@ -6,9 +6,9 @@ from itertools import permutations
 from typing import NamedTuple
 
 from leakgrid.core.metric import Metric
+from leakgrid.defenses.pate.report.models import ACCURACY, ANSWERED, Settings, TrainedCell
 from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import grouped, paired_difference
-from leakgrid.reports.pate.models import ACCURACY, ANSWERED, Settings, TrainedCell
 
 GAIN = Metric("accuracy", "Gain in accuracy", 2, percent=True)
 
@@ -36,7 +36,7 @@ PUBLISHED_DATA = {
 }
 
 
-def beside_published(students: Sequence[TrainedCell]) -> Table | None:
+def beside_published(students: Sequence[TrainedCell]) -> Table:
     comparable = [
         model
         for model in students
@@ -56,14 +56,13 @@ def beside_published(students: Sequence[TrainedCell]) -> Table | None:
         "A seed wins with a higher accuracy at an ε no greater."
     )
     header = ["Run", "Answered", "ε", ACCURACY.title, "Range over seeds", "Seeds that win"]
-    return Table("Beside the published figures", note, header, rows) if rows else None
+    return Table("Beside the published figures", note, header, rows)
 
 
 def _follows(model: TrainedCell, paper: Published) -> bool:
     """Held to the paper's epsilon, or to its aggregator and its number of questions."""
-    same_questions = (model.training["aggregator"], model.mean("questions")) == (
-        paper.aggregator,
-        paper.asked,
+    same_questions = (
+        model.training["aggregator"] == paper.aggregator and model.mean("questions") == paper.asked
     )
     return same_questions or model.training["epsilon"] == paper.epsilon
 
@@ -106,7 +105,7 @@ CLAIMS = [
 ]
 
 
-def claims(students: Sequence[TrainedCell]) -> Table | None:
+def claims(students: Sequence[TrainedCell]) -> Table:
     rows = [
         _test(claim, first, second)
         for claim in CLAIMS
@@ -120,7 +119,7 @@ def claims(students: Sequence[TrainedCell]) -> Table | None:
         "The paper makes the first claim for many classes."
     )
     header = ["Claim", "Target", "Should win", "Should lose", GAIN.title, "Verdict"]
-    return Table("The claims of Scalable PATE", note, header, rows) if rows else None
+    return Table("The claims of Scalable PATE", note, header, rows)
 
 
 def _test(claim: Claim, first: TrainedCell, second: TrainedCell) -> Row:

@@ -5,9 +5,8 @@ from PIL import Image
 
 from leakgrid.core.record import Guarantee, Record
 from leakgrid.data.mnist import Mnist
-from leakgrid.defenses.pate import Pate
+from leakgrid.defenses.pate import Pate, report
 from leakgrid.games.registry import QUESTIONS
-from leakgrid.reports import pate
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.plots import report_style
 from leakgrid.reports.results import Results
@@ -59,7 +58,8 @@ def blocks(tmp_path, monkeypatch):
     def make(records):
         with report_style():
             return {
-                block.title: block for block in pate.section(Results(tmp_path, "", records, QUESTIONS)).blocks
+                block.title: block
+                for block in report.section(Results(tmp_path, "", records, QUESTIONS)).blocks
             }
 
     return make
@@ -71,12 +71,12 @@ def column(table, title):
 
 def test_there_is_no_section_without_a_finished_student(tmp_path):
     failed = [record.model_copy(update={"status": "failed"}) for record in cell([0.9])]
-    assert pate.section(Results(tmp_path, "", rival("none", 0.99) + failed, QUESTIONS)) is None
+    assert report.section(Results(tmp_path, "", rival("none", 0.99) + failed, QUESTIONS)) is None
 
 
 def test_the_pictures_are_drawn(tmp_path):
     with report_style():
-        section = pate.section(Results(tmp_path, "", cell([0.9]), QUESTIONS))
+        section = report.section(Results(tmp_path, "", cell([0.9]), QUESTIONS))
     sizes = [Image.open(io.BytesIO(block.png)).size for block in section.blocks if isinstance(block, Picture)]
     assert len(sizes) == 2
     assert min(min(sizes)) > 200

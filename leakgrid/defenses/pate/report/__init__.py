@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from leakgrid.core.metric import Metric
+from leakgrid.defenses.pate.report.models import ACCURACY, ANSWERED, TrainedCell, trained_models
+from leakgrid.defenses.pate.report.papers import beside_published, claims
+from leakgrid.defenses.pate.report.pictures import accuracy_against_epsilon, consensus
 from leakgrid.reports.blocks import Row, Section, Table
-from leakgrid.reports.pate.models import ACCURACY, ANSWERED, TrainedCell, trained_models
-from leakgrid.reports.pate.papers import beside_published, claims
-from leakgrid.reports.pate.pictures import accuracy_against_epsilon, consensus
 from leakgrid.reports.results import Results
 
 DIAGNOSTICS = [
@@ -37,18 +37,15 @@ def section(results: Results) -> Section | None:
     students = [model for model in models if model.is_student]
     if not students:
         return None
-    blocks = [
+    return Section.of(
+        "PATE: teachers, answers and students",
+        "Teachers vote on public inputs, and a student learns from their noisy answers. The figures about "
+        "teachers are computed from private rows, and no ε covers them.",
         beside_published(students),
         claims(students),
         accuracy_against_epsilon(models),
         consensus(students),
         _answers(students),
-    ]
-    return Section(
-        "PATE: teachers, answers and students",
-        "Teachers vote on public inputs, and a student learns from their noisy answers. The figures about "
-        "teachers are computed from private rows, and no ε covers them.",
-        [block for block in blocks if block],
     )
 
 

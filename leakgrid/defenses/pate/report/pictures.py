@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from leakgrid.core.record import UNDEFENDED
+from leakgrid.defenses.pate.report.models import TrainedCell
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.boards import grouped
-from leakgrid.reports.pate.models import TrainedCell
-from leakgrid.reports.plots import folded, log_axis, panels, report_style, shared_legend
+from leakgrid.reports.plots import log_axis, panels, report_style, shared_legend, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +44,7 @@ def accuracy_against_epsilon(models: Sequence[TrainedCell]) -> Picture | None:
         if baselines := [_percent(model) for model in group if model.training["name"] == "pate-baseline"]:
             axes.axhline(max(baselines), color="0.4", linestyle=":", label="PATE with no privacy")
         _epsilon_axis(axes, [epsilon for model in private for epsilon in model.epsilons])
-        axes.set(title=folded(group[0].task), xlabel="ε", ylabel="Accuracy (%)")
+        axes.set(title=wrapped(group[0].task), xlabel="ε", ylabel="Accuracy (%)")
     shared_legend(figure)
     note = (
         "Higher and further left is better. Hollow marks have an ε that is data-dependent and not sanitised, "
@@ -62,13 +62,13 @@ def consensus(students: Sequence[TrainedCell]) -> Picture:
             shares = np.mean([record.details["training"]["consensus"] for record in model.finished], axis=0)
             axes.stairs(100 * shares, np.linspace(0, 100, len(shares) + 1), label=teachers, linewidth=1.5)
         axes.set(xlabel="Teachers in the largest camp (%)", ylabel="Public rows (%)")
-        axes.set_title(folded(task))
+        axes.set_title(wrapped(task))
         axes.legend(frameon=False)
     return Picture.of("Teachers' consensus", "The more teachers agree, the less an answer costs.", figure)
 
 
 def _percent(model: TrainedCell) -> float:
-    return 100 * (model.mean("accuracy") or 0)
+    return 100 * model.mean_or_zero("accuracy")
 
 
 def _mechanism(model: TrainedCell) -> str:
