@@ -110,12 +110,15 @@ def short_names(labels: Iterable[str]) -> dict[str, str]:
     >>> list(short_names(["mlp1(epochs=2)/mnist", "top-k(k=1)", "top-k(k=3)"]).values())
     ['mlp1/mnist', 'top-k(k=1)', 'top-k(k=3)']
 
+    >>> list(short_names(["work (old)/mine.py:Cutoff(least=0.2)"]).values())
+    ['work (old)/mine.py:Cutoff']
+
     Once one model shows its data's settings, all on that data do, or a bare name would mean two things.
 
     >>> list(short_names(["lstm/text", "lstm/text(characters=9)", "gru/text(characters=9)"]).values())
     ['lstm/text', 'lstm/text(characters=9)', 'gru/text(characters=9)']
     """
-    short = {label: re.sub(r"\([^()]*\)", "", label) for label in labels}
+    short = {label: re.sub(r"\(\w+=[^()]*\)", "", label) for label in labels}
     spelt_out = {name.rpartition("/")[2] for name, count in Counter(short.values()).items() if count > 1}
     return {label: label if name.rpartition("/")[2] in spelt_out else name for label, name in short.items()}
 
