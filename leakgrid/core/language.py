@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgrid.core.data import IGNORED, Rows
-from leakgrid.core.meter import Meter
+from leakgrid.utils.meter import Meter
 
 Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.attack import Access
-from leakgrid.core.meter import Meter
 from leakgrid.core.model import Model, Predict, in_batches
 from leakgrid.core.readings import Readings
 from leakgrid.utils.devices import without_cudnn_recurrence
+from leakgrid.utils.meter import Meter
 
 
 class Oracle(Meter):

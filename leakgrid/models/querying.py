@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from leakgrid.core.meter import Meter
 from leakgrid.models.adapters.adapter import Adapter
 from leakgrid.models.answer_cache import AnswerCache, row_keys
 from leakgrid.models.outputs.answers import Answers
 from leakgrid.readers.examples import Inputs, take
 from leakgrid.readers.sparse import is_sparse
 from leakgrid.utils.errors import BudgetExceeded
+from leakgrid.utils.meter import Meter
 
 UNLIMITED = 2**62
 BATCH_VALUES, MOST_BATCH_ROWS = 2**20, 8192

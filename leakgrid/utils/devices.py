@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from leakgrid.core.meter import Meter
+from leakgrid.utils.meter import Meter
 
 Item = TypeVar("Item")
 Made = TypeVar("Made")

@@ -3,12 +3,12 @@
 import numpy as np
 from skl2onnx import to_onnx
 
-from leakgrid.core.meter import Meter
 from leakgrid.models.inputs import read_candidates
 from leakgrid.models.loading import open_model
 from leakgrid.models.options import Options
 from leakgrid.models.querying import UNLIMITED, BatchedQueries
 from leakgrid.models.scoring import predictions_of
+from leakgrid.utils.meter import Meter
 
 
 def read(model, members, non_members, **given):

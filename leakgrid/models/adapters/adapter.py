@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.meter import Meter
 from leakgrid.models.adapters.signature import InputSpec
 from leakgrid.models.inspection.columns import Column
 from leakgrid.models.outputs.answers import Answers, Kind
@@ -19,6 +18,7 @@ from leakgrid.models.outputs.replies import as_answers, by_label
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs, take
 from leakgrid.readers.names import column_key
+from leakgrid.utils.meter import Meter
 
 Train = Callable[[Any, Any], Any]
 """From inputs and labels to a fresh model, trained as the audited one was."""

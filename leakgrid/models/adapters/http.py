@@ -15,11 +15,11 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
-from leakgrid.core.meter import Meter
 from leakgrid.models.options import ServerOptions
 from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import as_text
 from leakgrid.utils.errors import InputError
+from leakgrid.utils.meter import Meter
 
 TOKEN = "LEAKGRID_TOKEN"
 TRANSIENT = {408, 429, 500, 502, 503, 504}

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.core.meter import Meter
 from leakgrid.models.adapters.adapter import Adapter
 from leakgrid.models.adapters.http import Endpoint, Refused
 from leakgrid.models.adapters.signature import InputSpec, as_numbers, fill
@@ -20,6 +19,7 @@ from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
 from leakgrid.readers.sparse import dense
 from leakgrid.utils.errors import InputError
+from leakgrid.utils.meter import Meter
 
 RequestFormat = Callable[[Inputs], Any]
 """From rows to the body of a request."""

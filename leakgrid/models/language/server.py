@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from leakgrid.core.meter import Meter
 from leakgrid.core.reading import Tokenised, blank, windows
 from leakgrid.core.readings import Readings
 from leakgrid.core.text_model import TextModel
@@ -22,6 +21,7 @@ from leakgrid.models.options import ServerOptions
 from leakgrid.readers.names import quoted
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint, unique
+from leakgrid.utils.meter import Meter
 
 PROBE = (
     "In 1704, Isaac Newton published Opticks: a treatise of the reflexions, refractions and colours of light."

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgrid.core.meter import Meter
 from leakgrid.models.adapters.adapter import Adapter, Local
 from leakgrid.models.answer_cache import AnswerCache
 from leakgrid.models.inputs import as_accepted, read_candidates
@@ -31,6 +30,7 @@ from leakgrid.targets.given.target import Given
 from leakgrid.targets.given.tuning import tuned
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint, unique
+from leakgrid.utils.meter import Meter
 
 
 class LoadedModel(ExitStack):

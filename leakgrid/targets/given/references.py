@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.meter import Meter
 from leakgrid.core.stage import Context
 from leakgrid.models.adapters.adapter import Adapter, Train
 from leakgrid.models.loading import in_memory
@@ -26,6 +25,7 @@ from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs
 from leakgrid.targets.given.rows import GivenData
 from leakgrid.utils.errors import InputError
+from leakgrid.utils.meter import Meter
 from leakgrid.utils.seeds import derive, generator, seeded
 from leakgrid.utils.subsets import numbered, subset
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.core.meter import Meter
 from leakgrid.models.adapters.adapter import Adapter, Train
 from leakgrid.models.adapters.clones import unfitted
 from leakgrid.models.adapters.estimator import Estimator
@@ -26,6 +25,7 @@ from leakgrid.readers.names import classes_of, codes_of
 from leakgrid.targets.given.references import trained_by
 from leakgrid.targets.given.target import Given
 from leakgrid.utils.errors import InputError, suggest
+from leakgrid.utils.meter import Meter
 from leakgrid.utils.seeds import derive
 
 log = logging.getLogger(__name__)

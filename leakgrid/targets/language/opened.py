@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from leakgrid.core.attack import TextAccess
-from leakgrid.core.meter import Meter
 from leakgrid.core.planted import Planted
 from leakgrid.core.reading import scored_tokens
 from leakgrid.core.readings import Readings
@@ -25,6 +24,7 @@ from leakgrid.targets.given.target import Given
 from leakgrid.targets.language.parts import parts_of, scored_on, without_boilerplate
 from leakgrid.targets.language.texts import Sides
 from leakgrid.utils.errors import InputError
+from leakgrid.utils.meter import Meter
 from leakgrid.utils.seeds import derive
 
 OPTIONS = (*LanguageOptions.model_fields, *ServerOptions.model_fields, "budget", "groups", "seed")
