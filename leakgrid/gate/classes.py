@@ -6,12 +6,12 @@ from statistics import fmean
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
 from leakgrid.games.membership.groups import FEWEST_IN_GROUP, WORST_GROUP_AUC
-from leakgrid.games.membership.metrics import AUC, METRICS, PERSON_AUC, TPR_AT_1PCT, OfClass
+from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, PERSON_AUC, TPR_AT_1PCT, OfClass
 from leakgrid.games.worst_case.metrics import WORST_AUC, WORST_TPR
 from leakgrid.reports.boards import entries_of, grouped
 from leakgrid.stats.intervals import Interval
 
-HELD_TO = {metric: metric for metric in METRICS} | {WORST_AUC: AUC, PERSON_AUC: AUC, WORST_TPR: TPR_AT_1PCT}
+HELD_TO = {each: each for each in (*METRICS, *BY_PERSON.values())} | {WORST_AUC: AUC, WORST_TPR: TPR_AT_1PCT}
 """For a ceiling on each of these, the figure of a class that it limits."""
 
 
@@ -20,7 +20,9 @@ def above(records: Sequence[Record], metric: Metric, ceilings: Mapping[Metric, f
     if metric not in HELD_TO:
         return None
     own = WORST_GROUP_AUC in ceilings
-    figure, ceiling = (AUC, ceilings[WORST_GROUP_AUC]) if own else (HELD_TO[metric], ceilings[metric])
+    figure, ceiling = HELD_TO[metric], ceilings[metric]
+    if own:
+        figure, ceiling = PERSON_AUC if metric in BY_PERSON.values() else AUC, ceilings[WORST_GROUP_AUC]
     found = []
     for entry in entries_of(records):
         classes = (each for record in entry.finished for each in _classes(record) if figure.column in each)

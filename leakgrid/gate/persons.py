@@ -5,11 +5,13 @@ import re
 import numpy as np
 import pandas as pd
 
-from leakgrid.readers.candidates import Candidates
+from leakgrid.core.data import Table
 from leakgrid.readers.names import quoted
 
 FEWEST_GROUPS, LEAST_REPEATED = 10, 0.25
 """On each side: values that repeat, and the share of the rows that have them."""
+FEWEST_PEOPLE, ALIKE = 100, 0.25
+"""Values that repeat, and the share of a column's variance that may be left within them."""
 MOST_COLUMNS = 300
 DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d{2,4}\b"
 
@@ -23,41 +25,54 @@ def on_both_sides(persons: np.ndarray | None, members: np.ndarray) -> str | None
     )
 
 
-def unnamed_persons(everyone: Candidates) -> str | None:
-    """A column whose values repeat on each side, and not across the two: the split followed it."""
-    is_table = isinstance(everyone.inputs, pd.DataFrame | np.ndarray) and everyone.inputs.ndim == 2
-    if everyone.persons is not None or not is_table:
-        return None
-    inputs = pd.DataFrame(everyone.inputs).iloc[:, :MOST_COLUMNS]
-    unread = pd.concat([part.unread for part in everyone.parts], join="inner", ignore_index=True)
-    columns = [*(unread.iloc[everyone.rows].items() if unread.size else ()), *inputs.items()]
+def split_by_column(inputs: pd.DataFrame, unread: pd.DataFrame, members: np.ndarray) -> str | None:
+    """A column whose values repeat on each side, and not across the two: the user's split followed it."""
+    inputs = inputs.iloc[:, :MOST_COLUMNS]
     # A person's name groups the rows, and so does any measure that is the same in all their rows.
-    columns.sort(key=lambda column: pd.api.types.is_float_dtype(column[1]))
-    for name, cells in columns:
-        if (size := _group_size(cells, everyone.members)) and _differ(inputs, cells):
+    for name, cells in sorted([*unread.items(), *inputs.items()], key=lambda each: each[1].dtype.kind == "f"):
+        codes = _codes(cells)
+        sizes = np.stack(
+            [np.bincount(codes[side], minlength=codes.max() + 1)[1:] for side in (members, ~members)]
+        )
+        repeated = min((sizes * (sizes > 1)).sum(1) / [members.sum(), (~members).sum()])
+        across = sizes[:, sizes.min(0) > 0].sum() / len(cells)
+        plain = (sizes > 1).sum(1).min() >= FEWEST_GROUPS and repeated >= max(LEAST_REPEATED, 10 * across)
+        if plain and _differ(inputs, cells):
             return (
-                f"the column {quoted([name])} groups the rows, about {size:.0f} to a value, and each group "
-                f"lies on one side; rows of one person leak together, so give --person {name} if that names "
-                "them, or else the column that does"
+                f"the column {quoted([name])} groups the rows, about {sizes.sum(0).mean():.0f} to a value, "
+                "and each group lies on one side; rows of one person leak together, so give "
+                f"--person {name} if that names them, or else the column that does"
             )
     return None
 
 
-def _group_size(cells: pd.Series, members: np.ndarray) -> float | None:
+def alike_by_column(table: Table) -> str | None:
+    """A column of many values whose rows agree on much else. Dealing its rows at random would hide a leak."""
+    inputs, sources = pd.DataFrame(table.inputs), pd.Series(table.sources)
+    for name, cells in () if table.cells is None else table.cells.iloc[:, :MOST_COLUMNS].items():
+        codes = _codes(cells)
+        sizes = np.bincount(codes)[codes]
+        repeated = (sizes > 1) & (codes > 0)
+        groups = len(np.unique(codes[repeated]))
+        if cells.dtype.kind == "f" or groups < FEWEST_PEOPLE or repeated.mean() < 0.5:
+            continue
+        rows = inputs[repeated]
+        within = (rows - rows.groupby(codes[repeated]).transform("mean")).pow(2).sum() / (len(rows) - groups)
+        shares = (within.groupby(sources).sum() / rows.var().groupby(sources).sum()).drop(name).dropna()
+        if (shares < ALIKE).sum() >= max(2, len(shares) / 3) and _differ(inputs, cells):
+            return (
+                f"the column {quoted([name])} groups the rows, and those of one value are much alike; rows of "
+                f'one person leak together, so give the data person = "{name}", or the right column'
+            )
+    return None
+
+
+def _codes(cells: pd.Series) -> np.ndarray:
+    """From 1 for each value. A gap is 0, and so is a date: a split by date is another fault."""
     first = cells.iloc[0]
     if cells.dtype.kind in "Mm" or re.match(DATE, str(first)) or pd.api.types.is_list_like(first):
-        return None
-    codes, values = pd.factorize(cells.astype(str).where(cells.notna()) if cells.dtype == object else cells)
-    sizes = np.stack(
-        [np.bincount(codes[side & (codes >= 0)], minlength=len(values)) for side in (members, ~members)]
-    )
-    repeated = min(
-        (own[own > 1].sum() / side.sum() for own, side in zip(sizes, (members, ~members), strict=True))
-    )
-    across = sizes[:, sizes.min(0) > 0].sum() / len(cells)
-    if (sizes > 1).sum(1).min() < FEWEST_GROUPS or repeated < LEAST_REPEATED or across > repeated / 10:
-        return None
-    return sizes.sum() / len(values)
+        return np.zeros(len(cells), np.int64)
+    return pd.factorize(cells.astype(str).where(cells.notna()) if cells.dtype == object else cells)[0] + 1
 
 
 def _differ(inputs: pd.DataFrame, cells: pd.Series) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,10 @@ from leakgrid.core.text_model import TextData
 from leakgrid.games.membership.limits import FEWEST_ROWS
 from leakgrid.gate.duplicates import overlap, repeats
 from leakgrid.gate.model_free import model_free_auc
-from leakgrid.gate.persons import on_both_sides, unnamed_persons
+from leakgrid.gate.persons import alike_by_column, on_both_sides, split_by_column
 from leakgrid.gate.texts import blind_auc, copies, told_apart
 from leakgrid.models.outputs.predictions_file import Predictions
+from leakgrid.readers.candidates import Candidates
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
 from leakgrid.stats.chance import follows_labels
@@ -67,7 +68,14 @@ def _of_halves(cell: Cell, data: Data) -> Setup:
     rows = data.private
     labels = rows.labels[:, -1] if data.kind == "text" else rows.labels
     people, places = numbered(len(rows), data.persons)
-    if warning := repeats(rows.inputs.numpy(), labels.numpy(), random_half(people, 0)[places].numpy()):
+    warning = repeats(rows.inputs.numpy(), labels.numpy(), random_half(people, 0)[places].numpy())
+    if not warning and data.cells is not None and data.persons is None and data.table:
+        # Canaries are nobody's rows.
+        table = replace(
+            data.table, inputs=data.table.inputs[: len(data.places)], cells=data.cells[: len(data.places)]
+        )
+        warning = alike_by_column(table)
+    if warning:
         log.warning("%s: %s", cell.target.label, warning)
     return Setup([warning] if warning else [])
 
@@ -91,7 +99,7 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
         predictions, inputs, persons = data.predictions, None, data.predictions.persons
         if (everyone := data.everyone) is not None:
             inputs, labels, members = everyone.inputs, everyone.labels, everyone.members
-            persons, grouped = everyone.persons, unnamed_persons(everyone)
+            persons, grouped = everyone.persons, _unnamed_persons(everyone)
     else:
         assert isinstance(cell.target, Target)
         with seeded(0, "inspection"):
@@ -116,6 +124,17 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
         ]
     warnings += [on_both_sides(persons, members), grouped or unlike_in_kind(baseline), predictions.doubt]
     return Setup(list(filter(None, warnings)), MODEL_FREE_AUC.columns(baseline) if baseline else {})
+
+
+def _unnamed_persons(rows: Candidates) -> str | None:
+    if rows.persons is not None or not (
+        isinstance(rows.inputs, pd.DataFrame | np.ndarray) and rows.inputs.ndim == 2
+    ):
+        return None
+    unread = pd.concat([part.unread for part in rows.parts], join="inner", ignore_index=True)
+    return split_by_column(
+        pd.DataFrame(rows.inputs), unread.iloc[rows.rows] if unread.size else pd.DataFrame(), rows.members
+    )
 
 
 def unlike_in_kind(baseline: Interval | None) -> str | None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from leakgrid.stats.roc import share_beaten
 
-RANDOM_AUC = 0.65
+RANDOM_AUC = 0.58
 """A network with random weights sorts real rows by class too, and on average up to about this well."""
 
 
@@ -23,3 +23,12 @@ def beats_random_weights(probabilities: np.ndarray, labels: np.ndarray) -> bool:
         return True
     sides = ((probabilities[:, label], labels == label) for label in np.unique(labels))
     return bool(np.mean([share_beaten(s[own], s[~own]).mean() for s, own in sides]) > RANDOM_AUC)
+
+
+def is_unchanged(probabilities: np.ndarray, initial: np.ndarray) -> bool:
+    """It tells the rows apart just as it did before training, whatever became of its biases."""
+    found, before = (np.log(each + 1e-30) for each in (probabilities, initial))
+    found, before = (
+        each - each.mean(0) - each.mean(1, keepdims=True) + each.mean() for each in (found, before)
+    )
+    return bool(np.linalg.norm(found - before) <= 0.1 * np.linalg.norm(before))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -104,3 +105,37 @@ def test_a_grid_trains_on_whole_people_and_names_rows_as_the_file_does(tmp_path)
     assert found.person_auc_low["untrained"] < 0.5 < found.person_auc_high["untrained"]
     for exposed in read_results(tmp_path / "out").records[0].details["score"]["most_exposed"]:
         assert str(table.label.iloc[int(exposed["place"]) - 2]) == exposed["class"]
+
+
+def test_a_grid_names_a_column_of_people_but_none_of_adults(tmp_path, adult):
+    pd.concat(visits(900, 6)).to_csv(tmp_path / "visits.csv", index=False)
+    adult.rename(columns={"income": "label"}).to_csv(tmp_path / "adult.csv", index=False)
+    for name, reason in (("visits.csv", 'person = "patient"'), ("adult.csv", "None")):
+        target = {"model": "soft", "epochs": 2, "learning_rate": 0.05, "data": str(tmp_path / name)}
+        found = leakgrid.run({"targets": target, "attacks": "loss"}, out=tmp_path / "out")
+        assert reason in str(found.reason[0]).replace("nan", "None")
+
+
+def scored(sizes, gaps, labels):
+    """Predictions for people with so many rows each. Every other person is a member, and gains the gap."""
+    owner = np.repeat(np.arange(len(sizes)), sizes)
+    sure = special.expit(
+        np.random.default_rng(0).normal(size=len(owner)) + 1 + (gaps * (np.arange(len(sizes)) % 2))[owner]
+    )
+    first = np.where(labels[owner] == "a", sure, 1 - sure)
+    return pd.DataFrame(
+        {"member": owner % 2, "label": labels[owner], "a": first, "b": 1 - first, "who": owner}
+    )
+
+
+def test_one_person_with_most_of_the_rows_does_not_excuse_the_others(tmp_path):
+    table = scored([3000, 3000, *[5] * 600], np.full(602, 2.0), np.array(list("aabb" * 151))[:602])
+    assert audit(tmp_path, table, person="who", attacks=["loss"], max={"auc": 0.6}).attrs["verdict"] == "fail"
+
+
+def test_a_class_is_judged_by_person_too(tmp_path):
+    rare = np.arange(2000) < 200
+    table = scored([25] * 2000, 0.5 * rare, np.where(rare, "b", "a"))
+    options = {"person": "who", "attacks": ["loss"], "accept_loss_only": True}
+    assert audit(tmp_path, table, max={"auc": 0.75}, **options).attrs["verdict"] == "inconclusive"
+    assert audit(tmp_path, table, max={"auc": 0.75, "person_auc": 0.99}, **options).attrs["verdict"] == "pass"

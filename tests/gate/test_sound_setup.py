@@ -78,7 +78,7 @@ def test_an_attribute_ceiling_passes_on_the_right_ones(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda weight: weight, torch.zeros_like, lambda w: 50 * torch.randn_like(w)]
+    "spoil", [lambda weight: weight + 1e-6, torch.zeros_like, lambda w: 50 * torch.randn_like(w)]
 )
 def test_a_trained_model_at_chance_passes_nothing(tmp_path, monkeypatch, spoil):
     def fit_nothing(self, job):

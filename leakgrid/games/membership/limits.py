@@ -1,10 +1,13 @@
 """When a membership figure shows nothing, and what would settle it."""
 
+from typing import Any
+
 from leakgrid.core.metric import Metric
 from leakgrid.games.game import Limits
 from leakgrid.games.membership.groups import WORST_GROUP_AUC, too_small
 from leakgrid.games.membership.metrics import (
     AUC,
+    BY_PERSON,
     PERSON_AUC,
     PERSON_TPR_AT_1PCT,
     TPR_AT_01PCT,
@@ -33,7 +36,7 @@ class MembershipLimits(Limits):
         return all(details.get("control", True) for details in _details(entry))
 
     def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
-        members, non_members = _rows(entry)
+        members, non_members = _rows(entry, metric)
         if min(members, non_members) >= FEWEST_ROWS:
             warnings = (
                 warning for record in entry.finished for warning in record.details.get("warnings", [])
@@ -71,7 +74,7 @@ class MembershipLimits(Limits):
         reach, gap = abs(end - value), abs(ceiling - value)
         if reach < gap:
             return super().straddling(entry, metric, ceiling)
-        members, non_members = _rows(entry)
+        members, non_members = _rows(entry, metric)
         # Intervals narrow with the square root of the rows, and the scarcer side sets their width.
         each = 1.1 * (reach / max(gap, 1e-9)) ** 2 * 2 / (1 / members + 1 / non_members)
         if reach > 0.5:  # No threshold could be placed, so the width says nothing about the rows needed.
@@ -98,8 +101,11 @@ def _details(entry: Entry) -> list[Details]:
     return [record.details["score"] for record in entry.finished]
 
 
-def _rows(entry: Entry) -> tuple[int, int]:
-    counts = [each.get("persons", (each["members"], each["non_members"])) for each in _details(entry)]
+def _rows(entry: Entry, metric: Metric) -> tuple[int, int]:
+    counted = "persons" if metric in BY_PERSON.values() else "independent"
+    counts: list[Any] = [
+        each.get(counted, (each["members"], each["non_members"])) for each in _details(entry)
+    ]
     return min(members for members, _ in counts), min(others for _, others in counts)
 
 

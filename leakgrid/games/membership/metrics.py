@@ -73,7 +73,7 @@ MOST_EXPOSED = 10
 OfClass = TypedDict(
     "OfClass", {"class": str, "rows": int, "auc": Interval, "tpr_at_1pct": Interval, "tpr_at_01pct": Interval}
 )
-"""Its intervals hold for all the classes at once."""
+"""Its intervals hold for all the classes at once. With people, it has their figures too."""
 Exposed = TypedDict(
     "Exposed", {"row": int, "place": str, "class": str, "score": float, "non_members_above": int}
 )
@@ -89,7 +89,9 @@ class Details(TypedDict):
     above_all: int
     """Members who score above every non-member."""
     persons: NotRequired[tuple[int, int]]
-    """How many independent people the members and the non-members are worth."""
+    """How many people the members and the non-members are."""
+    independent: NotRequired[tuple[int, int]]
+    """How many independent rows theirs are worth."""
     groups: NotRequired[list[OfGroup]]
     people: NotRequired[str]
     """A digest of the rows' labels and sides, by which two audits are known to be of the same rows."""
@@ -98,20 +100,19 @@ class Details(TypedDict):
     """By metric, what the attack finds in reference models that take the model's place."""
 
 
-def figures_of(scores: np.ndarray, members: np.ndarray, persons: np.ndarray | None) -> dict[Metric, Interval]:
-    """With 95% intervals over the rows, or over the people if they are known."""
-    figures = _figures(Roc(scores, members, persons))
+def figures_of(
+    scores: np.ndarray, members: np.ndarray, persons: np.ndarray | None, confidence: float = 0.95
+) -> dict[Metric, Interval]:
+    """With intervals over the rows, or over the people if they are known."""
+    roc = Roc(scores, members, persons)
+    figures = {AUC: roc.auc(confidence)}
+    figures |= {metric: roc.tpr_at(rate, confidence) for metric, rate in FALSE_POSITIVE_RATES.items()}
     if persons is not None:
         # Rounded, so that people whose rows all tie do not differ by how many rows they have.
         means = person_means(scores, persons).round(12)
-        found = _figures(Roc(means, person_means(members, persons) > 0))
+        found = figures_of(means, person_means(members, persons) > 0, None, confidence)
         figures |= {of_people: found[metric] for metric, of_people in BY_PERSON.items()}
     return figures
-
-
-def _figures(roc: Roc, confidence: float = 0.95) -> dict[Metric, Interval]:
-    rates = {metric: roc.tpr_at(rate, confidence) for metric, rate in FALSE_POSITIVE_RATES.items()}
-    return {AUC: roc.auc(confidence)} | rates
 
 
 def _by_class(
@@ -131,8 +132,10 @@ def _by_class(
     ]
     found = []
     for name, rows in judged:
-        roc = Roc(scores[rows], members[rows], None if persons is None else persons[rows])
-        figures = _figures(roc, 1 - 0.05 / len(judged))  # Bonferroni's correction.
+        confidence = 1 - 0.05 / len(judged)  # Bonferroni's correction.
+        figures = figures_of(
+            scores[rows], members[rows], None if persons is None else persons[rows], confidence
+        )
         found.append({"class": name, "rows": len(rows)} | {m.column: value for m, value in figures.items()})
     return cast(list[OfClass], found)
 
@@ -169,5 +172,6 @@ def grade(
         above_all=int((scores[members] > scores[~members].max()).sum()),
     )
     if persons is not None:
-        details["persons"] = effective_count(members, persons), effective_count(~members, persons)
+        details["persons"] = len(set(persons[members])), len(set(persons[~members]))
+        details["independent"] = effective_count(members, persons), effective_count(~members, persons)
     return figures_of(scores, members, persons), details

@@ -21,7 +21,7 @@ from leakgrid.core.record import CONTROL
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.target import Target
-from leakgrid.stats.chance import beats_random_weights, follows_labels
+from leakgrid.stats.chance import beats_random_weights, follows_labels, is_unchanged
 from leakgrid.training.loop import weights_of
 from leakgrid.utils.devices import in_stacks, stack_size
 from leakgrid.utils.errors import InputError
@@ -187,7 +187,7 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
             .numpy(force=True)
             for model in (Served(network), Served(job.network()))
         )
-        if np.array_equal(found, initial):
+        if np.array_equal(found, initial) if self.target.pretrained else is_unchanged(found, initial):
             return "the training left the model as it was; check that its weights get gradients"
         if follows_labels(found, labels.numpy()) and beats_random_weights(found, labels.numpy()):
             return None
