@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -88,7 +88,7 @@ class Loader(ExitStack):
         if self._latest is None or self._latest[0] != key:
             data = target.prepare(loaded := self._loaded(source))
             # Set last, so that no step which builds the data anew can lose them.
-            marks = {"published": declares(source, "published"), "withheld": loaded.withheld}
+            marks: dict[str, Any] = {"published": declares(source, "published"), "withheld": loaded.withheld}
             self._latest = key, replace(plant(data) if plant else data, **marks)
         return self._latest[1]
 
