@@ -24,7 +24,7 @@ from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, grade
 from leakgrid.games.membership.pairing import paired_auc, repeats
 from leakgrid.games.membership.positive_control import positive_control
 from leakgrid.games.membership.scoring import Guesses, play
-from leakgrid.games.membership.texts import recalled
+from leakgrid.games.membership.texts import play_on_texts
 from leakgrid.reports.results import Question
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint
@@ -95,7 +95,7 @@ class MembershipGame(Game):
         data, device = context.data, context.device
         if data.kind == "text":
             readings = self.source.as_a(TokenScorer).readings(context)
-            return play(self.attacker, *recalled(*readings), self.split(data).members)
+            return play_on_texts(self.attacker, *readings, self.split(data).members)
         split = self._attacked(data, self.attacker.makes_up_rows)
         population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(device)
         model = self.model(context, torch.float64)

@@ -1,7 +1,9 @@
 """Let an attack score the candidates, showing it no more than it declared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +13,6 @@ from leakgrid.core.model import Model
 from leakgrid.core.oracle import Oracle, limited
 from leakgrid.games.game import Evidence
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
-from leakgrid.games.membership.texts import Recalled
 from leakgrid.utils.subsets import numbered
 
 
@@ -41,15 +42,27 @@ def play(
         None if included is None else included[:, order],
         features=None if features is None else features.cpu()[order],
         masked=model.masks_scores,
-        texts=isinstance(model, Recalled),
     )
+    oracle = partial(Oracle, limited(model, attack.access))
+    return run_attack(attack, oracle, challenge, order, members, persons)
+
+
+def run_attack(
+    attack: MembershipAttack,
+    new_oracle: Callable[[int], Any],
+    challenge: MembershipChallenge,
+    order: Tensor,
+    members: Tensor,
+    persons: Tensor | None = None,
+) -> Guesses:
+    """Once for each fold. `new_oracle` takes a budget, and the challenge has the candidates in `order`."""
     inside = members[order]
     folds = _folds(inside, None if persons is None else persons[order], attack.folds)
     scores, queries = torch.empty(len(order), dtype=torch.float64), 0
     for fold in range(attack.folds):
         graded = folds == fold
         known = torch.where(inside, 1, -1).where(~graded, 0) if attack.folds > 1 else None
-        oracle = Oracle(limited(model, attack.access), attack.budget(len(order), len(population or ())))
+        oracle = new_oracle(attack.budget(len(order), len(challenge.population or ())))
         scores[order[graded]] = _checked(attack.score(oracle, replace(challenge, known=known)), len(order))[
             graded
         ]

@@ -7,7 +7,10 @@ from torch import Tensor, nn
 
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Model
+from leakgrid.core.oracle import Oracle
 from leakgrid.core.readings import Readings
+from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.games.membership.scoring import Guesses, run_attack
 
 
 @dataclass(eq=False)
@@ -28,9 +31,13 @@ class Recalled(Model):
         return self.readings[self.places[inputs.cpu()]].only_scored()
 
 
-def recalled(own: Readings | None, base: Readings | None) -> tuple[Model, Rows]:
+def play_on_texts(
+    attack: MembershipAttack, own: Readings | None, base: Readings | None, members: Tensor
+) -> Guesses:
     """The candidates' inputs are handles drawn by lot, since their order in the files gives them away."""
     assert own is not None
-    places = torch.randperm(len(own))
+    places, order = torch.randperm(len(own)), torch.randperm(len(own))
     model = Recalled(replace(own, base=None if base is None else base.log_probs), places)
-    return model, Rows(places.argsort(), torch.zeros(len(own), 1, dtype=torch.long))
+    candidates = Rows(places.argsort()[order], torch.zeros(len(own), 1, dtype=torch.long))
+    challenge = MembershipChallenge(candidates, texts=True)
+    return run_attack(attack, lambda budget: Oracle(model, budget), challenge, order, members)

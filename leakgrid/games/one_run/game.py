@@ -19,7 +19,7 @@ from leakgrid.defenses.dp_sgd.defense import DpSgd
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.game import Game, Limits, Score
 from leakgrid.games.membership.scoring import Guesses, play
-from leakgrid.games.membership.texts import recalled
+from leakgrid.games.membership.texts import play_on_texts
 from leakgrid.games.one_run import report
 from leakgrid.games.one_run.attack import FEWEST_TOSSES, CanaryAttack
 from leakgrid.games.one_run.canaries import canary_inputs
@@ -115,8 +115,8 @@ class OneRunGame(Game):
                 [model.spell(planted.text(each)) for each in planted.tossed],
                 self.source.as_a(TokenScorer).serve_base(),
             )
-            read = recalled(model.read(phrases), base.read(phrases) if base else None)
-            return play(self.attacker, *read, self._included(context.data))
+            read = model.read(phrases), base.read(phrases) if base else None
+            return play_on_texts(self.attacker, *read, self._included(context.data))
         canaries, included = self.plan().canaries(context.data, self.cell.seed_for("plan"))
         return play(self.attacker, model, canaries.to(context.device), included)
 
