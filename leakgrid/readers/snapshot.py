@@ -12,6 +12,7 @@ from functools import partial
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -102,16 +103,17 @@ class _Importer(MetaPathFinder, Loader):
         """The `import` statement of these modules, which finds their siblings even inside a function."""
         top = name.partition(".")[0]
         sibling = f"{package}.{top}"
-        # A file that is named after a library means the library.
-        is_library = (
-            top in sys.stdlib_module_names
-            or top == "leakgrid"
-            or (globals or {}).get("__name__") == f"{package}.{name}"
-        )
-        if level or is_library or not self.find_spec(sibling):
+        is_itself = (globals or {}).get("__name__") == f"{package}.{name}"  # It is named after a library.
+        if level or is_itself or not self._is_sibling(sibling, top):
             return __import__(name, globals, locals, fromlist, level)
         found = __import__(f"{package}.{name}", fromlist=fromlist)
         return found if fromlist else sys.modules[sibling]
+
+    def _is_sibling(self, module: str, top: str) -> bool:
+        if top in sys.stdlib_module_names or top == "leakgrid" or not self.find_spec(module):
+            return False
+        # As in Python, a folder with no __init__.py gives way to an installed package.
+        return module in self.files or not getattr(find_spec(top), "origin", None)
 
 
 _IMPORTER = _Importer()

@@ -120,6 +120,31 @@ def test_files_of_one_folder_share_a_sibling():
     assert first.helper is second.helper
 
 
+def test_it_imports_packages_beside_it_and_still_finds_the_libraries():
+    files = {
+        "tools/__init__.py": "from .deep import ONE",
+        "tools/deep.py": "import helper\nONE = helper.SIGN",
+        "loose/part.py": "TWO = 2",
+        "near.py": "THREE = 3",
+        "numpy/notes.py": "",
+        "json.py": "raise ImportError",
+    }
+    for name, source in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(source)
+    imports = "import json, numpy, tools\nimport loose.part\nfrom . import near\n"
+    write(source=f"{MINE}\n{imports}ALL = numpy.sum([tools.ONE, loose.part.TWO, near.THREE])")
+    assert sys.modules[type(cell_of(attacks="mine.py:Sure").attack).__module__].ALL == 6
+
+
+def test_the_command_line_audits_behind_it(cli):
+    write("my work")
+    predictions(600).to_csv("rows.csv", index=False)
+    named = "--attack", "my work/mine.py:Sure", "--defense", "my work/mine.py:Cutoff(least=0.2)"
+    status, printed = cli("audit", "rows.csv", *named, "--max", "auc=0.999")
+    assert (status, "my work/mine.py:Cutoff(least=0.2)" in printed) == (3, True)  # It clears nothing.
+
+
 def test_an_edit_reruns_its_stages_and_one_during_a_run_waits_for_the_next(monkeypatch, unreported):
     write()
     grid, save = small_grid(attacks="mine.py:Sure"), Store.save
