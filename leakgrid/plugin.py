@@ -1,4 +1,4 @@
-"""What a plug-in package builds on. These names are kept stable; the modules behind them are not."""
+"""What a plug-in builds on. These names are kept stable; the modules behind them are not."""
 
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, OutputDefense, Serving, ServingDefense, Trained, TrainingDefense

@@ -36,6 +36,10 @@ class Rows:
     Images are (rows, channels, height, width) in [-1, 1], and tables (rows, features), with one label a row.
     Text is (rows, tokens), and its labels, of the same shape, are the next tokens. A regressor's labels are
     floats shaped (rows, outputs), and those of a multi-label classifier are booleans shaped (rows, labels).
+
+    Attributes:
+        inputs: What the model is given, with the rows first.
+        labels: What it should answer, with the rows first.
     """
 
     inputs: Tensor
@@ -93,38 +97,46 @@ class Grouping:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """`private` trains the target, `evaluation` measures it, and anyone may see `public`."""
+    """A data set, as three disjoint splits.
+
+    Attributes:
+        kind: "images", "table" or "text".
+        private: The rows that the target is trained on, and that attacks are after.
+        evaluation: Rows that it is not trained on, which measure its utility.
+        public: Rows that defenses and attacks may use freely.
+        classes: The name of each class, label or output, or for text the spelling of each token.
+        caveat: For a user's file, what of it no epsilon covers. It is shown beside every guarantee.
+        published: All of it is a public benchmark, so the noise of a guarantee may be seeded.
+        withheld: The user named no public rows. `public` then holds private ones, which only attacks may use.
+        auxiliary_images: Public pictures, with no labels, of people or classes that are in no private or
+            evaluation row.
+        pinned: The last so many private rows are in every model, also where a game trains on half of the
+            rows.
+        persons: If the user names a column of people: for each private row, a number that stands for its
+            person alone. It is a hash of the person's name, so it does not depend on the other rows.
+        hashes: For a user's file: a hash of each private row as it stands there, however it is encoded.
+        places: For a user's file: each private row's number or file name there.
+        groups: The columns by which the user wants figures for each group of rows.
+        cells: For a user's table: its private rows and then its evaluation rows, before they were encoded.
+        sources: For each input of such a table, the column that it encodes.
+    """
 
     kind: DataKind
     private: Rows
     evaluation: Rows
     public: Rows
     classes: tuple[str, ...]
-    """The name of each class, label or output, or for text the spelling of each token."""
     caveat: str | None = field(default=None, kw_only=True)
-    """For a user's file, what of it no epsilon covers. It is shown beside every guarantee."""
     published: bool = field(default=False, kw_only=True)
-    """All of it is a public benchmark, so the noise of a guarantee may be seeded."""
     withheld: bool = field(default=False, kw_only=True)
-    """The user named no public rows. `public` then holds private ones, which only attacks may use."""
     auxiliary_images: Tensor | None = field(default=None, kw_only=True)
-    """Public pictures, with no labels, of people or classes that are in no private or evaluation row."""
     pinned: int = field(default=0, kw_only=True)
-    """The last so many private rows are in every model, also where a game trains on half of the rows."""
     persons: Tensor | None = field(default=None, kw_only=True)
-    """If the user names a column of people: for each private row, a number that stands for its person alone.
-
-    It is a hash of the person's name, so it does not depend on the other rows.
-    """
     hashes: Tensor | None = field(default=None, kw_only=True)
-    """For a user's file: a hash of each private row as it stands there, however it is encoded."""
     places: Sequence[object] | np.ndarray = field(default=(), kw_only=True)
-    """For a user's file: each private row's number or file name there."""
     groups: Sequence[Grouping] = field(default=(), kw_only=True)
     cells: "pd.DataFrame | None" = field(default=None, kw_only=True)
-    """For a user's table: its private rows and then its evaluation rows, before they were encoded."""
     sources: Sequence[object] = field(default=(), kw_only=True)
-    """For each input of such a table, the column that it encodes."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -19,23 +19,34 @@ from leakgrid.utils.seeds import seeded
 
 @dataclass(frozen=True)
 class Job:
-    """One model to train."""
+    """One model to train.
+
+    Attributes:
+        build: Makes a fresh network. Call `network`, which also seeds it and moves it to the device.
+        recipe: The target's epochs, batch size, optimizer and schedule.
+        kind: The kind of data.
+        rows: The private rows, as the game planned them.
+        public: Inputs that anyone may see. Their labels may grade a defense's diagnostics, but never train
+            it.
+        classes: The number of classes.
+        seed: For all of the defense's own draws.
+        device: Where to train.
+        after_epoch: To be called with the network and the number of epochs finished, if it is set.
+        prepared: The result of the defense's `preparation`.
+        published: The rows are of a public benchmark, so the noise of a guarantee may be seeded.
+    """
 
     build: Callable[[], nn.Module]
     recipe: Recipe
     kind: DataKind
     rows: Rows
-    """The private rows, as the game planned them."""
     public: Rows
-    """Inputs that anyone may see. Their labels may grade a defense's diagnostics, but never train it."""
     classes: int
     seed: int
     device: torch.device
     after_epoch: AfterEpoch | None = None
     prepared: Artifact | None = None
-    """The result of the defense's `preparation`."""
     published: bool = False
-    """The rows are of a public benchmark, so the noise of a guarantee may be seeded."""
 
     def network(self) -> nn.Module:
         """The initial network, the same under every defense."""
@@ -45,14 +56,21 @@ class Job:
 
 @dataclass(frozen=True)
 class Trained:
+    """What a training defense gives back.
+
+    Attributes:
+        network: The model to attack. It gives logits.
+        guarantee: The privacy that the training spent, if the defense accounts for it.
+        metrics: Further result columns.
+        details: Small JSON for the report.
+        warning: Set when the model is unfit for use. The boards show it, and do not rank the defense.
+    """
+
     network: nn.Module
     guarantee: Guarantee | None = None
     metrics: dict[str, float] = field(default_factory=dict)
-    """Further result columns."""
     details: dict[str, Any] = field(default_factory=dict)
-    """Small JSON for the report."""
     warning: str | None = None
-    """Set when the model is unfit for use. The boards show it, and do not rank the defense."""
 
     def guarantee_on(self, data: Data) -> Guarantee | None:
         """A defense answers for the rows that it was given. This adds what else of the data is exposed."""
@@ -70,11 +88,18 @@ class Preparation(Component):
 
 
 class TrainingDefense(Component):
+    """A defense that trains the model in its own way. Its fields are its settings.
+
+    Attributes:
+        needs_pretrained: It applies only to a model that starts from pretrained weights.
+        gives_guarantee: It returns a `Guarantee`. A user's data is then prepared with no constant from a
+            private row, or is refused.
+        clips_rows: It takes each row's gradient alone, so a user's network loses the layers that mix rows.
+    """
+
     needs_pretrained: ClassVar[bool] = False
     gives_guarantee: ClassVar[bool] = False
-    """A user's data is then prepared with no constant from a private row, or is refused."""
     clips_rows: ClassVar[bool] = False
-    """It takes each row's gradient alone, so a user's network loses the layers that mix rows."""
 
     @property
     def outputs(self) -> "tuple[ServingDefense, ...]":
@@ -96,7 +121,15 @@ class TrainingDefense(Component):
         return None
 
     @abstractmethod
-    def train(self, job: Job) -> Trained: ...
+    def train(self, job: Job) -> Trained:
+        """Train one model.
+
+        Args:
+            job: The rows and the recipe. Start from `job.network()`, and seed any draw from `job.seed`.
+
+        Returns:
+            The network, with any guarantee.
+        """
 
     def train_references(self, job: Job, subsets: Sequence[Tensor], seeds: Sequence[int]) -> list[nn.Module]:
         """One model per subset of the job's rows, trained just as the target is."""
@@ -115,42 +148,66 @@ Examples = Callable[[], tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True)
 class Serving:
-    """One model that is about to answer."""
+    """One model that is about to answer.
+
+    Attributes:
+        seed: The defender's secret: the same in every stage, and another for each reference model.
+        classes: The number of scores in an answer.
+        spread: How much each value of a row usually varies. It has a row's shape, and is on the run's device.
+        undefended: The model's own probabilities, if leakgrid trained it.
+        examples: Gives the model's undefended scores for some members, and for some non-members. A defense
+            that calls it must set `reads_members`.
+    """
 
     seed: int
-    """The defender's secret: the same in every stage, and another for each reference model."""
     classes: int
     spread: Tensor
-    """How much each value of a row usually varies. It has a row's shape, and is on the run's device."""
     undefended: Predict | None = None
-    """The model's own probabilities, if leakgrid trained it."""
     examples: Examples | None = None
 
 
 class ServingDefense(Component):
-    """An output defense in general: it may use the rows that are asked about, a seed and a memory."""
+    """An output defense in general: it may use the rows that are asked about, a seed and a memory.
+
+    Attributes:
+        adds_noise: Noise that a repeat does not show, but that averaging over similar rows removes.
+        reads_members: It learns from the training rows, outside any guarantee of the training.
+        any_task: It also serves a regressor's values, and the probabilities of several labels.
+    """
 
     adds_noise: ClassVar[bool] = False
-    """Noise that a repeat does not show, but that averaging over similar rows removes."""
     reads_members: ClassVar[bool] = False
-    """It learns from the training rows, outside any guarantee of the training."""
     any_task: ClassVar[bool] = False
-    """It also serves a regressor's values, and the probabilities of several labels."""
 
     def why_not_applicable(self, data: Data) -> str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""
         return None
 
     @abstractmethod
-    def filter_for(self, serving: Serving) -> Filter | Predict: ...
+    def filter_for(self, serving: Serving) -> Filter | Predict:
+        """Set the defense up for one model and one stage.
+
+        Args:
+            serving: What the defender knows of that model.
+
+        Returns:
+            A `Filter`, or a function of the scores alone.
+        """
 
 
 class OutputDefense(ServingDefense):
-    """An output defense that needs the scores alone."""
+    """An output defense that needs the scores alone. Its fields are its settings."""
 
     def filter_for(self, serving: Serving) -> Predict:
         return self.apply
 
     @abstractmethod
     def apply(self, scores: Tensor) -> Tensor:
-        """Filter class probabilities, shaped (rows, classes)."""
+        """Filter the model's answers.
+
+        Args:
+            scores: Class probabilities, shaped (rows, classes).
+
+        Returns:
+            The answers to give in their place, in the same shape.
+        """

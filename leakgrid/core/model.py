@@ -18,14 +18,26 @@ ASKED_TWICE = 64
 
 
 class Filter(ABC):
-    """An output defense at work on one model, for one stage. It sees the rows, and may keep state."""
+    """An output defense at work on one model, for one stage. It sees the rows, and may keep state.
+
+    Attributes:
+        masks_scores: Its scores look exact but are made up, and only the classes' order is true. Attacks are
+            told.
+    """
 
     masks_scores = False
-    """Its scores look exact but are made up, and only the classes' order is true. Attacks are told."""
 
     @abstractmethod
     def __call__(self, scores: Tensor, inputs: Tensor) -> Tensor:
-        """The answers to give for the inputs, in place of these class probabilities."""
+        """Filter the model's answers.
+
+        Args:
+            scores: Class probabilities, shaped (rows, classes).
+            inputs: The rows that were asked about.
+
+        Returns:
+            The answers to give in their place, in the same shape.
+        """
 
 
 Filters = Sequence[Filter | Predict]

@@ -13,7 +13,12 @@ from leakgrid.utils.meter import Meter
 
 
 class Oracle(Meter):
-    """Black-box access: scores in, no gradients out."""
+    """An attack's black-box access to the model: rows in, scores out, and no gradients. The game makes it.
+
+    Attributes:
+        budget: The most rows that may be sent. One more fails the cell.
+        used: The rows sent so far.
+    """
 
     def __init__(self, predict: Predict, budget: int) -> None:
         super().__init__(budget)
@@ -22,6 +27,14 @@ class Oracle(Meter):
         self._all_finite: Tensor | None = None
 
     def __call__(self, inputs: Tensor) -> Tensor:
+        """Ask the model. Each row is one query.
+
+        Args:
+            inputs: Rows as the data has them, on the run's device.
+
+        Returns:
+            Its answers after any output defenses, shaped (rows, classes).
+        """
         self.charge(len(inputs))
         return self._watch(in_batches(self._predict, inputs.detach()))
 

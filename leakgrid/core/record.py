@@ -15,7 +15,15 @@ AS_GIVEN = "as given"
 
 
 class Guarantee(BaseModel):
-    """The (epsilon, delta) that training spent."""
+    """The (epsilon, delta) that training spent.
+
+    Attributes:
+        epsilon: The bound on the privacy loss of one row.
+        delta: The probability with which that bound may fail.
+        accountant: The name of the method that computed them.
+        caveat: A few words that every board shows beside the epsilon, such as "data-dependent, not
+            sanitised".
+    """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -23,7 +31,6 @@ class Guarantee(BaseModel):
     delta: float
     accountant: str
     caveat: str | None = None
-    """A few words that every board shows beside the epsilon, such as "data-dependent, not sanitised"."""
 
 
 class Record(BaseModel):

@@ -16,17 +16,28 @@ from leakgrid.utils.seeds import derive
 
 
 class DataSource(Component):
-    """Where rows come from. Stages are keyed by the rows that it loads, not by its settings."""
+    """Where rows come from. Stages are keyed by the rows that it loads, not by its settings.
+
+    Attributes:
+        kind: "images", "table" or "text". A subclass must set it.
+        suffixes: A grid's `data = "file.ext"` with one of these endings means this source, with that `path`.
+        published: It is a public benchmark, so noise may be seeded. A subclass does not inherit this.
+    """
 
     kind: ClassVar[DataKind]
     suffixes: ClassVar[tuple[str, ...]] = ()
-    """A grid's `data = "file.ext"` with one of these endings means this source, with that `path`."""
     published: ClassVar[bool] = False
-    """It is a public benchmark, so noise may be seeded. A subclass does not inherit this."""
 
     @abstractmethod
     def load(self, data_dir: Path) -> Data:
-        """Read the splits. `data_dir` holds one folder per data set."""
+        """Read the data set.
+
+        Args:
+            data_dir: Holds one folder per data set.
+
+        Returns:
+            Its three splits, which must be the same on every call.
+        """
 
     def for_guarantee(self) -> Self:
         """The source that a defense with a guarantee gets."""
@@ -68,11 +79,22 @@ class BaseTarget(Component):
 
 
 class Target(BaseTarget):
-    """A network and its recipe. Subclasses restate the defaults that differ."""
+    """A network and its training recipe. A subclass restates the defaults that differ.
+
+    Attributes:
+        reads: The kinds of data that it takes. A subclass must set it.
+        pretrained: It is a Hugging Face language model, whose fresh network serves attacks as the base model.
+        data: Where its rows come from.
+        epochs: Passes over the private rows.
+        batch_size: Rows per step.
+        learning_rate: The optimizer's initial rate.
+        optimizer: SGD has momentum 0.9.
+        schedule: How the learning rate falls.
+        sensitive: Columns of a table that the attribute attacks try to infer.
+    """
 
     reads: ClassVar[tuple[DataKind, ...]]
     pretrained: ClassVar[bool] = False
-    """It is a Hugging Face language model, whose fresh network serves attacks as the base model."""
 
     data: DataSource = Field(exclude=True, description="A data set's name, or a table of its settings.")
     epochs: int = Field(10, ge=1, le=10_000, description="Passes over the private rows.")
@@ -132,7 +154,14 @@ class Target(BaseTarget):
 
     @abstractmethod
     def build(self, data: Data) -> nn.Module:
-        """A fresh network that gives logits, classes last. Only the data's shape and classes may be used."""
+        """Make a fresh network.
+
+        Args:
+            data: Only its shape and its classes may be used.
+
+        Returns:
+            A network that gives logits, with the classes last.
+        """
 
     def utility(self, model: Served, data: Data) -> dict[str, float]:
         """Result columns measured on the evaluation rows, after the output defenses."""

@@ -19,18 +19,30 @@ Copies = Mapping[int, Predict]
 
 @dataclass(frozen=True)
 class ExtractionChallenge:
-    """Build a model that answers as this one does."""
+    """Build a model that answers as this one does.
+
+    Attributes:
+        kind: The kind of data.
+        classes: The number of scores in an answer.
+        public: Inputs like the model's own, with no labels, in a random order and on the run's device.
+        may_alter: False if the model can be asked about these very rows alone.
+    """
 
     kind: DataKind
     classes: int
     public: Tensor
-    """Inputs like the model's own, with no labels, in a random order and on the run's device."""
     may_alter: bool = True
-    """False if the model can be asked about these very rows alone."""
 
 
 class ExtractionAttack(Attack):
-    """The game seeds torch's global generators before it calls `extract`."""
+    """An attack that copies the model. The game seeds torch's global generators first.
+
+    Attributes:
+        queries: Rows sent to the model.
+        access: "scores", or "labels" for one-hot answers alone.
+        clears: The metrics on which a low figure from it may let a model pass. By default, none.
+        any_task: It also attacks regressors and multi-label classifiers.
+    """
 
     game: ClassVar[str] = "extraction"
     headline: ClassVar[tuple[str, ...]] = ("queries",)
@@ -45,4 +57,13 @@ class ExtractionAttack(Attack):
         return self.queries
 
     @abstractmethod
-    def extract(self, oracle: Oracle, challenge: ExtractionChallenge) -> Copies: ...
+    def extract(self, oracle: Oracle, challenge: ExtractionChallenge) -> Copies:
+        """Copy the model, with at most `queries` queries.
+
+        Args:
+            oracle: The only way to the model. Going past its budget fails the cell.
+            challenge: The attacker's own inputs.
+
+        Returns:
+            Functions from rows to scores, by the number of queries spent on each. The last is final.
+        """

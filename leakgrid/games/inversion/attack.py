@@ -15,19 +15,23 @@ from leakgrid.core.oracle import Oracle
 
 @dataclass(frozen=True)
 class InversionChallenge:
-    """Draw one image per class."""
+    """Draw one image per class.
+
+    Attributes:
+        shape: Channels, height and width.
+        classes: The number of classes that the model has.
+        device: Where to make tensors.
+        outside_images: The images of the data set that the attack declared in `outside_data`, in their own
+            size. An attack that `needs_auxiliary_images` gets the data's public pictures of other people
+            instead.
+        chosen: If only some classes are attacked. The attack may then draw those alone, in this order.
+    """
 
     shape: tuple[int, ...]
-    """Channels, height and width."""
     classes: int
     device: torch.device
     outside_images: Tensor | None = None
-    """The images of the data set that the attack declared in `outside_data`, in their own size.
-
-    An attack that `needs_auxiliary_images` gets the data's public pictures of other people instead.
-    """
     chosen: tuple[int, ...] | None = None
-    """If only some classes are attacked. The attack may then draw those alone, in this order."""
 
     @property
     def wanted(self) -> Tensor:
@@ -37,15 +41,22 @@ class InversionChallenge:
 
 @dataclass(frozen=True)
 class Inverted:
+    """What an inversion attack gives back.
+
+    Attributes:
+        snapshots: The attack's answer, (classes, *shape), by the number of queries spent on it. The last is
+            final.
+        raw: The final answer before post-processing.
+        diagnostics: Further result columns.
+        curves: Each shaped (points, 2): queries spent, and the value.
+        copies: The attack's copies of the model, from rows to scores, by the number of queries spent on each.
+    """
+
     snapshots: dict[int, Tensor]
-    """The attack's answer, (classes, *shape), by the number of queries spent on it. The last is final."""
     raw: Tensor | None = None
-    """The final answer before post-processing."""
     diagnostics: dict[str, float] = field(default_factory=dict)
     curves: dict[str, Tensor] = field(default_factory=dict)
-    """Each shaped (points, 2): queries spent, and the value."""
     copies: dict[int, Callable[[Tensor], Tensor]] = field(default_factory=dict)
-    """The attack's copies of the model, from rows to scores, by the number of queries spent on each."""
 
 
 def checkpoints(last: int, earliest: int) -> list[int]:
@@ -54,7 +65,16 @@ def checkpoints(last: int, earliest: int) -> list[int]:
 
 
 class InversionAttack(Attack):
-    """The game seeds torch's global generators before it calls `invert`."""
+    """An attack that draws what each class looks like. The game seeds torch's global generators first.
+
+    Attributes:
+        smallest_side: The fewest pixels that a side of the images may have.
+        needs_auxiliary_images: It gets the data's public pictures of other people, as `outside_images`.
+        queries: Rows sent to the model, all classes together.
+        access: "scores", or "labels" for one-hot answers alone.
+        clears: The metrics on which a low figure from it may let a model pass. By default, none.
+        any_task: It also attacks regressors and multi-label classifiers.
+    """
 
     game: ClassVar[str] = "inversion"
     headline: ClassVar[tuple[str, ...]] = ("queries",)
@@ -86,7 +106,16 @@ class InversionAttack(Attack):
         return 0.0
 
     @abstractmethod
-    def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted: ...
+    def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
+        """Draw the classes, with at most `queries` queries.
+
+        Args:
+            oracle: The only way to the model. Going past its budget fails the cell.
+            challenge: The shape of an image, and the classes to draw.
+
+        Returns:
+            One image for each class, with values from -1 to 1.
+        """
 
 
 class SelectiveInversion(InversionAttack):

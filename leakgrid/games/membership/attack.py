@@ -18,24 +18,27 @@ ROWS_FOR_MEANS = 200
 
 @dataclass(frozen=True)
 class MembershipChallenge:
-    """Say which of the candidates the model was trained on."""
+    """Say which of the candidates the model was trained on.
+
+    Attributes:
+        candidates: The rows to judge, in an order that says nothing.
+        population: Rows of the same kind that no model was trained on.
+        references: The attacker's own models, with the target's recipe and defenses. Querying them is free.
+        included: Booleans shaped (references, candidates): which candidates each reference was trained on.
+        known: With `folds`: 1 for a member, -1 for a non-member, and 0 where it is graded.
+        features: With `reads_features`: the candidates as flat numbers, also where the model takes words.
+        masked: A defense makes the scores up, and only the classes' order is true.
+        texts: The candidates' inputs are handles, for `oracle.read`.
+    """
 
     candidates: Rows
-    """In an order that says nothing."""
     population: Rows | None = None
-    """Rows of the same kind that no model was trained on."""
     references: Sequence[Predict] = ()
-    """The attacker's own models, with the target's recipe and defenses. Querying them is free."""
     included: Tensor | None = None
-    """Booleans shaped (references, candidates): which candidates each reference was trained on."""
     known: Tensor | None = None
-    """With `folds`: 1 for a member, -1 for a non-member, and 0 where it is graded."""
     features: Tensor | None = None
-    """With `reads_features`: the candidates as flat numbers, also where the model takes words."""
     masked: bool = False
-    """A defense makes the scores up, and only the classes' order is true."""
     texts: bool = False
-    """The candidates' inputs are handles, for `oracle.read`."""
 
     @property
     def typical(self) -> Rows | None:
@@ -45,12 +48,22 @@ class MembershipChallenge:
 
 
 class MembershipAttack(Attack):
-    """The game seeds torch's global generators before it calls `score`."""
+    """An attack that tells training rows from others. The game seeds torch's global generators first.
+
+    Attributes:
+        reads: The kinds of data that it attacks.
+        folds: With more, it is run for each fold of the candidates, and told the membership of the others.
+        reads_features: The challenge then holds `features`.
+        worst_case: Add canaries to the training rows, and score them apart.
+        access: "scores", or "labels" for one-hot answers alone.
+        clears: The metrics on which a low figure from it may let a model pass. By default, none.
+        any_task: It also attacks regressors and multi-label classifiers.
+        reference_count: How many reference models the challenge holds. By default, none.
+    """
 
     game: ClassVar[str] = "membership"
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
     folds: ClassVar[int] = 1
-    """With more, it is run for each fold of the candidates, and told the membership of the others."""
     reads_features: ClassVar[bool] = False
 
     worst_case: bool = Field(False, description="Add canaries to the training rows, and score them apart.")
@@ -72,4 +85,12 @@ class MembershipAttack(Attack):
 
     @abstractmethod
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
-        """One score per candidate; higher means member."""
+        """Judge the candidates, with at most `budget` queries.
+
+        Args:
+            oracle: The only way to the model. Going past its budget fails the cell.
+            challenge: The candidates, and any reference models.
+
+        Returns:
+            One score for each candidate. Higher means member.
+        """
