@@ -6,13 +6,30 @@ import logging
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+from pydantic import Field
 
 from leakgrid.utils.errors import InputError
 
 DAMAGED = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile)
 """What a failed download or a damaged archive raises."""
+
+
+def mirrors_field(*urls: str) -> Any:
+    """The setting of a data set that says where it comes from. It changes no result."""
+    return Field(urls, exclude=True, description="Where to download it.")
+
+
+@contextmanager
+def reporting_damage(path: Path, *others: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGED, *others) as error:
+        raise InputError(f"{path} is damaged ({error}). Delete it to download it again.") from error
 
 
 def unpacked_digest(path: Path) -> str:

@@ -12,7 +12,7 @@ import torch
 from pydantic import Field
 
 from leakgrid.core.data import Data, Rows
-from leakgrid.data.download import DAMAGED, fetch
+from leakgrid.data.download import fetch, mirrors_field, reporting_damage
 from leakgrid.data.labelled import LabelledSource, image_rows, place_in_class
 from leakgrid.readers.names import as_text, label_key, unlabelled
 from leakgrid.readers.tables import read_table
@@ -36,13 +36,9 @@ class AttFaces(LabelledSource):
     public_people: int = Field(
         0, ge=0, le=38, description="The last so many people are public, and the model is not told of them."
     )
-    mirrors: tuple[str, ...] = Field(
-        (
-            "https://www.cl.cam.ac.uk/Research/DTG/attarchive/pub/data/",
-            "http://www.idiap.ch/software/bob/data/bob/",
-        ),
-        exclude=True,
-        description="Where to download it.",
+    mirrors: tuple[str, ...] = mirrors_field(
+        "https://www.cl.cam.ac.uk/Research/DTG/attarchive/pub/data/",
+        "http://www.idiap.ch/software/bob/data/bob/",
     )
 
     def load(self, data_dir: Path) -> Data:
@@ -59,10 +55,8 @@ class AttFaces(LabelledSource):
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         path = fetch(data_dir / self.name / "att_faces.zip", self.mirrors, ATT_CHECKSUM, _pixel_digest)
-        try:
+        with reporting_damage(path):
             pixels, people = _portraits(path)
-        except DAMAGED as error:
-            raise InputError(f"{path} is damaged ({error}). Delete it to download it again.") from error
         numbers, labels = np.unique(people, return_inverse=True)
         rows = image_rows(pixels, labels)
         rows = Rows(resize(rows.inputs, *(side // self.shrink for side in pixels.shape[1:])), rows.labels)

@@ -7,12 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field
 
 from leakgrid.core.data import DataKind, Rows
-from leakgrid.data.download import DAMAGED, fetch
+from leakgrid.data.download import fetch, mirrors_field, reporting_damage
 from leakgrid.data.labelled import LabelledSource
-from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import generator
 
 CHECKSUM = "2ca8f7fc231251e089823e44d39f2d1eed124574cc351c7f80368cfe631dd718"
@@ -27,18 +25,14 @@ class Location(LabelledSource):
     published: ClassVar[bool] = True
     kind: ClassVar[DataKind] = "table"
 
-    mirrors: tuple[str, ...] = Field(
-        ("https://raw.githubusercontent.com/privacytrustlab/datasets/master/",),
-        exclude=True,
-        description="Where to download it.",
+    mirrors: tuple[str, ...] = mirrors_field(
+        "https://raw.githubusercontent.com/privacytrustlab/datasets/master/"
     )
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         path = fetch(data_dir / self.name / "dataset_location.tgz", self.mirrors, CHECKSUM, _digest)
-        try:
+        with reporting_damage(path):
             table = np.loadtxt(_text(path).decode().splitlines(), np.float32, delimiter=",", quotechar='"')
-        except DAMAGED as error:
-            raise InputError(f"{path} is damaged ({error}). Delete it to download it again.") from error
         classes, labels = np.unique(table[:, 0], return_inverse=True)
         rows = Rows(torch.from_numpy(table[:, 1:]), torch.from_numpy(labels))
         rows = rows[torch.randperm(len(rows), generator=generator(0, self.name))]

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from leakgrid.core.data import Rows
-from leakgrid.data.download import DAMAGED, fetch
+from leakgrid.data.download import fetch, mirrors_field, reporting_damage
 from leakgrid.data.labelled import SHIPPED, LabelledSource, image_rows
 from leakgrid.utils.errors import InputError
 
@@ -51,9 +50,7 @@ class Mnist(LabelledSource):
         "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
     )
 
-    mirrors: tuple[str, ...] = Field(
-        ("https://ossci-datasets.s3.amazonaws.com/mnist/",), exclude=True, description="Where to download it."
-    )
+    mirrors: tuple[str, ...] = mirrors_field("https://ossci-datasets.s3.amazonaws.com/mnist/")
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
         folder = data_dir / self.name
@@ -68,12 +65,10 @@ class Mnist(LabelledSource):
         # Browsers unpack these files, and some archivers then spell "-idx" as ".idx".
         unpacked = [p for p in (folder / name, folder / name.replace("-idx", ".idx")) if p.is_file()]
         path = unpacked[0] if unpacked else fetch(folder / f"{name}.gz", self.mirrors, checksum)
-        try:
+        with reporting_damage(path, IndexError, struct.error):
             content = path.read_bytes() if unpacked else gzip.decompress(path.read_bytes())
             shape = struct.unpack_from(f">{content[3]}I", content, 4)
             array = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
-        except (*DAMAGED, IndexError, struct.error) as error:
-            raise InputError(f"{path} is damaged ({error}). Delete it to download it again.") from error
         if hashlib.sha256(content).hexdigest() != checksum:
             log.warning("%s differs from the published file; it is used as it is.", path)
         return array
@@ -83,7 +78,7 @@ class FashionMnist(Mnist):
     """70,000 pictures of clothes in MNIST's format (Zalando Research)."""
 
     name: ClassVar[str] = "fashion-mnist"
-    published: ClassVar[bool] = True
+    published: ClassVar[bool] = True  # It is never inherited.
     classes: ClassVar[tuple[str, ...]] = (
         *("T-shirt", "trouser", "pullover", "dress", "coat"),
         *("sandal", "shirt", "sneaker", "bag", "boot"),
@@ -95,8 +90,4 @@ class FashionMnist(Mnist):
         "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
     )
 
-    mirrors: tuple[str, ...] = Field(
-        ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
-        exclude=True,
-        description="Where to download it.",
-    )
+    mirrors: tuple[str, ...] = mirrors_field("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/")

@@ -6,10 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from leakgrid.core.data import Rows
-from leakgrid.data.download import DAMAGED, fetch
+from leakgrid.data.download import fetch, mirrors_field, reporting_damage
 from leakgrid.data.labelled import LabelledSource, image_rows, place_in_class
 from leakgrid.utils.errors import InputError
 
@@ -30,10 +29,8 @@ class Omniglot(LabelledSource):
     name: ClassVar[str] = "omniglot"
     published: ClassVar[bool] = True
 
-    mirrors: tuple[str, ...] = Field(
-        ("https://raw.githubusercontent.com/brendenlake/omniglot/master/python/",),
-        exclude=True,
-        description="Where to download it.",
+    mirrors: tuple[str, ...] = mirrors_field(
+        "https://raw.githubusercontent.com/brendenlake/omniglot/master/python/"
     )
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
@@ -63,15 +60,12 @@ def _drawings(path: Path) -> list[tuple[PurePosixPath, np.ndarray]]:
     from PIL import Image
 
     found = []
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for name in map(PurePosixPath, archive.namelist()):
-                if name.suffix == ".png" and not name.name.startswith("."):
-                    with archive.open(str(name)) as file, Image.open(file) as image:
-                        small = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX)
-                    found.append((name, 255 - np.asarray(small)))
-    except DAMAGED as error:
-        raise InputError(f"{path} is damaged ({error}). Delete it to download it again.") from error
+    with reporting_damage(path), zipfile.ZipFile(path) as archive:
+        for name in map(PurePosixPath, archive.namelist()):
+            if name.suffix == ".png" and not name.name.startswith("."):
+                with archive.open(str(name)) as file, Image.open(file) as image:
+                    small = image.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX)
+                found.append((name, 255 - np.asarray(small)))
     if not found:
         raise InputError(f"{path} holds no drawings. Delete it to download it again.")
     return found
