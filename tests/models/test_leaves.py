@@ -46,7 +46,7 @@ def routed(places):
     ],
 )
 def test_leaves_hold_the_rows_that_reach_them_also_deep_in_a_model(model, monkeypatch):
-    monkeypatch.setattr(leaves, "ROUTED", 64)
+    monkeypatch.setattr(leaves, "BATCH_ROWS", 64)
     whole = make_pipeline(
         StandardScaler(), VotingClassifier([("a", LogisticRegression()), ("b", model)], voting="soft")
     )

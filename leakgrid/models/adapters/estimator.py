@@ -14,7 +14,7 @@ import pandas as pd
 from leakgrid.models.adapters.adapter import Local, Train
 from leakgrid.models.adapters.clones import GIVE_TRAIN, fit_clone, frozen_predictor, unfitted
 from leakgrid.models.inspection.columns import Column, fitted_columns
-from leakgrid.models.inspection.contents import objects_in
+from leakgrid.models.inspection.contents import attributes, objects_in
 from leakgrid.models.inspection.leaves import leaf_sizes
 from leakgrid.models.inspection.stored_rows import stored_rows
 from leakgrid.models.outputs.answers import Answers, Kind, places_of
@@ -90,15 +90,15 @@ class Estimator(Local):
         self._asked = _by_class(estimator) if self._method == "decision_function" else estimator
 
     def answer(self, inputs: Inputs) -> Answers:
-        if self._form is None:
-            likely = self._likely_form(inputs)
-            try:
-                return self._answer(inputs, likely)
-            except Exception:  # A user's own step does not say what it was fitted on, but it does object.
-                with suppress(Exception):
-                    return self._answer(inputs, replace(likely, as_given=not likely.as_given))
-                raise
-        return self._answer(inputs, self._form)
+        if self._form is not None:
+            return self._answer(inputs, self._form)
+        likely = self._likely_form(inputs)
+        try:
+            return self._answer(inputs, likely)
+        except Exception:  # A user's own step does not say what it was fitted on, but it does object.
+            with suppress(Exception):
+                return self._answer(inputs, replace(likely, as_given=not likely.as_given))
+            raise
 
     def declares_text(self, column: str) -> bool:
         documents = not hasattr(self._estimator, "n_features_in_")
@@ -160,7 +160,8 @@ class Estimator(Local):
         rows, predicted = inputs.shape[0], None
         reply, names = self._reply(inputs, form), self._classes
         if names is not None and np.ndim(names[0]):  # Each of several labels has classes of its own.
-            reply = np.column_stack(list(map(_second, reply, names))) if isinstance(reply, list) else reply
+            if isinstance(reply, list):
+                reply = np.column_stack(list(map(_positive_score, reply, names)))
             names = None
         values = as_answers(reply, rows).values
         if names is not None and self.kind != "labels" and hasattr(self._estimator, "predict"):
@@ -188,11 +189,9 @@ def _by_class(estimator: Any) -> Any:
     def pairwise(model: Any) -> list[Any]:
         parts = list(objects_in(model))
         # The scores of a stack's first layer are the inputs of its last.
-        stacks = [part.estimators_ for part in parts if "final_estimator_" in getattr(part, "__dict__", ())]
+        stacks = [part.estimators_ for part in parts if "final_estimator_" in attributes(part)]
         inner = set(map(id, objects_in(stacks)))
-        svms = (
-            part for part in parts if getattr(part, "__dict__", {}).get("decision_function_shape") == "ovo"
-        )
+        svms = (part for part in parts if attributes(part).get("decision_function_shape") == "ovo")
         return [svm for svm in svms if id(svm) not in inner]
 
     if pairwise(estimator):
@@ -201,13 +200,11 @@ def _by_class(estimator: Any) -> Any:
     return estimator
 
 
-def _second(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _positive_score(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """A label that was the same in all its training rows has only one class."""
-    return (
-        scores[:, -1]
-        if len(classes) > 1
-        else np.full(len(scores), float(label_sets(classes[None], str)[0, 0]))
-    )
+    if len(classes) > 1:
+        return scores[:, -1]
+    return np.full(len(scores), float(label_sets(classes[None], str)[0, 0]))
 
 
 def _rows_counted(step: Any) -> float | None:
@@ -219,7 +216,7 @@ def _rows_counted(step: Any) -> float | None:
 
 @dataclass(frozen=True, eq=False)
 class Clones:
-    """It holds nothing that was learnt, so models of one recipe share their references."""
+    """Trains clones. It holds nothing that was learnt, so models of one recipe share their references."""
 
     unfitted: Any
     own_classes: np.ndarray
@@ -230,11 +227,9 @@ class Clones:
 
     @property
     def doubt(self) -> str | None:
-        frozen = frozen_predictor(self.unfitted)
-        return (
-            frozen
-            and f"the model's clones keep its fitted {frozen}, and so are not trained as it was; give --train"
-        )
+        if not (frozen := frozen_predictor(self.unfitted)):
+            return None
+        return f"the model's clones keep its fitted {frozen}, and so are not trained as it was; give --train"
 
     def __call__(self, inputs: Inputs, labels: np.ndarray) -> Estimator:
         labels = np.asarray(labels)

@@ -9,7 +9,8 @@ import numpy as np
 from leakgrid.models.adapters.adapter import Local
 from leakgrid.models.adapters.onnx_session import Session
 from leakgrid.models.inspection.columns import Column
-from leakgrid.models.inspection.onnx_graph import rows_in_graph, values_in_graph, words_in_graph
+from leakgrid.models.inspection.onnx_graph import values_in_graph, words_in_graph
+from leakgrid.models.inspection.stored_rows import rows_in_graph
 from leakgrid.models.outputs.answers import Answers
 from leakgrid.readers.examples import Inputs
 from leakgrid.utils.errors import InputError

@@ -60,9 +60,8 @@ def fitted_columns(model: Any) -> dict[str, Column]:
 
 
 def xgboost_categories(booster: Any) -> dict[str, list[Any]]:
-    with suppress(
-        AttributeError, ImportError, TypeError, ValueError
-    ):  # It lists them from 3.1, with pyarrow.
+    """It lists them from version 3.1, with pyarrow."""
+    with suppress(AttributeError, ImportError, TypeError, ValueError):
         exported = booster.get_categories(export_to_arrow=True).to_arrow()
         return {name: levels.to_pylist() for name, levels in exported if levels is not None}
     return {}

@@ -23,7 +23,7 @@ NOT_ANSWERING = "__init__|fit|^train|load|setup|eval"
 
 
 def objects_in(model: Any) -> Iterator[Any]:
-    """Each once, the outermost first."""
+    """The model and every object that it leads to: each once, the outermost first."""
     waiting, seen = deque([model]), {id(model): model}
     while waiting:
         yield (part := waiting.popleft())
@@ -31,6 +31,11 @@ def objects_in(model: Any) -> Iterator[Any]:
             if not isinstance(inner, PLAIN) and id(inner) not in seen:
                 seen[id(inner)] = inner
                 waiting.append(inner)
+
+
+def attributes(part: Any) -> Mapping[str, Any]:
+    """Its own, found without running any property."""
+    return getattr(part, "__dict__", {})
 
 
 def _children(part: Any) -> list[Any]:

@@ -21,12 +21,9 @@ log = logging.getLogger(__name__)
 def leaf_sizes(model: Any, members: Inputs, ask: Callable[[Inputs], Any]) -> np.ndarray | None:
     """`ask` runs the whole model, whose steps prepare the rows that its boosters take."""
     parts = list(objects_in(model))
-    boosters = [part for part in parts if _is(part, "xgboost", "Booster")]
     try:
-        sizes = [
-            *(size for part in parts for size in _stored_leaf_sizes(part)),
-            *_xgboost_leaf_sizes(boosters, members, ask),
-        ]
+        sizes = [size for part in parts for size in _stored_leaf_sizes(part)]
+        sizes += _xgboost_leaf_sizes(parts, members, ask)
     except InputError as error:  # The attacks do not depend on it, and part of a count would mislead.
         log.warning("The model's leaves were not counted: %s", error)
         return None
@@ -49,11 +46,9 @@ def _stored_leaf_sizes(part: Any) -> Iterator[np.ndarray]:
                 yield np.array(line.partition("=")[2].split(), np.int64)
 
 
-def _xgboost_leaf_sizes(
-    boosters: list[Any], members: Inputs, ask: Callable[[Inputs], Any]
-) -> list[np.ndarray]:
-    """XGBoost keeps only sums of second derivatives, so we listen to what each booster is asked."""
-    if not boosters:
+def _xgboost_leaf_sizes(parts: list[Any], members: Inputs, ask: Callable[[Inputs], Any]) -> list[np.ndarray]:
+    """XGBoost keeps only sums of second derivatives, so the rows that reach each booster are recorded."""
+    if not (boosters := [part for part in parts if _is(part, "xgboost", "Booster")]):
         return []
     from xgboost import Booster, DMatrix
 
@@ -62,10 +57,9 @@ def _xgboost_leaf_sizes(
 
     def recording(place: int, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(data: Any, *arguments: Any, **options: Any) -> Any:
-            missing = options.get("missing", np.nan)
-            rows = (
-                data if isinstance(data, DMatrix) else DMatrix(data, missing=missing, enable_categorical=True)
-            )
+            rows = data
+            if not isinstance(data, DMatrix):
+                rows = DMatrix(data, missing=options.get("missing", np.nan), enable_categorical=True)
             leaves = Booster.predict(boosters[place], rows, pred_leaf=True, validate_features=False)
             latest[place] = leaves.reshape(rows.num_row(), -1)
             return method(data, *arguments, **options)

@@ -1,4 +1,4 @@
-"""What an ONNX graph keeps of its training: rows, and the spellings of categories."""
+"""Read an ONNX graph: its constants, the spellings of its categories, and what its nodes pass on."""
 
 from collections.abc import Iterator
 from math import prod
@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from leakgrid.models.adapters.onnx_session import Session
-from leakgrid.models.inspection.stored_rows import FEWEST, equal_rows, sample_members, widths
+from leakgrid.models.inspection.contents import attributes
 from leakgrid.readers.examples import Inputs, take
+
+
+def graph_of(part: Any) -> Any:
+    """The file or the bytes of its graph, if it is a session of ONNX Runtime."""
+    return attributes(part).get("_model_path") or attributes(part).get("_model_bytes")
 
 
 def words_in_graph(path: Path) -> list[str]:
     """The categories of all its encoders."""
-    settings = (
-        setting for graph in _graphs(_read(path).graph) for node in graph.node for setting in node.attribute
-    )
+    nodes, _ = nodes_and_constants(read_onnx(path))
+    settings = (setting for node in nodes for setting in node.attribute)
     listed = (setting.strings for setting in settings if setting.name in ("cats_strings", "keys_strings"))
     return [word.decode() for words in listed for word in words]
 
@@ -26,7 +30,7 @@ def values_in_graph(source: str | Path | bytes) -> Iterator[Any]:
     """Its tables and the settings of its nodes, but for the thresholds and leaves of trees."""
     from onnx import numpy_helper
 
-    for graph in _graphs(_read(source).graph):
+    for graph in _graphs(read_onnx(source).graph):
         yield from map(numpy_helper.to_array, graph.initializer)
         for node in graph.node:
             for setting in () if node.op_type.startswith("TreeEnsemble") else node.attribute:
@@ -34,7 +38,7 @@ def values_in_graph(source: str | Path | bytes) -> Iterator[Any]:
                 yield from [numpy_helper.to_array(setting.t)] if setting.HasField("t") else ()
 
 
-def _read(source: str | Path | bytes) -> Any:
+def read_onnx(source: str | Path | bytes) -> Any:
     import onnx
 
     if isinstance(source, bytes):
@@ -52,38 +56,17 @@ def _graphs(graph: Any) -> Iterator[Any]:
         yield from _graphs(setting.g)
 
 
-def rows_in_graph(source: str | Path | bytes, members: Inputs) -> str | None:
-    from onnx import numpy_helper
-
-    model = _read(source)
+def nodes_and_constants(model: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Those of the graph and of all its subgraphs. The constants are ONNX tensors, by name."""
     graphs = list(_graphs(model.graph))
     nodes = [node for graph in graphs for node in graph.node]
     constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
-    for node in nodes:
-        for setting in node.attribute:
-            if setting.name == "support_vectors" and setting.floats:
-                return f"its {node.op_type} node keeps support vectors"
-            if node.op_type == "Constant" and setting.HasField("t"):
-                constants[node.output[0]] = setting.t
-    tables = {
-        name: numpy_helper.to_array(tensor)
-        for name, tensor in constants.items()
-        if len(tensor.dims) > 1 and max(tensor.dims) >= FEWEST
-    }
-    if how := equal_rows(tables.values(), [members]):
-        return how
-    # An embedding answers with its own rows, and a convolution's filters are no rows.
-    readers = [node for node in nodes if node.op_type not in ("Gather", "Conv", "FusedConv")]
-    read = {name for node in readers for name in node.input}
-    operands = [table for name, table in tables.items() if name in read]
-    return (
-        equal_rows(operands, _activations(model, sample_members(members, set()), widths(operands)))
-        if operands
-        else None
-    )
+    settings = ((node, setting) for node in nodes if node.op_type == "Constant" for setting in node.attribute)
+    constants |= {node.output[0]: setting.t for node, setting in settings if setting.HasField("t")}
+    return nodes, constants
 
 
-def _activations(model: Any, rows: Inputs, wanted: set[int]) -> list[np.ndarray]:
+def activations(model: Any, rows: Inputs, wanted: set[int]) -> list[np.ndarray]:
     """The rows as each node passes them on, where they are as wide as some table."""
     from onnx import ValueInfoProto
 

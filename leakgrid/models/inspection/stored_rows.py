@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from leakgrid.models.inspection.contents import objects_in
+from leakgrid.models.inspection.contents import attributes, objects_in
+from leakgrid.models.inspection.onnx_graph import activations, graph_of, nodes_and_constants, read_onnx
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs, as_array, take
 from leakgrid.readers.sparse import is_sparse
@@ -38,16 +40,13 @@ LOOK_UPS = ("embedding", "embedding_bag", "index_select", "__getitem__")
 
 
 def stored_rows(model: Any, members: Inputs, ask: Callable[[Inputs], Any] | None = None) -> str | None:
-    """`ask` runs a torch module, whose buffers may hold rows as its own layers prepare them."""
+    """How the model holds members, if it does. `ask` runs a torch module, whose layers prepare its rows."""
     parts = list(objects_in(model))
     for part in parts:
-        own = getattr(part, "__dict__", {})
         for attribute, what in KEPT.items():
-            if count := next(iter(getattr(own.get(attribute), "shape", ())), 0):
+            if count := next(iter(getattr(attributes(part).get(attribute), "shape", ())), 0):
                 return f"{type(part).__name__} keeps {count:,} {what}"
         if graph := graph_of(part):
-            from leakgrid.models.inspection.onnx_graph import rows_in_graph
-
             with suppress(Exception):  # The code around it may prepare the rows that it takes.
                 if how := rows_in_graph(graph, members):
                     return how
@@ -55,19 +54,36 @@ def stored_rows(model: Any, members: Inputs, ask: Callable[[Inputs], Any] | None
     if not tables:
         return None
     views = [members, *transformed(parts, members)]
-    if how := equal_rows(tables, views):
+    if how := _equal_rows(tables, views):
         return how
     buffers = [table for table in tables if isinstance(table, torch.Tensor) and not table.requires_grad]
     return _in_buffers(buffers, members, ask) if ask and buffers else None
 
 
-def graph_of(part: Any) -> Any:
-    """That of a session of ONNX Runtime."""
-    own = getattr(part, "__dict__", {})
-    return own.get("_model_path") or own.get("_model_bytes")
+def rows_in_graph(source: str | Path | bytes, members: Inputs) -> str | None:
+    """As `stored_rows`, for an ONNX graph."""
+    from onnx import numpy_helper
+
+    nodes, constants = nodes_and_constants(model := read_onnx(source))
+    for node in nodes:
+        if any(setting.name == "support_vectors" and setting.floats for setting in node.attribute):
+            return f"its {node.op_type} node keeps support vectors"
+    tables = {
+        name: numpy_helper.to_array(tensor)
+        for name, tensor in constants.items()
+        if len(tensor.dims) > 1 and max(tensor.dims) >= FEWEST
+    }
+    if how := _equal_rows(tables.values(), [members]):
+        return how
+    # An embedding answers with its own rows, and a convolution's filters are no rows.
+    readers = [node for node in nodes if node.op_type not in ("Gather", "Conv", "FusedConv")]
+    read = {name for node in readers for name in node.input}
+    if operands := [table for name, table in tables.items() if name in read]:
+        return _equal_rows(operands, activations(model, _sample_members(members, set()), _widths(operands)))
+    return None
 
 
-def equal_rows(tables: Iterable[Any], views: Iterable[Any]) -> str | None:
+def _equal_rows(tables: Iterable[Any], views: Iterable[Any]) -> str | None:
     """Whether one of the tables holds the rows of one of the views, which are the members in some form."""
     forms = [rows for view in views if (rows := _numbers(view)) is not None and rows.shape[1] > 1]
     for table in tables:
@@ -80,12 +96,12 @@ def equal_rows(tables: Iterable[Any], views: Iterable[Any]) -> str | None:
     return None
 
 
-def widths(tables: Iterable[Any]) -> set[int]:
+def _widths(tables: Iterable[Any]) -> set[int]:
     return {width for table in tables for width in (table.shape[0], prod(table.shape[1:]))}
 
 
-def sample_members(members: Inputs, taken: set[int]) -> Inputs:
-    """Not as many as a table has rows, or a copy of it would pass for them."""
+def _sample_members(members: Inputs, taken: set[int]) -> Inputs:
+    """A random few. Never as many as a table has rows, or a copy of it would pass for them."""
     count = max(set(range(1, min(SAMPLED, members.shape[0]) + 1)) - taken, default=1)
     return take(members, np.random.default_rng(0).permutation(members.shape[0])[:count])
 
@@ -120,8 +136,8 @@ def transformed(parts: list[Any], members: Inputs) -> Iterator[Any]:
 
 
 def _in_buffers(buffers: list[torch.Tensor], members: Inputs, ask: Callable[[Inputs], Any]) -> str | None:
-    wanted, views, looked_up = widths(buffers), [], set[int]()
-    rows = sample_members(members, wanted)
+    wanted, views, looked_up = _widths(buffers), [], set[int]()
+    rows = _sample_members(members, wanted)
 
     class Recording(TorchFunctionMode):
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -135,7 +151,7 @@ def _in_buffers(buffers: list[torch.Tensor], members: Inputs, ask: Callable[[Inp
 
     with user_code("asking the module"), torch.no_grad(), Recording():
         ask(rows)
-    return equal_rows((buffer for buffer in buffers if id(buffer) not in looked_up), views)
+    return _equal_rows((buffer for buffer in buffers if id(buffer) not in looked_up), views)
 
 
 def _numbers(table: Any) -> Any:

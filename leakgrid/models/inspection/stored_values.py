@@ -19,8 +19,9 @@ import torch
 from scipy import stats
 
 from leakgrid.models.inspection.columns import xgboost_categories
-from leakgrid.models.inspection.contents import objects_in
-from leakgrid.models.inspection.stored_rows import graph_of, transformed
+from leakgrid.models.inspection.contents import attributes, objects_in
+from leakgrid.models.inspection.onnx_graph import graph_of, values_in_graph
+from leakgrid.models.inspection.stored_rows import transformed
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import as_array
 from leakgrid.readers.groups import label_cells
@@ -60,7 +61,7 @@ class Contents:
 
     def __init__(self, parts: list[Any]) -> None:
         # A booster's thresholds are data values, but it is judged by its leaves and its answers.
-        edges = {id(each) for part in parts for each in _own(part).get("bin_thresholds_", ())}
+        edges = {id(each) for part in parts for each in attributes(part).get("bin_thresholds_", ())}
         found = [values for part in parts if id(part) not in edges for values in _values(part)]
         self._words = {
             form for values in found if values.dtype == object for v in values for form in _forms(v)
@@ -199,8 +200,6 @@ def _words_in(cells: pd.Series) -> pd.Series:
 def _values(part: Any) -> Iterator[np.ndarray]:
     """What a part holds itself, as arrays of numbers and flat arrays of objects that are words."""
     if graph := graph_of(part):
-        from leakgrid.models.inspection.onnx_graph import values_in_graph
-
         with suppress(Exception):  # The search for rows reports a graph that cannot be read.
             yield from (values for each in values_in_graph(graph) for values in _values(each))
     for listed in _kept_outside_python(part):
@@ -229,7 +228,7 @@ def _values(part: Any) -> Iterator[np.ndarray]:
 
 def _kept_outside_python(part: Any) -> list[Any]:
     """The categories of a booster."""
-    if hasattr(type(part), "dump_model") and "pandas_categorical" in _own(part):  # LightGBM
+    if hasattr(type(part), "dump_model") and "pandas_categorical" in attributes(part):  # LightGBM
         return [about["values"] for about in part.dump_model(1)["feature_infos"].values()]
     return list(xgboost_categories(part).values()) if hasattr(type(part), "get_categories") else []
 
@@ -251,7 +250,3 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 
 def _is_short(value: Any) -> bool:
     return isinstance(value, int) and value.bit_length() <= 64
-
-
-def _own(part: Any) -> Any:
-    return getattr(part, "__dict__", {})
