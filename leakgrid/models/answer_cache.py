@@ -16,6 +16,10 @@ from leakgrid.readers.examples import Inputs
 from leakgrid.utils.files import write_atomically
 from leakgrid.utils.hashing import keyed_digests
 
+DAMAGED = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+PREDICTED = "said"
+"""The name of the predicted labels in the files that users have stored."""
+
 
 class AnswerCache:
     """One npz file for each batch of answers. A damaged file counts as missing.
@@ -29,12 +33,9 @@ class AnswerCache:
         self._places: dict[int, tuple[int, int]] = {}
         self._unsaved: list[tuple[np.ndarray, Answers]] = []
         for path in sorted(folder.glob("[!.]*.npz")) if reuse else ():
-            with (
-                suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
-                np.load(path) as batch,
-            ):
+            with suppress(*DAMAGED), np.load(path) as batch:
                 classes = json.loads(batch["classes"].item())
-                self._note(batch["rows"], Answers(batch["values"], classes, batch.get("said")))
+                self._remember(batch["rows"], Answers(batch["values"], classes, batch.get(PREDICTED)))
         self.unchecked = bool(self._places)
         """Whether it holds answers of an earlier run, which may have been another model's."""
 
@@ -49,35 +50,33 @@ class AnswerCache:
         return Answers.joined(parts)[order.argsort()]
 
     def add(self, keys: np.ndarray, answers: Answers) -> None:
-        self._note(keys, answers)
-        if not pd.isna(answers.values).any():  # A fault that is mended must not be served again.
+        self._remember(keys, answers)
+        if not pd.isna(answers.values).any():  # The server may be repaired, so a NaN is not stored.
             self._unsaved.append((keys, answers))
 
     def save(self) -> None:
-        if self._unsaved:
-            if self._outdated:
-                shutil.rmtree(self._folder, ignore_errors=True)
-                self._outdated = False
-            keys, answers = (
-                np.concatenate([k for k, _ in self._unsaved]),
-                Answers.joined([a for _, a in self._unsaved]),
-            )
-            given = {"values": answers.values} | (
-                {} if answers.predicted is None else {"said": answers.predicted}
-            )
-            arrays: dict = {name: a.astype(str) if a.dtype == object else a for name, a in given.items()}
-            classes = None if answers.classes is None else np.array(answers.classes).tolist()
-            np.savez(content := io.BytesIO(), rows=keys, classes=json.dumps(classes), **arrays)
-            write_atomically(
-                self._folder / f"{hashlib.sha256(keys.data).hexdigest()[:24]}.npz", content.getvalue()
-            )
-            self._unsaved = []
+        if not self._unsaved:
+            return
+        if self._outdated:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._outdated = False
+        batch_keys, batches = zip(*self._unsaved, strict=True)
+        keys, answers = np.concatenate(batch_keys), Answers.joined(batches)
+        given = {"values": answers.values}
+        if answers.predicted is not None:
+            given[PREDICTED] = answers.predicted
+        arrays: dict = {name: a.astype(str) if a.dtype == object else a for name, a in given.items()}
+        classes = None if answers.classes is None else np.array(answers.classes).tolist()
+        np.savez(content := io.BytesIO(), rows=keys, classes=json.dumps(classes), **arrays)
+        name = f"{hashlib.sha256(keys.data).hexdigest()[:24]}.npz"
+        write_atomically(self._folder / name, content.getvalue())
+        self._unsaved = []
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._batches, self._places, self._unsaved = [], {}, []
 
-    def _note(self, keys: np.ndarray, answers: Answers) -> None:
+    def _remember(self, keys: np.ndarray, answers: Answers) -> None:
         self._places |= {key: (len(self._batches), row) for row, key in enumerate(keys.tolist())}
         self._batches.append(answers)
 

@@ -37,12 +37,8 @@ def read_candidates(model: Adapter, members: Any, non_members: Any, options: Mod
     takes_bytes = spec is not None and spec.dtype.kind in "iu"
     takes_floats = isinstance(model, Network) or (spec is not None and not takes_bytes)
     pixels = options.pixels or (("0..255" if takes_bytes else "0..1") if first.from_image_files else None)
-    if (
-        takes_floats
-        and not pixels
-        and are_images(first.inputs)
-        and np.asarray(first.inputs).dtype == np.uint8
-    ):
+    holds_bytes = are_images(first.inputs) and np.asarray(first.inputs).dtype == np.uint8
+    if takes_floats and holds_bytes and not pixels:
         raise InputError(
             f"{first.name} holds bytes, and the model takes floats: "
             "give its range with --pixels 0..1, -1..1, 0..255 or imagenet"
@@ -166,9 +162,8 @@ def _source_kind(source: Any) -> str:
     if not isinstance(source, str | PathLike):
         return "table" if isinstance(source, pd.DataFrame) else "pair"
     path = Path(source)
-    return (
-        "folder" if path.is_dir() else {".npz": "npz", ".parquet": "parquet"}.get(path.suffix.lower(), "csv")
-    )
+    kinds = {".npz": "npz", ".parquet": "parquet"}
+    return "folder" if path.is_dir() else kinds.get(path.suffix.lower(), "csv")
 
 
 def _refuse_unused(options: ModelOptions, first: Examples, forms: set[str]) -> None:

@@ -1,4 +1,4 @@
-"""From what a user names as the model to something that can be asked."""
+"""Open what a user gives as the model, and choose its adapter."""
 
 import re
 from collections.abc import Callable
@@ -48,9 +48,8 @@ def existing(path: Path) -> Path:
         if path.is_dir():
             raise InputError(f"{path} is a folder, not a file")
         if re.search(r":[\d/]|[@?]", str(path)):
-            raise InputError(
-                f"{_public(path)} does not exist; a server's URL begins with http:// or https://"
-            )
+            advice = "a server's URL begins with http:// or https://"
+            raise InputError(f"{_public(path)} does not exist; {advice}")
         raise InputError(f"{path} does not exist")
     return path
 
@@ -100,17 +99,15 @@ def name_of(source: Any) -> str:
 
 
 def open_model(source: Any, options: Options, tensors: bool, device: str) -> Adapter:
-    options.refuse(
-        (*LanguageOptions.model_fields, "served_model"),
-        "the model is no language model's folder, name or URL",
-    )
+    """The adapter for a URL, a file or an object. Options that it cannot use are refused."""
+    for_language = (*LanguageOptions.model_fields, "served_model")
+    options.refuse(for_language, "the model is no language model's folder, name or URL")
     if is_url(source):
-        from leakgrid.models.adapters.http import Endpoint
         from leakgrid.models.adapters.server import remote
 
         if options.release == "model":
             options.refuse(("release",), "a server shows nothing of what the model's file holds")
-        model = remote(Endpoint(source, options), options.outputs, options.output_name)
+        model = remote(source, options, options.outputs, options.output_name)
     else:
         options.refuse(ServerOptions.model_fields, "the model is not behind HTTP")
         opened = open_file(source) if isinstance(source, Path) else source
@@ -138,9 +135,8 @@ def in_memory(model: Any, kind: Kind | None, takes_tensors: bool) -> Adapter:
         return Estimator(model, kind)
     if callable(model):
         return Function(model, takes_tensors)
+    advice = "; give a function that calls its `predict`" if hasattr(model, "predict") else ""
     raise InputError(
         "a model is a file, a URL, a torch module, a scikit-learn estimator or a callable, "
-        f"not {type(model).__name__}"
-        + "; give a function that calls its `predict`"
-        * hasattr(model, "predict")
+        f"not {type(model).__name__}{advice}"
     )

@@ -52,20 +52,16 @@ class BatchedQueries:
     def _batches(self, inputs: Inputs, partly: bool) -> Iterator[Answers]:
         count, start = inputs.shape[0], 0
         width = 1 if is_sparse(inputs) and self.model.takes_sparse else max(1, prod(inputs.shape[1:]))
-        size = (
-            self.model.batch_size
-            or min(MOST_BATCH_ROWS, max(1, BATCH_VALUES // width)) * self.model.batch_factor
-        )
+        usual = min(MOST_BATCH_ROWS, max(1, BATCH_VALUES // width))
+        size = self.model.batch_size or usual * self.model.batch_factor
         with tqdm(total=count, desc="Asking", unit="row", delay=2, leave=False, disable=None) as progress:
             while start < count:
                 rows = min(size, self.meter.remaining or size) if partly else size
                 # Near the end of the budget they go singly, so that a retry cannot starve an earlier batch.
                 together = min(self.model.concurrency, max(1, self.meter.remaining // (4 * rows)))
-                firsts = range(start, count, rows)[:together]
+                batches = [take(inputs, slice(n, n + rows)) for n in range(start, count, rows)[:together]]
                 try:
-                    for batch in self._ask_concurrently(
-                        [take(inputs, slice(first, first + rows)) for first in firsts]
-                    ):
+                    for batch in self._ask_concurrently(batches):
                         start, self.answered = start + rows, self.answered + len(batch)
                         progress.update(len(batch))
                         yield batch

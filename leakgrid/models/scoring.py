@@ -31,12 +31,11 @@ log = logging.getLogger(__name__)
 def predictions_of(
     queries: BatchedQueries, all_rows: Candidates, options: PredictionOptions, seed: int
 ) -> tuple[Predictions, np.ndarray]:
-    """Also gives the places of the candidates that the budget covered."""
+    """The model's predictions, and the places of the rows that the budget covered."""
     model, kind = queries.model, options.outputs or queries.model.kind
     if kind != "values" and could_be_classes(all_rows.labels):
-        model.classes = trained_classes(
-            all_rows.labels[all_rows.members], options.classes or classes_of(all_rows.labels)
-        )
+        classes = options.classes or classes_of(all_rows.labels)
+        model.classes = trained_classes(all_rows.labels[all_rows.members], classes)
     answers, asked = _ask(queries, all_rows, seed)
     candidates = all_rows if len(asked) == len(all_rows) else all_rows[asked]
     if is_regression(answers, all_rows.labels, kind or ("probabilities" if options.classes else None)):
@@ -50,19 +49,12 @@ def predictions_of(
     named = "Classes" if predictions.are_classes else "Targets"
     facts = {"Model": model.description, "Inputs": candidates.describe(), named: quoted(predictions.classes)}
     if len(candidates) < len(all_rows):
-        facts["Budget"] = f"it covered a random {len(candidates):,} of the {len(all_rows):,} rows"
-        log.warning(
-            "The budget covers a random %s of the %s rows.", f"{len(candidates):,}", f"{len(all_rows):,}"
-        )
-    doubt = predictions.doubt or _lost_zeros(all_rows)
-    return replace(
-        predictions,
-        facts=facts,
-        doubt=doubt,
-        places=candidates.places,
-        groups=candidates.groups(),
-        persons=candidates.persons,
-    ), asked
+        covered = f"a random {len(candidates):,} of the {len(all_rows):,} rows"
+        facts["Budget"] = f"it covered {covered}"
+        log.warning("The budget covers %s.", covered)
+    predictions = replace(predictions, facts=facts, doubt=predictions.doubt or _lost_zeros(all_rows))
+    places, groups = candidates.places, candidates.groups()
+    return replace(predictions, places=places, groups=groups, persons=candidates.persons), asked
 
 
 def _ask(queries: BatchedQueries, all_rows: Candidates, seed: int) -> tuple[Answers, np.ndarray]:
@@ -107,18 +99,14 @@ def _of_classes(
     for part in all_rows.parts:
         part.refuse_unless_classes()
     classes = options.classes or _with_unseen(answers.class_names(kind, all_rows.labels), all_rows)
-    if (
-        options.classes
-        and answers.classes
-        and sorted(find(answers.classes, classes)) == [*range(len(classes))]
-    ):
+    own = answers.classes if options.classes else None
+    if own and sorted(find(own, classes)) == [*range(len(classes))]:
         log.warning("The model names its classes, so --classes does not change their order.")
     labels = label_codes(candidates.labels, classes, candidates.where)
     probabilities = answers.probabilities(kind, classes, candidates.where)
     # Calibration on noise can turn probabilities against the labels, but their names leave no misreading.
-    if (doubt := answers.contradiction(kind, probabilities, classes)) and not (
-        answers.classes and kind == "probabilities"
-    ):
+    doubt = answers.contradiction(kind, probabilities, classes)
+    if doubt and not (answers.classes and kind == "probabilities"):
         raise InputError(doubt)
     logits, top_only = answers.logits(kind, probabilities), answers.are_confidences(kind, classes)
     found = probabilities, labels, candidates.members, classes, kind, candidates.where
@@ -145,11 +133,8 @@ def trained_classes(labels: np.ndarray, classes: Sequence[str]) -> list[str]:
 def _with_unseen(classes: tuple[str, ...], all_rows: Candidates) -> tuple[str, ...]:
     """A rare class may have missed the training rows. A common one is rather spelt in another way."""
     unseen = (codes_of(all_rows.labels, classes) < 0) & ~all_rows.members
-    return (
-        classes + classes_of(all_rows.labels[unseen])
-        if unseen.sum() <= RARE * (~all_rows.members).sum()
-        else classes
-    )
+    are_rare = unseen.sum() <= RARE * (~all_rows.members).sum()
+    return classes + classes_of(all_rows.labels[unseen]) if are_rare else classes
 
 
 def _lost_zeros(all_rows: Candidates) -> str | None:

@@ -62,11 +62,7 @@ class Examples:
     """The columns that the model does not take."""
 
     def __post_init__(self) -> None:
-        if (
-            self.inputs.ndim == 0
-            or self.labels.ndim not in (1, 2)
-            or self.inputs.shape[0] != len(self.labels)
-        ):
+        if self.labels.ndim not in (1, 2) or self.inputs.shape[:1] != self.labels.shape[:1]:
             raise InputError(
                 f"{self.name} must have one label a row, but its inputs are shaped {self.inputs.shape} "
                 f"and its labels {self.labels.shape}"
@@ -85,22 +81,16 @@ class Examples:
         refuse_beyond(MOST_CLASSES, len(pd.unique(self.labels)), "different labels", self.name)
 
     def where(self, row: int) -> str:
-        return (
-            f"{self.name}/{self.places[row]}"
-            if self.from_image_files
-            else f"{self.name}, row {self.places[row]}"
-        )
+        """Where the user finds the row."""
+        return f"{self.name}{'/' if self.from_image_files else ', row '}{self.places[row]}"
 
 
 def read_examples(source: Any, name: str, reading: ReadOptions) -> Examples:
     """`name` stands for the source in messages, unless it is a file."""
     if (person := reading.person) is None:
         return _read(source, name, reading)
-    if (
-        isinstance(source, str | PathLike)
-        and Path(source).is_file()
-        and Path(source).suffix.lower() != ".npz"
-    ):
+    is_file = isinstance(source, str | PathLike) and Path(source).is_file()
+    if is_file and Path(source).suffix.lower() != ".npz":
         # Read apart from the inputs, where 007 may become a number.
         cells = read_table(Path(source), [person], reading.columns)[person]
         words, is_text = pd.to_numeric(cells.dropna(), errors="coerce").isna().any(), reading.is_text
@@ -164,10 +154,8 @@ def joined(first: Examples, second: Examples) -> Inputs:
             select(ours, list(theirs.columns), first.name)
         theirs = select(theirs, list(ours.columns), second.name)
         for column in ours.columns[ours.dtypes != theirs.dtypes]:
-            if (
-                len({_holds_numbers(side[column]) for side in (ours, theirs) if side[column].notna().any()})
-                > 1
-            ):
+            numeric = {_holds_numbers(side[column]) for side in (ours, theirs) if side[column].notna().any()}
+            if len(numeric) > 1:
                 raise InputError(
                     f"the column {column!r} holds numbers in only one of {first.name} and {second.name}"
                 )
@@ -177,11 +165,8 @@ def joined(first: Examples, second: Examples) -> Inputs:
                 ours[column] = ours[column].cat.add_categories(new) if new else ours[column]
             theirs[column] = _cast(theirs[column], ours[column].dtype)
         return pd.concat([ours, theirs], ignore_index=True)
-    if (
-        isinstance(ours, pd.DataFrame)
-        or isinstance(theirs, pd.DataFrame)
-        or first.from_image_files != second.from_image_files
-    ):
+    one_table = isinstance(ours, pd.DataFrame) or isinstance(theirs, pd.DataFrame)
+    if one_table or first.from_image_files != second.from_image_files:
         raise InputError(f"{first.name} and {second.name} must both be tables, arrays or image folders")
     if ours.shape[1:] != theirs.shape[1:]:
         raise InputError(

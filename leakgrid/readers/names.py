@@ -81,20 +81,20 @@ def classes_of(*label_sets: np.ndarray) -> tuple[str, ...]:
         shared = np.bincount(places + 1)[places + 1] > 1
         classes += [
             name
-            for name, place, twin in zip(distinct, places, shared, strict=True)
-            if place < 0 or (twin and name != classes[place])
+            for name, place, similar in zip(distinct, places, shared, strict=True)
+            if place < 0 or (similar and name != classes[place])
         ]
     return tuple(sorted(classes, key=int) if are_whole(classes) else sorted(classes))
 
 
 def refuse_similar_labels(classes: Sequence[str]) -> None:
-    """For classes that only the labels define, where a slip would silently make one more."""
+    """Where only the labels define the classes, a misspelling would silently make one more."""
     first: dict[str, str] = {}
     for name in classes:
         in_alphabet = len(name) == 1 and len(classes) > LETTERS
-        if not in_alphabet and (twin := first.setdefault(label_key(name), name)) != name:
+        if not in_alphabet and (similar := first.setdefault(label_key(name), name)) != name:
             raise InputError(
-                f"the labels {quoted([twin])} and {quoted([name])} may be one class or two; "
+                f"the labels {quoted([similar])} and {quoted([name])} may be one class or two; "
                 "spell them alike, or name them further apart"
             )
 

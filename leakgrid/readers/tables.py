@@ -43,7 +43,7 @@ def read_table(
 def with_labels(
     read: Callable[[list[str]], pd.DataFrame], label: str | Sequence[str] | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The table and its label columns. Commas part several, unless one column has that very name."""
+    """The table and its label columns. Commas separate several, unless one column has that very name."""
     names = [label] if isinstance(label, str) else list(label or ["label"])
     try:
         return read(names), names

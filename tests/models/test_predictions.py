@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from leakgrid import InputError
+from leakgrid.models.options import PredictionOptions
 from leakgrid.models.outputs.predictions_file import read_predictions
 from leakgrid.readers import tables
 from tests.audited import logits, predictions
@@ -13,7 +14,7 @@ CLEAN = predictions(40)
 def read(folder, content, kind="probabilities", **settings):
     text = content if isinstance(content, str) else content.to_csv(index=False)
     (path := folder / "p.csv").write_bytes(text.encode())
-    return read_predictions(path, "label", kind, **settings)
+    return read_predictions(path, PredictionOptions(outputs=kind, **settings))
 
 
 def assert_clean(scored):
@@ -61,7 +62,7 @@ def test_a_file_as_users_save_it_reads_as_the_clean_one(tmp_path, way):
 def test_parquet_and_a_data_frame_read_as_the_csv(tmp_path):
     CLEAN.to_parquet(tmp_path / "p.parquet")
     for source in (tmp_path / "p.parquet", CLEAN):
-        assert_clean(read_predictions(source, "label", "probabilities"))
+        assert_clean(read_predictions(source, PredictionOptions(outputs="probabilities")))
 
 
 def test_logits_and_log_probabilities_give_the_probabilities(tmp_path):
@@ -96,7 +97,7 @@ def test_numbered_scores_count_through_the_classes_that_are_given(tmp_path):
 
 def test_keys_in_the_index_and_headings_on_two_levels_are_read():
     table = pd.concat({"scores": CLEAN.set_index(["member", "label"])}, axis=1)
-    assert_clean(read_predictions(table, "label", "probabilities"))
+    assert_clean(read_predictions(table, PredictionOptions(outputs="probabilities")))
 
 
 def test_labels_may_be_one_column_or_one_hot(tmp_path):
@@ -167,4 +168,4 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "p.csv").open("wb") as file:
         file.truncate(tables.MOST_BYTES + 1)
     with pytest.raises(InputError, match="too large"):
-        read_predictions(tmp_path / "p.csv", "label", "probabilities")
+        read_predictions(tmp_path / "p.csv", PredictionOptions(outputs="probabilities"))

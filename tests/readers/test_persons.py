@@ -6,6 +6,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from leakgrid import InputError
+from leakgrid.models.options import PredictionOptions
 from leakgrid.models.outputs.predictions_file import read_predictions
 from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.target import Given
@@ -101,5 +102,5 @@ def test_a_fresh_split_deals_whole_people_and_trains_without_their_names(tmp_pat
 def test_the_people_of_a_predictions_file_are_no_score(tmp_path):
     table = predictions(120, classes=("0", "1")).assign(**{"2": [f"{n:03}" for n in WHO]})
     table.to_csv(tmp_path / "p.csv", index=False)
-    found = read_predictions(tmp_path / "p.csv", None, "probabilities", person="2")
+    found = read_predictions(tmp_path / "p.csv", PredictionOptions(outputs="probabilities", person="2"))
     assert (found.classes, found.persons.tolist()) == (("0", "1"), WHO.tolist())

@@ -9,6 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from leakgrid import InputError
+from leakgrid.models.options import PredictionOptions
 from leakgrid.models.outputs.predictions_file import read_predictions
 from leakgrid.readers.examples import ReadOptions, read_examples
 
@@ -137,7 +138,7 @@ def test_any_text_gives_rows_or_an_input_error(saved, header, rows, separator):
     path = saved(text := header + "\n".join(map(separator.join, rows)))
     for read in (
         lambda: read_examples(path, "", ReadOptions()),
-        lambda: read_predictions(path, "label", "logits"),
+        lambda: read_predictions(path, PredictionOptions(outputs="logits")),
     ):
         try:
             found = len(read())

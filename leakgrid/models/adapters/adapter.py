@@ -25,6 +25,8 @@ Train = Callable[[Any, Any], Any]
 
 
 class Adapter(ABC):
+    """A user's model. Only `ask` is required; the rest says what else can be seen of it."""
+
     description: ClassVar[str]
     free: ClassVar[bool] = False
     """Asking surely costs nothing but time, so attacks may make up rows without being told to."""
@@ -88,7 +90,7 @@ class Adapter(ABC):
         return None
 
     def readable_objects(self) -> Any:
-        """The objects that whoever gets its file can read."""
+        """What whoever gets its file can read."""
         return None
 
     def leaf_sizes(self, members: Inputs) -> np.ndarray | None:
@@ -111,6 +113,8 @@ class Adapter(ABC):
 
 
 class Local(Adapter):
+    """A model in this process."""
+
     advice = ""
     """Follows the message if it fails."""
 

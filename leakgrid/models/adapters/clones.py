@@ -33,11 +33,8 @@ def unfitted(estimator: Any) -> Any:
 
 def frozen_predictor(blank: Any) -> str | None:
     """The name of a model that is still fitted in the clone, and so would never be trained again."""
-    fitted = (
-        p
-        for p in (blank, *blank.get_params().values())
-        if hasattr(p, "classes_") or hasattr(p, "n_features_in_")
-    )
+    parts = (blank, *blank.get_params().values())
+    fitted = (part for part in parts if hasattr(part, "classes_") or hasattr(part, "n_features_in_"))
     return next((type(part).__name__ for part in fitted if hasattr(part, "predict")), None)
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 from leakgrid.models.adapters.adapter import Adapter
 from leakgrid.models.adapters.http import Endpoint, Refused
 from leakgrid.models.adapters.signature import InputSpec, as_numbers, fill
+from leakgrid.models.options import ServerOptions
 from leakgrid.models.outputs.answers import Answers, Kind
 from leakgrid.models.outputs.replies import score_outputs
 from leakgrid.readers.examples import Inputs
@@ -26,15 +27,14 @@ RequestFormat = Callable[[Inputs], Any]
 
 V2_PATH = r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:(/infer/?)|/?)"
 BAD_REQUEST = (400, 404, 415, 422, 500)
-V2_TYPES = {"BOOL": "bool", "BYTES": "object", "BF16": "float32"} | {
-    f"{prefix}{bits}": f"{kind}{bits}"
-    for prefix, kind in (("FP", "float"), ("INT", "int"), ("UINT", "uint"))
-    for bits in (8, 16, 32, 64)
-    if (prefix, bits) != ("FP", 8)
-}
+V2_TYPES = {"BOOL": "bool", "BYTES": "object", "BF16": "float32"}
+V2_TYPES |= {f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)}
+V2_TYPES |= {f"{kind.upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 
-def remote(endpoint: Endpoint, kind: Kind | None, output: str | None) -> Adapter:
+def remote(url: str, options: ServerOptions, kind: Kind | None, output: str | None) -> Adapter:
+    """The adapter for the protocol that the URL's path shows."""
+    endpoint = Endpoint(url, options)
     if v2 := re.fullmatch(V2_PATH, endpoint.path):
         return OpenInference(endpoint, v2[1], v2[2] or "/infer", kind, output)
     return Instances(endpoint, endpoint.path, output)
@@ -89,12 +89,12 @@ class Instances(Remote):
     description = "a server that takes `instances`"
 
     def forms(self, inputs: Inputs) -> list[RequestFormat]:
-        if not isinstance(inputs, pd.DataFrame):
-            return [lambda rows: {"instances": _plain(rows).tolist()}]
         forms: list[RequestFormat] = [
             lambda rows: {"instances": _plain(rows).tolist()},
             lambda rows: {"instances": [dict(zip(map(str, rows), row, strict=True)) for row in _plain(rows)]},
         ]
+        if not isinstance(inputs, pd.DataFrame):
+            return forms[:1]
         return forms if _numeric(inputs) else forms[::-1]
 
     def read(self, reply: Any) -> Any:
@@ -110,17 +110,16 @@ class OpenInference(Remote):
         super().__init__(endpoint, model + ending, output)
         try:
             metadata = endpoint.get(model)
-            self.declare([_input_spec(declared) for declared in metadata.get("inputs") or []])
+            inputs = metadata.get("inputs") or []
+            self.declare(list(map(_input_spec, inputs)))
             listed = [str(declared["name"]) for declared in metadata.get("outputs") or []]
         except Refused as refusal:  # A gateway may pass on inference alone.
             if refusal.status == 0:
                 raise
-            metadata, listed = {}, []
+            inputs, listed = [], []
         except (LookupError, TypeError, AttributeError) as error:
             raise InputError(f"the metadata of {self.name} cannot be read: {error!r}") from None
-        self._types = {
-            str(declared["name"]): declared["datatype"] for declared in metadata.get("inputs") or []
-        }
+        self._types = {str(declared["name"]): declared["datatype"] for declared in inputs}
         self._scores: list[str] = []
         self._wanted = [[output] if output else []]
         if not output and kind not in ("labels", "values"):

@@ -54,33 +54,24 @@ class Answers:
         first = batches[0]
         if any(batch.values.shape[1] != first.values.shape[1] for batch in batches):
             raise InputError("the model gives another number of scores from one batch to the next")
-        predicted = [
-            np.full(len(batch), None) if batch.predicted is None else batch.predicted for batch in batches
-        ]
-        return replace(
-            first,
-            values=np.concatenate([batch.in_order(first.classes) for batch in batches]),
-            predicted=None if first.predicted is None else np.concatenate(predicted),
-        )
+        values = np.concatenate([batch.in_order(first.classes) for batch in batches])
+        predicted = None if first.predicted is None else np.concatenate([b._labels() for b in batches])
+        return replace(first, values=values, predicted=predicted)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: np.ndarray) -> "Answers":
-        return replace(
-            self, values=self.values[rows], predicted=None if self.predicted is None else self.predicted[rows]
-        )
+        predicted = None if self.predicted is None else self.predicted[rows]
+        return replace(self, values=self.values[rows], predicted=predicted)
 
     def are_labels(self) -> bool:
         return self.kind() == "labels" or bool(np.isin(self.values, (0, 1)).all())
 
     def agree(self, other: "Answers") -> bool:
-        """But for the rounding by which one batch differs from another."""
-        if self.values.shape != other.values.shape or set(map(str, self.classes or ())) != set(
-            map(str, other.classes or ())
-        ):
-            return False
-        if (self.predicted is None) != (other.predicted is None):
+        """Whether they are equal, but for the rounding by which one batch differs from another."""
+        forms = [(a.values.shape, set(map(str, a.classes or ())), a.predicted is None) for a in (self, other)]
+        if forms[0] != forms[1]:
             return False
         ours, theirs = self.values, other.in_order(self.classes)
         if ours.dtype.kind == theirs.dtype.kind == "f":
@@ -91,9 +82,8 @@ class Answers:
         """At the level that the model gave them, in the order of the probabilities that they became."""
         if kind != "logits" or self.values.shape[1] == 1:
             return None
-        return np.log(probabilities.clip(1e-300)) + special.logsumexp(
-            self.values.astype(np.float64), 1, keepdims=True
-        )
+        level = special.logsumexp(self.values.astype(np.float64), 1, keepdims=True)
+        return np.log(probabilities.clip(1e-300)) + level
 
     @np.errstate(invalid="ignore")
     def kind(self) -> Kind:
@@ -101,20 +91,12 @@ class Answers:
         values = self.values
         if values.dtype.kind != "f" and (values.shape[1] == 1 or values.dtype.kind not in "biu"):
             return "labels"
+        if values.shape[1] == 1 and (values == values.round()).all():
+            return "labels"
         if values.shape[1] == 1:
-            return (
-                "labels"
-                if _whole(values).all()
-                else "probabilities"
-                if _in_unit_range(values).all()
-                else "logits"
-            )
+            return "probabilities" if _in_0_1(values).all() else "logits"
         shares = (values >= 0).all() and np.ptp(values.sum(1)) <= SLACK * values[0].sum()
-        return (
-            "probabilities"
-            if shares or _in_unit_range(values).all() or add_up(values).mean() > 0.5
-            else "logits"
-        )
+        return "probabilities" if shares or _in_0_1(values).all() or add_up(values).mean() > 0.5 else "logits"
 
     def class_names(self, kind: Kind, labels: np.ndarray) -> tuple[str, ...]:
         """The class of each column. Unnamed columns are in the sorted order of the labels."""
@@ -152,7 +134,7 @@ class Answers:
     def probabilities(self, kind: Kind, classes: Sequence[str], where: Where) -> np.ndarray:
         """As `converted`, for the user's own rows, which are enough to tell probabilities from logits."""
         if kind == "logits" and self.values.dtype.kind == "f":
-            alike = _in_unit_range(self.values) if self.values.shape[1] == 1 else add_up(self.values)
+            alike = _in_0_1(self.values) if self.values.shape[1] == 1 else add_up(self.values)
             if alike.all() if self.values.shape[1] == 1 else alike.mean() > 0.5:
                 raise InputError(
                     f"{where(int(alike.argmax()))}: the scores are probabilities, here and in most rows, "
@@ -173,9 +155,8 @@ class Answers:
         # The logarithm of a probability of 0 is a fair logit.
         broken = np.isnan(scores) | np.isposinf(scores) | np.isneginf(scores).all(1, keepdims=True)
         refuse_rows(np.any(broken, axis=1), where, lambda row: f"a score is {scores[row][broken[row]][0]}")
-        found = {"probabilities": _from_probabilities, "logits": _from_logits, "labels": _from_one_hot}[kind](
-            scores, where
-        )
+        convert = {"probabilities": _from_probabilities, "logits": _from_logits, "labels": _from_one_hot}
+        found = convert[kind](scores, where)
         if self.are_confidences(kind, classes):
             return from_top_label(_given_codes(self.predicted, classes, where), found[:, 1], len(classes))
         placed = self._placed(found, classes)
@@ -197,9 +178,8 @@ class Answers:
         if not rows.any():
             return None
         # A confidence in per cent would pass for a margin.
-        no_margin = (
-            kind == "logits" and self._has_one_score() and no_threshold(self.values[rows, 0], predicted)
-        )
+        is_margin = kind == "logits" and self._has_one_score()
+        no_margin = is_margin and no_threshold(self.values[rows, 0], predicted)
         if not (no_margin or contradicted(probabilities[rows], predicted)):
             return None
         share = (probabilities[rows].argmax(1) != predicted).mean()
@@ -208,14 +188,16 @@ class Answers:
             "one score for each class; give another output, or --outputs labels"
         )
 
+    def _labels(self) -> np.ndarray:
+        return np.full(len(self), None) if self.predicted is None else self.predicted
+
     def _has_one_score(self) -> bool:
         """Beside a label, with nothing to say whose score it is."""
         return self.values.shape[1] == 1 and self.classes is None and self.predicted is not None
 
     def _predicted_codes(self, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have the model's label, and its place. Labels that are no classes tell nothing."""
-        labels = np.full(len(self), None) if self.predicted is None else self.predicted
-        rows = ~pd.isna(labels)
+        rows = ~pd.isna(labels := self._labels())
         if self.values.shape[1] > 1 and (self.values[rows].argmax(1) == labels[rows].astype(object)).all():
             rows[:] = False  # They are only the places of the highest scores.
         codes = _codes(pd.Series(labels[rows]).infer_objects().to_numpy(), classes)
@@ -249,14 +231,9 @@ def _without_affix(own: Sequence[Any], classes: Sequence[str]) -> list[Any]:
 
 
 def label_codes(labels: np.ndarray, classes: Sequence[str], where: Where) -> np.ndarray:
-    codes = codes_of(labels, classes)
-    refuse_rows(
-        codes < 0,
-        where,
-        lambda row: (
-            f"the label {quoted([labels[row]])} has no score column; the classes are {quoted(classes)}"
-        ),
-    )
+    """The place of each true label among the classes."""
+    codes, fault = codes_of(labels, classes), f"has no score column; the classes are {quoted(classes)}"
+    refuse_rows(codes < 0, where, lambda row: f"the label {quoted([labels[row]])} {fault}")
     return codes
 
 
@@ -265,16 +242,12 @@ def add_up(scores: np.ndarray) -> np.ndarray:
     """Which rows are probabilities, allowing for the rounding that the scores show."""
     sample = scores[:: max(1, len(scores) // 2000)]
     decimals = next((d for d in range(6) if np.abs(sample - sample.round(d)).max() < 1e-7), 6)
-    return _in_unit_range(scores) & (
-        np.abs(scores.sum(1) - 1) <= SLACK + scores.shape[1] * 0.5 * 10.0**-decimals
-    )
+    return _in_0_1(scores) & (np.abs(scores.sum(1) - 1) <= SLACK + scores.shape[1] * 0.5 * 10.0**-decimals)
 
 
 def _from_probabilities(scores: np.ndarray, where: Where) -> np.ndarray:
     advice = "so these are not probabilities; for logits or log-probabilities give --outputs logits"
-    refuse_rows(
-        ~_in_unit_range(scores), where, lambda row: f"a score is {_furthest(scores[row]):g}, {advice}"
-    )
+    refuse_rows(~_in_0_1(scores), where, lambda row: f"a score is {_furthest(scores[row]):g}, {advice}")
     if scores.shape[1] == 1:
         return np.hstack([1 - scores, scores]).clip(0, 1)
     refuse_rows(~add_up(scores), where, lambda row: f"the scores add up to {scores[row].sum():g}, {advice}")
@@ -296,12 +269,8 @@ def _codes(given: Any, classes: Sequence[str]) -> np.ndarray:
 
 
 def _given_codes(given: Any, classes: Sequence[str], where: Where) -> np.ndarray:
-    codes = _codes(given, classes)
-    refuse_rows(
-        codes < 0,
-        where,
-        lambda row: f"the output {quoted([given[row]])} is not a label; the classes are {quoted(classes)}",
-    )
+    codes, fault = _codes(given, classes), f"is not a label; the classes are {quoted(classes)}"
+    refuse_rows(codes < 0, where, lambda row: f"the output {quoted([given[row]])} {fault}")
     return codes
 
 
@@ -315,9 +284,8 @@ def _are_places(given: np.ndarray, classes: Sequence[str]) -> bool:
 def _named(given: np.ndarray) -> np.ndarray:
     """Which outputs can name a class: neither missing nor a fraction."""
     codes, distinct = pd.factorize(given)
-    numbers = pd.to_numeric(
-        pd.Series([as_text(value).replace(",", ".") for value in distinct]), errors="coerce"
-    )
+    texts = pd.Series([as_text(value).replace(",", ".") for value in distinct])
+    numbers = pd.to_numeric(texts, errors="coerce")
     return np.append(numbers.isna() | (numbers % 1 == 0), False)[codes]
 
 
@@ -327,12 +295,8 @@ def refuse_rows(wrong: np.ndarray, where: Where, why: Callable[[int], str]) -> N
         raise InputError(f"{where(row)}: {why(row)}")
 
 
-def _in_unit_range(scores: np.ndarray) -> np.ndarray:
+def _in_0_1(scores: np.ndarray) -> np.ndarray:
     return (scores.min(1) >= -OVERSHOOT) & (scores.max(1) <= 1 + OVERSHOOT)
-
-
-def _whole(values: np.ndarray) -> np.ndarray:
-    return values == values.round()
 
 
 def _furthest(scores: np.ndarray) -> float:

@@ -20,7 +20,7 @@ def is_regression(answers: Answers, labels: np.ndarray, kind: Kind | None) -> bo
     if kind is not None:
         return kind == "values"
     if labels.ndim == 2:
-        return bool(np.isnan(_binary_values(labels)).any())
+        return bool(np.isnan(binary_values(labels)).any())
     if answers.values.shape[1] > 1 or answers.predicted is not None or answers.values.dtype.kind != "f":
         return False
     targets = _numbers(pd.unique(labels))
@@ -36,11 +36,8 @@ def may_be_rounded(answers: Answers, labels: np.ndarray) -> str | None:
         return None
     missed = pd.DataFrame({"ours": _numbers(answers.values[:, 0]), "truth": _numbers(labels)}).dropna()
     missed = missed[missed.ours != missed.truth].rank()
-    if (
-        len(missed) < 20
-        or missed.nunique().min() < 2
-        or missed.ours.corr(missed.truth) < 3 / len(missed) ** 0.5
-    ):
+    too_few = len(missed) < 20 or missed.nunique().min() < 2
+    if too_few or missed.ours.corr(missed.truth) < 3 / len(missed) ** 0.5:
         return None
     return (
         "the model's wrong answers lie near the true numbers, as a regressor's do: give --outputs values if "
@@ -67,15 +64,9 @@ def regression_targets(labels: np.ndarray, names: Sequence[str], where: Where) -
 
 def label_sets(labels: np.ndarray, where: Where) -> np.ndarray:
     """Booleans shaped (rows, labels)."""
-    flags = _binary_values(labels)
-    refuse_rows(
-        np.isnan(flags).any(1),
-        where,
-        lambda row: (
-            f"the labels are {quoted(labels[row])}, but each of several must be 0 or 1; "
-            "for a regressor give --outputs values"
-        ),
-    )
+    flags = binary_values(labels)
+    fault = "but each of several must be 0 or 1; for a regressor give --outputs values"
+    refuse_rows(np.isnan(flags).any(1), where, lambda row: f"the labels are {quoted(labels[row])}, {fault}")
     return flags == 1
 
 
@@ -96,7 +87,7 @@ def by_target(answers: Answers, kind: Kind, names: Sequence[str], where: Where) 
         )
     if answers.classes is not None and (places := find(names, answers.classes, column_key)).min() >= 0:
         given = given[:, places] if len(set(places)) == len(names) and not names[0].isdigit() else given
-    values = _binary_values(given) if kind == "labels" else np.column_stack([_numbers(c) for c in given.T])
+    values = binary_values(given) if kind == "labels" else np.column_stack([_numbers(c) for c in given.T])
     values = special.expit(values) if kind == "logits" else values
     wrong = ~np.isfinite(values) if kind == "values" else ~(np.abs(values - 0.5) <= 0.5 + OVERSHOOT)
     refuse_rows(wrong.any(1), where, lambda row: f"the outputs {quoted(given[row])} are not {kind}")
@@ -116,9 +107,9 @@ def _numbers(cells: np.ndarray) -> np.ndarray:
     return pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
 
 
-def _binary_values(cells: np.ndarray) -> np.ndarray:
+def binary_values(cells: np.ndarray, on: Sequence[str] = ON, off: Sequence[str] = OFF) -> np.ndarray:
     """1, 0, or NaN for whatever is neither."""
     codes, distinct = pd.factorize(cells.ravel())
-    meanings = dict.fromkeys(ON, 1.0) | dict.fromkeys(OFF, 0.0)
+    meanings = dict.fromkeys(on, 1.0) | dict.fromkeys(off, 0.0)
     found = [meanings.get(label_key(as_text(value)), np.nan) for value in distinct]
     return np.array([*found, np.nan])[codes].reshape(cells.shape)

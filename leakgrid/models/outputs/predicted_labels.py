@@ -16,14 +16,10 @@ def contradicted(probabilities: np.ndarray, predicted: np.ndarray) -> bool:
     if agreement > 0.9 or len(predicted) < FEWEST:
         return False
     fewest = FEWEST if agreement > 0.05 else 1
-    named = [
-        code
-        for code, count in enumerate(np.bincount(predicted))
-        if fewest <= count <= len(predicted) - fewest
-    ]
-    return (
-        any(_auc(probabilities[:, code], predicted == code) < 0.6 for code in named) if named else fewest == 1
-    )
+    counts = np.bincount(predicted)
+    if not (named := np.flatnonzero((fewest <= counts) & (counts <= len(predicted) - fewest))).size:
+        return fewest == 1
+    return any(_auc(probabilities[:, code], predicted == code) < 0.6 for code in named)
 
 
 def inferred_order(probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarray | None:
@@ -37,11 +33,8 @@ def inferred_order(probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarr
     order = linear_sum_assignment(confusion, maximize=True)[1]
     agrees = order[predicted] == top
     # For each label, because a low threshold gives nearly every row the label of its lower score.
-    return (
-        order
-        if agrees.mean() >= NEARLY_ALL and pd.Series(agrees).groupby(predicted).mean().min() > 0.5
-        else None
-    )
+    worst = pd.Series(agrees).groupby(predicted).mean().min()
+    return order if agrees.mean() >= NEARLY_ALL and worst > 0.5 else None
 
 
 def is_confidence(scores: np.ndarray, predicted: np.ndarray, classes: int) -> bool:
@@ -50,14 +43,14 @@ def is_confidence(scores: np.ndarray, predicted: np.ndarray, classes: int) -> bo
 
 
 def no_threshold(scores: np.ndarray, predicted: np.ndarray) -> bool:
-    """True if none parts the scores of two labels."""
+    """Whether no threshold separates the scores of two labels."""
     return bool(
         np.ptp(predicted) and 1 - NEARLY_ALL < _auc(scores, predicted == predicted.max()) < NEARLY_ALL
     )
 
 
 def from_top_label(top: np.ndarray, confidence: np.ndarray, classes: int) -> np.ndarray:
-    """The other classes share the rest evenly."""
+    """Probabilities from a label and its confidence. The other classes share the rest evenly."""
     confidence = confidence[:, None]
     return np.where(top[:, None] == np.arange(classes), confidence, (1 - confidence) / max(1, classes - 1))
 

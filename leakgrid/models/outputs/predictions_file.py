@@ -8,8 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from leakgrid.models.outputs.answers import Answers, Kind, Where, add_up, label_codes
-from leakgrid.models.outputs.multi_target import by_target, label_sets, regression_targets
+from leakgrid.models.options import PredictionOptions
+from leakgrid.models.outputs.answers import Answers, Kind, Where, add_up, label_codes, refuse_rows
+from leakgrid.models.outputs.multi_target import (
+    OFF,
+    ON,
+    binary_values,
+    by_target,
+    label_sets,
+    regression_targets,
+)
 from leakgrid.models.outputs.predictions import Predictions
 from leakgrid.readers.groups import cells_named, columns_named, grouping, label_cells
 from leakgrid.readers.limits import MOST_CLASSES
@@ -20,7 +28,6 @@ from leakgrid.readers.names import (
     codes_of,
     column_key,
     find,
-    label_key,
     quoted,
     without_affix,
 )
@@ -29,55 +36,46 @@ from leakgrid.readers.tables import numbers, read_table, tidy, with_labels
 from leakgrid.utils.errors import InputError
 
 MEMBER = "member"
-INSIDE = ("1", "yes", "y", "t", "member", "in", "train")
-OUTSIDE = ("0", "no", "n", "f", "non-member", "non_member", "nonmember", "out", "test")
+INSIDE = (*ON, "member", "in", "train")
+OUTSIDE = (*OFF, "non-member", "non_member", "nonmember", "out", "test")
 PREDICTED = ("prediction", "predicted", "pred", "predictedlabel", "ypred")
 FIGURES = "loss|nll|entropy|confidence|prob|score|margin|weight|error|latency|seconds"
 """In the headings of what is often saved beside the scores."""
 FOR_REGRESSORS = "for a regressor, give --outputs values"
 
 
-def read_predictions(
-    source: Path | pd.DataFrame,
-    label: str | Sequence[str] | None,
-    kind: Kind,
-    classes: Sequence[str] | None = None,
-    groups: Sequence[str] = (),
-    person: str | None = None,
-) -> Predictions:
+def read_predictions(source: Path | pd.DataFrame, options: PredictionOptions) -> Predictions:
     name = source.name if isinstance(source, Path) else "the predictions"
-    people = [person] if person else []
+    people = [options.person] if options.person else []
 
     def read(keys: list[str]) -> pd.DataFrame:
         keys = [MEMBER, *keys, *people]
         return read_table(source, keys) if isinstance(source, Path) else tidy(source, keys, name)
 
-    table, targets = with_labels(read, label)
+    table, targets = with_labels(read, options.label)
     places = table.index
 
     def where(row: int) -> str:
         return f"{name}, row {places[row]}"
 
     _refuse_gaps(table[[MEMBER, *targets]], where)
-    members = _members(table[MEMBER], name, where)
-    described = [column for group in groups for column in columns_named(table, group, name)]
+    members = _members(table[MEMBER].to_numpy(), name, where)
+    described = [column for group in options.groups for column in columns_named(table, group, name)]
     outputs = table.drop(columns=[MEMBER, *targets, *people, *described])
     if outputs.shape[1] == 0:
         raise InputError(f"{name} has no score column; it needs one per class, headed by the class's name")
-    if kind == "values" or len(targets) > 1:
-        if classes:
-            raise InputError("--classes cannot be used here: each column of --label has one prediction")
-        found = _of_targets(outputs, table[targets], members, kind, name, where)
+    if options.outputs == "values" or len(targets) > 1:
+        options.refuse(("classes",), "each column of --label has one prediction")
+        found = _of_targets(outputs, table[targets], members, options.outputs or "probabilities", name, where)
     else:
         written = (lambda column: read([*targets, column])[column]) if isinstance(source, Path) else None
-        found = _of_classes(
-            outputs, table[targets[0]].to_numpy(), members, kind, classes, name, where, written
-        )
-    if person:
-        found = replace(found, persons=person_codes(person_names(table[person], where)))
-    if groups:
+        found = _of_classes(outputs, table[targets[0]].to_numpy(), members, options, name, where, written)
+    if options.person:
+        found = replace(found, persons=person_codes(person_names(table[options.person], where)))
+    if options.groups:
         table = table.assign(**{target: label_cells(table[target].to_numpy()) for target in targets})
-    return replace(found, places=places, groups=[grouping(g, cells_named(table, g, name)) for g in groups])
+    groups = [grouping(group, cells_named(table, group, name)) for group in options.groups]
+    return replace(found, places=places, groups=groups)
 
 
 def _of_targets(
@@ -94,19 +92,15 @@ def _of_targets(
     _refuse_gaps(used := outputs[chosen], where)
     given = labels.to_numpy()
     truth = regression_targets(given, targets, where) if kind == "values" else label_sets(given, where)
-    facts = {"Model": "a table of predictions"}
-    if ignored := [column for column in outputs.columns if column not in chosen]:
-        facts["Columns ignored"] = quoted(ignored)
     answers = by_target(Answers(used.to_numpy()), kind, targets, where)
-    return Predictions(answers, truth, members, targets, kind, where, facts=facts)
+    return Predictions(answers, truth, members, targets, kind, where, facts=_facts(outputs, used))
 
 
 def _of_classes(
     outputs: pd.DataFrame,
     labels: np.ndarray,
     members: np.ndarray,
-    kind: Kind,
-    classes: Sequence[str] | None,
+    options: PredictionOptions,
     name: str,
     where: Where,
     as_written: Callable[[str], pd.Series] | None,
@@ -115,6 +109,7 @@ def _of_classes(
         raise InputError(
             f"{name} has {count:,} different labels, and the limit is {MOST_CLASSES:,}; {FOR_REGRESSORS}"
         )
+    kind, classes = options.outputs or "probabilities", options.classes
     doubt, renamed = None, {}
     if kind == "labels" and (column := _predicted(outputs)) is not None:
         used = outputs[[column]]
@@ -127,7 +122,10 @@ def _of_classes(
     else:
         renamed = _renamed(list(outputs.columns), labels, classes)
         scores = outputs[list(renamed)].rename(columns=renamed) if renamed else outputs
-        used = _score_columns(scores, labels, kind, classes, name, where)
+        if classes and ((places := find(classes, list(scores.columns))) < 0).any():
+            raise InputError(f"{name} has no score column {quoted([classes[int(places.argmin())]])}")
+        used = scores.iloc[:, places] if classes else _score_columns(scores, labels, kind, name, where)
+        used = used.apply(numbers, name=name)
         column = _predicted(outputs) if outputs.shape[1] > used.shape[1] else None
         predicted = None if column is None or column in used else outputs[column].to_numpy()
         answers = Answers(used.to_numpy(np.float64, na_value=np.nan), list(used.columns), predicted)
@@ -136,10 +134,7 @@ def _of_classes(
     named = tuple(classes) if classes and answers.classes is None else answers.class_names(kind, labels)
     if len(named) < 2:
         raise InputError(f"{name} has only one class, {quoted(named)}; it needs a score column for each")
-    facts = {"Model": "a table of predictions"}
-    if ignored := [column for column in outputs.columns if column not in used.columns]:
-        facts["Columns ignored"] = quoted(ignored)
-    codes = label_codes(labels, named, where)
+    facts, codes = _facts(outputs, used), label_codes(labels, named, where)
     if unseen := [named[place] for place in np.flatnonzero(np.bincount(codes, minlength=len(named)) == 0)]:
         facts["Classes that no row has"] = quoted(unseen)
         if kind == "logits" and not (classes or renamed or are_whole(named)):
@@ -147,23 +142,20 @@ def _of_classes(
                 f"no row has the label {quoted(unseen)}, so that column may not be a class; give --classes"
             )
     probabilities = answers.probabilities(kind, named, where)
-    logits, doubt = (
-        answers.logits(kind, probabilities),
-        answers.contradiction(kind, probabilities, named) or doubt,
-    )
+    logits = answers.logits(kind, probabilities)
+    doubt = answers.contradiction(kind, probabilities, named) or doubt
     return Predictions(probabilities, codes, members, named, kind, where, logits, facts, doubt=doubt)
 
 
-def _members(column: pd.Series, name: str, where: Where) -> np.ndarray:
-    codes, distinct = pd.factorize(column)
-    words = [label_key(as_text(value)) for value in distinct]
-    if (unknown := ~np.isin(words, INSIDE + OUTSIDE)[codes]).any():
-        row = int(unknown.argmax())
-        raise InputError(
-            f"{where(row)}: member is {quoted([column.iloc[row]])}; write 1 or 0, or True or False"
-        )
-    members = np.isin(words, INSIDE)[codes]
-    if members.all() or not members.any():
+def _facts(outputs: pd.DataFrame, used: pd.DataFrame) -> dict[str, str]:
+    ignored = [column for column in outputs.columns if column not in used.columns]
+    return {"Model": "a table of predictions"} | ({"Columns ignored": quoted(ignored)} if ignored else {})
+
+
+def _members(cells: np.ndarray, name: str, where: Where) -> np.ndarray:
+    flags, advice = binary_values(cells, INSIDE, OUTSIDE), "write 1 or 0, or True or False"
+    refuse_rows(np.isnan(flags), where, lambda row: f"member is {quoted([cells[row]])}; {advice}")
+    if (members := flags == 1).all() or not members.any():
         lacking = "non-members (0)" if members.all() else "members (1)"
         raise InputError(f"{name} has no {lacking} in its column 'member'; an audit compares the two")
     return members
@@ -187,48 +179,34 @@ def _renamed(headings: list[str], labels: np.ndarray, classes: Sequence[str] | N
 
 
 def _score_columns(
-    outputs: pd.DataFrame,
-    labels: np.ndarray,
-    kind: Kind,
-    classes: Sequence[str] | None,
-    name: str,
-    where: Where,
+    outputs: pd.DataFrame, labels: np.ndarray, kind: Kind, name: str, where: Where
 ) -> pd.DataFrame:
     """Those that a label names, and those that can only be classes which no row has."""
     headings = list(outputs.columns)
-    if classes is not None:
-        if ((places := find(classes, headings)) < 0).any():
-            raise InputError(f"{name} has no score column {quoted([classes[int(places.argmin())]])}")
-        return outputs.iloc[:, places].apply(numbers, name=name)
-    if (
-        (lone := _predicted(outputs)) is not None
-        and kind != "labels"
-        and (codes_of(labels, headings) < 0).all()
-    ):
+    unnamed = kind != "labels" and (codes_of(labels, headings) < 0).all()
+    if unnamed and (lone := _predicted(outputs)) is not None:
         raise InputError(
             f"{name} has the one column {quoted([lone])}, but needs one for each class: "
             f"{quoted(classes_of(labels))}. If it holds predicted labels, give --outputs labels; "
             f"{FOR_REGRESSORS}"
         )
-    if kind != "labels" and (codes_of(labels, headings) < 0).all() and len(pd.unique(labels)) > len(headings):
+    if unnamed and len(pd.unique(labels)) > len(headings):
         raise InputError(
             f"{name} needs a score column for each of its labels, {quoted(classes_of(labels))}, but has "
             f"{quoted(headings)}; {FOR_REGRESSORS}"
         )
-    claimed = [
-        headings[place] for place in np.unique(label_codes(labels, list(map(as_text, headings)), where))
-    ]
+    codes = label_codes(labels, list(map(as_text, headings)), where)
+    claimed = [headings[place] for place in np.unique(codes)]
     scores = outputs[claimed].apply(numbers, name=name)
     _refuse_gaps(scores, where)
-    numbered = are_whole(map(as_text, claimed))
     others = [column for column in headings if column not in claimed]
-    if numbered:
+    if are_whole(map(as_text, claimed)):
         unseen = [column for column in others if are_whole([as_text(column)])]
     else:
         unseen = [column for column in others if _could_be_scores(outputs[column], kind)]
-        if unseen and kind != "logits" and len(claimed) > 1 and _complete(scores):
+        if unseen and kind != "logits" and len(claimed) > 1 and add_up(scores.to_numpy(np.float64)).all():
             unseen = []
-    return outputs[[column for column in headings if column in claimed + unseen]].apply(numbers, name=name)
+    return outputs[[column for column in headings if column in claimed + unseen]]
 
 
 def _could_be_scores(column: pd.Series, kind: Kind) -> bool:
@@ -238,10 +216,6 @@ def _could_be_scores(column: pd.Series, kind: Kind) -> bool:
         return False
     values = column.dropna()
     return bool((values % 1 != 0).any() if kind == "logits" else len(values) and values.between(0, 1).all())
-
-
-def _complete(scores: pd.DataFrame) -> bool:
-    return bool(add_up(scores.to_numpy(np.float64)).all())
 
 
 def _refuse_gaps(table: pd.DataFrame, where: Where) -> None:

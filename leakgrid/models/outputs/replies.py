@@ -94,7 +94,8 @@ def _chosen(outputs: Mapping[str, Any], rows: int, wanted: str | None, classes: 
     for other, names in labels.items():  # Each row may list its own classes, often the best first.
         width = names.shape[1]
         one_hot = width == 2 and names.dtype.kind in "biu" and "class" not in other
-        if names.shape == scores.values.shape and width > 1 and not one_hot and _all_differ(names):
+        ranked = names.shape == scores.values.shape and width > 1 and not one_hot
+        if ranked and all(len(set(row)) == width for row in names):
             by_class = [dict(zip(*row, strict=True)) for row in zip(names, scores.values, strict=True)]
             scores = _scores(pd.DataFrame(by_class), rows)
             break
@@ -142,10 +143,6 @@ def _could_be_labels(answers: Answers) -> bool:
     return answers.values.dtype.kind != "f" or answers.kind() == "labels"
 
 
-def _all_differ(names: np.ndarray) -> bool:
-    return all(len(set(row)) == len(row) for row in names)
-
-
 def _is_label(name: str) -> bool:
     return re.fullmatch(LABEL_NAME, column_key(name)) is not None
 
@@ -156,6 +153,7 @@ def score_outputs(names: Sequence[str]) -> list[str]:
 
 
 def _scoring(names: Iterable[str]) -> list[str]:
+    """Those whose name fits the earliest of `SCORE_NAMES`."""
     names = list(names)
     fitting = ([name for name in names if re.search(word, name, re.I)] for word in SCORE_NAMES)
     return next(filter(None, fitting), [])

@@ -41,6 +41,7 @@ class LoadedModel(ExitStack):
         self.given, self.options, self._seed, self._store = given, given.options, seed, store
         self.model: Adapter | None = None
         self.all_rows: Candidates | None = None
+        self.retried_rows = self.spare_rows = 0
         self.planned_rows = 0
         """Rows that the cells planned so far may make up."""
         self._answer_caches: dict[str, AnswerCache] = {}
@@ -64,25 +65,14 @@ class LoadedModel(ExitStack):
             raise InputError(
                 f"--trained-on is {self.options.trained_on:,}, but there are {members:,} members"
             )
-        answer_cache = (
-            self.answer_cache(repr((source, self.options.outputs, self.options.output_name)), reuse_answers)
-            if is_url(source)
-            else None
-        )
+        key = is_url(source) and repr((source, self.options.outputs, self.options.output_name))
+        answer_cache = self.answer_cache(key, reuse_answers) if key else None
         self.queries = BatchedQueries(self.model, Meter(self.options.budget or UNLIMITED), answer_cache)
 
     @cached_property
     def data(self) -> GivenData:
         if self.all_rows is None:
-            options, source = self.options, self.given.source.value
-            predictions = read_predictions(
-                source,
-                options.label,
-                options.outputs or "probabilities",
-                options.classes,
-                options.groups,
-                options.person,
-            )
+            predictions = read_predictions(self.given.source.value, self.options)
             return GivenData.of(predictions, None, np.arange(len(predictions)))
         self.all_rows = as_accepted(self.queries, self.all_rows, self.options)
         predictions, asked = predictions_of(self.queries, self.all_rows, self.options, self._seed)
@@ -90,8 +80,6 @@ class LoadedModel(ExitStack):
         self.retried_rows = self.queries.meter.used - self.queries.answered
         self.spare_rows = min(self.queries.meter.remaining, self.queries.meter.budget - len(asked))
         return GivenData.of(predictions, self.all_rows, asked)
-
-    retried_rows = spare_rows = 0
 
     @cached_property
     def answers_digest(self) -> str:
@@ -102,9 +90,8 @@ class LoadedModel(ExitStack):
     def content_digest(self) -> str:
         """For attacks that make up rows, since a changed model may differ on those alone."""
         content = self.model and self.model.content()
-        return (
-            unique() if self.model and content is None else fingerprint((content, self.options.output_name))
-        )
+        is_unknown = self.model and content is None
+        return unique() if is_unknown else fingerprint((content, self.options.output_name))
 
     @cached_property
     def recipe(self) -> Retraining | None:
@@ -151,9 +138,8 @@ class LoadedModel(ExitStack):
 
     def answer_cache(self, key: str, reuse: bool = True) -> AnswerCache:
         if key not in self._answer_caches:
-            self._answer_caches[key] = AnswerCache(
-                self._store / f"answers-{hashlib.sha256(key.encode()).hexdigest()[:24]}", reuse
-            )
+            folder = self._store / f"answers-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+            self._answer_caches[key] = AnswerCache(folder, reuse)
             self.callback(self._answer_caches[key].save)
         return self._answer_caches[key]
 

@@ -47,7 +47,7 @@ class PathOrObject:
         return self.value if isinstance(self.value, str | PathLike) else id(self.value)
 
 
-def _path_or_object(description: str) -> Any:
+def _excluded(description: str) -> Any:
     return Field(PathOrObject(), exclude=True, description=description)
 
 
@@ -56,15 +56,15 @@ class Given(BaseTarget):
 
     name: ClassVar[str] = "given"
 
-    source: PathOrObject = _path_or_object(
+    source: PathOrObject = _excluded(
         "A file of predictions or ONNX, a Hugging Face folder or name, a URL or "
         "FILE.py:FUNCTION; in Python, any model."
     )
-    members: PathOrObject = _path_or_object("All the rows that it was trained on.")
-    non_members: PathOrObject = _path_or_object("Like rows that it was not trained on.")
-    train: PathOrObject = _path_or_object("FILE.py:FUNCTION, which trains a like model on (inputs, labels).")
+    members: PathOrObject = _excluded("All the rows that it was trained on.")
+    non_members: PathOrObject = _excluded("Like rows that it was not trained on.")
+    train: PathOrObject = _excluded("FILE.py:FUNCTION, which trains a like model on (inputs, labels).")
     title: str | None = Field(None, description="Its name on the boards.")
-    tried: PathOrObject = _path_or_object(
+    tried: PathOrObject = _excluded(
         "A table of the estimator's settings, or of train's. Each combination is trained."
     )
     options: Options = Options()
@@ -102,11 +102,8 @@ class Given(BaseTarget):
             fields["tried"] = PathOrObject(dict(settings))
         if "source" not in fields and not {"tried", "train"} <= fields.keys():
             raise ValueError("source: the model must be given, or else `train` and its `settings`")
-        return fields | {
-            "language": language,
-            "title": given.pop("name", None),
-            "options": Options.of(**given),
-        }
+        title = given.pop("name", None)
+        return fields | {"language": language, "title": title, "options": Options.of(**given)}
 
     @property
     def finished(self) -> bool:
@@ -136,11 +133,8 @@ class Given(BaseTarget):
 
     def files(self) -> list[Path]:
         values = [*(getattr(self, key).value for key in FILES_OR_OBJECTS), self.options.canaries]
-        return [
-            path.with_name(path.name.partition(":")[0])
-            for path in values
-            if isinstance(path, Path) and path.name
-        ]
+        paths = [value for value in values if isinstance(value, Path) and value.name]
+        return [path.with_name(path.name.partition(":")[0]) for path in paths]
 
 
 def _located(value: Any, folder: Path) -> Any:
