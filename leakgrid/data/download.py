@@ -26,9 +26,10 @@ def mirrors_field(*urls: str) -> Any:
 
 @contextmanager
 def reporting_damage(path: Path, *others: type[Exception]) -> Iterator[None]:
+    faults: tuple[type[Exception], ...] = (*DAMAGED, *others)
     try:
         yield
-    except (*DAMAGED, *others) as error:
+    except faults as error:
         raise InputError(f"{path} is damaged ({error}). Delete it to download it again.") from error
 
 
