@@ -97,9 +97,9 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
     labels, persons, grouped = rows.labels.numpy(), None, None
     if isinstance(data, GivenData):
         predictions, inputs, persons = data.predictions, None, data.predictions.persons
-        if (everyone := data.everyone) is not None:
-            inputs, labels, members = everyone.inputs, everyone.labels, everyone.members
-            persons, grouped = everyone.persons, _unnamed_persons(everyone)
+        if (all_rows := data.all_rows) is not None:
+            inputs, labels, members = all_rows.inputs, all_rows.labels, all_rows.members
+            persons, grouped = all_rows.persons, _unnamed_persons(all_rows)
     else:
         assert isinstance(cell.target, Target)
         with seeded(0, "inspection"):

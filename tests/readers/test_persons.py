@@ -43,8 +43,8 @@ def test_people_are_read_as_written_and_kept_from_a_model_that_never_saw_them(tm
     names[13] = " P1 "
     table = TABLE.assign(who=names)
     data = opened(tmp_path, model, saved(tmp_path, table[:60], form), saved(tmp_path, table[60:], form))
-    assert data.predictions.persons.tolist() == data.everyone.persons.tolist() == WHO.tolist()
-    assert list(data.everyone.inputs) == INPUTS
+    assert data.predictions.persons.tolist() == data.all_rows.persons.tolist() == WHO.tolist()
+    assert list(data.all_rows.inputs) == INPUTS
     assert data.predictions.doubt is None
 
 
@@ -59,13 +59,13 @@ def test_a_side_that_lost_its_zeros_names_the_same_people(tmp_path, form):
 def test_a_model_that_reads_the_column_gets_it(tmp_path):
     model = LogisticRegression().fit(TABLE[[*INPUTS, "who"]][:60], Y[:60])
     for source in model, lambda rows: model.predict_proba(rows.reindex(columns=[*INPUTS, "who"]).fillna(0)):
-        assert "who" in opened(tmp_path, source, TABLE[:60], TABLE[60:]).everyone.inputs
+        assert "who" in opened(tmp_path, source, TABLE[:60], TABLE[60:]).all_rows.inputs
 
 
 def test_an_arrays_column_is_named_by_its_number(tmp_path):
     rows = np.column_stack([WHO, X])
     data = opened(tmp_path, UNNAMED, (rows[:60], Y[:60]), (rows[60:], Y[60:]), person=0)
-    assert (data.everyone.inputs == X).all()
+    assert (data.all_rows.inputs == X).all()
     assert data.predictions.persons.tolist() == WHO.tolist()
 
 
@@ -91,12 +91,12 @@ def test_a_budget_takes_whole_people(tmp_path):
 
 
 def test_a_fresh_split_deals_whole_people_and_trains_without_their_names(tmp_path):
-    everyone = opened(
+    all_rows = opened(
         tmp_path, LogisticRegression(), TABLE[:60], TABLE[60:], fresh=True, settings={"C": 1}
-    ).everyone
-    assert sorted(np.bincount(WHO, everyone.members)) == [0] * 15 + [4] * 15
-    assert everyone.members[60:].any()
-    assert list(everyone.inputs) == INPUTS
+    ).all_rows
+    assert sorted(np.bincount(WHO, all_rows.members)) == [0] * 15 + [4] * 15
+    assert all_rows.members[60:].any()
+    assert list(all_rows.inputs) == INPUTS
 
 
 def test_the_people_of_a_predictions_file_are_no_score(tmp_path):

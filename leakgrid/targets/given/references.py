@@ -59,8 +59,8 @@ class Design:
 
     @cached_property
     def _always(self) -> np.ndarray:
-        assert self.data.everyone is not None
-        always = self.data.everyone.members.copy()
+        assert self.data.all_rows is not None
+        always = self.data.all_rows.members.copy()
         always[self.data.asked[self.attacked_rows]] = False
         return np.flatnonzero(always)
 
@@ -79,7 +79,7 @@ class Design:
         return subset(people, round(self._size * people / len(places)), number, self.seed)[places]
 
     def rows(self, number: int) -> np.ndarray:
-        """Among everyone. Shuffled, because the members come first and a model may depend on the order."""
+        """Among all rows. Shuffled, because the members come first and a model may depend on the order."""
         rows = np.concatenate([self.data.asked[self.attacked_rows[self.included(number)]], self._always])
         return np.random.default_rng(derive(self.seed, "order", number)).permutation(rows)
 
@@ -96,8 +96,8 @@ class Retraining:
     """Set when some attack will ask the references about rows that it makes up."""
 
     def fit(self, data: GivenData, number: int, seed: int) -> Adapter:
-        assert data.everyone is not None
-        part = data.everyone[Design(data, self.trained_on, seed).rows(number)]
+        assert data.all_rows is not None
+        part = data.all_rows[Design(data, self.trained_on, seed).rows(number)]
         with user_code("training a reference model"):
             trained = trained_by(
                 self.train, part.inputs, part.labels, self.takes_tensors, derive(seed, "reference", number)

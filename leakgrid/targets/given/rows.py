@@ -94,14 +94,14 @@ class GivenData(FinishedData):
 
     codec: Codec
     predictions: Predictions
-    everyone: Candidates | None
+    all_rows: Candidates | None
     """In the user's own form, with those that the budget left out. A predictions file has none."""
     asked: np.ndarray
-    """The place of each candidate among everyone."""
+    """The place of each candidate among all rows."""
 
     @classmethod
-    def of(cls, predictions: Predictions, everyone: Candidates | None, asked: np.ndarray) -> "GivenData":
-        inputs = everyone and (everyone if len(asked) == len(everyone) else everyone[asked]).inputs
+    def of(cls, predictions: Predictions, all_rows: Candidates | None, asked: np.ndarray) -> "GivenData":
+        inputs = all_rows and (all_rows if len(asked) == len(all_rows) else all_rows[asked]).inputs
         codec, members = Codec(inputs), torch.tensor(predictions.members)
         rows = Rows(codec.encode(inputs, len(asked)), torch.tensor(predictions.labels))
         sides = rows[members], rows[~members], rows[:0]
@@ -109,15 +109,15 @@ class GivenData(FinishedData):
         people: dict[str, Any] = {"places": predictions.places, "groups": predictions.groups}
         if predictions.persons is not None:  # Someone on both sides counts as two, and is warned of.
             people["persons"] = 2 * torch.tensor(predictions.persons) + members
-        return cls(*finished, codec, predictions, everyone, asked, **people)
+        return cls(*finished, codec, predictions, all_rows, asked, **people)
 
     @cached_property
     def digest(self) -> str:
         """Of the rows alone, so that two models of the same rows share what they can."""
-        own = self.everyone and (
-            row_keys(self.everyone.inputs),
-            repr(self.everyone.labels.tolist()),
-            self.everyone.members,
+        own = self.all_rows and (
+            row_keys(self.all_rows.inputs),
+            repr(self.all_rows.labels.tolist()),
+            self.all_rows.members,
         )
         return fingerprint(
             (self.classes, self.candidates.labels, self.members, self.asked, own, self.persons)
@@ -131,13 +131,13 @@ class GivenData(FinishedData):
     @property
     def features(self) -> Tensor:
         """A table of predictions has none, and neither have documents."""
-        if self.everyone is None or are_documents(self.everyone.inputs):
+        if self.all_rows is None or are_documents(self.all_rows.inputs):
             return torch.zeros(len(self.asked), 1)
         return features_of(self.own_inputs())
 
     @property
     def table(self) -> Table | None:
-        return None if self.everyone is None else Table(self.own_inputs())
+        return None if self.all_rows is None else Table(self.own_inputs())
 
     @property
     def holds_numbers(self) -> bool:
@@ -145,9 +145,9 @@ class GivenData(FinishedData):
 
     def own_inputs(self) -> Inputs:
         """The candidates', in the user's form."""
-        assert self.everyone is not None
-        inputs = self.everyone.inputs
-        return inputs if len(self.asked) == len(self.everyone) else take(inputs, self.asked)
+        assert self.all_rows is not None
+        inputs = self.all_rows.inputs
+        return inputs if len(self.asked) == len(self.all_rows) else take(inputs, self.asked)
 
     @cached_property
     def tokens(self) -> Tensor:
