@@ -63,12 +63,12 @@ class Knockoff(ExtractionAttack):
     def _train(self, network: nn.Module, inputs: Tensor, answers: Tensor) -> None:
         steps = max(FEWEST_STEPS, self.epochs * len(inputs) // BATCH)
         # The smallest scores say much, but only where no output defense has cut them off.
-        heat = torch.where((answers > 0).all(1, keepdim=True), TEMPERATURE, 1.0)
-        targets = functional.normalize(answers.clamp(min=0) ** (1 / heat), p=1)
+        temperature = torch.where((answers > 0).all(1, keepdim=True), TEMPERATURE, 1.0)
+        targets = functional.normalize(answers.clamp(min=0) ** (1 / temperature), p=1)
         batches = torch.randint(len(inputs), (steps, BATCH), device=inputs.device)
 
         def backward(batch: Tensor) -> None:
-            functional.cross_entropy(network(inputs[batch]) / heat[batch], targets[batch]).backward()
+            functional.cross_entropy(network(inputs[batch]) / temperature[batch], targets[batch]).backward()
 
         train(network, Recipe(1, BATCH, RATE, schedule="cosine"), steps, lambda _: batches, backward)
 

@@ -12,13 +12,13 @@ from torch.nn import functional
 
 from leakgrid.core.defense import Serving, ServingDefense
 from leakgrid.core.model import Filter, in_batches
-from leakgrid.defenses.own_loss import OwnLoss
+from leakgrid.defenses.custom_loss import CustomLoss
 from leakgrid.utils.seeds import generator
 
 RANDOM_INPUTS = 256
 
 
-class Hamp(OwnLoss):
+class Hamp(CustomLoss):
     """Train on very soft labels, and show only the classes' order (HAMP). Gives no formal guarantee."""
 
     name: ClassVar[str] = "hamp"

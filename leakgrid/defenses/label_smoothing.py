@@ -6,10 +6,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.defenses.own_loss import OwnLoss
+from leakgrid.defenses.custom_loss import CustomLoss
 
 
-class LabelSmoothing(OwnLoss):
+class LabelSmoothing(CustomLoss):
     """Train on softened labels, to be less sure (Szegedy et al., 2016). Gives no formal guarantee."""
 
     name: ClassVar[str] = "label-smoothing"

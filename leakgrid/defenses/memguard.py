@@ -84,14 +84,14 @@ def undecided(classifier: Classifier, scores: Tensor) -> Tensor:
     near = (ordered / ordered[:, :1].clamp(min=1e-300)).log().clamp(min=-DEEPEST)
     side = classifier(near.softmax(1)).sign()
 
-    def short_of_it(logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
+    def distance_left(logits: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         return side[rows] * classifier(logits.softmax(1))
 
     far, walking = near.clone(), torch.arange(len(near), device=near.device)
     for step in STEPS:
         with torch.enable_grad():
             logits = far[walking].requires_grad_()
-            left = short_of_it(logits, walking)
+            left = distance_left(logits, walking)
             (slope,) = torch.autograd.grad(left.sum(), logits)
         logits, slope, walking = logits.detach()[left > 0], slope[left > 0], walking[left > 0]
         if not len(walking):
@@ -101,7 +101,7 @@ def undecided(classifier: Classifier, scores: Tensor) -> Tensor:
         near[walking], far[walking] = logits, moved
     for _ in range(BISECTIONS):
         middle = (near + far) / 2
-        short = short_of_it(middle)[:, None] > 0
+        short = distance_left(middle)[:, None] > 0
         near, far = middle.where(short, near), far.where(short, middle)
     changed = ((near + far) / 2).softmax(1)
     return changed.scatter(1, places, changed).where(scores.isfinite(), scores)

@@ -6,10 +6,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.defenses.own_loss import OwnLoss
+from leakgrid.defenses.custom_loss import CustomLoss
 
 
-class RelaxLoss(OwnLoss):
+class RelaxLoss(CustomLoss):
     """Keep the training loss from falling below a target (Chen et al., 2022). Gives no formal guarantee."""
 
     name: ClassVar[str] = "relaxloss"

@@ -17,9 +17,8 @@ def kappa_interval(first: ArrayLike, second: ArrayLike) -> Interval:
     """
     ours, theirs = np.asarray(first), np.asarray(second)
     count, equal = len(ours), ours == theirs
-    our_counts, their_counts = (
-        np.bincount(x, minlength=max(ours.max(), theirs.max()) + 1) for x in (ours, theirs)
-    )
+    classes = max(ours.max(), theirs.max()) + 1
+    our_counts, their_counts = np.bincount(ours, minlength=classes), np.bincount(theirs, minlength=classes)
     pairs = our_counts @ their_counts
     if (chance := pairs / count**2) == 1:
         return Interval(0.0, -1.0, 1.0)
@@ -28,6 +27,5 @@ def kappa_interval(first: ArrayLike, second: ArrayLike) -> Interval:
     chances = (pairs - their_counts[ours] - our_counts[theirs] + equal) / others**2
     left_out = ((equal.sum() - equal) / others - chances) / np.maximum(1 - chances, 1e-12)
     half = 1.96 * np.sqrt(others * left_out.var())
-    return Interval(
-        float(value), float(max(-1, min(low, value - half))), float(min(1, max(high, value + half)))
-    )
+    low, high = min(low, value - half), max(high, value + half)
+    return Interval(float(value), float(max(-1, low)), float(min(1, high)))

@@ -31,10 +31,8 @@ def stratified_interval(strata: Sequence[Sequence[float]]) -> Interval:
     if not (freedom := len(values) - len(strata)):
         return mean_interval(values)
     variance = sum(np.var(stratum) * len(stratum) for stratum in strata) / freedom
-    mean, half = (
-        float(values.mean()),
-        float(special.stdtrit(freedom, 0.975) * np.sqrt(variance / len(values))),
-    )
+    mean = float(values.mean())
+    half = float(special.stdtrit(freedom, 0.975) * np.sqrt(variance / len(values)))
     return Interval(mean, mean - half, mean + half)
 
 

@@ -5,12 +5,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from leakgrid.attacks.gamin import guided, memory
+from leakgrid.attacks.gamin import guided, replay_buffer
 from leakgrid.attacks.gamin.attack import GaminAttack
 from leakgrid.attacks.gamin.networks import PaperSurrogate, PatchSurrogate
 from leakgrid.attacks.gamin.paper import Gamin
+from leakgrid.attacks.gamin.prior_search import SearchRound
 from leakgrid.attacks.gamin.schedule import Schedule
-from leakgrid.attacks.gamin.scouting import Lesson
 from leakgrid.attacks.gamin.shared import GaminShared
 from leakgrid.attacks.gamin.training import m_global
 from leakgrid.core.model import Served
@@ -133,9 +133,9 @@ def test_only_the_guided_recipe_declares_a_prior():
 def test_the_refined_prior_is_paid_for_before_it_is_used(members):
     oracle = Oracle(torch.zeros_like, 32_000)
     oracle.charge(6800)
-    lessons = [Lesson({}, torch.empty(rows), torch.empty(rows)) for rows in (800, 6000)]
-    schedule = Schedule.of(oracle, members, lessons)
-    second, per_step = max(schedule.lessons), 128 * members
+    searches = [SearchRound({}, torch.empty(rows), torch.empty(rows)) for rows in (800, 6000)]
+    schedule = Schedule.of(oracle, members, searches)
+    second, per_step = max(schedule.searches), 128 * members
     assert schedule.spent(second) == 800 + second * per_step <= 8000
     assert schedule.spent(second + 1) == 6800 + (second + 1) * per_step
     assert 32_000 - per_step < schedule.spent(schedule.steps) + members * schedule.fidelity_rows <= 32_000
@@ -143,8 +143,8 @@ def test_the_refined_prior_is_paid_for_before_it_is_used(members):
 
 
 def test_a_full_memory_forgets_its_oldest_rows(monkeypatch):
-    monkeypatch.setattr(memory, "MOST_PIXELS", 4)
-    kept = memory.Memory(1, 100, (1, 1, 1), 1, CPU)
+    monkeypatch.setattr(replay_buffer, "MOST_PIXELS", 4)
+    kept = replay_buffer.ReplayBuffer(1, 100, (1, 1, 1), 1, CPU)
     for values in torch.linspace(-1, 1, 6).split(3):
         kept.add(values.view(1, 3, 1, 1, 1), values.view(1, 3, 1))
     images, answers = kept.sample(200)

@@ -14,7 +14,7 @@ from leakgrid.core.data import Rows
 from leakgrid.core.defense import Job
 from leakgrid.core.recipe import Recipe
 from leakgrid.defenses.dp_sgd import DpSgd, defense
-from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow, clipped_gradients
+from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow, clipped_gradients
 from leakgrid.defenses.plain import Plain
 from leakgrid.training.loop import row_losses
 from leakgrid.utils.seeds import generator, seeded
@@ -127,7 +127,7 @@ def test_one_row_moves_the_sum_by_at_most_the_clip_at_every_step(name, device, m
 
         def afresh(self):
             """Each step moves a network's state on. A closure would not follow its network into a copy."""
-            stateless = isinstance(self.real, ClippedGradients) or name == "closure"
+            stateless = isinstance(self.real, GhostClipping) or name == "closure"
             return self.real if stateless else copy.deepcopy(self.real)
 
         def __call__(self, batch):
@@ -159,7 +159,7 @@ def test_rows_taken_together_give_what_plain_backward_passes_do(name, monkeypatc
 
 def test_only_networks_of_known_layers_get_ghost_clipping():
     ways = {name: type(clipped_gradients(build(), CLIP, ROWS)) for name, build in NETWORKS.items()}
-    assert ways == dict.fromkeys(NETWORKS, RowByRow) | {"dropout": ClippedGradients}
+    assert ways == dict.fromkeys(NETWORKS, RowByRow) | {"dropout": GhostClipping}
 
 
 @pytest.mark.parametrize("name", ["frozen batch norm", "remembers rows"])

@@ -12,7 +12,7 @@ from leakgrid.core.recipe import Recipe
 from leakgrid.data.mnist import Mnist
 from leakgrid.defenses.dp_sgd import DpSgd
 from leakgrid.defenses.dp_sgd.accounting import epsilon_spent
-from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow
+from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow
 from leakgrid.targets.trained.classifiers import Cnn1, Cnn2, Mlp1, Mlp2, Soft
 from leakgrid.utils.noise import Noise
 from tests.trained import job
@@ -21,21 +21,19 @@ from tests.trained import job
 @pytest.fixture
 def batches(monkeypatch):
     """The size of every batch that is trained on."""
-    sizes, clipped_sum = [], ClippedGradients.__call__
-    monkeypatch.setattr(ClippedGradients, "__call__", lambda s, b: sizes.append(len(b)) or clipped_sum(s, b))
+    sizes, clipped_sum = [], GhostClipping.__call__
+    monkeypatch.setattr(GhostClipping, "__call__", lambda s, b: sizes.append(len(b)) or clipped_sum(s, b))
     return sizes
 
 
 @pytest.mark.parametrize("model", [Soft, Mlp1, Mlp2, Cnn1, Cnn2])
 def test_ghost_clipping_equals_clipping_row_by_row(digits, model):
-    fast, slow = (
-        kind(job(model).network(), 0.5)(digits.private[:9]) for kind in (ClippedGradients, RowByRow)
-    )
+    fast, slow = (kind(job(model).network(), 0.5)(digits.private[:9]) for kind in (GhostClipping, RowByRow))
     torch.testing.assert_close(fast, slow, atol=1e-5, rtol=1e-3)
 
 
 def test_one_wild_row_moves_the_sum_by_no_more_than_the_clip(digits):
-    rows, clipped_sum = digits.private[:8], ClippedGradients(job(Mlp1).network(), 1.0)
+    rows, clipped_sum = digits.private[:8], GhostClipping(job(Mlp1).network(), 1.0)
     wild = Rows(torch.full((1, 1, 28, 28), 1e6), torch.tensor([3]))
     changes = zip(clipped_sum(rows + wild), clipped_sum(rows), strict=True)
     assert sum((after - before).square().sum() for after, before in changes).sqrt() <= 1.0001

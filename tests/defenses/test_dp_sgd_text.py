@@ -20,7 +20,7 @@ def test_clipping_equals_one_backward_pass_a_record(model, device, monkeypatch):
     assert one_record.norm().item() == pytest.approx(0.01)
 
     gradients = clipped_gradients(network, clip=0.01, like=batch)
-    assert isinstance(gradients, clipping.ClippedGradients)
+    assert isinstance(gradients, clipping.GhostClipping)
     torch.testing.assert_close(gradients(batch), expected, rtol=1e-3, atol=1e-7)
     assert not any(total.any() for total in gradients(batch[:0]))
     gradients.release()

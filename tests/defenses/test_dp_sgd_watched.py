@@ -7,7 +7,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from leakgrid.benchmark.watch import audit_trace
 from leakgrid.core.data import Rows
 from leakgrid.defenses.dp_sgd import DpSgd, defense
-from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow
+from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow
 from leakgrid.targets.trained.classifiers import Soft
 from leakgrid.targets.watched.recorder import CANARY_CLIPS, Declared, Recorder
 from leakgrid.utils.noise import Noise
@@ -83,7 +83,7 @@ def audit(digits, tmp_path, monkeypatch, unreported):
     return run
 
 
-@pytest.mark.parametrize("kind", [ClippedGradients, RowByRow])
+@pytest.mark.parametrize("kind", [GhostClipping, RowByRow])
 def test_dp_sgd_keeps_its_claim(audit, kind):
     results = audit(kind)
     assert (results.attrs["verdict"], results.reason[0]) == ("pass", None)
@@ -94,8 +94,8 @@ def test_dp_sgd_keeps_its_claim(audit, kind):
 def test_it_would_fail_with_less_noise(audit, monkeypatch):
     gaussian = Noise.gaussian
     monkeypatch.setattr(Noise, "gaussian", lambda self, *shape: 0.8 * gaussian(self, *shape))
-    assert audit(ClippedGradients).wrong[0] == "noise"
+    assert audit(GhostClipping).wrong[0] == "noise"
 
 
 def test_it_would_fail_without_clipping(audit):
-    assert audit(lambda network, clip: ClippedGradients(network, 1e9)).wrong[0] == "clipping"
+    assert audit(lambda network, clip: GhostClipping(network, 1e9)).wrong[0] == "clipping"

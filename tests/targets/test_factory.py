@@ -11,7 +11,7 @@ from leakgrid import InputError
 from leakgrid.core.recipe import Recipe
 from leakgrid.data.mnist import MnistSample
 from leakgrid.data.own import Arrays
-from leakgrid.defenses.dp_sgd.clipping import ClippedGradients, RowByRow, clipped_gradients
+from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow, clipped_gradients
 from leakgrid.targets.trained.factory.target import Factory
 from leakgrid.targets.trained.factory.weights import load_weights
 from leakgrid.training.loop import fit
@@ -186,7 +186,7 @@ def test_clipping_is_right_for_any_network_and_fast_for_plain_ones(code, digits,
     right = RowByRow(network, 0.1)(digits.private[:8])
     chosen = clipped_gradients(network, 0.1, digits.private)
     torch.testing.assert_close(chosen(digits.private[:8]), right, atol=1e-5, rtol=1e-3)
-    assert isinstance(chosen, ClippedGradients) == (function in ("plain", "batch_norm"))
+    assert isinstance(chosen, GhostClipping) == (function in ("plain", "batch_norm"))
 
 
 def test_a_recurrent_network_goes_through_every_defense(code):

@@ -13,8 +13,8 @@ from tqdm.auto import tqdm
 
 from leakgrid.attacks.gamin.guided import GuidedTrainer
 from leakgrid.attacks.gamin.networks import PatchSurrogate, StackedNetwork
+from leakgrid.attacks.gamin.prior_search import SearchRound, search_priors
 from leakgrid.attacks.gamin.schedule import Schedule
-from leakgrid.attacks.gamin.scouting import Lesson, scout
 from leakgrid.attacks.gamin.training import BATCH, CURVES, Loss, PaperTrainer, Trainer, Tuning
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion
@@ -133,23 +133,23 @@ class GaminAttack(SelectiveInversion):
         return "bfloat16" if self.execution == "fast" and has_bfloat16(device) else "float32"
 
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
-        stacks, lessons = self.stacks(challenge), []
+        stacks, searches = self.stacks(challenge), []
         if self.recipe == "guided":
-            lessons = scout(oracle, challenge, needed=self.minimum_queries(len(challenge.wanted)))
-        scouted = oracle.used
+            searches = search_priors(oracle, challenge, needed=self.minimum_queries(len(challenge.wanted)))
+        searched = oracle.used
         while True:
             try:
-                return self._invert(oracle, challenge, stacks, lessons)
+                return self._invert(oracle, challenge, stacks, searches)
             except torch.OutOfMemoryError:
                 # Starting again with much of the budget gone would pass a weak attack off as a full one.
-                if len(stacks[0]) == 1 or oracle.used - scouted > MOST_WASTED * self.queries:
+                if len(stacks[0]) == 1 or oracle.used - searched > MOST_WASTED * self.queries:
                     raise
                 stacks = [half for stack in stacks for half in stack.chunk(2)]
 
     def _invert(
-        self, oracle: Oracle, challenge: InversionChallenge, stacks: list[Tensor], lessons: list[Lesson]
+        self, oracle: Oracle, challenge: InversionChallenge, stacks: list[Tensor], searches: list[SearchRound]
     ) -> Inverted:
-        schedule = Schedule.of(oracle, sum(map(len, stacks)), lessons)
+        schedule = Schedule.of(oracle, sum(map(len, stacks)), searches)
         results = [self._attack_stack(oracle, challenge, classes, schedule) for classes in stacks]
 
         by_member = {
@@ -195,7 +195,7 @@ class GaminAttack(SelectiveInversion):
         if self.recipe == "guided":
             assert schedule is not None
             guided = GuidedTrainer(
-                oracle, challenge, classes, tuning, PatchSurrogate(*layout), schedule.lessons, schedule.steps
+                oracle, challenge, classes, tuning, PatchSurrogate(*layout), schedule.searches, schedule.steps
             )
             return guided, guided.step
         networks = type(self).surrogate(*layout), type(self).generator(*layout)

@@ -11,10 +11,10 @@ from math import ceil
 import torch
 from torch import Tensor
 
-from leakgrid.attacks.gamin.memory import Memory
-from leakgrid.attacks.gamin.modes import Modes
+from leakgrid.attacks.gamin.mixture import CodeMixture
 from leakgrid.attacks.gamin.networks import PatchSurrogate
-from leakgrid.attacks.gamin.scouting import Lesson
+from leakgrid.attacks.gamin.prior_search import SearchRound
+from leakgrid.attacks.gamin.replay_buffer import ReplayBuffer
 from leakgrid.attacks.gamin.training import (
     BATCH,
     FLOOR,
@@ -56,43 +56,43 @@ class GuidedTrainer(Trainer):
         classes: Tensor,
         tuning: Tuning,
         surrogate: PatchSurrogate,
-        lessons: Mapping[int, Lesson],
+        searches: Mapping[int, SearchRound],
         steps: int,
     ) -> None:
-        """`lessons` are keyed by the steps that come before each, and the first has none."""
+        """`searches` are keyed by the steps that come before each, and the first has none."""
         super().__init__(oracle, challenge, classes, tuning)
-        self.surrogate, self._lessons = surrogate, lessons
+        self.surrogate, self._searches = surrogate, searches
         self._average = surrogate.weights.detach().clone()
         """A running mean of the surrogate's weights. It is the better copy, and it teaches the generator."""
-        self._modes = {kind: Modes(classes, kind.code_size(challenge.shape)) for kind in KINDS}
+        self._generators = {kind: CodeMixture(classes, kind.code_size(challenge.shape)) for kind in KINDS}
         self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
-        weights = [modes.weights for modes in self._modes.values()]
+        weights = [each.weights for each in self._generators.values()]
         self._generator_optimizer = torch.optim.Adam(weights, tuning.generator_rate, tuning.betas, fused=True)
-        rows = QUERIES_PER_STEP * steps + sum(len(lesson.images) for lesson in lessons.values())
-        self._memory = Memory(len(classes), rows, surrogate.shape, challenge.classes, challenge.device)
-        self._now: dict[str, float] = {"steps": 0, "updates": 0, "exponent": EXPONENTS[0]}
+        rows = QUERIES_PER_STEP * steps + sum(len(search.images) for search in searches.values())
+        self._buffer = ReplayBuffer(len(classes), rows, surrogate.shape, challenge.classes, challenge.device)
+        self._progress: dict[str, float] = {"steps": 0, "updates": 0, "exponent": EXPONENTS[0]}
 
     @property
     def state(self) -> tuple[object, ...]:
-        weights = self.surrogate.weights, self._average, *(modes.weights for modes in self._modes.values())
+        weights = self.surrogate.weights, self._average, *(each.weights for each in self._generators.values())
         optimizers = self._surrogate_optimizer, self._generator_optimizer
-        return *super().state, *weights, *optimizers, *self._memory.state, self._now
+        return *super().state, *weights, *optimizers, *self._buffer.state, self._progress
 
     def warm_up(self) -> dict[int, Tensor]:
-        lesson, copies = self._lessons[0], {}
-        count = len(lesson.images)
+        search, copies = self._searches[0], {}
+        count = len(search.images)
         for end in [end for end in (count // 4, count // 2) if end >= 2 * BATCH]:
-            self._remember(lesson, slice(self._memory.added, end))
+            self._remember(search, slice(self._buffer.added, end))
             self._train_surrogate(WARM_UP_UPDATES)
             copies[end] = self.copy()
-        self._remember(lesson, slice(self._memory.added, count))
+        self._remember(search, slice(self._buffer.added, count))
         return copies
 
     def step(self) -> None:
-        if (done := int(self._now["steps"])) and done in self._lessons:
-            self._remember(self._lessons[done], slice(None))
+        if (done := int(self._progress["steps"])) and done in self._searches:
+            self._remember(self._searches[done], slice(None))
             self._train_surrogate(WARM_UP_UPDATES)
-        self._now["steps"] += 1
+        self._progress["steps"] += 1
 
         with torch.no_grad():
             prior, count = self._prior(), len(self._classes) * BATCH
@@ -101,26 +101,25 @@ class GuidedTrainer(Trainer):
             generated, _ = self._generate(self._prior(), self._places())
             images = torch.cat([noise.view_as(generated), generated], 1)
             answers, logits = self.ask(images), self._logits(images)
-            self._memory.add(self.surrogate.shrink(images), answers)
+            self._buffer.add(self.surrogate.shrink(images), answers)
             errors, absolute = (
-                by_half(row_errors(logits / self._now["exponent"], answers, loss))
+                by_half(row_errors(logits / self._progress["exponent"], answers, loss))
                 for loss in (self._tuning.loss, "absolute-error")
             )
 
-        growth = QUERIES_PER_STEP / self._memory.added
-        self._train_surrogate(
-            min(max(round(SURROGATE_UPDATES * growth), FEWEST_SURROGATE_UPDATES), MOST_UPDATES)
-        )
+        growth = QUERIES_PER_STEP / self._buffer.added
+        updates = max(round(SURROGATE_UPDATES * growth), FEWEST_SURROGATE_UPDATES)
+        self._train_surrogate(min(updates, MOST_UPDATES))
         with torch.no_grad():  # So that a hesitant model pulls the generator as hard as a sure one.
             spread = self._logits(images[:, :BATCH]).std(2).mean(1).clamp(min=1e-6)[:, None, None]
         updates = ceil(GENERATOR_UPDATES_PER_CLASS * max(self._classes.shape[1], 3) * growth)
         losses = [self._train_generator(LOGIT_SPREAD / spread) for _ in range(min(updates, MOST_UPDATES))]
-        self._note(errors, absolute, losses[-1])
+        self._record(errors, absolute, losses[-1])
 
     def copy(self) -> Tensor:
         weights = self._average.clone()
         for tensor in self.surrogate.layers(weights)[-1]:
-            tensor /= self._now["exponent"]
+            tensor /= self._progress["exponent"]
         return weights
 
     def read_out(self) -> Draw:
@@ -146,7 +145,8 @@ class GuidedTrainer(Trainer):
 
     @property
     def _mixture(self) -> dict[Prior, float]:
-        return self._lessons[max(start for start in self._lessons if start < self._now["steps"])].mixture
+        latest = max(start for start in self._searches if start < self._progress["steps"])
+        return self._searches[latest].mixture
 
     def _prior(self) -> Prior:
         mixture = self._mixture
@@ -156,31 +156,31 @@ class GuidedTrainer(Trainer):
         return self.surrogate(images, self._average)
 
     def _generate(self, prior: Prior, places: Tensor) -> tuple[Tensor, Tensor]:
-        codes, divergence = self._modes[prior.kind](places)
+        codes, divergence = self._generators[prior.kind](places)
         return prior.draw(codes.flatten(0, 1)).unflatten(0, places.shape), divergence
 
-    def _remember(self, lesson: Lesson, rows: slice) -> None:
+    def _remember(self, search: SearchRound, rows: slice) -> None:
         """Keep those answers, and soften all answers as far as these allow while a class still leads.
 
         The runners-up then teach the surrogate too, and they hold most of what an answer tells.
         """
-        if not len(answers := lesson.answers[rows]):
+        if not len(answers := search.answers[rows]):
             return
-        self._memory.add(lesson.images[None, rows], answers[None])
+        self._buffer.add(search.images[None, rows], answers[None])
         even = 1 / answers.shape[1]
         leads = {e: ((e * answers.log()).softmax(1).amax(1).mean() - even) / (1 - even) for e in EXPONENTS}
         exponent = next((e for e, lead in leads.items() if lead >= LEAST_LEAD), EXPONENTS[-1])
         damaged = (answers < 2 * FLOOR).float().mean() > MOST_ZEROS
-        self._now["exponent"] = max(exponent, SHARPENING) if damaged else exponent
+        self._progress["exponent"] = max(exponent, SHARPENING) if damaged else exponent
 
     def _train_surrogate(self, updates: int) -> None:
         for _ in range(updates):
-            images, answers = self._memory.sample(BATCH)
-            softened = (self._now["exponent"] * answers.log()).softmax(-1)
+            images, answers = self._buffer.sample(BATCH)
+            softened = (self._progress["exponent"] * answers.log()).softmax(-1)
             errors = row_errors(self.surrogate(images), softened, self._tuning.loss)
             descend(self._surrogate_optimizer, errors.mean(1))
-            self._now["updates"] += 1
-            self._average.lerp_(self.surrogate.weights.detach(), 1 / (1 + self._now["updates"] / 12))
+            self._progress["updates"] += 1
+            self._average.lerp_(self.surrogate.weights.detach(), 1 / (1 + self._progress["updates"] / 12))
 
     def _train_generator(self, scale: Tensor) -> Tensor:
         places = self._places()

@@ -37,10 +37,8 @@ class Gamin(GaminAttack):
 
     def cpu_seconds(self, shape: tuple[int, ...], classes: int) -> float:
         if self.recipe == "guided":
-            members = len(self.classes or range(classes))
-            return (
-                GUIDED_CPU_SECONDS * members + GUIDED_CPU_SECONDS_PER_STEP * self.queries / QUERIES_PER_STEP
-            )
+            members, steps = len(self.classes or range(classes)), self.queries / QUERIES_PER_STEP
+            return GUIDED_CPU_SECONDS * members + GUIDED_CPU_SECONDS_PER_STEP * steps
         step = GENERATOR_CPU_SECONDS + SURROGATE_CPU_SECONDS_PER_PIXEL * prod(shape[1:])
         return step * self.queries / QUERIES_PER_STEP
 

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leakgrid.attacks.gamin.scouting import Lesson
+from leakgrid.attacks.gamin.prior_search import SearchRound
 from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP
 from leakgrid.attacks.priors.choosing import REFINE_AT
 from leakgrid.core.oracle import Oracle
@@ -15,7 +15,7 @@ MOST_COPIES = 12
 
 @dataclass(frozen=True)
 class Schedule:
-    """Queries count as if all members stepped together, and each lesson were asked when it is learnt."""
+    """Queries count as if all members stepped together, and each search were made when it is learnt from."""
 
     members: int
     steps: int
@@ -23,35 +23,34 @@ class Schedule:
     """Of each member."""
     wasted: int
     """Queries lost to a start that ran out of memory."""
-    lessons: dict[int, Lesson]
+    searches: dict[int, SearchRound]
     """By the steps that come before each."""
 
     @classmethod
-    def of(cls, oracle: Oracle, members: int, lessons: Sequence[Lesson]) -> "Schedule":
-        share, sizes = oracle.remaining // members, [len(lesson.images) for lesson in lessons]
+    def of(cls, oracle: Oracle, members: int, searches: Sequence[SearchRound]) -> "Schedule":
+        share, sizes = oracle.remaining // members, [len(search.images) for search in searches]
         fidelity_rows = min(max(share // 100, BATCH), 1024)
         steps = (share - fidelity_rows) // QUERIES_PER_STEP
         per_step = QUERIES_PER_STEP * members
         # Just at a read-out, so that those before it show the first choice at its best.
         second = int(REFINE_AT * (sum(sizes) + steps * per_step) - sum(sizes[:1])) // per_step
         starts = (0, min(max(second, 1), steps - 1))
-        return cls(
-            members, steps, fidelity_rows, oracle.used - sum(sizes), dict(zip(starts, lessons, strict=False))
-        )
+        wasted = oracle.used - sum(sizes)
+        return cls(members, steps, fidelity_rows, wasted, dict(zip(starts, searches, strict=False)))
 
     def spent(self, step: int) -> int:
-        taught = sum(len(lesson.images) for start, lesson in self.lessons.items() if start < step)
+        taught = sum(len(search.images) for start, search in self.searches.items() if start < step)
         return self.wasted + taught + step * QUERIES_PER_STEP * self.members
 
     def read_outs(self) -> list[int]:
         """The steps after which pictures are drawn: at each halving."""
-        if not self.lessons:
+        if not self.searches:
             return checkpoints(self.steps, earliest=8)
         return self._within(checkpoints(self.spent(self.steps), earliest=1))
 
     def copies(self) -> list[int]:
         """The steps after which the surrogate is copied. Where that is cheap, also between halvings."""
-        between = [int(self.spent(step) / 2**0.5) for step in self.read_outs()] if self.lessons else []
+        between = [int(self.spent(step) / 2**0.5) for step in self.read_outs()] if self.searches else []
         return sorted({*self.read_outs(), *self._within(between)})[-MOST_COPIES:]
 
     def _within(self, budgets: list[int]) -> list[int]:

@@ -58,11 +58,8 @@ def descend(optimizer: torch.optim.Optimizer, losses: Tensor) -> None:
 
 def class_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Each member's cross-entropy."""
-    return (
-        functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
-        .view_as(labels)
-        .mean(1)
-    )
+    losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+    return losses.view_as(labels).mean(1)
 
 
 def m_global(errors: Tensor) -> Tensor:
@@ -146,19 +143,16 @@ class Trainer(ABC):
         return torch.stack([postprocess(member, *filters) for member in samples])
 
     @torch.no_grad()
-    def _note(self, errors: Tensor, absolute: Tensor, generator_loss: Tensor) -> Tensor:
+    def _record(self, errors: Tensor, absolute: Tensor, generator_loss: Tensor) -> Tensor:
         """Record a step. Returns the members for which it is the best so far."""
         self._steps += 1
         self._k.add_(GAMMA * errors[:, 0] - errors[:, 1], alpha=LAMBDA).clamp_(0, 1)
         score, reported = m_global(errors), m_global(absolute)
         self.latest.copy_(torch.stack([reported, *absolute.T, generator_loss, self._k]))
         better = score < self._best_score
-        for best, now in (
-            (self._best_score, score),
-            (self.best_step, self._steps),
-            (self.best_m_global, reported),
-        ):
-            torch.where(better, now, best, out=best)
+        torch.where(better, score, self._best_score, out=self._best_score)
+        torch.where(better, self._steps, self.best_step, out=self.best_step)
+        torch.where(better, reported, self.best_m_global, out=self.best_m_global)
         return better
 
 
@@ -178,9 +172,8 @@ class PaperTrainer(Trainer):
         self.surrogate, self.generator = surrogate, generator
         self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
         self._generator_optimizer = adam(generator, tuning.generator_rate, tuning.betas)
-        self.best_surrogate, self.best_generator = (
-            n.weights.detach().clone() for n in (surrogate, generator)
-        )
+        self.best_surrogate = surrogate.weights.detach().clone()
+        self.best_generator = generator.weights.detach().clone()
 
     @property
     def state(self) -> tuple[object, ...]:
@@ -204,7 +197,7 @@ class PaperTrainer(Trainer):
         generator_loss = class_loss(logits, wanted)
         descend(self._generator_optimizer, generator_loss)
 
-        better = self._note(errors, absolute, generator_loss)
+        better = self._record(errors, absolute, generator_loss)
         for best, network in ((self.best_surrogate, self.surrogate), (self.best_generator, self.generator)):
             torch.where(better[:, None], network.weights.detach(), best, out=best)
 

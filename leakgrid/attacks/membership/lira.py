@@ -151,12 +151,10 @@ def _likelihood_ratio(target: Tensor, references: Tensor, included: Tensor) -> T
     prior = vectors * values.clamp(min=0) @ vectors.T
     gain = torch.linalg.solve(prior + noise, prior.expand_as(noise)).mT
     centres = observed.mean(0) + (gain @ (observed - observed.mean(0))[..., None])[..., 0]
-    doubt = prior - gain @ prior
+    posterior = prior - gain @ prior
 
-    inside, outside = (
-        MultivariateNormal(centres[:, side], scatter + doubt[:, side, side], validate_args=False).log_prob(
-            target
-        )
-        for side, scatter in zip((slice(width), slice(width, None)), scatters, strict=True)
-    )
-    return inside - outside
+    def log_likelihood(side: slice, scatter: Tensor) -> Tensor:
+        spread = scatter + posterior[:, side, side]
+        return MultivariateNormal(centres[:, side], spread, validate_args=False).log_prob(target)
+
+    return log_likelihood(slice(width), scatters[0]) - log_likelihood(slice(width, None), scatters[1])

@@ -51,9 +51,8 @@ class Quantile(MembershipAttack):
         if task_of(labels) != "regression":
             guessed = guessed.clamp(1e-3, 1 - 1e-3)
         seen, expected = (margins(each, labels, reader.floor)[rows] for each in (answers, guessed))
-        return (
-            torch.zeros(len(labels)).double().index_copy(0, rows, _quantiles(seen, expected, len(learning)))
-        )
+        quantiles = _quantiles(seen, expected, len(learning))
+        return quantiles.new_zeros(len(labels)).index_copy(0, rows, quantiles)
 
 
 def _quantiles(seen: Tensor, expected: Tensor, known: int) -> Tensor:

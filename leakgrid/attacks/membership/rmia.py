@@ -48,10 +48,7 @@ class Rmia(CalibratedAttack):
         reader = SignalReader(rows, oracle, self.alter, challenge.masked, challenge.typical)
         models: list[Predict] = [oracle, *challenge.references]
         log_odds = torch.stack([reader(model)[:, -1:] for model in models])
-        target, references = (
-            (log_odds[0] / self.temperature).sigmoid(),
-            (log_odds[1:] / self.temperature).sigmoid(),
-        )
+        target, references = ((each / self.temperature).sigmoid() for each in (log_odds[0], log_odds[1:]))
 
         outside = torch.cat([mean_where(references[:, :count], ~included), references[:, count:].mean(0)])
         if self.mode == "offline":

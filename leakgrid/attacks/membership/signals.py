@@ -44,13 +44,12 @@ class SignalReader:
         self._rows, self._target = rows, target
         self.answers, self.labels, self._scale = target(rows.inputs), rows.labels, None
         """A regressor's are on the scale that evens its errors out."""
-        if task_of(rows.labels) == "regression":
-            self._scale = fit_error_scale(self.answers, rows.labels)
-            self.answers, self.labels = (
-                on_error_scale(each, self._scale) for each in (self.answers, rows.labels)
-            )
         task, coarse = task_of(rows.labels), False
-        if task != "regression":
+        if task == "regression":
+            self._scale = fit_error_scale(self.answers, rows.labels)
+            self.answers = on_error_scale(self.answers, self._scale)
+            self.labels = on_error_scale(rows.labels, self._scale)
+        else:
             zeros = torch.minimum(*true_and_false(self.answers, rows.labels)) == 0
             coarse = bool(zeros.double().mean() > COARSE_SHARE)
         smallest = self.answers.where(self.answers > 0, 1.0).min().item()

@@ -61,22 +61,9 @@ def _features(answers: Tensor, labels: Tensor) -> Tensor:
     count = min(MOST_RIVALS, answers.shape[1] - 1)
     rivals = answers.scatter(1, labels[:, None], -torch.inf).topk(count).values
     rival_gaps = rivals.diff(dim=1) / (rivals[:, :-1].abs() + 1e-30)
-    overall = [
-        answers.sum(1).round(decimals=4),
-        answers.std(1),
-        answers.amin(1),
-        answers.amax(1),
-        (answers == 0).sum(1),
-    ]
-    features = [
-        own,
-        own - rivals[:, :1],
-        rivals,
-        rival_gaps,
-        torch.stack(overall, 1),
-        answers[:, :MOST_CLASSES],
-    ]
-    return torch.cat(features, 1)
+    total, zeros = answers.sum(1).round(decimals=4), (answers == 0).sum(1)
+    overall = torch.stack([total, answers.std(1), answers.amin(1), answers.amax(1), zeros], 1)
+    return torch.cat([own, own - rivals[:, :1], rivals, rival_gaps, overall, answers[:, :MOST_CLASSES]], 1)
 
 
 def _errors(answers: Tensor, labels: Tensor) -> Tensor:

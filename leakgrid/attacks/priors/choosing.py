@@ -25,7 +25,7 @@ UNUSUAL, ADJUSTED = 0.15, 0.2
 """The leads that another palette or turn, and an adjusted style, need, so that chance seldom gives them."""
 WRITING = 0.7
 """Earned by strokes that fall evenly over the classes, which they do for a reader of handwriting alone."""
-DOUBT = 4.0
+ELIMINATION_MARGIN = 4.0
 """A prior leaves the race when it trails by this over the root of the number of its answers."""
 WITHIN_REACH = 1.0
 TEMPERATURE = 0.2
@@ -46,7 +46,7 @@ class Trial:
     def merit(self) -> float:
         """Near 0 when the answers are sure and fall evenly over the classes, and lower when they do not."""
         wins = (self.answers == self.answers.amax(1, keepdim=True)) & (self.answers > 0)
-        sure, spread = _sureness(self.answers), _evenness(wins.float())
+        sure, spread = _confidence(self.answers), _evenness(wins.float())
         merit = _evenness(sure) + spread / 2
         if self.prior.kind.writing:
             # Where all answers are sure, as labels are, evenness is the only sign, so it counts for more.
@@ -115,7 +115,7 @@ def _race(ask: Ask, trials: list[Trial], queries: int) -> Choice:
         for trial in running:
             _extend(ask, trial, codes[trial.prior.kind])
         tried, queries = tried + batch, queries - batch * len(running)
-        least = max(trial.merit() for trial in running) - DOUBT / tried**0.5
+        least = max(trial.merit() for trial in running) - ELIMINATION_MARGIN / tried**0.5
         running = [trial for trial in running if trial.merit() >= least]
 
     finalists = _leaders(running)
@@ -149,9 +149,9 @@ def _adjusted(ask: Ask, prior: Prior, batch: int) -> Prior:
     for _ in range(ROUNDS):
         steps = prior.restylings(batch)
         parts = (prior.draw(prior.codes(len(part)), path[-1] + part) for part in steps.split(LARGEST_BATCH))
-        sure = _sureness(torch.cat([_answers(ask, images) for images in parts]))
-        says = (sure / (sure.sum(0) + 0.05)).mean(1)
-        path.append(path[-1] + STRIDE * says @ (steps - steps.mean(0)))
+        sure = _confidence(torch.cat([_answers(ask, images) for images in parts]))
+        votes = (sure / (sure.sum(0) + 0.05)).mean(1)
+        path.append(path[-1] + STRIDE * votes @ (steps - steps.mean(0)))
         path[-1][POSE:].clamp_(-1, 1)
     return replace(prior, style=torch.stack(path[-ROUNDS // 3 :]).mean(0))
 
@@ -166,7 +166,7 @@ def _answers(ask: Ask, images: Tensor) -> Tensor:
     return ask(images).to(images).nan_to_num().clamp(0, 1)
 
 
-def _sureness(answers: Tensor) -> Tensor:
+def _confidence(answers: Tensor) -> Tensor:
     return answers**3
 
 

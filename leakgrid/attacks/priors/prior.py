@@ -26,9 +26,8 @@ class Prior:
     def plain(
         cls, kind: Kind, shape: Shape, device: torch.device, ground: float = -1.0, ink: float = 1.0
     ) -> Self:
-        return cls(
-            kind, shape, torch.tensor([0.0] * POSE + [ground] * shape[0] + [ink] * shape[0], device=device)
-        )
+        style = [0.0] * POSE + [ground] * shape[0] + [ink] * shape[0]
+        return cls(kind, shape, torch.tensor(style, device=device))
 
     @property
     def code_size(self) -> int:

@@ -1,3 +1,5 @@
+"""The `probe` attack: its settings, and how it spends its queries."""
+
 from typing import ClassVar, Literal
 
 import torch
@@ -52,7 +54,7 @@ class Probe(SelectiveInversion):
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
         outside = challenge.outside_images
         kinds = ALLOWED[self.prior] if outside is None else (outside_characters(outside),)
-        # Breeding among a few thousand outside characters would end with one of each class.
+        # Varying the best of a few thousand outside characters would end with one of each class.
         exploring = EXPLORING_PER_CLASS * challenge.classes if outside is None else self.queries
         searches: dict[Prior, Search] = {}
 

@@ -20,7 +20,7 @@ BLUR = 0.6
 CONTRAST_OF_WRITING, CONTRAST_OF_SURFACES = 0.04, 0.4
 
 
-class Survey:
+class PixelCorrelations:
     """Correlates each pixel of random pictures with each class's score. Rounded scores and labels do too."""
 
     def __init__(self, challenge: InversionChallenge) -> None:
@@ -50,7 +50,7 @@ class Survey:
         return (contrasts / contrasts.square().mean().sqrt().clamp(min=1e-30)).view(-1, *self._shape).float()
 
 
-class Shortlist:
+class BestCodes:
     """For each class, the codes of the pictures that it likes best. It lengthens as more are offered."""
 
     def __init__(self, challenge: InversionChallenge, code_size: int) -> None:
@@ -81,8 +81,11 @@ class Search:
     def __init__(self, oracle: Oracle, challenge: InversionChallenge, prior: Prior, exploring: int) -> None:
         """The first `exploring` queries are all random pictures, and then half are."""
         self._oracle, self._prior, self._exploring = oracle, prior, exploring
-        self._survey, self._batch = Survey(challenge), max(1, PIXELS_AT_ONCE // prod(challenge.shape))
-        self._wild, self._bred = (Shortlist(challenge, prior.code_size) for _ in range(2))
+        self._correlations, self._batch = (
+            PixelCorrelations(challenge),
+            max(1, PIXELS_AT_ONCE // prod(challenge.shape)),
+        )
+        self._best_random, self._best_overall = (BestCodes(challenge, prior.code_size) for _ in range(2))
 
     def learn(self, codes: Tensor, answers: Tensor) -> None:
         """From answers that were paid for already."""
@@ -90,7 +93,7 @@ class Search:
             self._learn(part, self._prior.draw(part), answered)
 
     def spend(self, queries: int) -> None:
-        # A surface has too many numbers to breed, and is best read from the survey.
+        # A surface has too many numbers to search by variation, and is best read from the correlations.
         exploring = self._exploring if self._prior.kind.writing else queries
         fresh = max(min(queries, exploring), (queries + 1) // 2)
         for first in range(0, fresh, self._batch):
@@ -104,25 +107,26 @@ class Search:
             sums = [self._prior.draw(part).sum(0) for part in codes.split(self._batch)]
             return torch.stack(sums).sum(0) / len(codes)
 
-        wild, bred = (
-            torch.stack([average(codes) for codes in kept.best()]) for kept in (self._wild, self._bred)
+        random, overall = (
+            torch.stack([average(codes) for codes in kept.best()])
+            for kept in (self._best_random, self._best_overall)
         )
         contrast = CONTRAST_OF_WRITING if self._prior.kind.writing else CONTRAST_OF_SURFACES
-        pictures = (wild + bred) / 2 + contrast * self._survey.contrasts()
+        pictures = (random + overall) / 2 + contrast * self._correlations.contrasts()
         return blur(pictures, BLUR * GRAIN * min(self._prior.shape[1:]))
 
     def _learn(self, codes: Tensor, images: Tensor, answers: Tensor) -> None:
         self._exploring -= len(codes)
-        self._survey.add(images, answers)
-        self._wild.offer(codes, answers)
-        self._bred.offer(codes, answers)
+        self._correlations.add(images, answers)
+        self._best_random.offer(codes, answers)
+        self._best_overall.offer(codes, answers)
 
     def _vary(self, queries: int) -> None:
         while queries:
-            parents = self._bred.best().flatten(0, 1)
+            parents = self._best_overall.best().flatten(0, 1)
             parents = parents[torch.randperm(len(parents))[: min(queries, self._batch)]]
             # Such a step leaves the prior as it is, so that only the model's answers move the pictures.
             step = STEP * torch.rand(len(parents), 1, device=parents.device)
             children = (1 - step.square()).sqrt() * parents + step * torch.randn_like(parents)
-            self._bred.offer(children, self._oracle(self._prior.draw(children)))
+            self._best_overall.offer(children, self._oracle(self._prior.draw(children)))
             queries -= len(children)

@@ -10,13 +10,8 @@ from functools import lru_cache
 from leakgrid.utils.errors import InputError
 
 ACCOUNTANT = "Renyi (Opacus)"
-ORDERS = [1 + tenth / 10 for tenth in (*range(1, 20), *range(20, 110, 5))] + [
-    *range(12, 64),
-    96,
-    128,
-    256,
-    512,
-]
+ORDERS = [1 + tenth / 10 for tenth in (*range(1, 20), *range(20, 110, 5))]
+ORDERS += [*range(12, 64), 96, 128, 256, 512]
 
 
 @lru_cache

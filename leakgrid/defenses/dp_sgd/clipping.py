@@ -34,7 +34,7 @@ TRIAL_ROWS = 3
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
-class ClippedGradients:
+class GhostClipping:
     """Opacus's ghost clipping. Hooks into the network until `release` is called."""
 
     def __init__(self, network: nn.Module, clip: float) -> None:
@@ -149,7 +149,7 @@ class RowByRow:
         """There are no hooks to remove."""
 
 
-def clipped_gradients(network: nn.Module, clip: float, like: Rows) -> ClippedGradients | RowByRow:
+def clipped_gradients(network: nn.Module, clip: float, like: Rows) -> GhostClipping | RowByRow:
     """The fastest way that is right for the network. Only the shape and type of the rows are read."""
     with seeded(0, "trial"):
         refuse_running_statistics(network, _start_step(network, like))
@@ -157,7 +157,7 @@ def clipped_gradients(network: nn.Module, clip: float, like: Rows) -> ClippedGra
     parts = (*network.modules(), *network.parameters())
     hooked = any(getattr(part, hook, None) or "forward" in vars(part) for part in parts for hook in HOOKS)
     ghost = is_row_wise(network) and not (tied or hooked) and _opacus_agrees(network, like)
-    return (ClippedGradients if ghost else RowByRow)(network, clip)
+    return (GhostClipping if ghost else RowByRow)(network, clip)
 
 
 @torch.no_grad()
@@ -187,7 +187,7 @@ def _opacus_agrees(network: nn.Module, like: Rows) -> bool:
             layer.p = 0.0
     right = RowByRow(trial, clip)(rows)
     try:
-        ghost = ClippedGradients(trial, clip)._clipped_sum(rows)
+        ghost = GhostClipping(trial, clip)._clipped_sum(rows)
     except Exception:  # Opacus has no one error for a network that it cannot take.
         return False
     return all((g - r).norm() <= 2e-3 * r.norm() + 1e-6 * clip for g, r in zip(ghost, right, strict=True))

@@ -65,12 +65,8 @@ def unroll(network: nn.Module) -> Callable[[], None]:
 
 
 def _is_plain(layer: nn.RNNBase) -> bool:
-    return (
-        layer.num_layers == 1
-        and layer.batch_first
-        and layer.bias
-        and not (layer.bidirectional or layer.proj_size)
-    )
+    special = layer.num_layers != 1 or layer.bidirectional or layer.proj_size
+    return layer.batch_first and layer.bias and not special
 
 
 def _linear(weight: Any, bias: Any) -> nn.Linear:
@@ -86,9 +82,7 @@ def _lstm_step(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _gru_step(new: Tensor, old: Tensor, hidden: Tensor) -> Tensor:
-    (new_reset, new_keep, new_value), (old_reset, old_keep, old_value) = (
-        new.chunk(3, dim=1),
-        old.chunk(3, dim=1),
-    )
+    new_reset, new_keep, new_value = new.chunk(3, dim=1)
+    old_reset, old_keep, old_value = old.chunk(3, dim=1)
     candidate = (new_value + (new_reset + old_reset).sigmoid() * old_value).tanh()
     return torch.lerp(candidate, hidden, (new_keep + old_keep).sigmoid())

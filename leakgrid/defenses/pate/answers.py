@@ -44,5 +44,5 @@ def within_budget(aggregator: Aggregator, answers: NoisyLabels, epsilon: float, 
     """
     realised = aggregator.independent_costs(answers.answered)
     at_worst = realised.cumsum(axis=0) - realised + aggregator.independent_costs([1])
-    too_dear = epsilon_at(at_worst, delta).min(axis=1) > epsilon
-    return answers.first(int(too_dear.argmax())) if too_dear.any() else answers
+    over_budget = epsilon_at(at_worst, delta).min(axis=1) > epsilon
+    return answers.first(int(over_budget.argmax())) if over_budget.any() else answers

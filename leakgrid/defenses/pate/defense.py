@@ -103,8 +103,8 @@ class Pate(TrainingDefense):
             raise ValueError(
                 "a sanitised epsilon is noisy, so no budget can hold it: set questions instead of epsilon"
             )
-        dearest = self.mechanism.independent_costs([1])[0]
-        least = self._epsilon(dearest if self.accounting == "data-independent" else np.zeros_like(ORDERS))
+        worst_cost = self.mechanism.independent_costs([1])[0]
+        least = self._epsilon(worst_cost if self.accounting == "data-independent" else np.zeros_like(ORDERS))
         if self.epsilon is not None and self.epsilon < least:
             raise ValueError(f"epsilon {self.epsilon:g} cannot pay for one question, which needs {least:.3g}")
         return self
@@ -122,11 +122,8 @@ class Pate(TrainingDefense):
         return Aggregator(GNMax(setting(self.sigma2, 40)), None if self.aggregator == "gnmax" else check)
 
     def why_not_applicable(self, data: Data) -> str | None:
-        return (
-            "pate labels whole rows, so it needs a classifier, not a text model"
-            if data.kind == "text"
-            else None
-        )
+        reason = "pate labels whole rows, so it needs a classifier, not a text model"
+        return reason if data.kind == "text" else None
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
         refuse_without_pool(self.name, data)
@@ -157,10 +154,8 @@ class Pate(TrainingDefense):
 
     def train(self, job: Job) -> Trained:
         votes = (job.prepared or self.preparation().run(job)).tensors["votes"]
-        pool, noise = (
-            pool_of(job),
-            Noise(noise_kind(self.noise, job.published), derive(job.seed, "pate noise")),
-        )
+        pool = pool_of(job)
+        noise = Noise(noise_kind(self.noise, job.published), derive(job.seed, "pate noise"))
         features = cache(partial(PublicFeatures, pool.inputs, job.classes))  # slow, and not always needed
         questions = self._questions(features, len(pool), job.seed)
         answers = ask(self.mechanism, votes[questions].double().numpy(), noise)
@@ -171,7 +166,11 @@ class Pate(TrainingDefense):
         labels = torch.from_numpy(answers.labels).to(job.device)
         network = job.network()
         if len(labels):
-            rows = self._training_rows(features, pool.inputs, labelled, labels, job.classes)
+            rows = Rows(pool.inputs[labelled], labels)
+            if self.student == "spreading":
+                points = features()(pool.inputs)
+                guessed = fit_ridge(points[labelled], labels, job.classes)(points).argmax(1)
+                rows = Rows(pool.inputs, guessed.index_put((labelled,), labels))
             fit_student(network, self.student, rows, pool.inputs, self.steps, self.learning_rate, job.seed)
 
         metrics, details = _grade_teachers(votes, pool.labels.cpu())
@@ -193,21 +192,6 @@ class Pate(TrainingDefense):
         if self.choice == "representative":
             return features().representatives()[: self._most_questions(pool)]
         return torch.randperm(pool, generator=generator(seed, "questions"))[: self._most_questions(pool)]
-
-    def _training_rows(
-        self,
-        features: Callable[[], PublicFeatures],
-        pool: Tensor,
-        labelled: Tensor,
-        labels: Tensor,
-        classes: int,
-    ) -> Rows:
-        """The rows that the student treats as labelled."""
-        if self.student != "spreading":
-            return Rows(pool[labelled], labels)
-        points = features()(pool)
-        spread = fit_ridge(points[labelled], labels, classes)(points).argmax(1)
-        return Rows(pool, spread.index_put((labelled,), labels))
 
     def _guarantee(self, answers: NoisyLabels, independent: float, noise: Noise) -> Guarantee:
         epsilon, caveats = independent, []

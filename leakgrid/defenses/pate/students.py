@@ -24,7 +24,7 @@ Student = Literal["spreading", "consistency", "vat", "gan", "supervised"]
 BATCH_SIZE = 64
 WEIGHT_DECAY = 0.05
 CONFIDENT = 0.95
-LEAN = 4
+BALANCING = 4
 JITTER = 0.5
 VAT_RADIUS = 0.14
 """The adversarial step, as a root mean square over the input's values."""
@@ -69,7 +69,7 @@ def _unlabelled_loss(
         return _Consistency(network, labelled, perturb).loss
     if student == "vat":
         return partial(_virtual_adversarial_loss, network)
-    return _Adversary(network, pool).discriminator_loss if student == "gan" else None
+    return _FeatureMatchingGan(network, pool).discriminator_loss if student == "gan" else None
 
 
 class _Consistency:
@@ -90,8 +90,8 @@ class _Consistency:
         with torch.no_grad():
             scores = self._student(inputs).softmax(1)
             self._guessed.lerp_(scores.mean(0), 0.05)
-            leaning = LEAN * (self._expected / self._guessed.clamp(min=1e-6)).log()
-            confidence, guess = (scores.log() + leaning).softmax(1).max(1)
+            correction = BALANCING * (self._expected / self._guessed.clamp(min=1e-6)).log()
+            confidence, guess = (scores.log() + correction).softmax(1).max(1)
         noisy = self._perturb(inputs) + JITTER * torch.randn_like(inputs)
         losses = functional.cross_entropy(self._student(noisy), guess, reduction="none")
         return (losses * (confidence > CONFIDENT)).mean()
@@ -111,7 +111,7 @@ def _virtual_adversarial_loss(network: nn.Module, inputs: Tensor) -> Tensor:
     return divergence(_of_length(steepest, radius)) + entropy
 
 
-class _Adversary:
+class _FeatureMatchingGan:
     """A generator that matches the mean of the student's last hidden layer on real rows.
 
     The student is the discriminator, with the logit of "fake" fixed at zero.
@@ -136,8 +136,8 @@ class _Adversary:
         """Take one step of the generator, and return the student's loss on telling real from fake."""
         code = torch.rand(len(real), self.CODE, device=real.device)
         fake = self._low + (self._high - self._low) * self._generator(code)
-        real_logits, real_hidden = self._look(real)
-        _, fake_hidden = self._look(fake)
+        real_logits, real_hidden = self._logits_and_hidden(real)
+        _, fake_hidden = self._logits_and_hidden(fake)
         mismatch = (fake_hidden.mean(0) - real_hidden.detach().mean(0)).square().mean()
         self._optimizer.zero_grad()
         mismatch.backward(inputs=list(self._generator.parameters()))
@@ -145,7 +145,7 @@ class _Adversary:
         real_odds, fake_odds = real_logits.logsumexp(1), self._student(fake.detach()).logsumexp(1)
         return (functional.softplus(-real_odds) + functional.softplus(fake_odds)).mean() / 2
 
-    def _look(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def _logits_and_hidden(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []
         with self._head.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
             return self._student(inputs), seen[-1]

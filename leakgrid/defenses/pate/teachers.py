@@ -66,38 +66,38 @@ class Teachers(Preparation):
 
     def predictions(self, job: Job) -> Iterator[tuple[int, Tensor]]:
         """Each teacher's number, and the class that it gives each row of the pool."""
-        pool, taught = pool_of(job).inputs, {}
+        pool, rows_of = pool_of(job).inputs, {}
         for teacher, shard in enumerate(shards(job.rows, self.count, job.seed)):
             if len(shard):
-                taught[teacher] = shard
+                rows_of[teacher] = shard
             else:  # The accounting needs a vote from every teacher. These favour no class.
                 yield teacher, torch.full((len(pool),), teacher % job.classes)
-        yield from (self._networks if self.kind == "network" else self._ridges)(job, pool, taught)
+        yield from (self._networks if self.kind == "network" else self._ridges)(job, pool, rows_of)
 
-    def _ridges(self, job: Job, pool: Tensor, taught: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
+    def _ridges(self, job: Job, pool: Tensor, rows_of: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
         embed = (PublicFeatures if self.kind == "features" else raw_features)(pool, job.classes)
         queries = embed(pool)
-        for teacher, shard in taught.items():
+        for teacher, shard in rows_of.items():
             # Shard by shard, so that not even rounding errors depend on another teacher's rows.
             rows = job.rows[shard].to(job.device)
             yield teacher, _choose(fit_ridge(embed(rows.inputs), rows.labels, job.classes)(queries))
 
-    def _networks(self, job: Job, pool: Tensor, taught: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
+    def _networks(self, job: Job, pool: Tensor, rows_of: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
         def batches(teacher: int) -> int:
-            return math.ceil(len(taught[teacher]) / BATCH_SIZE)
+            return math.ceil(len(rows_of[teacher]) / BATCH_SIZE)
 
-        size, train = teachers_at_once(job), partial(self._train_stack, job, pool, taught)
+        size, train = teachers_at_once(job), partial(self._train_stack, job, pool, rows_of)
         # A stack takes as many steps as its longest shard needs, which must not change the other teachers.
-        for _, alike in groupby(sorted(taught, key=batches), batches):
+        for _, alike in groupby(sorted(rows_of, key=batches), batches):
             yield from in_stacks(list(alike), size, train)
 
     def _train_stack(
-        self, job: Job, pool: Tensor, taught: dict[int, Tensor], stack: Sequence[int]
+        self, job: Job, pool: Tensor, rows_of: dict[int, Tensor], stack: Sequence[int]
     ) -> list[tuple[int, Tensor]]:
         recipe = replace(job.recipe, epochs=self.epochs, batch_size=BATCH_SIZE)
         seeds = [derive(job.seed, "teacher", teacher) for teacher in stack]
         networks = [replace(job, seed=seed).network() for seed in seeds]
-        fit_many(networks, job.rows, [taught[teacher] for teacher in stack], recipe, seeds)
+        fit_many(networks, job.rows, [rows_of[teacher] for teacher in stack], recipe, seeds)
         with torch.no_grad():
             scores = (torch.cat([net(part) for part in pool.split(ROWS_AT_ONCE)]) for net in networks)
             return list(zip(stack, map(_choose, scores), strict=True))

@@ -82,9 +82,8 @@ class Mlp4(Classifier):
     def build(self, data: Data) -> nn.Module:
         network = super().build(data)
         for layer in network.modules():
-            if isinstance(
-                layer, nn.Linear
-            ):  # As in the paper. From torch's smaller weights SGD hardly moves.
+            if isinstance(layer, nn.Linear):
+                # As in the paper. From torch's smaller weights SGD hardly moves.
                 nn.init.xavier_uniform_(layer.weight)
                 nn.init.zeros_(layer.bias)
         return network

@@ -11,7 +11,7 @@ MODES = 48
 FIRST_SPREAD, FIRST_LOG_DEVIATION = 0.7, -0.7
 
 
-class Modes:
+class CodeMixture:
     def __init__(self, classes: Tensor, code_size: int) -> None:
         """`classes` is shaped (members, classes of a member). Calls name a class by its place there."""
         means = FIRST_SPREAD * torch.randn(*classes.shape, MODES, code_size, device=classes.device)

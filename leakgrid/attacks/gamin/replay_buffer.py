@@ -9,13 +9,13 @@ MOST_PIXELS = 2**27
 """Of one member, at a byte each. Beyond that the newest rows replace the oldest."""
 
 
-class Memory:
+class ReplayBuffer:
     def __init__(
         self, members: int, rows: int, shape: tuple[int, ...], classes: int, device: torch.device
     ) -> None:
-        self._room = min(rows, MOST_PIXELS // prod(shape))
-        self._images = torch.zeros(members, self._room, *shape, dtype=torch.uint8, device=device)
-        self._answers = torch.zeros(members, self._room, classes, device=device)
+        self._capacity = min(rows, MOST_PIXELS // prod(shape))
+        self._images = torch.zeros(members, self._capacity, *shape, dtype=torch.uint8, device=device)
+        self._answers = torch.zeros(members, self._capacity, classes, device=device)
         self._members, self._added = torch.arange(members, device=device)[:, None], torch.tensor(0)
 
     @property
@@ -28,15 +28,15 @@ class Memory:
 
     def add(self, images: Tensor, answers: Tensor) -> None:
         """Shaped (members, rows, ...), or (1, rows, ...) if all members get the same."""
-        count = min(images.shape[1], self._room)
-        places = (self.added + torch.arange(count, device=images.device)) % self._room
+        count = min(images.shape[1], self._capacity)
+        places = (self.added + torch.arange(count, device=images.device)) % self._capacity
         self._images[:, places] = to_bytes(images[:, -count:])
         self._answers[:, places] = answers[:, -count:].float()
         self._added += count
 
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         size = (len(self._members), count)
-        places = torch.randint(min(self.added, self._room), size, device=self._members.device)
+        places = torch.randint(min(self.added, self._capacity), size, device=self._members.device)
         return self._images[self._members, places] / 127.5 - 1, self._answers[self._members, places]
 
 

@@ -9,7 +9,7 @@ from leakgrid.core.defense import Job, Trained, TrainingDefense
 from leakgrid.training.loop import fit
 
 
-class OwnLoss(TrainingDefense):
+class CustomLoss(TrainingDefense):
     def why_not_applicable(self, data: Data) -> str | None:
         return f"{self.name} is for classifiers of images or tables" if data.kind == "text" else None
 
