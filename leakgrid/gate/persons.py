@@ -61,8 +61,8 @@ def alike_by_column(table: Table) -> str | None:
         shares = (within.groupby(sources).sum() / rows.var().groupby(sources).sum()).drop(name).dropna()
         if (shares < ALIKE).sum() >= max(2, len(shares) / 3) and _differ(inputs, cells):
             return (
-                f"the column {quoted([name])} groups the rows, and those of one value are much alike; rows of "
-                f'one person leak together, so give the data person = "{name}", or the right column'
+                f"the column {quoted([name])} groups the rows, and those of one value are much alike; "
+                f'rows of one person leak together, so give the data person = "{name}", or the right column'
             )
     return None
 
