@@ -98,7 +98,7 @@ def test_audit_a_model(follow):
 
 
 def test_audit_a_server(follow):
-    follow("servers.md")
+    follow("own-models.md")
     assert pd.read_csv("leakgrid-out/results.csv").set_index("attack").auc["lira"] > 0.7
 
 
@@ -161,9 +161,9 @@ def test_audit_a_language_model(follow):
     assert results.exposure["exposure"] > 5 > results.exposure_control["exposure"]
 
 
-@pytest.mark.parametrize(("page", "cells"), [("grid-file.md", 24), ("exposure.md", 9), ("pate.md", 2)])
-def test_a_pages_first_grid_is_valid(page, cells):
-    text = next(text for kind, text in blocks(page) if kind == "toml")
+@pytest.mark.parametrize(("page", "cells"), [("grids.md", 24), ("exposure.md", 9), ("pate.md", 2)])
+def test_a_pages_first_unnamed_grid_is_valid(page, cells):
+    text = next(text for kind, text in blocks(page) if kind == "toml" and not text.startswith("#"))
     assert len(read_grid(tomllib.loads(text)).cells) == cells
 
 

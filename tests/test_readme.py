@@ -55,7 +55,7 @@ def exposure():
 
 def pate():
     ours = mean("pate-mnist", defense="pate")
-    published = next(row for row in table("docs/reproduction.md", "Run") if "Published: Confident" in row[0])
+    published = next(row for row in table("docs/pate.md", "Run") if "Published: Confident" in row[0])
     return [f"{ours.accuracy:.1%}", f"{ours.epsilon:.2f}", published[3], published[2].partition(",")[0]]
 
 

@@ -1,4 +1,4 @@
-"""Against a real scheduler and workers on 127.0.0.1, started as docs/cluster.md says."""
+"""Against a real scheduler and workers on 127.0.0.1, started as docs/speed.md says."""
 
 import json
 import os
