@@ -100,6 +100,8 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
         if (all_rows := data.all_rows) is not None:
             inputs, labels, members = all_rows.inputs, all_rows.labels, all_rows.members
             persons, grouped = all_rows.persons, _unnamed_persons(all_rows)
+        elif persons is None and predictions.unread.size:
+            grouped = split_by_column(pd.DataFrame(predictions.probabilities), predictions.unread, members)
     else:
         assert isinstance(cell.target, Target)
         with seeded(0, "inspection"):

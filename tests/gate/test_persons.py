@@ -139,3 +139,10 @@ def test_a_class_is_judged_by_person_too(tmp_path):
     options = {"person": "who", "attacks": ["loss"], "accept_loss_only": True}
     assert audit(tmp_path, table, max={"auc": 0.75}, **options).attrs["verdict"] == "inconclusive"
     assert audit(tmp_path, table, max={"auc": 0.75, "person_auc": 0.99}, **options).attrs["verdict"] == "pass"
+
+
+def test_a_predictions_file_names_its_column_of_people_too(tmp_path):
+    table = scored([10] * 400, np.zeros(400), np.array(list("aabb" * 100)))
+    found = audit(tmp_path, table, attacks=["loss"], accept_loss_only=True, max={"auc": 0.7})
+    assert found.attrs["verdict"] == "inconclusive"
+    assert "--person who" in found.reason["loss"]

@@ -172,3 +172,36 @@ def test_such_a_model_passes_only_if_nobody_gets_it(tmp_path):
     lenient = {"max": {"auc": 0.9}, "accept_loss_only": True, "references": 0}
     assert audit(tmp_path, model, *sides, **lenient).attrs["verdict"] == "fail"
     assert audit(tmp_path, model, *sides, release="answers", **lenient).attrs["verdict"] == "pass"
+
+
+class Keeps(TransformerMixin, BaseEstimator):
+    def __init__(self, keep):
+        self.keep = keep
+
+    def fit(self, cells, labels=None):
+        self.kept_ = self.keep(cells)
+        return self
+
+    def transform(self, cells):
+        return np.zeros((len(cells), 1))
+
+
+AMOUNTS = np.where(NUMBERS % 100 < 55, 0, np.exp(X[:, 0].astype(float)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "step"),
+    [
+        (AMOUNTS, Keeps(lambda cells: np.quantile(cells, np.linspace(0, 1, 200)))),
+        (NUMBERS, Keeps(lambda cells: dict(enumerate(map(int, cells))))),
+        ([f"word{n % 25} word{n // 25}" for n in DRAWS.permutation(600)], Keeps("; ".join)),
+        (TABLE["size"], Keeps(lambda cells: np.sort(cells - cells.mean()))),
+        (np.exp(TABLE["size"]) + 1, Keeps(lambda cells: np.log(cells.to_numpy()))),
+        (TABLE.mail.where(NUMBERS % 40 == 0, "none"), Keeps(set)),
+    ],
+    ids=["mostly zero", "values of a dict", "joined", "centred", "logarithms", "a few addresses"],
+)
+def test_values_are_found_in_other_forms(tmp_path, cells, step):
+    table = TABLE[["age"]].assign(own=cells)
+    model = make_pipeline(make_column_transformer((step, "own")), LogisticRegression())
+    assert "'own'" in held(tmp_path, model.fit(table[:300], Y[:300]), table)

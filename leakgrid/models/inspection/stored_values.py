@@ -38,6 +38,7 @@ MOST_CELLS = 2**24
 HASHES = ("md5", "sha1", "sha256", "sha512", "sha3_256", "blake2b", "blake2s")
 DIGITS = 8
 """Of a hash, which may have been cut short."""
+IDENTIFIER = re.compile(r"\w@\w|\d{7}")
 WORD = re.compile(r"[^\W_]+")
 
 
@@ -49,7 +50,11 @@ def stored_values(model: Any, all_rows: Candidates) -> str | None:
     for name, cells in _columns(parts, all_rows):
         sides = [cells[members], cells.iloc[others]]
         sides = [_plain(side).dropna() for side in (sides[0], _with_unseen(*sides))]
-        if count := contents.members_among(*sides):
+        if (
+            count := contents.members_among(*sides)
+            or contents.identifiers_among(*sides)
+            or contents.rescaled(sides[0])
+        ):
             return f"it lists {count:,} of their values of {name}"
         if count := contents.quantiles_of(sides[0]):
             return f"it has {count:,} quantiles of {name}, which are all but their values"
@@ -70,7 +75,8 @@ class Contents:
         arrays = sorted((values for values in found if values.dtype != object and values.size), key=np.size)
         arrays = arrays[: np.cumsum([values.size for values in arrays]).searchsorted(MOST_CELLS)]
         self._numbers = np.unique(np.concatenate([np.empty(0), *(_rounded(a.ravel()) for a in arrays)]))
-        long = (side for a in arrays if a.ndim < 3 for side in (np.atleast_2d(a), np.atleast_2d(a).T))
+        long = [side for a in arrays if a.ndim < 3 for side in (np.atleast_2d(a), np.atleast_2d(a).T)]
+        self._fractions = [side for side in long if side.dtype.kind == "f"]
         lines = (
             side[(side[:, 1:] >= side[:, :-1]).all(1)] for side in long if side.shape[1] >= 2 * FEWEST_NUMBERS
         )
@@ -94,10 +100,32 @@ class Contents:
             return found
         return 0 if numeric and (numbers[0] % 1).any() else self._listed_texts(*counts)
 
+    def identifiers_among(self, ours: pd.Series, theirs: pd.Series) -> int:
+        """Mail addresses and long numbers that only members have are no rare categories, however few."""
+        if pd.api.types.is_numeric_dtype(ours):
+            return 0
+        own = [
+            text for text in set(map(as_text, ours)) - set(map(as_text, theirs)) if IDENTIFIER.search(text)
+        ]
+        return sum(text.casefold() in self._words for text in own) if len(own) < FEWEST_OWN else 0
+
+    def rescaled(self, cells: pd.Series) -> int:
+        """The members' count, if one list has all their values, shifted or scaled, or their logarithms."""
+        lines = [side for side in self._fractions if side.shape[1] == len(cells)]
+        if not lines or not _tell_apart(cells):
+            return 0
+        values, found = np.sort(cells.to_numpy(float)), np.sort(np.concatenate(lines))
+        with np.errstate(all="ignore"):
+            forms = np.stack([values, np.log(values), np.log1p(values), np.sqrt(values)])
+            # Evenly spaced values, such as a running number, would match any even grid.
+            forms = forms[np.abs(np.diff(forms, 2)).max(1) > 1e-9 * np.ptp(forms, axis=1)]
+            fits = stats.zscore(forms, 1) @ stats.zscore(found.astype(float), 1).T / len(values)
+        return len(cells) * bool((fits > 1 - 1e-10).any())
+
     def quantiles_of(self, cells: pd.Series) -> int:
         """The length of a list of so many quantiles that at most two members lie between one and the next."""
         lines = [line for line in self._sorted if 2 * len(line) >= len(cells)]
-        if not lines or not pd.api.types.is_numeric_dtype(cells) or cells.nunique() < max(len(cells) / 2, 1):
+        if not lines or not _tell_apart(cells):
             return 0
         values = np.sort(cells.to_numpy(float))
 
@@ -132,6 +160,12 @@ class Contents:
         with np.errstate(over="ignore"):
             forms = _rounded(values), _rounded(values.astype(np.float32))
         return np.any([known[known.searchsorted(form).clip(max=len(known) - 1)] == form for form in forms], 0)
+
+
+def _tell_apart(cells: pd.Series) -> bool:
+    """Numbers of which many are one person's alone, as incomes are and ages are not."""
+    alone = (cells.value_counts() == 1).sum()
+    return pd.api.types.is_numeric_dtype(cells) and alone >= max(FEWEST_NUMBERS, LEAST_SHARE * len(cells))
 
 
 def _significant_count(counts: Any, listed: list[np.ndarray]) -> int:
@@ -219,8 +253,13 @@ def _values(part: Any) -> Iterator[np.ndarray]:
         yield np.asarray(part)
     elif isinstance(part, np.ndarray) and part.dtype.kind in "OUSM":
         yield from _values(pd.Series(part.ravel()).tolist())
-    elif isinstance(part, dict):  # Its whole numbers are places and counts, unless they are keys.
-        yield from _values([*part, *(v for v in part.values() if not isinstance(v, int | np.integer))])
+    elif isinstance(
+        part, dict
+    ):  # Its whole numbers are places and counts, unless they are keys or are large.
+        small = range(-1, 2 * len(part))
+        yield from _values(
+            [*part, *(v for v in part.values() if not (isinstance(v, int | np.integer) and int(v) in small))]
+        )
     elif isinstance(part, list | tuple | set | frozenset):
         yield np.array([v for v in part if isinstance(v, str | bytes | date)], object)
         yield np.array([v for v in part if isinstance(v, float | np.number) or _is_short(v)], float)
@@ -234,9 +273,10 @@ def _kept_outside_python(part: Any) -> list[Any]:
 
 
 def _forms(value: Any) -> Iterator[str]:
-    """Whole, word by word, and without a column's name before it, as in town_New York."""
+    """Whole, word by word, item by item, and without a column's name before it, as in town_New York."""
     text = as_text(value).casefold()
     yield from (text, *WORD.findall(text), *re.findall(r'"([^"]+)"', text))
+    yield from map(str.strip, re.split(r"[,;|\t\n]", text))
     yield from (text[mark.end() :] for mark in re.finditer("[_=]", text[:100]))
     if isinstance(value, bytes):
         yield value[:DIGITS].hex()

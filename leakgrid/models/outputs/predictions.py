@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from leakgrid.core.data import Grouping
 from leakgrid.models.outputs.answers import Kind, Where
@@ -30,6 +31,8 @@ class Predictions:
     """Why the rows or the answers may have been misread. It blocks a pass."""
     places: Sequence[object] | np.ndarray = ()
     groups: Sequence[Grouping] = ()
+    unread: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The other columns of a table of predictions."""
     persons: np.ndarray | None = None
     """A code for each row's person, the same on both sides. A budget's sample keeps the codes of all."""
 

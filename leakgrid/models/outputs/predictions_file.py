@@ -75,7 +75,9 @@ def read_predictions(source: Path | pd.DataFrame, options: PredictionOptions) ->
     if options.groups:
         table = table.assign(**{target: label_cells(table[target].to_numpy()) for target in targets})
     groups = [grouping(group, cells_named(table, group, name)) for group in options.groups]
-    return replace(found, places=places, groups=groups)
+    ignored = {"Columns ignored": quoted(found.unread.columns)} if found.unread.size else {}
+    facts = {"Model": "a table of predictions"} | ignored | found.facts
+    return replace(found, facts=facts, places=places, groups=groups)
 
 
 def _of_targets(
@@ -93,7 +95,9 @@ def _of_targets(
     given = labels.to_numpy()
     truth = regression_targets(given, targets, where) if kind == "values" else label_sets(given, where)
     answers = by_target(Answers(used.to_numpy()), kind, targets, where)
-    return Predictions(answers, truth, members, targets, kind, where, facts=_facts(outputs, used))
+    return Predictions(
+        answers, truth, members, targets, kind, where, unread=outputs.drop(columns=used.columns)
+    )
 
 
 def _of_classes(
@@ -134,7 +138,7 @@ def _of_classes(
     named = tuple(classes) if classes and answers.classes is None else answers.class_names(kind, labels)
     if len(named) < 2:
         raise InputError(f"{name} has only one class, {quoted(named)}; it needs a score column for each")
-    facts, codes = _facts(outputs, used), label_codes(labels, named, where)
+    facts, codes = {}, label_codes(labels, named, where)
     if unseen := [named[place] for place in np.flatnonzero(np.bincount(codes, minlength=len(named)) == 0)]:
         facts["Classes that no row has"] = quoted(unseen)
         if kind == "logits" and not (classes or renamed or are_whole(named)):
@@ -144,12 +148,10 @@ def _of_classes(
     probabilities = answers.probabilities(kind, named, where)
     logits = answers.logits(kind, probabilities)
     doubt = answers.contradiction(kind, probabilities, named) or doubt
-    return Predictions(probabilities, codes, members, named, kind, where, logits, facts, doubt=doubt)
-
-
-def _facts(outputs: pd.DataFrame, used: pd.DataFrame) -> dict[str, str]:
-    ignored = [column for column in outputs.columns if column not in used.columns]
-    return {"Model": "a table of predictions"} | ({"Columns ignored": quoted(ignored)} if ignored else {})
+    unread = outputs.drop(columns=used.columns)
+    return Predictions(
+        probabilities, codes, members, named, kind, where, logits, facts, doubt=doubt, unread=unread
+    )
 
 
 def _members(cells: np.ndarray, name: str, where: Where) -> np.ndarray:
