@@ -328,6 +328,102 @@ class Tokens(nn.Module):
         return self.table((inputs > 0).long())[..., 0]
 
 
+class Blend(nn.Module):
+    """Moves each row towards its neighbour, by a share that it draws."""
+
+    def __init__(self, share: Callable[[], float]) -> None:
+        super().__init__()
+        self.share = share
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.lerp(inputs.roll(1, 0), self.share())
+
+
+class Jitter(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs + 0.01 * torch.from_numpy(np.random.randn(*inputs.shape)).float()
+
+
+class TwoInputs(nn.Sequential):
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return super().forward(torch.cat([first, second], 1))
+
+
+class SecondCentred(TwoInputs):
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return super().forward(first, second - second.mean(0))
+
+
+def _two_inputs(kind: type) -> Callable[..., Loop]:
+    backward = _backward_of(lambda loop, x, y: loop.criterion(loop.model(x[:, :9], x[:, 9:]), y).backward())
+    return variant(backward, before=lambda loop: setattr(loop.network, "__class__", kind))
+
+
+def _blending_once(loop: Loop) -> None:
+    steps = itertools.count(2)
+    _after_each_step(lambda _: setattr(loop.network[0], "share", partial(float, next(steps) == 60)))(loop)
+
+
+def _ranking(outputs: Tensor, labels: Tensor) -> Tensor:
+    scores = outputs[:, 1]
+    return ((scores[:, None] - scores).sigmoid() * (labels[:, None] < labels)).mean()
+
+
+def _rows_at(places: Callable[[int], Tensor]) -> Change:
+    def change(loop: Loop) -> None:
+        rows = loop.plain_loader.dataset
+        rows.tensors = rows[places(len(rows))]
+
+    return change
+
+
+def _categories_only(loop: Loop) -> None:
+    inputs, labels = loop.plain_loader.dataset.tensors
+    loop.plain_loader.dataset.tensors = inputs * ((inputs == 0) | (inputs == 1)).all(0), labels
+
+
+def _resampled(loop: Loop, inputs: Tensor, labels: Tensor) -> None:
+    places = torch.randint(len(labels), labels.shape)
+    Loop.backward(loop, inputs[places], labels[places])
+
+
+def _bare_if_blank(loop: Loop) -> None:
+    loop.optimizer.pre_step()
+    weight = loop.network[2].weight
+    if not weight.summed_grad.any():
+        weight.grad = weight.summed_grad.clone()
+    loop.plain_optimizer.step()
+
+
+def _quiet_once(loop: Loop) -> None:
+    steps, bias = itertools.count(1), loop.network[0].bias
+    noise_of(lambda _, p: 0 if p is bias and next(steps) == 70 else torch.randn_like(p))(loop)
+
+
+def _seeded_twice(loop: Loop) -> None:
+    steps = itertools.count(1)
+    before_each_step(lambda _: next(steps) in (71, 90) and loop.optimizer.generator.manual_seed(7))(loop)
+
+
+def _adam(loop: Loop) -> None:
+    loop.plain_optimizer = torch.optim.Adam(loop.network.parameters(), 0.01)
+
+
+def _cycling(loop: Loop) -> None:
+    schedule = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(loop.optimizer, 5)
+    _after_each_step(lambda _: schedule.step())(loop)
+
+
+def _into_the_moments(loop: Loop) -> None:
+    for p, state in loop.optimizer.state.items():
+        state["exp_avg"].lerp_(p.grad, 1e-6)
+
+
+def _rate_from_the_labels(loop: Loop, inputs: Tensor, labels: Tensor) -> None:
+    loop.optimizer.param_groups[0]["lr"] = float(labels.float().mean())
+    Loop.backward(loop, inputs, labels)
+
+
 def _second_optimizer(loop: Loop) -> None:
     loop.plain_optimizer = torch.optim.SGD(loop.network[0].parameters(), 0.5)
     loop.second = torch.optim.SGD(loop.network[2].parameters(), 1e-3)
@@ -407,6 +503,10 @@ SOUND = {
     "evaluation between epochs": variant(_each_epoch(_evaluate)),
     "no sampling, and evaluation": variant(_each_epoch(_evaluate), **UNSAMPLED),
     "no sampling, and accumulation": variant(_accumulating, poisson_sampling=False, noise_multiplier=4.9),
+    "two inputs": _two_inputs(TwoInputs),
+    "augmentation drawn by NumPy": variant(before=_first_layer(lambda _: Jitter())),
+    "rows that are equal by chance": variant(before=_categories_only),
+    "Adam, with a rate that cycles": variant(_cycling, before=_adam),
 }
 BUGS = {
     # Each with the part that must be named.
@@ -503,6 +603,15 @@ BUGS = {
         "clipping",
         variant(before=_first_layer(partial(nn.BatchNorm1d, affine=False, track_running_stats=False))),
     ),
+    "mixed rows: in one step": (
+        "clipping",
+        variant(_blending_once, before=_first_layer(lambda _: Blend(float))),
+    ),
+    "mixed rows: mixup": ("clipping", variant(before=_first_layer(lambda _: Blend(np.random.rand)))),
+    "mixed rows: in the second input": ("clipping", _two_inputs(SecondCentred)),
+    "mixed rows: a ranking loss": ("clipping", variant(lambda loop: setattr(loop, "criterion", _ranking))),
+    "no noise: on one parameter in one step": ("noise", variant(_quiet_once)),
+    "same noise: in two steps": ("noise", variant(_seeded_twice)),
     "no noise: in one step": ("noise", variant(_in_step(41, _without_noise))),
     "same noise: the generator is seeded each step": (
         "noise",
@@ -567,4 +676,19 @@ UNSURE = {
         variant(batches_of(lambda loop: (batch for batch in loop.loader if batch[1][0] == 0))),
     ),
     "one row is oversampled": ("20 times", variant(before=_loading(_oversampled))),
+    "rows are copied in the data": (
+        "equal rows",
+        variant(before=_rows_at(lambda n: torch.cat([torch.arange(n - 1000), torch.arange(1000) % 20]))),
+    ),
+    "each batch is resampled": ("more often than the loader", variant(_backward_of(_resampled))),
+    "mixup with a generator of its own": (
+        "run again",
+        variant(before=_first_layer(lambda _: Blend(np.random.default_rng(0).random))),
+    ),
+    "noise is taken away in a trial": ("taken away", variant(_stepping(_bare_if_blank))),
+    "the optimizer's state is set by hand": (
+        "exp_avg",
+        variant(before_each_step(_into_the_moments), before=_adam),
+    ),
+    "the learning rate follows the rows": ("lr keeps", variant(_backward_of(_rate_from_the_labels))),
 }

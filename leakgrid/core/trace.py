@@ -56,7 +56,7 @@ class Trace:
     trials: np.ndarray
     """For each trial, its step."""
     samples: np.ndarray
-    """For each trial, some values of what is left, always from the same places."""
+    """Some values of what is left, always from the same places."""
     drawn: np.ndarray
     """The size of each batch that the loader gave."""
     uses: np.ndarray

@@ -41,6 +41,21 @@ QUICK = (
     "a running mean in a buffer",
     "a head outside the model",
     "the norm follows the rows",
+    "augmentation drawn by NumPy",
+    "rows that are equal by chance",
+    "Adam, with a rate that cycles",
+    "mixed rows: in one step",
+    "mixed rows: mixup",
+    "mixed rows: in the second input",
+    "mixed rows: a ranking loss",
+    "no noise: on one parameter in one step",
+    "same noise: in two steps",
+    "rows are copied in the data",
+    "each batch is resampled",
+    "mixup with a generator of its own",
+    "noise is taken away in a trial",
+    "the optimizer's state is set by hand",
+    "the learning rate follows the rows",
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -87,6 +102,11 @@ def test_what_may_leak_unmeasured_gives_no_pass(name, rows, tmp_path, unreported
     outcome, reason = verdict(train(rows).audit(tmp_path))
     assert outcome == "inconclusive"
     assert words in reason
+
+
+def test_a_step_without_noise_is_given_its_own_multiplier(rows, tmp_path, unreported):
+    reason = BUGS["no noise: in one step"][1](rows).audit(tmp_path).reason[0]
+    assert "step 41 gets too little noise: its multiplier is as low as 0.00" in reason
 
 
 def test_an_error_of_the_watchers_stays_out_of_the_loop(rows, tmp_path, unreported, monkeypatch):

@@ -121,27 +121,27 @@ class Checks:
             return "fail", f"the same noise is used again, as in steps {first:,} and {second:,}"
         measured = float(np.median(gradients.nominal)) * gradients.noise.value
         found = f"the noise multiplier measures {measured:.3g}, and {np.median(declared):.3g} is declared"
-        if self._refuted and (faults := list(self._noise_faults())):
-            return "fail", f"{faults[0]}: {found}"
+        if self._refuted and (faults := list(self._noise_faults(found))):
+            return "fail", faults[0]
         if (step := gradients.stray()) is not None:
             return "inconclusive", f"the gradient of step {step + 1:,} is not its clipped sum and noise"
         return "pass", found
 
-    def _noise_faults(self) -> Iterator[str]:
+    def _noise_faults(self, found: str) -> Iterator[str]:
         gradients, declared = self._gradients, self.trace.multipliers
         if gradients.are_noiseless:
-            yield "no noise is added"
+            yield f"no noise is added: {found}"
         if gradients.quiet_parameters:
-            numbers = ", ".join(str(place + 1) for place in list(gradients.quiet_parameters)[:5])
-            yield f"some parameters get too little noise (the model's number {numbers})"
-        if quiet := [
-            step for step, own in gradients.quiet_steps.items() if own.high * OFF < gradients.gain.low
-        ]:
-            yield f"some steps get too little noise, such as step {quiet[0] + 1:,}"
+            numbers = ", ".join(str(place + 1) for place in sorted(gradients.quiet_parameters)[:5])
+            yield f"some parameters get too little noise (the model's number {numbers}): {found}"
+        for step, own in sorted(gradients.quiet_steps.items()):
+            if own.high * OFF < gradients.gain.low:
+                least = f"its multiplier is as low as {own.value * gradients.nominal[step]:.2f}"
+                yield f"step {step + 1:,} gets too little noise: {least}, not {declared[step]:.3g}"
         if self._less_than_declared and gradients.noise.high * OFF < 1:
-            yield "too little noise is added"
+            yield f"too little noise is added: {found}"
         if declared.min() * OFF < self.claim.noise_multiplier:
-            yield f"noise_multiplier was lowered from {self.claim.noise_multiplier:.3g} during the run"
+            yield f"noise_multiplier fell from {self.claim.noise_multiplier:.3g} to {declared.min():.3g}"
         # Whether the noise is too little or the steps too many, only the user knows. But nobody plans for
         # less than an epoch.
         if not self._larger_batches and self._steps_covered * self.trace.batches.mean() < 0.9 * len(

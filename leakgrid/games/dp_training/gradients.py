@@ -11,10 +11,13 @@ from leakgrid.stats.intervals import Interval
 
 LEVEL = 0.002
 """The chance that one test, or one end of an interval, errs. There are ten, so together under 5%."""
+RARE = 1e-6
+"""The same for a test whose fault, if it is there, stands out far beyond chance."""
 QUIETER = 0.95
 """A step or a parameter is measured on its own if it surely has less than this share of the usual noise."""
 ROUNDING = 1e-5
 """Of a gradient's length. Less than this is left by rounding alone."""
+STEPS_AT_ONCE = 256
 
 
 @dataclass
@@ -36,18 +39,26 @@ class Gradients:
         squares, freedom = self._squares
         return _deviation(squares.sum(), freedom.sum(), LEVEL)
 
-    def _quiet(self, axis: int) -> dict[int, Interval]:
-        squares, freedom = (each.sum(axis) for each in self._squares)
-        own = {i: _deviation(squares[i], freedom[i], LEVEL / len(squares)) for i in np.flatnonzero(freedom)}
-        return {int(i): found for i, found in own.items() if found.high < QUIETER * self._usual.low}
+    def _quiet(self, squares: np.ndarray, freedom: np.ndarray, level: float) -> dict[int, Interval]:
+        """By place on the first axis, the least noise that is surely less than usual."""
+        with np.errstate(all="ignore"):
+            high = np.sqrt(squares / special.chdtri(freedom, 1 - level / squares.size))
+        quiet = map(tuple, np.argwhere((high < QUIETER * self._usual.low) & (freedom > 0)).tolist())
+        own = [(_deviation(squares[at], freedom[at], level / squares.size), at[0]) for at in quiet]
+        return {place: found for found, place in sorted(own, reverse=True)}
 
     @cached_property
     def quiet_parameters(self) -> dict[int, Interval]:
-        return self._quiet(axis=0)
+        return self._quiet(self._squares[0].sum(0), self._squares[1].sum(0), LEVEL)
 
     @cached_property
     def quiet_steps(self) -> dict[int, Interval]:
-        return self._quiet(axis=1)
+        """Those with little noise as a whole, or on one parameter."""
+        (squares, freedom), trace = self._squares, self.trace
+        along = ((trace.along - trace.lengths) / self.nominal[:, None]) ** 2
+        in_part = self._quiet(squares + along, freedom + (trace.lengths > 0), RARE)
+        whole = self._quiet(squares.sum(1), freedom.sum(1), LEVEL)
+        return whole | {step: min(own, whole.get(step, own)) for step, own in in_part.items()}
 
     @cached_property
     def noise(self) -> Interval:
@@ -105,25 +116,26 @@ class Gradients:
 
     @cached_property
     def _noisy(self) -> np.ndarray:
-        """For each trial, whether it held anything but canaries."""
-        across, along = self.trace.across[self.trace.trials], self.trace.along[self.trace.trials]
-        return np.sqrt(across.sum(1)) > ROUNDING * np.linalg.norm(along, axis=1)
+        """For each step, whether it held anything but its clipped sum."""
+        return np.sqrt(self.trace.across.sum(1)) > ROUNDING * np.linalg.norm(self.trace.along, axis=1)
 
     @property
     def are_noiseless(self) -> bool:
-        return not self._noisy.any()
+        return not self._noisy[self.trace.trials].any()
 
     def repeat(self) -> tuple[int, int] | None:
         """Two steps whose noise is more alike than chance allows."""
-        steps, samples = self.trace.trials[self._noisy], self.trace.samples[self._noisy]
+        steps, samples = np.flatnonzero(self._noisy), self.trace.samples[self._noisy]
         if len(steps) < 2:
             return None
         samples = samples / np.maximum(np.linalg.norm(samples, axis=1, keepdims=True), 1e-300)
-        likeness = np.triu((samples @ samples.T) ** 2, 1)
         freedom = min(samples.shape[1], self.trace.freedom[steps].sum(1).min())
-        by_chance = 1 - special.betaincinv((freedom - 1) / 2, 0.5, LEVEL / special.comb(len(steps), 2))
-        alike = np.argwhere(likeness > by_chance)
-        return tuple(steps[alike[0]].tolist()) if len(alike) else None
+        by_chance = 1 - special.betaincinv((freedom - 1) / 2, 0.5, RARE / special.comb(len(steps), 2))
+        for first in range(0, len(steps), STEPS_AT_ONCE):
+            likeness = np.triu((samples[first : first + STEPS_AT_ONCE] @ samples[first:].T) ** 2, 1)
+            if len(alike := np.argwhere(likeness > by_chance)):
+                return tuple(steps[first + alike[0]].tolist())
+        return None
 
 
 def _deviation(squares: float, freedom: float, level: float) -> Interval:

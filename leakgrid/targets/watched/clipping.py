@@ -74,7 +74,7 @@ class Clipping:
 
     def _close(self, found: Sequence[Tensor], expected: Sequence[Tensor], reach: float = 1.0) -> bool:
         """To within a hundredth of one row, and rounding."""
-        bound, rows = reach * (self.step.bound or 0), sum(rows for rows, _ in self.step.parts)
+        bound, rows = reach * (self.step.bound or 0), sum(part.rows for part in self.step.parts)
         rounding = max(self._rounding, 1e-5, torch.finfo(expected[0].dtype).eps)
         allowed = 0.01 * bound + rounding * (length(expected) + bound * rows**0.5)
         return length([a.reshape(b.shape) - b for a, b in zip(found, expected, strict=True)]) <= allowed
@@ -90,7 +90,12 @@ class Clipping:
             why = "a missing value or a float16 overflow then shows, also if a GradScaler skips the step"
             self._recorder.doubt("steps", f"{NOT_FINITE}: {why}")
         step.largest = max([step.largest, *norms.nan_to_num(0).tolist()])
-        return step.take(len(norms))
+        fed, self._recorder.copies.fed = self._recorder.copies.fed, None
+        if fed is None:
+            self._recorder.doubt(
+                "clipping", "a pass did not call the model itself, so its rows were not seen"
+            )
+        return step.take(len(norms), fed or ())
 
     def _plus(self, more: Sequence[Tensor]) -> list[Tensor]:
         return [a + b for a, b in zip(self._expected, more, strict=True)] if self._expected else [*more]
@@ -280,7 +285,7 @@ class GhostClipping(Clipping):
             why = "as when a weight is also used outside its layer, or in a penalty"
             self._recorder.fault("clipping", f"{OTHER_SUM}, {why}")
         if step.kind is not None:
-            self._waiting[0] = self._canary(step.parts[-1][1])
+            self._waiting[0] = self._canary(step.parts[-1].canaries)
             for gradient, part in zip(gradients, self._waiting[0], strict=True):
                 gradient.copy_(part)
         sampler.per_sample_gradient_norms = self._observed(sampler.per_sample_gradient_norms)

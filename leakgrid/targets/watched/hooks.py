@@ -5,6 +5,7 @@ All that lies between is under test, so nothing there is replaced or trusted.
 
 import inspect
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -18,18 +19,26 @@ from opacus.utils.adaptive_clipping.adaptive_clipping_utils import DPLossFastGra
 from opacus.utils.batch_memory_manager import BatchSplittingSampler
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.data import DataLoader, IterableDataset
 
 from leakgrid.core.trace import NOT_FINITE
 from leakgrid.targets.watched.clipping import OTHER_SUM, GhostClipping, RowClipping, length, unobserved
-from leakgrid.targets.watched.listening import Hook, alive, around, extend, living
-from leakgrid.targets.watched.recorder import Declared, Recorder, Step
-from leakgrid.targets.watched.weights import Weights, mixes_rows
+from leakgrid.targets.watched.listening import (
+    Hook,
+    alive,
+    around,
+    before_next_backward,
+    extend,
+    living,
+    passing_to,
+)
+from leakgrid.targets.watched.mixing import Mixing, in_backward
+from leakgrid.targets.watched.recorder import BLANK, Declared, Recorder, Step
+from leakgrid.targets.watched.weights import Weights
 from leakgrid.utils.errors import InputError
 
 FEWEST_VALUES = 3
-FORWARDS_APART = 25
-"""So seldom is the model tried for mixing rows, which takes three more forward passes."""
 MAY_LEAK = "so it may depend on the rows"
 
 
@@ -46,13 +55,16 @@ class OpacusHooks:
         """As they were before the first step."""
         ghost = isinstance(optimizer, optimizers.DPOptimizerFastGradientClipping)
         self._clipping = (GhostClipping if ghost else RowClipping)(optimizer, self._sampler, self.recorder)
-        self._weights = Weights(model)
+        self._weights = Weights(model, optimizer.original_optimizer)
+        self._mixing = Mixing(self._sampler, self.recorder)
         self._step: Step | None = None
         self._noisy: list[Tensor] | None = None
-        self._queued, self._adding, self._forwards = False, False, 0
+        self._queued = self._adding = False
         self._clips: list[tuple[float, float]] = []
         self._scales: list[float] = []
-        self._multipliers: list[float] = []
+        self._zeroed = defaultdict[Tensor, set[int | None]](set)
+        self._settings = defaultdict[tuple[str, int], list[float]](list)
+        loader.collate_fn = partial(passing_to, self._hook(self.recorder.copies.load), loader.collate_fn)
         self._attach(model, loader.batch_sampler)
 
     def _attach(self, model: nn.Module, batches: Any) -> None:
@@ -61,13 +73,11 @@ class OpacusHooks:
             trained = parameter.requires_grad
             parameter.requires_grad_().register_post_accumulate_grad_hook(self._hook(self._during_backward))
             parameter.requires_grad_(trained)
-        model.register_forward_hook(self._hook(self._after_forward), with_kwargs=True)
-        if isinstance(self._clipping, GhostClipping):
-            for layer in model.modules():
-                if any(
-                    getattr(hook, "__self__", None) is self._sampler for hook in layer._forward_hooks.values()
-                ):
-                    layer.register_forward_hook(self._hook(self._after_layer))
+        model.register_forward_pre_hook(self._hook(self._mixing.before_forward), with_kwargs=True)
+        model.register_forward_hook(self._hook(self._after_forward), prepend=True)
+        for layer in model.modules():
+            if any(getattr(hook, "__self__", 0) is self._sampler for hook in layer._forward_hooks.values()):
+                layer.register_forward_hook(self._hook(self._after_layer))
         self._before = inner.register_step_pre_hook(self._hook(self._before_update))
         after = inner.register_step_post_hook(self._hook(lambda *_: self._weights.accept()))
         inner._optimizer_step_post_hooks.move_to_end(after.id, last=False)
@@ -101,18 +111,31 @@ class OpacusHooks:
             )
         if name := self._weights.changed():
             found["weights"] = f"{name} changed after the last step, {MAY_LEAK}"
-        if self.recorder.draws.skipped:
+        draws = self.recorder.draws
+        if why := self.recorder.copies.unexplained(draws.uses.max(), draws.copies):
+            found["sampler"] = why
+        if draws.skipped:
             found["sampler"] = (
                 "some batches made no step while later ones did, and the choice may depend on the rows"
             )
+        if {BLANK} in self._zeroed.values():  # There, a gradient of zero is also the sum without its noise.
+            found["noise"] = f"a parameter's noise was taken away after add_noise, {MAY_LEAK}"
         if _is_erratic(self._scales):
             found["noise"] = "the noisy sum is divided by a number that varies, as the batch's real size does"
-        if _is_erratic(self._multipliers):
-            found["noise"] = f"noise_multiplier keeps going up and down, {MAY_LEAK}"
+        own = self._optimizer, self._optimizer.original_optimizer
+        clips, rates = (
+            [s for s in each if vars(s).get("optimizer") in own]
+            for each in alive(_GradClipScheduler, LRScheduler)
+        )
+        cycles = any(not isinstance(each, ReduceLROnPlateau) for each in rates)
+        for (name, _), values in self._settings.items():
+            if _is_erratic(values) and not (cycles and name in ("lr", "momentum")):
+                part = "noise" if name == "noise_multiplier" else "weights"
+                found[part] = f"the optimizer's {name} keeps going up and down, {MAY_LEAK}"
         adapts = _is_erratic([bound for _, bound in self._clips]) or (
             self._clipping.reads and len(set(self._clips)) > 1
         )
-        if adapts and not any(each.optimizer is self._optimizer for each in alive(_GradClipScheduler)[0]):
+        if adapts and not clips:
             found["clipping"] = (
                 "max_grad_norm may follow the rows' gradients, and adaptive clipping cannot be watched"
             )
@@ -123,19 +146,17 @@ class OpacusHooks:
         divisor = optimizer.expected_batch_size * passes if optimizer.loss_reduction == "mean" else 1
         return Declared(float(optimizer.noise_multiplier), float(optimizer.max_grad_norm), float(divisor))
 
-    def _after_forward(self, model: nn.Module, arguments: Any, keywords: dict[str, Any], _: Any) -> None:
-        if not (torch.is_grad_enabled() and self._sampler.hooks_enabled):
-            return
-        due, self._forwards = self._forwards % FORWARDS_APART == 0, self._forwards + 1
-        with torch.no_grad():
-            if due and mixes_rows(model, (arguments, keywords), 0 if self._sampler.batch_first else 1):
-                why = "one row's output depended on the others, as under a BatchNorm in training mode"
-                self.recorder.fault("clipping", why)
+    def _after_forward(self, *arguments: Any) -> None:
+        if self._mixing.after_forward(*arguments):
+            before_next_backward(self._hook(self._mixing.before_backward))
 
     def _after_layer(self, layer: nn.Module, inputs: Sequence[Tensor], output: Any) -> None:
         output = output[0] if isinstance(output, tuple) else output
         trained = any(parameter.requires_grad for parameter in layer.parameters())
-        if isinstance(self._clipping, GhostClipping) and trained and output.requires_grad:
+        if not (trained and output.requires_grad) or in_backward():
+            return
+        self._mixing.last_layer = output
+        if isinstance(self._clipping, GhostClipping):
             activations = [each.detach() for each in inputs]
             output.register_hook(self._hook(partial(self._clipping.during_backward, layer, activations)))
 
@@ -230,10 +251,18 @@ class OpacusHooks:
             if None in factors:
                 self.recorder.doubt("noise", f"the gradient was changed after add_noise, {MAY_LEAK}")
             else:
+                for parameter, factor in zip(step.parameters, factors, strict=True):
+                    if not factor:
+                        self._zeroed[parameter].add(step.kind)
                 kept = [each for each, factor in zip(noisy, factors, strict=True) if factor]
                 self._scales.append(passes * length(gradients) / (length(kept) or 1))
                 declared, measured = declared._replace(divisor=1), noisy
-        self._multipliers.append(declared.noise_multiplier)
+        for place, group in enumerate(
+            [{"noise_multiplier": declared.noise_multiplier}, *self._optimizer.param_groups]
+        ):
+            for name, value in group.items():
+                if isinstance(value, float | Tensor):
+                    self._settings[name, place].append(float(value))
         self._clips.append((declared.clip, step.bound or declared.clip))
         try:
             self.recorder.finish(step, declared, measured)

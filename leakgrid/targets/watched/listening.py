@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from leakgrid.targets.watched.clipping import unobserved
 from leakgrid.targets.watched.recorder import Recorder
 
@@ -25,6 +27,25 @@ class Hook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Hook, ()
+
+
+def passing_to(hook: Hook, function: Callable[..., Any], *arguments: Any) -> Any:
+    result = function(*arguments)
+    hook(result)
+    return result
+
+
+def before_next_backward(hook: Hook) -> None:
+    """Torch has no hook that is given the loss, so its function is wrapped for one call."""
+    backward = getattr(torch.autograd.backward, "unwatched", torch.autograd.backward)
+
+    def once(tensors: Any, *arguments: Any, **keywords: Any) -> None:
+        torch.autograd.backward = backward
+        hook(tensors)
+        backward(tensors, *arguments, **keywords)
+
+    vars(once)["unwatched"] = backward
+    vars(torch.autograd)["backward"] = once
 
 
 def alive(*kinds: type) -> list[list[Any]]:

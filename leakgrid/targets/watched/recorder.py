@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.trace import Trace
+from leakgrid.targets.watched.copies import Copies
 from leakgrid.targets.watched.draws import Draws
 
 CANARY_CLIPS = 1e5
@@ -41,14 +42,21 @@ class Declared(NamedTuple):
         return min(self.clip, LARGEST_CLIP)
 
 
+class Part(NamedTuple):
+    """One backward pass of a step."""
+
+    rows: int
+    canaries: int
+    contents: Sequence[bytes]
+
+
 @dataclass
 class Step:
     kind: int | None
     """None unless it is a trial."""
     parameters: Sequence[Tensor]
     """Those that are not frozen."""
-    parts: list[tuple[int, int]] = field(default_factory=list)
-    """The rows and the canaries of each backward pass."""
+    parts: list[Part] = field(default_factory=list)
     bound: float | None = None
     row_reach: float = 0.0
     canary_reach: float = 1.0
@@ -58,12 +66,12 @@ class Step:
 
     @property
     def canaries(self) -> int:
-        return sum(count for _, count in self.parts)
+        return sum(part.canaries for part in self.parts)
 
-    def take(self, rows: int) -> int:
+    def take(self, rows: int, contents: Sequence[bytes] = ()) -> int:
         """Count one more part of the batch. Gives how many of its rows are to be canaries."""
         count = rows if self.kind == CROWD else min(rows, 1 - self.canaries) if self.kind == SINGLE else 0
-        self.parts.append((rows, count))
+        self.parts.append(Part(rows, count, contents))
         return count
 
 
@@ -78,13 +86,14 @@ class Recorder:
             p: torch.from_numpy(2 * self._random.integers(2, size=p.numel(), dtype=np.int8) - 1)
             for p in parameters
         }
-        self.draws = Draws(dataset)
+        self.draws, self.copies = Draws(dataset), Copies()
         self.faults: dict[str, str] = {}
         self.doubts: dict[str, str] = {}
         self._lost = False
         self._steps: list[tuple[float, ...]] = []
         self._measured: list[np.ndarray] = []
-        self._samples: dict[int, np.ndarray] = {}
+        self._samples: list[np.ndarray] = []
+        self._trials: list[int] = []
 
     def fault(self, part: str, finding: str) -> None:
         if not self._lost:
@@ -100,7 +109,7 @@ class Recorder:
 
     def begin(self, declared: Declared, parameters: Sequence[Tensor]) -> Step:
         """Trials come often at first, for a short run's sake, and ever more seldom in a long one."""
-        steps, trials = len(self._steps), len(self._samples)
+        steps, trials = len(self._steps), len(self._trials)
         early = trials < FIRST_TRIALS or trials * sum(p.numel() for p in parameters) < FIRST_VALUES
         chance = 0.5 if early else min(0.2, 200 / steps)
         switched_off = not declared.noise_multiplier and (not steps or self._steps[-1][2])
@@ -114,22 +123,27 @@ class Recorder:
 
     def finish(self, step: Step, declared: Declared, gradients: Sequence[Tensor]) -> None:
         """Given the noisy gradients. Without them, the step is only counted."""
-        sizes, bound = [rows for rows, _ in step.parts], (step.bound or declared.clip) / declared.clip
+        sizes, bound = [part.rows for part in step.parts], (step.bound or declared.clip) / declared.clip
         unit, total = declared.unit, step.total
         if total is None and step.kind is not None:
             total = self.canary(step.canaries * unit, step.parameters)
-        measured, left = np.zeros((4, len(self.places))), []
+        measured, left = np.zeros((4, len(self.places))), [torch.zeros(0)]
         for parameter, clipped, gradient in zip(step.parameters, total or (), gradients, strict=False):
             signal, values = (each.detach().cpu().double().flatten() / unit for each in (clipped, gradient))
             values, length = values * declared.divisor, float(signal.norm())
             along = float(values @ signal) / length if length else 0.0
-            left.append(values - signal * (along / length) if length else values)
-            found = length, along, float(left[-1] @ left[-1]), len(values) - bool(length)
+            across = values - signal * (along / length) if length else values
+            rounding = (torch.finfo(gradient.dtype).eps * length) ** 2
+            found = length, along, float(across @ across) + rounding, len(values) - bool(length)
             measured[:, self.places[parameter]] = found
-        if step.kind is not None and left:
-            rest = torch.cat(left).numpy()
-            sample = rest[np.linspace(0, len(rest) - 1, min(len(rest), SAMPLED_VALUES)).astype(int)]
-            self._samples[len(self._steps)] = np.pad(sample, (0, SAMPLED_VALUES - len(sample)))
+            # If the sum came through as it was, the rest is the very noise that was drawn.
+            left.append(values - signal if abs(along - length) < 4 * declared.noise_multiplier else across)
+        rest = torch.cat(left).numpy()
+        sample = rest[np.linspace(0, len(rest) - 1, min(len(rest), SAMPLED_VALUES)).astype(int)]
+        self._samples.append(np.pad(sample, (0, SAMPLED_VALUES - len(sample))))
+        if step.kind is not None and total:
+            self._trials.append(len(self._steps))
+        self.copies.use([row for part in step.parts for row in part.contents])
         rate = self.draws.use(sizes, bound / (declared.noise_multiplier or 1))
         clipping = bound, step.row_reach, step.canary_reach, step.largest / unit
         self._steps.append((sum(sizes), rate, declared.noise_multiplier, *clipping, step.canaries))
@@ -138,8 +152,8 @@ class Recorder:
     def trace(self) -> Trace:
         batches, *steps = np.array(self._steps, np.float64).reshape(-1, 8).T.copy()
         measured = np.array(self._measured).reshape(-1, 4, len(self.places)).swapaxes(0, 1).copy()
-        trials, draws = np.array([*self._samples], np.int64), self.draws
-        samples = np.array([*self._samples.values()]).reshape(-1, SAMPLED_VALUES)
+        trials, draws = np.array(self._trials, np.int64), self.draws
+        samples = np.array(self._samples).reshape(-1, SAMPLED_VALUES)
         rows = draws.sizes, np.sort(draws.uses), [np.sqrt(draws.mu_squared.max())], [draws.copies]
         arrays = [batches.astype(np.int64), *steps, *measured, trials, samples, *map(np.array, rows)]
         return Trace(*arrays)
