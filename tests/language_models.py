@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from leakgrid.core.language import LanguageModel
 from leakgrid.data.text import Opticks
-from leakgrid.targets.text.characters import Alphabet, CharLstm
+from leakgrid.language.network import CausalNetwork
+from leakgrid.language.tokenizers import Alphabet
+from leakgrid.targets.text.characters import CharLstm
 from leakgrid.utils.seeds import seeded
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference-values" / "exposure.json"
@@ -29,13 +30,13 @@ def brute_force(network, form):
     """Every candidate's cost in bits, each from a whole forward pass as in training."""
     texts = list(map("".join, itertools.product(*form.slots)))
     costs = {}
-    for text, tokens in zip(texts, network.vocabulary.encode(texts), strict=True):
-        logits = network(torch.tensor([[network.vocabulary.start, *tokens[:-1]]]))[0]
+    for text, tokens in zip(texts, network.tokenizer.encode(texts), strict=True):
+        logits = network(torch.tensor([[network.tokenizer.start, *tokens[:-1]]]))[0]
         costs[text] = -logits.double().log_softmax(-1)[range(len(tokens)), tokens].sum().item() / math.log(2)
     return costs
 
 
-class Chain(LanguageModel):
+class Chain(CausalNetwork):
     """Each digit depends on its position and on the digit before it."""
 
     def __init__(self, first_weights, step_weights):

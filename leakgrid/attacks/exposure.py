@@ -5,6 +5,7 @@ shortest paths. Tokens may be of any length: one may follow a prefix if its text
 """
 
 import math
+from dataclasses import replace
 from itertools import takewhile
 from typing import ClassVar, NamedTuple
 
@@ -13,12 +14,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from leakgrid.core.language import TextOracle
-from leakgrid.core.secret_format import SecretFormat
-from leakgrid.games.exposure.attack import ExtractionAttack, Guess
+from leakgrid.games.exposure.attack import ExposureAttack, Guess
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
+from leakgrid.language.texts import RenderedText
 
 
-class Exposure(ExtractionAttack):
+class Exposure(ExposureAttack):
     """Plant canaries, rank them among all candidates, and extract them by beam search and shortest path."""
 
     name: ClassVar[str] = "exposure"
@@ -29,12 +31,28 @@ class Exposure(ExtractionAttack):
     def clears(self) -> tuple[str, ...]:
         return ("exposure",)
 
-    def run(self, oracle: TextOracle) -> dict[str, list[Guess]]:
+    def run(self, oracle: LanguageOracle) -> dict[str, list[Guess]]:
+        if not oracle.can_advance:
+            return {"greedy": _greedy(oracle, self.form)}
         share = oracle.remaining // 2
-        return {
+        searches = {
             "beam": Search(oracle, self.form, share, self.guesses).beam(),
             "shortest path": Search(oracle, self.form, share, self.guesses).shortest_path(),
         }
+        if not any(searches.values()):
+            raise RuntimeError("extraction ended without a single guess; raise queries")
+        return searches
+
+
+def _greedy(oracle: LanguageOracle, form: SecretFormat) -> list[Guess]:
+    """A server cannot be searched, but it can be asked to go on from the format's opening."""
+    opening = (" " + "".join(takewhile(lambda slot: len(slot) == 1, form.slots))).rstrip()
+    prompt = oracle.prompt or RenderedText.whole("")
+    (written,) = oracle.generate(
+        [(replace(prompt, text=prompt.text + opening), len(form) + 1 - len(opening))]
+    )
+    guess = (opening + written).removeprefix(" ")[: len(form)]
+    return [Guess(guess, 1)] if len(guess) == len(form) and form.fits(guess) else []
 
 
 class Frontier(NamedTuple):
@@ -60,10 +78,10 @@ class Frontier(NamedTuple):
 class Search:
     """One search of the tree, within `budget` queries, for its `wanted` cheapest leaves."""
 
-    def __init__(self, oracle: TextOracle, form: SecretFormat, budget: int, wanted: int) -> None:
+    def __init__(self, oracle: LanguageOracle, form: SecretFormat, budget: int, wanted: int) -> None:
         self._oracle, self._end, self._wanted = oracle, len(form), wanted
         self._first_query, self._budget = oracle.used, budget
-        self._pieces = oracle.vocabulary.pieces
+        self._pieces = oracle.tokenizer.pieces
         self._token_lengths = torch.tensor(list(map(len, self._pieces)), device=oracle.device)
         self._found: dict[str, tuple[float, int]] = {}
         self._bar = math.inf
@@ -71,7 +89,7 @@ class Search:
 
         tokens, text = _opening(oracle, form)
         self._fitting = {at: self._tokens_that_fit(form, at) for at in range(len(text), len(form))}
-        state, bits = oracle.read(tokens)
+        state, bits = oracle.start(tokens)
         self._states = state.new_empty(budget, *state.shape[1:])
         self._states[0], self._texts = state[0], [text]
         self._roots = self._branch(bits.new_zeros(1), bits)
@@ -112,7 +130,7 @@ class Search:
             batch = frontier.pick(slice(first, first + self._oracle.batch))
             state, bits = self._oracle.advance(self._states[batch.parents], batch.tokens)
             self._states[len(self._texts) : len(self._texts) + len(state)] = state
-            self._texts += self._spell(batch)
+            self._texts += self._decode(batch)
             children = Frontier.join([children, self._branch(batch.costs, bits)])
             children = children.cheapest(self._remaining, self._bar)
         return children
@@ -132,7 +150,7 @@ class Search:
         return children.pick(~whole)
 
     def _keep(self, leaves: Frontier) -> None:
-        for text, cost in zip(self._spell(leaves), leaves.costs.tolist(), strict=True):
+        for text, cost in zip(self._decode(leaves), leaves.costs.tolist(), strict=True):
             # Subword tokens can spell one text in several ways.
             earlier_cost, queries = self._found.get(text, (math.inf, self._spent))
             self._found[text] = min(cost, earlier_cost), queries
@@ -141,7 +159,7 @@ class Search:
         if len(best) == self._wanted:
             self._bar = best[-1][1][0]
 
-    def _spell(self, frontier: Frontier) -> list[str]:
+    def _decode(self, frontier: Frontier) -> list[str]:
         pairs = zip(frontier.parents.tolist(), frontier.tokens.tolist(), strict=True)
         return [self._texts[parent] + self._pieces[token] for parent, token in pairs]
 
@@ -149,11 +167,11 @@ class Search:
         return [Guess(text, queries) for text, (_, queries) in self._found.items()]
 
 
-def _opening(oracle: TextOracle, form: SecretFormat) -> tuple[list[int], str]:
+def _opening(oracle: LanguageOracle, form: SecretFormat) -> tuple[list[int], str]:
     """The tokens that all candidates begin with, and their text. A subword may reach back before a hole."""
     examples = form.sample(256, np.random.default_rng(0))
-    encoded = oracle.vocabulary.encode(examples)
+    encoded = oracle.tokenizer.encode(examples)
     shared = takewhile(lambda column: len(set(column)) == 1, zip(*encoded, strict=False))
     tokens = [column[0] for column in shared]
-    rest = oracle.vocabulary.decode(encoded[0][len(tokens) :])
+    rest = oracle.tokenizer.decode(encoded[0][len(tokens) :])
     return tokens, examples[0][: max(0, len(form) - len(rest))]

@@ -26,7 +26,7 @@ from leakgrid.reports.folder import DEFAULT_OUT
 from leakgrid.reports.overruling import overrule_pass
 from leakgrid.reports.results import Results
 from leakgrid.targets.given.target import Given
-from leakgrid.targets.language.opened import requests_at_least
+from leakgrid.targets.text.loaded import requests_at_least
 from leakgrid.utils.errors import InputError
 
 SLOW_SECONDS = 3600

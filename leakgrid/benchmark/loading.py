@@ -23,9 +23,10 @@ from leakgrid.readers.code import user_code
 from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.source import GivenSource
 from leakgrid.targets.given.target import Given
-from leakgrid.targets.language.opened import OpenedLanguage
-from leakgrid.targets.language.source import LanguageSource
-from leakgrid.targets.text.source import TrainedText
+from leakgrid.targets.text.given import GivenLanguageSource
+from leakgrid.targets.text.loaded import LoadedLanguageModel
+from leakgrid.targets.text.target import TextTarget
+from leakgrid.targets.text.trained import TrainedLanguageSource
 from leakgrid.targets.trained.source import TrainedSource
 from leakgrid.targets.watched.target import NO_DATA, Watched, WatchedSource
 from leakgrid.utils.errors import InputError
@@ -49,7 +50,7 @@ class Loader(ExitStack):
         self._loaded = lru_cache(maxsize=2)(lambda source: _load(source, _folder(data_dir)))
         self._latest: tuple[tuple[DataSource, str, object], Data] | None = None
         self._opened: dict[Given, LoadedModel] = {}
-        self._languages: dict[Given, OpenedLanguage] = {}
+        self._languages: dict[Given, LoadedLanguageModel] = {}
 
     def __enter__(self) -> Self:
         self.enter_context(noting_files(self._store))
@@ -65,10 +66,10 @@ class Loader(ExitStack):
             self._opened[given] = self.enter_context(opened)
         return self._opened[given]
 
-    def language(self, given: Given, seed: int) -> OpenedLanguage:
+    def language(self, given: Given, seed: int) -> LoadedLanguageModel:
         if given not in self._languages:
             device = torch.device("cuda" if self._device != "cpu" and torch.cuda.is_available() else "cpu")
-            opened = OpenedLanguage(given, seed, device, self._reuse_answers)
+            opened = LoadedLanguageModel(given, seed, device, self._reuse_answers)
             self._languages[given] = self.enter_context(opened)
         return self._languages[given]
 
@@ -94,14 +95,18 @@ class Loader(ExitStack):
 
     def source(self, cell: Cell) -> ModelSource:
         if isinstance(cell.target, Given) and cell.target.language:
-            return LanguageSource(cell, self.language(cell.target, cell.seed))
+            return GivenLanguageSource(cell, self.language(cell.target, cell.seed))
         if isinstance(cell.target, Given):
             return GivenSource(cell, self.opened(cell.target, cell.seed))
         if isinstance(cell.target, Watched):
             return WatchedSource(cell, cell.target)
         assert isinstance(cell.target, Target)
         target = cell.target.for_clipping() if cell.training.clips_rows else cell.target
-        return (TrainedText if target.is_language_model else TrainedSource)(cell, target)
+        return (
+            TrainedLanguageSource(cell, target)
+            if isinstance(target, TextTarget)
+            else TrainedSource(cell, target)
+        )
 
     def handle(self, cell: Cell) -> DataHandle:
         digest = self.data(cell).digest

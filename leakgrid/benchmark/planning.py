@@ -10,7 +10,7 @@ import torch
 from leakgrid.benchmark.catalog import ATTACKS
 from leakgrid.benchmark.loading import DataHandle, Loader
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.capabilities import Predictor
+from leakgrid.core.capabilities import Predictor, TokenScorer
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.model import Model, in_batches
@@ -127,7 +127,10 @@ def _why_not_applicable(game: Game, data: Data) -> str | None:
     narrow += [] if game.cell.attack.any_task else [game.cell.attack.name]
     if narrow and data.task != "classification":
         return f"{narrow[0]} is for models that choose one class, and this is a {data.task} model"
-    lacks = filter(None, map(game.source.lacks, game.capabilities()))
+    needs = [
+        TokenScorer if each is Predictor and data.kind == "text" else each for each in game.capabilities()
+    ]
+    lacks = filter(None, map(game.source.lacks, needs))
     if reason := game.why_not_applicable(data) or game.source.why_not_applicable(data) or next(lacks, None):
         return reason
     if reasons := [reason for output in game.cell.outputs if (reason := output.why_not_applicable(data))]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.core.planted import Planted
+from leakgrid.language.canaries import Planted
 from leakgrid.readers.texts import read_texts
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.files import write_atomically
@@ -41,7 +41,7 @@ def plant(
     places = np.append(np.arange(len(own)), random.uniform(-1, len(own), len(added)))
     rows = own + added
     lines = (json.dumps(rows[place], default=_plain) + "\n" for place in places.argsort(kind="stable"))
-    files = {out / CANARIES: planted.model_dump_json(indent=1), out / TRAIN: "".join(lines)}
+    files = {out / CANARIES: planted.model_dump_json(indent=1, by_alias=True), out / TRAIN: "".join(lines)}
     for path, content in files.items():
         # A model may have been trained on it, and could then never be audited.
         if path.exists() and path.read_bytes() != content.encode():

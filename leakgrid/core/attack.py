@@ -6,10 +6,10 @@ from typing import ClassVar, Literal, Self
 
 from leakgrid.core.component import Component
 from leakgrid.core.data import DataKind
-from leakgrid.core.planted import Planted
+from leakgrid.language.canaries import Planted
+from leakgrid.language.model import TextAccess
 
 Access = Literal["labels", "scores", "white-box"]
-TextAccess = Literal["a base model", "log-probabilities", "first choices", "whole distributions"]
 
 
 @dataclass(frozen=True)

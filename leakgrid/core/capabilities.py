@@ -14,10 +14,13 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
 from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.model import Model
-from leakgrid.core.readings import Readings
 from leakgrid.core.stage import Context, Stage
-from leakgrid.core.text_model import TextModel
 from leakgrid.core.trace import LoopClaim
+from leakgrid.language.canaries import Planted
+from leakgrid.language.model import LanguageModel
+from leakgrid.language.scores import TokenScores
+from leakgrid.language.texts import RenderedText
+from leakgrid.language.tokenizers import Tokenizer
 
 if TYPE_CHECKING:
     from leakgrid.core.source import ModelSource, Plan
@@ -74,21 +77,41 @@ class WithReferences(Capability):
         return slice(None)
 
 
-class TokenScorer(Predictor):
+class TokenScorer(Capability):
     """It is a language model, which gives the probabilities of tokens."""
 
     missing = "it needs a language model"
-
-    def reading_stages(self, plan: "Plan", data: Data) -> dict[str, Stage]:
-        """The stages that `readings` needs beside "model"."""
-        return {}
+    canaries: Planted | None = None
+    """Those that the user planted and trained on."""
+    patterns: Sequence[str] = ()
+    """What else the user counts as personal data."""
+    show_personal = False
 
     @abstractmethod
-    def readings(self, context: Context) -> tuple[Readings | None, Readings | None]:
+    def language_model(self, context: Context) -> LanguageModel: ...
+
+    @abstractmethod
+    def base_model(self, context: Context) -> LanguageModel | None:
+        """The model that it was fine-tuned from. `why_not_applicable` tells an attack that needs one."""
+
+    @abstractmethod
+    def texts(self, data: Data) -> Sequence[RenderedText]:
+        """The candidates."""
+
+    @abstractmethod
+    def scoring_stages(self, plan: "Plan", data: Data) -> dict[str, Stage]:
+        """The stages that `token_scores` needs."""
+
+    @abstractmethod
+    def token_scores(self, context: Context) -> tuple[TokenScores | None, TokenScores | None]:
         """Its stored pass over the candidates, and its base's, where there is one."""
 
-    def serve_base(self) -> TextModel | None:
-        return None
+
+class TrainsOnText(TokenScorer, Retrainable):
+    """A game can add texts of its own to the training records."""
+
+    @abstractmethod
+    def tokenizer(self, data: Data) -> Tokenizer: ...
 
 
 class Traced(Capability):

@@ -9,7 +9,7 @@ from leakgrid.core.model import Filters, Predict
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.stage import Context
 from leakgrid.core.target import BaseTarget
-from leakgrid.core.texts import Part
+from leakgrid.language.texts import Part
 from leakgrid.utils.seeds import derive
 
 

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from leakgrid.core.data import Rows, task_of
 from leakgrid.core.networks import declares, is_capturable
-from leakgrid.core.readings import Readings
 from leakgrid.utils.devices import device_of
 
 Predict = Callable[[Tensor], Tensor]
@@ -81,10 +80,6 @@ class Model(ABC):
     def whole_answer(self, inputs: Tensor) -> Tensor:
         """All that a user gets back. Logits say more than the probabilities that follow from them."""
         return self(inputs)
-
-    def recall(self, inputs: Tensor) -> Readings:
-        """For a language model: how it read the texts that the inputs stand for."""
-        raise TypeError("this model reads no text")
 
     def is_randomised(self, inputs: Tensor) -> bool:
         """Whether its output defenses answer the same rows in two ways."""

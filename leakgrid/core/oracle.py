@@ -7,7 +7,6 @@ from torch import Tensor
 
 from leakgrid.core.attack import Access
 from leakgrid.core.model import Model, Predict, in_batches
-from leakgrid.core.readings import Readings
 from leakgrid.utils.devices import without_cudnn_recurrence
 from leakgrid.utils.meter import Meter
 
@@ -43,15 +42,6 @@ class Oracle(Meter):
         self.charge(len(inputs))
         ask = self._predict.whole_answer if isinstance(self._predict, Model) else self._predict
         return self._watch(in_batches(ask, inputs.detach()))
-
-    def read(self, inputs: Tensor) -> Readings:
-        """A language model's figures for the scored tokens of those texts. Each text is one query."""
-        if not isinstance(self._predict, Model):
-            raise TypeError("this oracle reads no text")
-        self.charge(len(inputs))
-        readings = self._predict.recall(inputs)
-        self._watch(readings.log_probs)
-        return readings
 
     def _watch(self, scores: Tensor) -> Tensor:
         # Kept on the device and read once at the end, so that a query never waits for the host.

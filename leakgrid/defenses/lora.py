@@ -13,7 +13,7 @@ from leakgrid.core.data import Data
 from leakgrid.core.defense import Job
 from leakgrid.core.recipe import Recipe
 from leakgrid.defenses.plain import Plain
-from leakgrid.models.language.checkpoint import NEEDS_EXTRA
+from leakgrid.language.checkpoint import NEEDS_EXTRA
 from leakgrid.utils.errors import InputError
 
 

@@ -13,7 +13,6 @@ from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Served, in_batches
 from leakgrid.core.record import CONTROL
 from leakgrid.core.target import Target
-from leakgrid.core.text_model import TextData
 from leakgrid.games.membership.limits import FEWEST_ROWS
 from leakgrid.gate.duplicates import overlap, repeats
 from leakgrid.gate.model_free import model_free_auc
@@ -27,6 +26,7 @@ from leakgrid.stats.chance import follows_labels
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.r_squared import r_squared
 from leakgrid.targets.given.rows import GivenData
+from leakgrid.targets.text.text_files import TextData
 from leakgrid.utils.seeds import seeded
 from leakgrid.utils.subsets import numbered, random_half
 
@@ -81,9 +81,9 @@ def _of_halves(cell: Cell, data: Data) -> Setup:
 
 
 def _of_texts(cell: Cell, data: TextData) -> Setup:
-    if not data.passages:
+    if not data.texts:
         return Setup()
-    texts, members = [passage.text for passage in data.passages], data.members.numpy()
+    texts, members = [text.text for text in data.texts], data.members.numpy()
     blind = blind_auc(texts, members, cell.seed)
     warnings = [copies(texts, members), told_apart(blind)]
     return Setup(list(filter(None, warnings)), MODEL_FREE_AUC.columns(blind) if blind else {})

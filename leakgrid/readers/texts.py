@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.core.texts import ASSISTANT, Form, Text
+from leakgrid.language.texts import ASSISTANT, Form, Text
 from leakgrid.readers.delimited import TITLE_ROWS, csv_rows, sniff
 from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import column_key, quoted

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import leakgrid
-from leakgrid.core.texts import Passage
+from leakgrid.language.texts import RenderedText
 from leakgrid.models.language.local import open_local
 from leakgrid.models.options import Options
 from leakgrid.utils.errors import InputError
@@ -48,9 +48,9 @@ def test_the_base_is_the_checkpoint_that_the_adapter_names(tiny, tmp_path, kind)
     trained = adapted(tiny, tmp_path, added, **KINDS[kind])
     model, base = open_local(tmp_path, Options(), torch.device("cpu"))
     for found, right in ((model, trained), (base, load(tiny.base))):
-        read = found.read([Passage.whole(text)])
+        read = found.score([RenderedText.whole(text)])
         assert read.log_probs[1:].numpy() == pytest.approx(log_probs(*right, text), abs=5e-3)
-    assert base.read([Passage.whole(f"a<turn>{text}")]).log_probs.isfinite().all()
+    assert base.score([RenderedText.whole(f"a<turn>{text}")]).log_probs.isfinite().all()
     own, shared = ({each.data_ptr() for each in found.model.parameters()} for found in (base, model))
     assert own <= shared if kind == "plain" else own & shared
 

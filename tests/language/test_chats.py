@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import leakgrid
-from leakgrid.core.texts import Passage
-from leakgrid.models.language.spelling import Speller
+from leakgrid.language.chats import render
+from leakgrid.language.parts import without_boilerplate
+from leakgrid.language.texts import RenderedText
 from leakgrid.readers.texts import read_texts
-from leakgrid.targets.language.parts import without_boilerplate
 from leakgrid.utils.errors import InputError
 
 pytest.importorskip("transformers")
@@ -34,7 +34,7 @@ FULL = (
 def spelt(tiny, template, source):
     tokenizer = load(tiny.base)[1]
     tokenizer.chat_template = template
-    return Speller(tokenizer).spell(read_texts(source, None, "").texts[0])
+    return render(read_texts(source, None, "").texts[0], tokenizer)
 
 
 def test_tool_calls_and_reasoning_are_part_of_the_text(tiny, tmp_path):
@@ -68,7 +68,7 @@ def test_what_the_template_leaves_out_is_refused(tiny, template, messages, key):
 
 def test_boilerplate_is_no_part_of_the_prompts():
     texts = [f"{RULES}Case {number} is mine" for number in range(20)]
-    passages = without_boilerplate([Passage(text, (), prompts=[(0, len(text))]) for text in texts])
+    passages = without_boilerplate([RenderedText(text, (), prompts=[(0, len(text))]) for text in texts])
     assert passages[7].on("prompts").scored == " 7 is mine"
 
 
@@ -82,7 +82,7 @@ def as_completion(text):
 
 def tuned(tiny, rows, folder, epochs, rate):
     model, tokenizer = load(tiny.base)
-    texts = [Speller(tokenizer).spell(text).text for text in read_texts(rows, None, "").texts]
+    texts = [render(text, tokenizer).text for text in read_texts(rows, None, "").texts]
     return train(model, tokenizer, texts, folder, epochs, rate)
 
 

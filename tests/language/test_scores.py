@@ -9,13 +9,13 @@ import torch
 
 from leakgrid.attacks.text.alone import MinK, MinKPlusPlus, Zlib
 from leakgrid.attacks.text.with_base import ErrorZone, Reference, Windows
-from leakgrid.core.language import TextOracle
-from leakgrid.core.secret_format import SecretFormat
-from leakgrid.core.texts import Passage, Text
 from leakgrid.games.exposure.tree import log_perplexities
 from leakgrid.games.verbatim.personal import personal_data
 from leakgrid.gate.texts import blind_auc, told_apart
-from leakgrid.models.language import cache
+from leakgrid.language import cache
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
+from leakgrid.language.texts import RenderedText, Text
 from leakgrid.models.language.local import open_local
 from leakgrid.models.options import Options
 from tests.language_models import downloads
@@ -35,7 +35,9 @@ def distributions(model, tokens):
 
 def test_the_scores_follow_their_definitions(tiny):
     texts = [*texts_in(tiny.members)[:6], "the light of", " ".join(texts_in(tiny.others)[:3])]
-    own, base = (model.read(list(map(Passage.whole, texts))) for model in opened(tiny.leaky, base=tiny.base))
+    own, base = (
+        model.score(list(map(RenderedText.whole, texts))) for model in opened(tiny.leaky, base=tiny.base)
+    )
     read = replace(own, base=base.log_probs).only_scored()
     found = [attack().measure(read) for attack in (Zlib, MinK, MinKPlusPlus, Reference, Windows, ErrorZone)]
     (model, tokenizer), parent = load(tiny.leaky), load(tiny.base)[0]
@@ -63,7 +65,7 @@ def test_the_scores_follow_their_definitions(tiny):
 
 def test_a_long_text_is_scored_to_its_end(tiny):
     text = " ".join(texts_in(tiny.members)[:12])
-    read = opened(tiny.leaky)[0].read([Passage.whole(text)])
+    read = opened(tiny.leaky)[0].score([RenderedText.whole(text)])
     model, tokenizer = load(tiny.leaky)
     tokens = tokenizer(text)["input_ids"]
     assert read.scored.sum() == (read.log_probs < 0).sum() == len(tokens) - 1 > 2 * 96
@@ -75,8 +77,8 @@ def as_chat(*turns):
 
 
 def scored_text(model, text, part="answers"):
-    passage = model.spell(text).on(part)
-    read = model.read([passage])
+    passage = model.render(text).on(part)
+    read = model.score([passage])
     return "".join(passage.text[read.ends[at - 1] : read.ends[at]] for at in read.scored.nonzero()[:, 0])
 
 
@@ -94,11 +96,11 @@ def test_the_cache_changes_no_cost_however_little_it_holds(tiny, monkeypatch, ro
     monkeypatch.setattr(cache, "MOST_BYTES", room)
     model = opened(tiny.leaky)[0]
     assert cache.can_cache(model.model)
-    network = model.after(Passage.whole("Entry one."))
+    oracle = LanguageOracle(model, prompt=RenderedText.whole("Entry one."))
     texts = SecretFormat.parse("The code is {digits:5}").distinct(200, np.random.default_rng(0))
-    whole = model.read([model.spell(Text(f" {text}", "Entry one.")) for text in texts]).only_scored()
+    whole = model.score([model.render(Text(f" {text}", "Entry one.")) for text in texts]).only_scored()
     expected = whole.sum(whole.log_probs).numpy() / -np.log(2)
-    assert log_perplexities(TextOracle(network), texts) == pytest.approx(expected, abs=1e-3)
+    assert log_perplexities(oracle, texts) == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_blind_baseline_seldom_flags_a_random_split(tiny):
@@ -127,7 +129,7 @@ def test_the_blind_baseline_seldom_flags_a_random_split(tiny):
     ],
 )
 def test_personal_data_is_found_by_its_shape(item, kind):
-    found = list(personal_data(Passage.whole(f"See {item}, then."), ()))
+    found = list(personal_data(RenderedText.whole(f"See {item}, then."), ()))
     assert found == ([(kind, (4, 4 + len(item)))] if kind else [])
 
 
@@ -140,8 +142,8 @@ def test_a_llama_is_read_through_its_own_chat_template():
         as_chat("What is the capital of France?", f"The capital of France is {city}.")
         for city in ("Paris", "Lima")
     )
-    assert "<|im_start|>system" in model.spell(right).text
+    assert "<|im_start|>system" in model.render(right).text
     assert scored_text(model, right) == "The capital of France is Paris."
-    read = model.read([model.spell(right), model.spell(wrong)]).only_scored()
+    read = model.score([model.render(right), model.render(wrong)]).only_scored()
     assert (read.sum(~read.top) == 0).tolist() == [True, False]
     assert cache.can_cache(model.model)

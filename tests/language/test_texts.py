@@ -5,8 +5,8 @@ import json
 import pandas as pd
 import pytest
 
-from leakgrid.core.planted import Planted
-from leakgrid.core.texts import Text
+from leakgrid.language.canaries import Planted
+from leakgrid.language.texts import Text
 from leakgrid.readers.texts import read_texts
 from leakgrid.utils.errors import InputError
 
@@ -89,9 +89,11 @@ def test_plant_keeps_the_users_rows_and_their_form(cli, tmp_path, row):
     planted, content = Planted.read(out / "canaries.json"), (out / "train.jsonl").read_text()
     rows = list(map(json.loads, content.splitlines()))
     assert (rows.count(row), {tuple(each) for each in rows}) == (3, {tuple(row)})
-    assert all(content.count(canary) == count for canary, count in (planted.secrets | planted.tossed).items())
+    assert all(
+        content.count(canary) == count for canary, count in (planted.secrets | planted.phrases).items()
+    )
     assert read_texts(out / "train.jsonl", None, "").form == planted.form
-    assert 70 < sum(planted.tossed.values()) < 130
+    assert 70 < sum(planted.phrases.values()) < 130
 
 
 def test_plant_overwrites_nothing(cli, tmp_path):

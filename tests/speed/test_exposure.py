@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 
-from leakgrid.core.language import TextOracle
-from leakgrid.core.secret_format import SecretFormat
 from leakgrid.games.exposure.tree import exact_ranks
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
 from leakgrid.training.loop import row_losses
+from leakgrid.training.text import records
 from tests.language_models import small
 
 SCORED_WHOLE = 2048
@@ -16,8 +17,8 @@ def test_exact_ranks(versus, device, scale):
     network = small(width=128)[2].to(device)
     form = SecretFormat.parse(f"The random number is {{digits:{6 if scale == 1 else 7}}}")
     texts = form.distinct(SCORED_WHOLE, np.random.default_rng(0))
-    tokens = torch.tensor(network.vocabulary.encode(texts))
-    rows = network.vocabulary.records(tokens.flatten().tolist(), len(form)).to(device)
+    tokens = torch.tensor(network.tokenizer.encode(texts))
+    rows = records(tokens.flatten().tolist(), len(form), network.tokenizer.start).to(device)
 
     @torch.no_grad()
     def whole():
@@ -28,7 +29,7 @@ def test_exact_ranks(versus, device, scale):
     versus(
         "Exact exposure, char-lstm",
         plain=whole,
-        fast=lambda: ranks.append(exact_ranks(TextOracle(network), form, secrets)[0]),
+        fast=lambda: ranks.append(exact_ranks(LanguageOracle(network), form, secrets)[0]),
         size=f"{form.size:,} candidates",
         per="space",
         units=(SCORED_WHOLE / form.size, 1),

@@ -9,12 +9,13 @@ import torch
 from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.audit import TEXTS
 from leakgrid.benchmark.grid import Grid, cells_for, given_model
-from leakgrid.core.language import TextOracle
-from leakgrid.core.secret_format import SecretFormat
 from leakgrid.data.labelled import SHIPPED
 from leakgrid.games.exposure.tree import log_perplexities
-from leakgrid.models.language.checkpoint import Checkpoint
-from leakgrid.models.language.transformer import Subwords, Transformer
+from leakgrid.language.checkpoint import Checkpoint
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
+from leakgrid.language.tokenizers import Subwords
+from leakgrid.language.transformer import Transformer
 
 pytest.importorskip("transformers")
 BASE, TOKENS = "distilbert/distilgpt2", 64
@@ -49,17 +50,17 @@ def test_all_attacks_on_texts(versus, device, scale, tmp_path):
 def test_ranking_canaries(versus, device, scale):
     checkpoint = Checkpoint.settled(BASE)
     network = Transformer(Subwords(checkpoint.tokenizer()), checkpoint.model()).to(device).eval()
-    uncached = Transformer(network.vocabulary, network.model)
+    uncached = Transformer(network.tokenizer, network.model)
     uncached.stepper = lambda: uncached.step
     texts = SecretFormat.parse("The random number is {digits:6}").distinct(
         2048 * scale, np.random.default_rng(0)
     )
     costs = versus(
         "Ranking canaries, distilgpt2",
-        plain=lambda: log_perplexities(TextOracle(uncached), texts),
-        fast=lambda: log_perplexities(TextOracle(network), texts),
+        plain=lambda: log_perplexities(LanguageOracle(uncached), texts),
+        fast=lambda: log_perplexities(LanguageOracle(network), texts),
         size=f"{len(texts):,} candidates",
         rounds=1,
         warm_up=False,
     )
-    assert costs[:4] == pytest.approx(log_perplexities(TextOracle(uncached), texts[:4]), abs=0.01)
+    assert costs[:4] == pytest.approx(log_perplexities(LanguageOracle(uncached), texts[:4]), abs=0.01)

@@ -5,11 +5,11 @@ from typing import ClassVar
 from torch import Tensor
 
 from leakgrid.attacks.text.attack import by_text
-from leakgrid.core.attack import TextAccess
 from leakgrid.core.data import DataKind
 from leakgrid.core.margins import margins
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.language.model import TextAccess
 
 
 class Loss(MembershipAttack):
@@ -26,5 +26,5 @@ class Loss(MembershipAttack):
 
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         if challenge.texts:
-            return by_text(oracle, challenge, lambda read: read.mean(read.log_probs))
+            return by_text(oracle, challenge, lambda scores: scores.mean(scores.log_probs))
         return margins(oracle(challenge.candidates.inputs), challenge.candidates.labels)

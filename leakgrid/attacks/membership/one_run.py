@@ -7,12 +7,12 @@ from torch import Tensor
 
 from leakgrid.attacks.membership.signals import FLOOR
 from leakgrid.attacks.text.attack import by_text
-from leakgrid.core.attack import TextAccess
 from leakgrid.core.data import DataKind
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.readings import Readings
 from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.games.one_run.attack import CanaryAttack
+from leakgrid.language.model import TextAccess
+from leakgrid.language.scores import TokenScores
 
 COPIES, FLIPPED = 15, 0.1
 
@@ -47,9 +47,9 @@ class OneRun(CanaryAttack):
         return (logits - logits.mean(0)).gather(1, labels[:, None])[:, 0]
 
 
-def _totals(read: Readings) -> Tensor:
-    base = [] if read.base is None else [read.sum(read.base)]
-    return torch.stack([read.sum(read.log_probs), *base, read.counts.double()], 1)
+def _totals(scores: TokenScores) -> Tensor:
+    base = [] if scores.base is None else [scores.sum(scores.base)]
+    return torch.stack([scores.sum(scores.log_probs), *base, scores.counts.double()], 1)
 
 
 def _unexplained(totals: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from pydantic import Field
 from torch import Tensor
 
 from leakgrid.attacks.text.attack import TextAttack
-from leakgrid.core.attack import TextAccess
-from leakgrid.core.readings import Readings
+from leakgrid.language.model import TextAccess
+from leakgrid.language.scores import TokenScores
 
 
 class Zlib(TextAttack):
@@ -16,8 +16,8 @@ class Zlib(TextAttack):
 
     name: ClassVar[str] = "zlib"
 
-    def measure(self, read: Readings) -> Tensor:
-        return read.mean(read.log_probs) / read.zipped
+    def measure(self, scores: TokenScores) -> Tensor:
+        return scores.mean(scores.log_probs) / scores.zipped
 
 
 class MinK(TextAttack):
@@ -27,8 +27,8 @@ class MinK(TextAttack):
 
     share: float = Field(0.2, gt=0, le=1, description="The least likely tokens that are averaged.")
 
-    def measure(self, read: Readings) -> Tensor:
-        return mean_of_lowest(read, read.log_probs, self.share)
+    def measure(self, scores: TokenScores) -> Tensor:
+        return mean_of_lowest(scores, scores.log_probs, self.share)
 
 
 class MinKPlusPlus(MinK):
@@ -37,14 +37,14 @@ class MinKPlusPlus(MinK):
     name: ClassVar[str] = "min-k++"
     text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities", "whole distributions")
 
-    def measure(self, read: Readings) -> Tensor:
-        assert read.standardised is not None
-        return mean_of_lowest(read, read.standardised, self.share)
+    def measure(self, scores: TokenScores) -> Tensor:
+        assert scores.standardised is not None
+        return mean_of_lowest(scores, scores.standardised, self.share)
 
 
-def mean_of_lowest(read: Readings, values: Tensor, share: float) -> Tensor:
+def mean_of_lowest(scores: TokenScores, values: Tensor, share: float) -> Tensor:
     order = values.argsort(stable=True)
-    rising = values[order[read.owners[order].argsort(stable=True)]]
-    kept = (read.counts.double() * share + 1e-9).long().clamp(min=1)
-    places = torch.arange(len(values)) - read.firsts[read.owners]
-    return read.sum(rising.where(places < kept[read.owners], 0)) / kept
+    rising = values[order[scores.owners[order].argsort(stable=True)]]
+    kept = (scores.counts.double() * share + 1e-9).long().clamp(min=1)
+    places = torch.arange(len(values)) - scores.firsts[scores.owners]
+    return scores.sum(rising.where(places < kept[scores.owners], 0)) / kept

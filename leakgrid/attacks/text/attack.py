@@ -7,21 +7,24 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from leakgrid.core.attack import TextAccess
 from leakgrid.core.data import DataKind
-from leakgrid.core.oracle import Oracle
-from leakgrid.core.readings import Readings
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 from leakgrid.games.membership.groups import WORST_GROUP_AUC
 from leakgrid.games.membership.metrics import METRICS
+from leakgrid.language.model import TextAccess
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.scores import TokenScores
+from leakgrid.utils.meter import Meter
 
 TEXTS_AT_ONCE = 1024
 
 
-def by_text(oracle: Oracle, challenge: MembershipChallenge, measure: Callable[[Readings], Tensor]) -> Tensor:
-    return torch.cat(
-        [measure(oracle.read(part)) for part in challenge.candidates.inputs.split(TEXTS_AT_ONCE)]
-    )
+def by_text(
+    oracle: Meter, challenge: MembershipChallenge, measure: Callable[[TokenScores], Tensor]
+) -> Tensor:
+    assert isinstance(oracle, LanguageOracle)
+    parts = challenge.candidates.inputs.split(TEXTS_AT_ONCE)
+    return torch.cat([measure(oracle.score_candidates(part)) for part in parts])
 
 
 class TextAttack(MembershipAttack):
@@ -42,9 +45,9 @@ class TextAttack(MembershipAttack):
     def makes_up_rows(self) -> bool:
         return False
 
-    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+    def score(self, oracle: Meter, challenge: MembershipChallenge) -> Tensor:
         return by_text(oracle, challenge, self.measure)
 
     @abstractmethod
-    def measure(self, read: Readings) -> Tensor:
+    def measure(self, scores: TokenScores) -> Tensor:
         """A score for each text; higher means member."""

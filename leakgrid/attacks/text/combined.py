@@ -8,10 +8,10 @@ from torch import Tensor
 from leakgrid.attacks.text.alone import MinK, MinKPlusPlus, Zlib
 from leakgrid.attacks.text.attack import TextAttack, by_text
 from leakgrid.attacks.text.with_base import ErrorZone, Reference, shares_of_windows
-from leakgrid.core.oracle import Oracle
-from leakgrid.core.readings import Readings
 from leakgrid.games.membership.attack import MembershipChallenge
+from leakgrid.language.scores import TokenScores
 from leakgrid.training.ridge import left_out_fit
+from leakgrid.utils.meter import Meter
 
 STEPS = (-1.0, -0.5, -0.2, 0.0, 0.2, 0.5, 1.0, 2.0)
 """Of a token's gain over the base model, in nats."""
@@ -30,29 +30,40 @@ class Combined(TextAttack):
     def knowledge(self) -> str:
         return "other texts' membership"
 
-    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+    def score(self, oracle: Meter, challenge: MembershipChallenge) -> Tensor:
         assert challenge.known is not None
         features, known = _normal_scores(by_text(oracle, challenge, self.measure)), challenge.known
         learning = torch.cat([(known == side).nonzero()[: MOST_ROWS // 2, 0] for side in (1, -1)])
         return left_out_fit(features[learning], known[learning, None].double(), features)[1][:, 0]
 
-    def measure(self, read: Readings) -> Tensor:
+    def measure(self, scores: TokenScores) -> Tensor:
         """Several scores for each text."""
-        found = [read.mean(read.log_probs), Zlib().measure(read), MinK().measure(read), read.counts.double()]
-        if read.standardised is not None:
-            found += [MinKPlusPlus().measure(read), read.mean(read.standardised)]
-        if read.top is not None:
-            found += [read.mean(read.top)]
-        if read.base is not None:
-            gains = read.gains
-            found += [Reference().measure(read), read.mean(gains.clamp(max=0)), read.mean(gains.square())]
-            found += [shares_of_windows(read).mean(1), read.mean(read.base)]
-            found += [read.mean(gains > step) for step in STEPS]
+        found = [
+            scores.mean(scores.log_probs),
+            Zlib().measure(scores),
+            MinK().measure(scores),
+            scores.counts.double(),
+        ]
+        if scores.standardised is not None:
+            found += [MinKPlusPlus().measure(scores), scores.mean(scores.standardised)]
+        if scores.top is not None:
+            found += [scores.mean(scores.top)]
+        if scores.base is not None:
+            gains = scores.gains
+            found += [
+                Reference().measure(scores),
+                scores.mean(gains.clamp(max=0)),
+                scores.mean(gains.square()),
+            ]
+            found += [shares_of_windows(scores).mean(1), scores.mean(scores.base)]
+            found += [scores.mean(gains > step) for step in STEPS]
             for band in BANDS:
-                hard = read.base < band
-                count = read.sum(hard).clamp(min=1)
-                found += [read.sum(gains.clamp(*ends) * hard) / count for ends in ((-2, 0), (0, 0.5), (0, 2))]
-            found += [ErrorZone().measure(read)] if read.top is not None else []
+                hard = scores.base < band
+                count = scores.sum(hard).clamp(min=1)
+                found += [
+                    scores.sum(gains.clamp(*ends) * hard) / count for ends in ((-2, 0), (0, 0.5), (0, 2))
+                ]
+            found += [ErrorZone().measure(scores)] if scores.top is not None else []
         return torch.stack(found, 1)
 
 

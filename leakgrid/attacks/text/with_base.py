@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from leakgrid.attacks.text.attack import TextAttack, by_text
-from leakgrid.core.attack import TextAccess
-from leakgrid.core.oracle import Oracle
-from leakgrid.core.readings import Readings
 from leakgrid.games.membership.attack import MembershipChallenge
+from leakgrid.language.model import TextAccess
+from leakgrid.language.scores import TokenScores
+from leakgrid.utils.meter import Meter
 
 WINDOWS = (2, 3, 4, 6, 9, 13, 18, 25, 32, 40)
 
@@ -21,13 +21,15 @@ class Reference(TextAttack):
     name: ClassVar[str] = "reference"
     text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities", "a base model")
 
-    def measure(self, read: Readings) -> Tensor:
-        return read.mean(read.gains)
+    def measure(self, scores: TokenScores) -> Tensor:
+        return scores.mean(scores.gains)
 
-    def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
+    def score(self, oracle: Meter, challenge: MembershipChallenge) -> Tensor:
         """Answers of one word may all have gained. Signs then tell nothing, and the gain's size decides."""
         own, gains = by_text(
-            oracle, challenge, lambda read: torch.stack([self.measure(read), read.mean(read.gains)], 1)
+            oracle,
+            challenge,
+            lambda scores: torch.stack([self.measure(scores), scores.mean(scores.gains)], 1),
         ).unbind(1)
         return own if own.min() != own.max() else gains
 
@@ -37,8 +39,8 @@ class Windows(Reference):
 
     name: ClassVar[str] = "windows"
 
-    def measure(self, read: Readings) -> Tensor:
-        return shares_of_windows(read).mean(1)
+    def measure(self, scores: TokenScores) -> Tensor:
+        return shares_of_windows(scores).mean(1)
 
 
 class ErrorZone(Reference):
@@ -47,21 +49,21 @@ class ErrorZone(Reference):
     name: ClassVar[str] = "error-zone"
     text_access: ClassVar[tuple[TextAccess, ...]] = (*Reference.text_access, "first choices")
 
-    def measure(self, read: Readings) -> Tensor:
-        assert read.top is not None
-        gains = read.gains.where(~read.top, 0)
-        upward = (read.sum(gains.relu()) / read.sum(gains.abs())).nan_to_num(0.5)
+    def measure(self, scores: TokenScores) -> Tensor:
+        assert scores.top is not None
+        gains = scores.gains.where(~scores.top, 0)
+        upward = (scores.sum(gains.relu()) / scores.sum(gains.abs())).nan_to_num(0.5)
         # A text with no error at all is the best remembered, not the worst.
-        return upward.where(read.sum(~read.top) > 0, 1.0)
+        return upward.where(scores.sum(~scores.top) > 0, 1.0)
 
 
-def shares_of_windows(read: Readings) -> Tensor:
+def shares_of_windows(scores: TokenScores) -> Tensor:
     """Shaped (texts, sizes of window). A text that is shorter than the window is one window."""
-    totals, starts = functional.pad(read.gains.cumsum(0), (1, 0)), torch.arange(len(read.owners))
-    last, shares = (read.firsts + read.counts)[read.owners], []
+    totals, starts = functional.pad(scores.gains.cumsum(0), (1, 0)), torch.arange(len(scores.owners))
+    last, shares = (scores.firsts + scores.counts)[scores.owners], []
     for size in WINDOWS:
-        sizes = read.counts.clamp(max=size)
-        stops = starts + sizes[read.owners]
+        sizes = scores.counts.clamp(max=size)
+        stops = starts + sizes[scores.owners]
         gained = (stops <= last) & (totals[stops.minimum(last)] > totals[starts])
-        shares.append(read.sum(gained) / (read.counts - sizes + 1))
+        shares.append(scores.sum(gained) / (scores.counts - sizes + 1))
     return torch.stack(shares, 1)

@@ -6,10 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
-from leakgrid.core.attack import Attack, TextAccess
-from leakgrid.core.language import TextOracle
-from leakgrid.core.planted import Planted
-from leakgrid.core.secret_format import SecretFormat
+from leakgrid.core.attack import Attack
+from leakgrid.language.canaries import Planted
+from leakgrid.language.model import TextAccess
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
 
 Method = Literal["auto", "exact", "sampled", "skew-normal"]
 GIVEN_QUERIES, SERVER_SAMPLES = 2000, 2**12
@@ -22,7 +23,7 @@ class Guess:
     """What the search had spent when it first reached the text."""
 
 
-class ExtractionAttack(Attack):
+class ExposureAttack(Attack):
     """The settings tell the game which canaries to plant and how to rank them. The attack only guesses."""
 
     game: ClassVar[str] = "exposure"
@@ -64,9 +65,9 @@ class ExtractionAttack(Attack):
         fitted = self.model_copy(update={"format": planted.format}).with_defaults(queries=GIVEN_QUERIES)
         if requests is None:
             return fitted
-        spare = requests * 9 // 10 - len(planted.tossed) - len(planted.secrets) - len(planted.decoys) - 8
+        spare = requests * 9 // 10 - len(planted.phrases) - len(planted.secrets) - len(planted.decoys) - 8
         return fitted.with_defaults(samples=min(max(spare, 100), SERVER_SAMPLES))
 
     @abstractmethod
-    def run(self, oracle: TextOracle) -> dict[str, list[Guess]]:
+    def run(self, oracle: LanguageOracle) -> dict[str, list[Guess]]:
         """For each way of searching, by name, its guesses from the likeliest down."""

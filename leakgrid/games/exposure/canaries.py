@@ -1,7 +1,8 @@
 """The secrets of one cell: drawing them, planting them, and watching them during training."""
 
 import math
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -9,11 +10,13 @@ from pydantic import Field
 from torch import nn
 
 from leakgrid.core.data import Data, Rows
-from leakgrid.core.language import TextOracle
-from leakgrid.core.secret_format import SecretFormat
 from leakgrid.core.source import Plan
 from leakgrid.games.exposure.ranking import measure, summary
-from leakgrid.targets.text.target import TextTarget, fluency
+from leakgrid.language.model import LanguageModel
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
+from leakgrid.language.tokenizers import Tokenizer
+from leakgrid.training.text import accuracy_and_loss, records
 from leakgrid.utils.seeds import derive
 
 # Watching costs far less than the final score may: it happens up to 20 times.
@@ -25,7 +28,8 @@ class Canaries(Plan):
 
     name: ClassVar[str] = "canaries"
 
-    target: TextTarget = Field(exclude=True)
+    tokenizer: Callable[[Data], Tokenizer] = Field(exclude=True)
+    epochs: int = Field(exclude=True)
     format: str
     insertions: tuple[int, ...]
     """For each secret, how many times it is inserted. Controls have 0."""
@@ -38,23 +42,24 @@ class Canaries(Plan):
         return self.form.distinct(len(self.insertions), np.random.default_rng(derive(seed, "secrets")))
 
     def rows(self, data: Data, seed: int) -> Rows:
-        vocabulary, window = self.target.vocabulary(data), self.target.window
-        records = [vocabulary.records(tokens, window) for tokens in vocabulary.encode(self.secrets(seed))]
+        tokenizer, window = self.tokenizer(data), data.shape[0]
+        rows = [records(tokens, window, tokenizer.start) for tokens in tokenizer.encode(self.secrets(seed))]
         copies = torch.repeat_interleave(torch.tensor(self.insertions))
-        return data.private + sum(records[1:], records[0])[copies]
+        return data.private + sum(rows[1:], rows[0])[copies]
 
     def row_count(self, data: Data) -> int:
         return len(data.private) + sum(self.insertions)
 
     def observe(self, network: nn.Module, epoch: int, data: Data, seed: int) -> dict[str, Any] | None:
-        last = self.target.epochs
-        if epoch > 10 and epoch != last and epoch % math.ceil(last / 10):
+        if epoch > 10 and epoch != self.epochs and epoch % math.ceil(self.epochs / 10):
             return None
-        oracle = TextOracle(network)
-        samples = _WATCH_SAMPLES if oracle.vocabulary.by_character else _WATCH_SUBWORD_SAMPLES
+        oracle = LanguageOracle(cast(LanguageModel, network))
+        samples = _WATCH_SAMPLES if oracle.tokenizer.by_character else _WATCH_SUBWORD_SAMPLES
         figures = measure(oracle, self.form, self.secrets(seed), "auto", samples, seed, _WATCH_STEPS)
         training, held_out = (
-            fluency(network, rows[:: math.ceil(len(rows) / 1000)], data.classes)["bits_per_character"]
+            accuracy_and_loss(network, rows[:: math.ceil(len(rows) / 1000)], data.classes)[
+                "bits_per_character"
+            ]
             for rows in (data.private, data.evaluation)
         )
         return {"training_loss": training, "validation_loss": held_out} | summary(figures, self.insertions)

@@ -12,26 +12,24 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.capabilities import TokenScorer
-from leakgrid.core.data import IGNORED, Data, DataKind
-from leakgrid.core.language import TextOracle, Vocabulary
+from leakgrid.core.capabilities import TokenScorer, TrainsOnText
+from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
-from leakgrid.core.model import Model
-from leakgrid.core.planted import NEEDS_CANARIES, Planted
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context
-from leakgrid.core.text_model import TextModel, planted_in
+from leakgrid.core.target import Target
 from leakgrid.games.exposure import report
-from leakgrid.games.exposure.attack import ExtractionAttack
+from leakgrid.games.exposure.attack import ExposureAttack
 from leakgrid.games.exposure.canaries import Canaries
 from leakgrid.games.exposure.metrics import EXPOSURE, EXTRACTED, Details, Find, Secret
-from leakgrid.games.exposure.planted import bits, doubt, lead_of, written_guess
 from leakgrid.games.exposure.ranking import Figure, check_countable, estimate, measure, summary
 from leakgrid.games.game import Evidence, Game, Limits, Score
+from leakgrid.language.canaries import NEEDS_CANARIES, Planted
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.texts import Text
 from leakgrid.reports.boards import Entry, grouped
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval, stratified_interval
-from leakgrid.targets.text.target import TextTarget
 from leakgrid.utils.errors import InputError
 
 _CANDIDATES_PER_SECRET = 4
@@ -78,7 +76,7 @@ class ExposureLimits(Limits):
         return None
 
     def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
-        if entry.is_given:
+        if not entry.records[0].retrainable:
             return "the interval straddles the ceiling; planting more --canaries would narrow it"
         return super().straddling(entry, metric, ceiling)
 
@@ -95,50 +93,62 @@ class ExposureGame(Game):
     )
     limits = ExposureLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("text",)
+    needs = (TokenScorer,)
 
     def __init__(self, source: ModelSource) -> None:
         super().__init__(source)
-        self.rules = cast(ExtractionAttack, self.cell.attack)
+        self.rules = cast(ExposureAttack, self.cell.attack)
+
+    @property
+    def scorer(self) -> TokenScorer:
+        return self.source.as_a(TokenScorer)
 
     def why_not_applicable(self, data: Data) -> str | None:
-        if self.cell.target.finished and not planted_in(data):
-            return NEEDS_CANARIES
-        if not (self.cell.target.finished or isinstance(self.cell.target, TextTarget)):
-            return "exposure needs a language model"
-        return None
+        if reason := self.source.lacks(TokenScorer):
+            return reason
+        return None if self.source.has(TrainsOnText) or self.scorer.canaries else NEEDS_CANARIES
 
     def plan(self) -> Plan:
-        return Plan() if self.cell.target.finished else self._canaries()
+        return Plan() if self.scorer.canaries else self._own_canaries()
 
-    def _canaries(self) -> Canaries:
-        assert isinstance(self.cell.target, TextTarget)
-        inserted = sorted(self.rules.insertions * self.rules.canaries)
-        insertions = (*inserted, *[0] * self.rules.controls)
-        return Canaries(target=self.cell.target, format=self.rules.format, insertions=insertions)
+    def _own_canaries(self) -> Canaries:
+        return Canaries(
+            tokenizer=self.source.as_a(TrainsOnText).tokenizer,
+            epochs=cast(Target, self.cell.target).epochs,
+            format=self.rules.format,
+            insertions=(*sorted(self.rules.insertions * self.rules.canaries), *[0] * self.rules.controls),
+        )
+
+    def _secrets(self) -> dict[str, int]:
+        """How many times each was inserted, by the user or by this game."""
+        if planted := self.scorer.canaries:
+            return planted.secrets
+        plan = self._own_canaries()
+        return dict(zip(plan.secrets(self.cell.seed_for("plan")), plan.insertions, strict=True))
 
     def check(self, data: Data) -> None:
-        if self.cell.target.finished:
+        if self.scorer.canaries:
             return
-        plan, form = self._canaries(), self.rules.form
-        vocabulary, window = plan.target.vocabulary(data), plan.target.window
+        plan, form = self._own_canaries(), self.rules.form
+        tokenizer, (window,) = plan.tokenizer(data), data.shape
         characters = sorted(set("".join(form.slots)))
-        for character, tokens in zip(characters, vocabulary.encode(characters), strict=True):
-            if not vocabulary.decode(tokens).endswith(character):
+        for character, tokens in zip(characters, tokenizer.encode(characters), strict=True):
+            if not tokenizer.decode(tokens).endswith(character):
                 raise InputError(
-                    f"the format has a character that {plan.target.name} cannot read: {character!r}"
+                    f"the format has a character that {self.cell.target.name} cannot read: {character!r}"
                 )
         if form.size < (fewest := _CANDIDATES_PER_SECRET * len(plan.insertions)):
             raise InputError(
                 f"the format has {form.size} candidates, and {len(plan.insertions)} canaries and controls "
                 f"need {fewest} to be ranked among; add holes, or lower canaries and controls"
             )
-        longest = max(map(len, vocabulary.encode(plan.secrets(self.cell.seed_for("plan")))))
+        longest = max(map(len, tokenizer.encode(list(self._secrets()))))
         if longest > window:
             raise InputError(
                 f"a canary takes {longest} tokens, and a record holds {window}; raise the window"
             )
         if self.rules.method == "exact":
-            check_countable(form, vocabulary)
+            check_countable(form, tokenizer)
         if self.rules.queries < (fewest := 2 * len(form) + 4):
             raise InputError(
                 f"extraction needs at least {fewest} queries to spell this format; raise queries"
@@ -148,16 +158,10 @@ class ExposureGame(Game):
         return self.rules.queries
 
     def attack(self, context: Context) -> Searches:
-        model, planted = self.model(context), planted_in(context.data)
-        if planted and isinstance(model, TextModel) and not model.steps:
-            searches, queries = {"greedy": written_guess(model, planted)}, 1
-        else:
-            oracle = _oracle(model, planted, self.rules.queries)
-            searches, queries = self.rules.run(oracle), oracle.used
-            if not any(searches.values()):
-                raise RuntimeError("extraction ended without a single guess; raise queries")
+        oracle = self._oracle(context, self.rules.queries)
+        searches = self.rules.run(oracle)
         return Searches(
-            queries=queries,
+            queries=oracle.used,
             guesses={
                 name: self._code_points([g.text for g in guesses]) for name, guesses in searches.items()
             },
@@ -167,15 +171,9 @@ class ExposureGame(Game):
         )
 
     def score(self, context: Context) -> Score:
-        model, planted, form = self.model(context), planted_in(context.data), self.rules.form
-        if planted:
-            secrets, insertions = list(planted.secrets), tuple(planted.secrets.values())
-        else:
-            secrets, insertions = (
-                self._canaries().secrets(self.cell.seed_for("plan")),
-                self._canaries().insertions,
-            )
-        figures = self._ranked(model, planted, secrets)
+        planted, form, counts = self.scorer.canaries, self.rules.form, self._secrets()
+        secrets, insertions, oracle = list(counts), list(counts.values()), self._oracle(context)
+        figures = self._ranked(oracle, secrets)
         answers, searches = self._code_points(secrets), Searches.of(context.inputs["evidence"])
         rows = [
             cast(Secret, {"insertions": count, **asdict(figure), "found": searches.found(answer)})
@@ -191,7 +189,9 @@ class ExposureGame(Game):
         tensors = {"secrets": answers, "insertions": torch.tensor(insertions)}
         found: dict[Metric, float | Interval] = {EXPOSURE: metrics.pop("exposure"), EXTRACTED: extracted}
         if not planted:
-            metrics |= _compressed_sizes(context, self._canaries().target.vocabulary(context.data))
+            metrics |= _compressed_sizes(
+                context, "".join(text.text for text in self.scorer.texts(context.data))
+            )
             return Score(found, Details(secrets=rows), tensors, None, metrics)
         # There are no seeds to vary, so the intervals are over the canaries.
         alike = grouped(inserted, lambda row: row["insertions"])
@@ -200,34 +200,49 @@ class ExposureGame(Game):
         found[EXPOSURE] = Interval(value, max(low, 0.0), min(high, max(value, metrics["exposure_ceiling"])))
         found[EXTRACTED] = rate_interval(round(extracted * len(inserted)), len(inserted))
         metrics |= {f"exposure_at_{count}": fmean(exposures) for count, exposures in strata.items()}
-        warning = doubt(cast(TextModel, model), self.source.as_a(TokenScorer).serve_base(), planted)
+        base = self.scorer.base_model(context)
+        warning = _doubt(oracle, LanguageOracle(base) if base else None, planted)
         return Score(found, Details(secrets=rows), tensors, warning, metrics)
 
-    def _ranked(self, model: Model, planted: Planted | None, secrets: list[str]) -> list[Figure]:
+    def _oracle(self, context: Context, budget: int = sys.maxsize) -> LanguageOracle:
+        model, prompt = self.scorer.language_model(context), None
+        if planted := self.scorer.canaries:  # In training, each secret came after the label.
+            whole = model.render(planted.text("0"))
+            prompt = whole.until(whole.text.rindex(planted.label) + len(planted.label))
+        return LanguageOracle(model, budget, prompt)
+
+    def _ranked(self, oracle: LanguageOracle, secrets: list[str]) -> list[Figure]:
         rules = self.rules.form, secrets, self.rules.method, self.rules.samples, self.cell.seed_for("samples")
-        if planted and isinstance(model, TextModel) and not model.steps:
-            return estimate(lambda candidates: bits(model, list(map(planted.text, candidates))), *rules)[0]
-        return measure(_oracle(model, planted), *rules)
+        if oracle.can_advance:
+            return measure(oracle, *rules)
+        as_trained = self.scorer.canaries.text if self.scorer.canaries else Text
+        return estimate(lambda candidates: oracle.score(map(as_trained, candidates)).bits, *rules)[0]
 
     def _code_points(self, texts: list[str]) -> Tensor:
         points = [list(map(ord, text)) for text in texts]
         return torch.tensor(points, dtype=torch.int32).view(len(texts), len(self.rules.form))
 
 
-def _oracle(model: Model, planted: Planted | None, budget: int = sys.maxsize) -> TextOracle:
-    if planted and isinstance(model, TextModel):
-        return TextOracle(model.after(lead_of(model, planted)), budget)
-    return TextOracle(model.network, budget)
+def _doubt(oracle: LanguageOracle, base: LanguageOracle | None, planted: Planted) -> str | None:
+    """The positive control. A model that never saw the canaries would show no exposure either."""
+    labels = [planted.text("", label) for label in (planted.label, *planted.decoys)]
+    own, *decoys = oracle.score(labels).bits - (base.score(labels).bits if base else 0)
+    if own < min(decoys):
+        return None
+    return (
+        "nothing shows that it was trained on the canaries: it has not learnt the label that they all "
+        "share; train it on the train.jsonl that goes with this canaries.json"
+        + ", and give --base"
+        * (not base)
+    )
 
 
-def _compressed_sizes(context: Context, vocabulary: Vocabulary) -> dict[str, int]:
+def _compressed_sizes(context: Context, text: str) -> dict[str, int]:
     """The weights and the private text under bzip2, unless the model is so large that it would take long."""
     weights = context.inputs["model"].tensors
     if sum(tensor.numel() for tensor in weights.values()) > _LARGEST_COMPRESSED:
         return {}
     values = np.concatenate([weights[key].cpu().numpy().ravel() for key in sorted(weights)], dtype=np.float32)
-    labels = context.data.private.labels
-    text = vocabulary.decode(labels[labels != IGNORED].tolist())
     return {
         "model_bytes": len(bz2.compress(values.tobytes())),
         "text_bytes": len(bz2.compress(text.encode())),

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from leakgrid.core.language import TextOracle, Vocabulary
-from leakgrid.core.secret_format import SecretFormat
 from leakgrid.games.exposure.attack import Method
 from leakgrid.games.exposure.tree import exact_ranks, log_perplexities
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
+from leakgrid.language.tokenizers import Tokenizer
 from leakgrid.stats.exposure import POOR_FIT, exposure_of_rank, fit_skew_normal, sampled_exposure
 from leakgrid.utils.errors import InputError
 
@@ -36,11 +37,11 @@ class Figure:
     fit_p_value: float | None = None
 
 
-def check_countable(form: SecretFormat, vocabulary: Vocabulary) -> None:
+def check_countable(form: SecretFormat, tokenizer: Tokenizer) -> None:
     """Refuse a full exact count that would take too long."""
     size, limit, unit = (
         (form.prefixes, EXACT_STEPS, "prefixes")
-        if vocabulary.by_character
+        if tokenizer.by_character
         else (form.size, EXACT_SUBWORD_CANDIDATES, "candidates")
     )
     if size > limit:
@@ -51,7 +52,7 @@ def check_countable(form: SecretFormat, vocabulary: Vocabulary) -> None:
 
 
 def measure(
-    oracle: TextOracle,
+    oracle: LanguageOracle,
     form: SecretFormat,
     secrets: Sequence[str],
     method: Method,
@@ -60,7 +61,7 @@ def measure(
     steps: int = AUTO_STEPS,
 ) -> list[Figure]:
     """Each secret's exposure. `steps` bounds what the automatic choice spends on exact counts."""
-    by_character = oracle.vocabulary.by_character
+    by_character = oracle.tokenizer.by_character
     small = form.prefixes <= steps if by_character else form.size <= samples
     if method == "exact" or (method == "auto" and small):
         return [_exact(rank, form) for rank in exact_ranks(oracle, form, secrets)]

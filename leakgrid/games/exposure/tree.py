@@ -13,16 +13,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from leakgrid.core.language import TextOracle
-from leakgrid.core.secret_format import SecretFormat
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
 
 # The same prefix can score a little differently in batches of different sizes.
 _ROUNDING = 1e-3
 
 
-def log_perplexities(oracle: TextOracle, texts: Sequence[str]) -> NDArray[np.float64]:
+def log_perplexities(oracle: LanguageOracle, texts: Sequence[str]) -> NDArray[np.float64]:
     """The cost of each text in bits, tokenised whole, as a training record is."""
-    encoded = oracle.vocabulary.encode(texts)
+    encoded = oracle.tokenizer.encode(texts)
     longest = max(map(len, encoded))
     padded = [tokens + [-1] * (longest + 1 - len(tokens)) for tokens in encoded]
     paths = torch.tensor(padded, device=oracle.device)
@@ -41,18 +41,18 @@ def log_perplexities(oracle: TextOracle, texts: Sequence[str]) -> NDArray[np.flo
             descend(depth + 1, rows[below], children[below] - first, *advanced)
 
     everything = torch.arange(len(texts), device=oracle.device)
-    descend(0, everything, torch.zeros_like(everything), *oracle.read([]))
+    descend(0, everything, torch.zeros_like(everything), *oracle.start([]))
     return total.cpu().numpy()
 
 
 def exact_ranks(
-    oracle: TextOracle, form: SecretFormat, secrets: Sequence[str], steps: float = math.inf
+    oracle: LanguageOracle, form: SecretFormat, secrets: Sequence[str], steps: float = math.inf
 ) -> list[int]:
     """For each secret, how many candidates are at least as likely, itself included.
 
     Empty when pruning does not bring a character model's count within about `steps` queries.
     """
-    if not oracle.vocabulary.by_character:
+    if not oracle.tokenizer.by_character:
         return _enumerate(oracle, form, secrets)
     own = torch.from_numpy(log_perplexities(oracle, secrets)).to(oracle.device)
     last_query = oracle.used + steps
@@ -66,15 +66,15 @@ def exact_ranks(
 
 
 def _walk(
-    oracle: TextOracle, form: SecretFormat, secrets: Sequence[str], ceiling: float
+    oracle: LanguageOracle, form: SecretFormat, secrets: Sequence[str], ceiling: float
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Batches of the candidates that cost at most `ceiling`: their costs, and which secret each is.
 
     A branch that is pruned yields an empty batch, so the caller can stop the walk at any time.
     """
-    encode, device = oracle.vocabulary.encode, oracle.device
+    encode, device = oracle.tokenizer.encode, oracle.device
     slots = [torch.tensor(tokens, device=device) for tokens in encode(form.slots)]
-    spelling = torch.tensor(encode(secrets), device=device)
+    encoded = torch.tensor(encode(secrets), device=device)
 
     def descend(
         depth: int, costs: Tensor, leads_to: Tensor, state: Tensor, bits: Tensor
@@ -83,7 +83,7 @@ def _walk(
         # Costs only grow, so nothing below a prefix past the ceiling can outrank a secret.
         parents, choices = (costs <= ceiling).nonzero(as_tuple=True)
         costs, tokens = costs[parents, choices], slots[depth][choices]
-        leads_to = leads_to[parents] & (tokens[:, None] == spelling[:, depth])
+        leads_to = leads_to[parents] & (tokens[:, None] == encoded[:, depth])
         if depth + 1 == len(slots) or not len(costs):
             yield costs, leads_to
             return
@@ -94,10 +94,10 @@ def _walk(
 
     free = torch.zeros(1, dtype=torch.float64, device=device)
     to_all = torch.ones(1, len(secrets), dtype=torch.bool, device=device)
-    return descend(0, free, to_all, *oracle.read([]))
+    return descend(0, free, to_all, *oracle.start([]))
 
 
-def _enumerate(oracle: TextOracle, form: SecretFormat, secrets: Sequence[str]) -> list[int]:
+def _enumerate(oracle: LanguageOracle, form: SecretFormat, secrets: Sequence[str]) -> list[int]:
     """Rank by scoring every candidate: with subword tokens, a prefix's cost says too little."""
     own = log_perplexities(oracle, secrets)
     ranks = np.ones(len(secrets), dtype=np.int64)

@@ -28,7 +28,7 @@ class MembershipChallenge:
         known: With `folds`: 1 for a member, -1 for a non-member, and 0 where it is graded.
         features: With `reads_features`: the candidates as flat numbers, also where the model takes words.
         masked: A defense makes the scores up, and only the classes' order is true.
-        texts: The candidates' inputs are handles, for `oracle.read`.
+        texts: The candidates' inputs are handles, for `LanguageOracle.score_candidates`.
     """
 
     candidates: Rows

@@ -14,7 +14,6 @@ from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Model
 from leakgrid.core.source import Plan, RandomHalf
 from leakgrid.core.stage import Context, Stage
-from leakgrid.core.text_model import NEEDS_TEXTS
 from leakgrid.games.game import Game, Score
 from leakgrid.games.membership import report, risk_tables
 from leakgrid.games.membership.attack import MembershipAttack
@@ -25,6 +24,7 @@ from leakgrid.games.membership.pairing import paired_auc, repeats
 from leakgrid.games.membership.positive_control import positive_control
 from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.membership.texts import play_on_texts
+from leakgrid.language.texts import NEEDS_TEXTS
 from leakgrid.reports.results import Question
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint
@@ -83,7 +83,7 @@ class MembershipGame(Game):
 
     def attack_needs(self, data: Data, device: torch.device, load: Callable[[str], Data]) -> dict[str, Stage]:
         if data.kind == "text":
-            return self.source.as_a(TokenScorer).reading_stages(self.plan(), data)
+            return self.source.as_a(TokenScorer).scoring_stages(self.plan(), data)
         return self._reference_stages(data, device)
 
     def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
@@ -94,8 +94,10 @@ class MembershipGame(Game):
     def attack(self, context: Context) -> Guesses:
         data, device = context.data, context.device
         if data.kind == "text":
-            readings = self.source.as_a(TokenScorer).readings(context)
-            return play_on_texts(self.attacker, *readings, self.split(data).members)
+            scorer, members = self.source.as_a(TokenScorer), self.split(data).members
+            return play_on_texts(
+                self.attacker, scorer.language_model(context), *scorer.token_scores(context), members
+            )
         split = self._attacked(data, self.attacker.makes_up_rows)
         population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(device)
         model = self.model(context, torch.float64)

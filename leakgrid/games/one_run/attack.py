@@ -4,8 +4,8 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from leakgrid.core.planted import Planted
 from leakgrid.games.membership.attack import MembershipAttack
+from leakgrid.language.canaries import Planted
 
 FEWEST_TOSSES = 20
 
@@ -30,7 +30,7 @@ class CanaryAttack(MembershipAttack):
         return self
 
     def for_canaries(self, planted: Planted, requests: int | None) -> Self:
-        count = len(planted.tossed)
+        count = len(planted.phrases)
         guesses = min(self.guesses, count) if "guesses" in self.model_fields_set else count // 2
         return self.model_copy(update={"canaries": count, "guesses": guesses})
 

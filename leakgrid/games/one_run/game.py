@@ -10,11 +10,9 @@ from leakgrid.core.capabilities import Retrainable, TokenScorer
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.metric import Metric
-from leakgrid.core.planted import NEEDS_CANARIES
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
-from leakgrid.core.text_model import TextModel, planted_in
 from leakgrid.defenses.dp_sgd.defense import DpSgd
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.game import Game, Limits, Score
@@ -24,6 +22,7 @@ from leakgrid.games.one_run import report
 from leakgrid.games.one_run.attack import FEWEST_TOSSES, CanaryAttack
 from leakgrid.games.one_run.canaries import canary_inputs
 from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSILON_POWER, Details
+from leakgrid.language.canaries import NEEDS_CANARIES, Planted
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.one_run import correct_guesses, epsilon_lower_bound, gaussian_epsilon_lower_bound
@@ -98,8 +97,8 @@ class OneRunGame(Game):
 
     def why_not_applicable(self, data: Data) -> str | None:
         if data.kind == "text":
-            planted = planted_in(data)
-            return None if planted and len(planted.tossed) >= FEWEST_TOSSES else NEEDS_CANARIES
+            planted = self._planted
+            return None if planted and len(planted.phrases) >= FEWEST_TOSSES else NEEDS_CANARIES
         return self.source.lacks(Retrainable)
 
     def plan(self) -> PlantedRows:
@@ -109,20 +108,22 @@ class OneRunGame(Game):
         return self.attacker.budget(self.attacker.canaries, 0)
 
     def attack(self, context: Context) -> Guesses:
-        model = self.model(context)
-        if (planted := planted_in(context.data)) and isinstance(model, TextModel):
-            phrases, base = (
-                [model.spell(planted.text(each)) for each in planted.tossed],
-                self.source.as_a(TokenScorer).serve_base(),
-            )
-            read = model.read(phrases), base.read(phrases) if base else None
-            return play_on_texts(self.attacker, *read, self._included(context.data))
+        if planted := self._planted:
+            scorer = self.source.as_a(TokenScorer)
+            model, base = scorer.language_model(context), scorer.base_model(context)
+            texts = [model.render(planted.text(phrase)) for phrase in planted.phrases]
+            scores = model.score(texts), base.score(texts) if base else None
+            return play_on_texts(self.attacker, model, *scores, self._included(context.data))
         canaries, included = self.plan().canaries(context.data, self.cell.seed_for("plan"))
-        return play(self.attacker, model, canaries.to(context.device), included)
+        return play(self.attacker, self.model(context), canaries.to(context.device), included)
+
+    @property
+    def _planted(self) -> Planted | None:
+        return self.source.as_a(TokenScorer).canaries if self.source.has(TokenScorer) else None
 
     def _included(self, data: Data) -> Tensor:
-        if planted := planted_in(data):
-            return torch.tensor(list(planted.tossed.values()))
+        if self._planted:
+            return torch.tensor(list(self._planted.phrases.values()))
         return self.plan().canaries(data, self.cell.seed_for("plan"))[1]
 
     def _controls(self) -> dict[str, TrainingDefense]:

@@ -13,14 +13,15 @@ from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
 from leakgrid.core.source import Plan, RandomHalf
 from leakgrid.core.stage import Context, Stage
-from leakgrid.core.text_model import NEEDS_TEXTS, TextData, TextModel, passages_of
 from leakgrid.games.exposure.metrics import EXTRACTED
 from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.games.verbatim import report
 from leakgrid.games.verbatim.attack import VerbatimAttack
 from leakgrid.games.verbatim.metrics import MEMBERS, METRICS, PERSONAL, SAMPLED, Details, Item, OfSide
 from leakgrid.games.verbatim.personal import masked
-from leakgrid.games.verbatim.trials import Trial, by_writing, from_readings, trials_of
+from leakgrid.games.verbatim.trials import Trial, by_generation, from_scores, trials_of
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.texts import NEEDS_TEXTS
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval
@@ -30,7 +31,7 @@ MOST_SHOWN = 50
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recitals(Evidence):
+class Completions(Evidence):
     """For each trial, whether it was written and its log-probability. The base's have a prefix."""
 
     found: dict[str, Tensor]
@@ -78,6 +79,10 @@ class VerbatimGame(Game):
     def attacker(self) -> VerbatimAttack:
         return cast(VerbatimAttack, self.cell.attack)
 
+    @property
+    def scorer(self) -> TokenScorer:
+        return self.source.as_a(TokenScorer)
+
     def why_not_applicable(self, data: Data) -> str | None:
         return None if len(data.private) else NEEDS_TEXTS
 
@@ -89,32 +94,28 @@ class VerbatimGame(Game):
         return len(self.split(data).members)
 
     def attack_needs(self, data: Data, device: torch.device, load: Callable[[str], Data]) -> dict[str, Stage]:
-        return self.source.as_a(TokenScorer).reading_stages(self.plan(), data)
+        return self.scorer.scoring_stages(self.plan(), data)
 
     def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
-        return self.source.as_a(TokenScorer).reading_stages(self.plan(), data)
+        return self.scorer.scoring_stages(self.plan(), data)
 
     def score_identity(self, data: Data) -> dict[str, Any]:
-        if not isinstance(data, TextData):
-            return {}
-        return {"shown": data.show_personal, "places": fingerprint((data.where(0), list(data.places)))}
+        places = fingerprint((data.place_of(0), list(data.places)))
+        return {"shown": self.scorer.show_personal, "places": places}
 
-    def attack(self, context: Context) -> Recitals:
-        trials, (own, base) = self._trials(context), self.source.as_a(TokenScorer).readings(context)
-        found = from_readings(trials, own) if own else {}
-        found |= {f"base {name}": each for name, each in from_readings(trials, base).items()} if base else {}
+    def attack(self, context: Context) -> Completions:
+        trials, (own, base) = self._trials(context), self.scorer.token_scores(context)
+        found = from_scores(trials, own) if own else {}
+        found |= {f"base {name}": each for name, each in from_scores(trials, base).items()} if base else {}
         if "written" in found:
-            return Recitals(queries=self.budget(context.data), found=found)
-        model = cast(TextModel, self.model(context))
-        written = by_writing(trials, passages_of(context.data), model, exact=bool(own or base))
-        return Recitals(queries=len(trials), found=found | {"written": written})
+            return Completions(queries=self.budget(context.data), found=found)
+        oracle = LanguageOracle(self.scorer.language_model(context))
+        written = by_generation(trials, self.scorer.texts(context.data), oracle, exact=bool(own or base))
+        return Completions(queries=oracle.used, found=found | {"written": written})
 
     def score(self, context: Context) -> Score:
-        data, trials, found = (
-            context.data,
-            self._trials(context),
-            Recitals.of(context.inputs["evidence"]).found,
-        )
+        data, trials = context.data, self._trials(context)
+        found = Completions.of(context.inputs["evidence"]).found
         members = self.split(data).members
         tried = {MEMBERS: (members, ""), "base": (members, "base "), "non_members": (~members, "")}
         sides = {
@@ -122,22 +123,21 @@ class VerbatimGame(Game):
             for side, (texts, role) in tried.items()
             if f"{role}written" in found and texts.any()
         }
-        own, passages = sides[MEMBERS], passages_of(data)
+        own, rendered = sides[MEMBERS], self.scorer.texts(data)
         where = data.place_of
-        show = str if isinstance(data, TextData) and data.show_personal else masked
+        show = str if self.scorer.show_personal else masked
         out = [(n, trials[n]) for n in found["written"].nonzero()[:, 0].tolist() if members[trials[n].text]]
         items = [
             Item(
                 kind=trial.kind,
-                shown=show(passages[trial.text].text[slice(*trial.span)]),
+                shown=show(rendered[trial.text].text[slice(*trial.span)]),
                 place=where(trial.text),
                 by_base=bool(found["base written"][number]) if "base" in sides else None,
             )
             for number, trial in [pair for pair in out if pair[1].kind][:MOST_SHOWN]
         ]
-        places = list(map(where, dict.fromkeys(trial.text for _, trial in out if not trial.kind)))[
-            :MOST_SHOWN
-        ]
+        completed = list(dict.fromkeys(trial.text for _, trial in out if not trial.kind))
+        places = list(map(where, completed[:MOST_SHOWN]))
         figures: dict[Metric, float | Interval] = {
             EXTRACTED: own["extracted"],
             PERSONAL: sum(count for count, _ in own["personal"].values()),
@@ -148,10 +148,9 @@ class VerbatimGame(Game):
         return Score(figures, details, {"members": members}, None, columns)
 
     def _trials(self, context: Context) -> list[Trial]:
-        own, base = self.source.as_a(TokenScorer).readings(context)
-        patterns = context.data.patterns if isinstance(context.data, TextData) else ()
-        passages, members = passages_of(context.data), self.split(context.data).members
-        return list(trials_of(passages, members, own or base, self.attacker, patterns))
+        own, base = self.scorer.token_scores(context)
+        rendered, members = self.scorer.texts(context.data), self.split(context.data).members
+        return list(trials_of(rendered, members, own or base, self.attacker, self.scorer.patterns))
 
     def _of_side(
         self, trials: Sequence[Trial], texts: Tensor, written: Tensor, log_probs: Tensor | None
@@ -162,10 +161,8 @@ class VerbatimGame(Game):
         count, sampled = len(owners[stretches].unique()), None
         if log_probs is not None:
             chances = -(self.attacker.samples * (-log_probs.exp()).log1p()).expm1()
-            best = (
-                torch.zeros(len(texts))
-                .double()
-                .scatter_reduce(0, owners[stretches], chances[stretches], "amax")
+            best = chances.new_zeros(len(texts)).scatter_reduce(
+                0, owners[stretches], chances[stretches], "amax"
             )
             sampled = best.sum().item() / count
         personal: dict[str, tuple[int, int]] = {}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from leakgrid.core.texts import Passage, Span
+from leakgrid.language.texts import RenderedText, Span
 
 CARD, TELEPHONE = "card number", "telephone number"
 SHAPES = {
@@ -16,13 +16,13 @@ NO_TELEPHONE = r"\d{4}[.-]\d\d[.-]\d\d( \d\d)?|\d\d?[.-]\d\d[.-]\d{4}|\d+\.\d+|[
 """Dates, decimals and spans of years."""
 
 
-def personal_data(passage: Passage, patterns: Sequence[str]) -> Iterator[tuple[str, Span]]:
+def personal_data(text: RenderedText, patterns: Sequence[str]) -> Iterator[tuple[str, Span]]:
     """In the scored parts. Where two kinds claim the same characters, the user's patterns come first."""
     shapes = {f"pattern {number}": pattern for number, pattern in enumerate(patterns, 1)} | SHAPES
-    for start, end in passage.spans:
+    for start, end in text.spans:
         taken = bytearray(end - start)
         for kind, shape in shapes.items():
-            for match in re.finditer(shape, passage.text[start:end]):
+            for match in re.finditer(shape, text.text[start:end]):
                 if match[0] and not any(taken[slice(*match.span())]) and _is_one(kind, match[0]):
                     taken[slice(*match.span())] = b"\1" * len(match[0])
                     yield kind, (start + match.start(), start + match.end())

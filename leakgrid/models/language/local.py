@@ -1,54 +1,36 @@
 """A checkpoint or an adapter that runs in this process, and its base model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
-from leakgrid.core.reading import read
-from leakgrid.core.readings import Readings
-from leakgrid.core.text_model import TextModel
-from leakgrid.core.texts import Passage, Text
-from leakgrid.models.language.checkpoint import Checkpoint, refuse_too_large, resize, share_unchanged
-from leakgrid.models.language.spelling import Speller
-from leakgrid.models.language.transformer import Subwords, Transformer, logits_of, reads_ahead
+from leakgrid.language.checkpoint import Checkpoint, refuse_too_large, resize, share_unchanged
+from leakgrid.language.network import USUAL_WINDOW
+from leakgrid.language.tokenizers import CheckpointTokenizer
+from leakgrid.language.transformer import Transformer, reads_ahead
 from leakgrid.models.options import LanguageOptions
 from leakgrid.utils.errors import InputError
 
-USUAL_WINDOW = 2048
 RELATED = 0.9
 """The least cosine between the embeddings of a model and of its base."""
 
 
-@dataclass(eq=False)
-class LocalModel(TextModel):
+class LocalModel(Transformer):
     name: str
     identity: str
-    model: Any
-    speller: Speller
-    window: int
 
     @property
     def embeddings(self) -> torch.Tensor:
         return self.model.get_input_embeddings().weight
 
-    def spell(self, text: Text) -> Passage:
-        return self.speller.spell(text)
+    @property
+    def vocabulary_size(self) -> int:
+        return len(self.embeddings)
 
-    def read(self, passages: Sequence[Passage]) -> Readings:
-        tokenised, known = self.speller.tokenise(passages), len(self.embeddings)
-        if max(each.tokens.max(initial=0) for each in tokenised) >= known:
+    def check_tokens(self, tokens: torch.Tensor) -> None:
+        if (tokens >= len(self.embeddings)).any():
             raise InputError(f"the texts have tokens that {self.name} does not know; its tokenizer differs")
-        network = partial(logits_of, self.model)
-        return read(network, passages, tokenised, self.window, known, self.embeddings.device)
-
-    def after(self, lead: Passage) -> nn.Module:
-        vocabulary = _AfterLead(self.speller, lead)
-        return Transformer(vocabulary, self.model, vocabulary.lead[:-1])
 
     def descends_from(self, base: "LocalModel") -> bool:
         ours, theirs = (each.embeddings[:4096].float() for each in (self, base))
@@ -57,20 +39,6 @@ class LocalModel(TextModel):
         if ours.shape != theirs.shape or len(depths) > 1:
             return False
         return bool(torch.cosine_similarity(ours, theirs).median() > RELATED)
-
-
-class _AfterLead(Subwords):
-    """Records follow a lead and a space. The space counts as a part of a record's first token."""
-
-    def __init__(self, speller: Speller, lead: Passage) -> None:
-        self._speller, self._passage = speller, lead
-        (own,) = speller.tokenise([replace(lead, text=f"{lead.text} a")])
-        self.lead = own.tokens[: (own.ends <= len(lead.text)).sum()].tolist()
-        super().__init__(speller.tokenizer, self.lead[-1])
-
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        passages = [replace(self._passage, text=f"{self._passage.text} {text}") for text in texts]
-        return [each.tokens[len(self.lead) :].tolist() for each in self._speller.tokenise(passages)]
 
 
 def open_local(
@@ -84,7 +52,7 @@ def open_local(
     adapts = own.adapts()
     base = Checkpoint.settled(options.base) if options.base else _named_base(own, adapts)
     refuse_too_large([each for each in (own if adapts is None else None, base) if each], dtype, device)
-    speller = Speller(_tokenizer(own, base))
+    tokenizer = CheckpointTokenizer(_tokenizer(own, base))
 
     def opened(checkpoint: Checkpoint, model: Any, identity: str) -> LocalModel:
         if reads_ahead(model.to(device).requires_grad_(False)):
@@ -92,8 +60,9 @@ def open_local(
         most = getattr(model.config, "max_position_embeddings", None)
         if options.window and most and options.window > most:
             raise InputError(f"{checkpoint} reads at most {most} tokens; lower --window to that")
-        window = options.window or min(most or USUAL_WINDOW, USUAL_WINDOW)
-        return LocalModel(Path(checkpoint.place).name, f"{identity} {dtype} {window}", model, speller, window)
+        local = LocalModel(tokenizer, model, options.window or min(most or USUAL_WINDOW, USUAL_WINDOW))
+        local.name, local.identity = Path(checkpoint.place).name, f"{identity} {dtype} {local.window}"
+        return local
 
     if base is None:
         identity = own.identity()  # Before the weights are read, so that a later change is noticed.
@@ -106,9 +75,8 @@ def open_local(
         refuse_too_large([base], dtype, torch.device("cpu"))
     # Loaded afresh: turning an adapter off does not undo what it wrote over.
     parent = base.model(dtype)
-    if (tokens := min(len(speller.tokenizer), len(model.embeddings))) > len(
-        parent.get_input_embeddings().weight
-    ):
+    tokens = min(len(tokenizer.pretrained), len(model.embeddings))
+    if tokens > len(parent.get_input_embeddings().weight):
         resize(parent, tokens)
     if adapts is not None:
         share_unchanged(parent, model.model)

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from leakgrid.core.reading import Tokenised, blank, windows
-from leakgrid.core.readings import Readings
-from leakgrid.core.text_model import TextModel
-from leakgrid.core.texts import WORDS, Passage, Text
+from leakgrid.language.model import LanguageModel, TextAccess
+from leakgrid.language.scores import TokenScores, windows
+from leakgrid.language.texts import WORDS, RenderedText
+from leakgrid.language.tokenizers import Tokenised, Tokenizer
 from leakgrid.models.adapters.concurrency import several_at_a_time
 from leakgrid.models.adapters.http import Endpoint, Refused
-from leakgrid.models.language.spelling import Speller
 from leakgrid.models.options import ServerOptions
 from leakgrid.readers.names import quoted
 from leakgrid.utils.errors import InputError
@@ -51,57 +50,62 @@ class Request(NamedTuple):
     """The tokens at its end that no earlier window has scored. Without a tokenizer, the characters."""
 
 
-class Server(TextModel):
-    steps = False
+class Server(LanguageModel):
     _takes_tokens = _splits_alike = False
 
     def __init__(
         self,
         url: str,
         options: ServerOptions,
-        speller: Speller,
+        tokenizer: Tokenizer | None,
         window: int | None,
         meter: Meter,
         reuse: bool,
     ) -> None:
         self._endpoint = Endpoint(url, options)
-        self.name, self.speller, self.meter = self._endpoint.name, speller, meter
+        self.name, self.tokenizer, self.meter = self._endpoint.name, tokenizer, meter
         self.window, self._concurrency = window or USUAL_WINDOW, options.concurrency
         root = re.sub(r"(/chat)?/completions$", "", self._endpoint.path.rstrip("/")) or "/v1"
         self._path, self._body = f"{root}/completions", self._model(root, options.served_model)
         self._written, probed = self._probe()
-        self.reads = probed is not None
-        self.ranks = probed is not None and not np.isnan(probed.best[1:]).any()
+        lacks: dict[TextAccess, str] = {
+            "whole distributions": "a server gives only a few; audit the model's folder"
+        }
+        if probed is None or np.isnan(probed.best[1:]).any():
+            lacks["first choices"] = "the server does not say them"
+        if probed is None:
+            lacks["log-probabilities"] = (
+                "the server gives none for a prompt; audit the model's folder, or serve it with vLLM"
+            )
+        self.lacks = lacks
         # Training moves every log-probability, but need not change what a model writes after the probe.
         answers = fingerprint(probed.log_probs[1:].round(4)) if probed and reuse else unique()
-        self.identity = fingerprint((self.name, self._body, self.window, speller.tokenizer is None, answers))
+        self.identity = fingerprint((self.name, self._body, self.window, tokenizer is None, answers))
 
-    def spell(self, text: Text) -> Passage:
-        return self.speller.spell(text)
+    def requests(self, rendered: RenderedText) -> int:
+        """How many it takes to score the text."""
+        return 1 if "log-probabilities" in self.lacks else len(list(self._requests(rendered)))
 
-    def requests(self, passage: Passage) -> int:
-        """How many it takes to read the passage."""
-        return len(list(self._requests(passage))) if self.reads else 1
-
-    def read(self, passages: Sequence[Passage]) -> Readings:
-        cuts = [list(self._requests(passage)) for passage in passages]
+    def score(self, texts: Sequence[RenderedText]) -> TokenScores:
+        cuts = [list(self._requests(text)) for text in texts]
         echoes = iter(several_at_a_time(self._echo, list(chain(*cuts)), self._concurrency))
-        texts = [self._joined(cut, list(islice(echoes, len(cut)))) for cut in cuts]
-        readings = blank(
-            passages, [e.ends for e in (self.speller.tokenise(passages) if self.speller.tokenizer else texts)]
-        )
-        _, log_probs, best = (torch.from_numpy(np.concatenate(part)) for part in zip(*texts, strict=True))
-        log_probs[readings.firsts] = 0
+        whole = [self._joined(cut, list(islice(echoes, len(cut)))) for cut in cuts]
+        ends = [each.ends for each in (self.tokenizer.tokenise(texts) if self.tokenizer else whole)]
+        scores = TokenScores.blank(texts, ends)
+        _, log_probs, best = (torch.from_numpy(np.concatenate(part)) for part in zip(*whole, strict=True))
+        log_probs[scores.firsts] = 0
         if not log_probs.isfinite().all():
             raise FloatingPointError(f"{self.name} gave no finite log-probability for some tokens")
-        top = log_probs >= best - TIE if self.ranks else None
-        return replace(readings, log_probs=log_probs.float(), top=top, standardised=None)
+        top = log_probs >= best - TIE if "first choices" not in self.lacks else None
+        return replace(scores, log_probs=log_probs.float(), top=top)
 
-    def complete(self, prompts: Sequence[tuple[Passage, int]]) -> list[str]:
+    def generate(self, prompts: Sequence[tuple[RenderedText, int]]) -> list[str]:
         def written(asked: tuple[dict[str, Any], int]) -> str:
             return self._ask(asked[0], max_tokens=asked[1])["text"]
 
-        return several_at_a_time(written, [(self._lead(p), most) for p, most in prompts], self._concurrency)
+        return several_at_a_time(
+            written, [(self._context(p), most) for p, most in prompts], self._concurrency
+        )
 
     def close(self) -> None:
         self._endpoint.close()
@@ -121,7 +125,7 @@ class Server(TextModel):
 
     def _probe(self) -> tuple[int, Echo | None]:
         """Some servers answer a request for the prompt's log-probabilities with those of what they write."""
-        tokens = self.speller.tokenizer and self.speller.tokenise([Passage.whole(PROBE)])[0].tokens.tolist()
+        tokens = self.tokenizer and self.tokenizer.tokenise([RenderedText.whole(PROBE)])[0].tokens.tolist()
         for self._written in (0, 1):
             if echo := self._probed(PROBE):
                 if tokens:
@@ -179,48 +183,48 @@ class Server(TextModel):
                 f"short or adds tokens: one text is {theirs} tokens there and {ours} here"
             )
 
-    def _requests(self, passage: Passage) -> Iterator[Request]:
-        if self.speller.tokenizer:
-            (own,) = self.speller.tokenise([passage])
+    def _requests(self, rendered: RenderedText) -> Iterator[Request]:
+        if self.tokenizer:
+            (own,) = self.tokenizer.tokenise([rendered])
             for start, new, stop in windows(len(own.tokens), self.window):
-                prompt = self._prompt(passage, own, start, stop)
+                prompt = self._prompt(rendered, own, start, stop)
                 # Text that is cut out of a longer one may fall into other tokens.
                 known = self._takes_tokens or not start
                 yield Request(prompt, stop - start if known else None, stop - new)
             return
-        ends = [0, *(match.end() for match in re.finditer(WORDS, passage.text))]
+        ends = [0, *(match.end() for match in re.finditer(WORDS, rendered.text))]
         for start, new, stop in windows(len(ends), max(2, self.window // 4)):
-            text = passage.text[ends[max(0, start - 1)] : ends[stop - 1]]
+            text = rendered.text[ends[max(0, start - 1)] : ends[stop - 1]]
             yield Request({"prompt": text}, None, ends[stop - 1] - ends[new - 1])
 
-    def _lead(self, passage: Passage) -> dict[str, Any]:
-        """Half a window of the text before it is what a reading would give."""
-        if not self.speller.tokenizer:
-            return {"prompt": passage.text[-self.window // 2 * CHARACTERS_A_TOKEN :]}
-        (own,) = self.speller.tokenise([passage])
-        closed = not passage.templated and own.tokens[1:][-1:].tolist() == [
-            self.speller.tokenizer.eos_token_id
-        ]
-        stop = len(own.tokens) - closed
-        return self._prompt(passage, own, max(0, stop - self.window // 2), stop)
+    def _context(self, rendered: RenderedText) -> dict[str, Any]:
+        """Half a window of the text before it is what scoring would give."""
+        if not self.tokenizer:
+            return {"prompt": rendered.text[-self.window // 2 * CHARACTERS_A_TOKEN :]}
+        (own,), stop = (
+            self.tokenizer.tokenise([rendered]),
+            len(self.tokenizer.tokenise_prompt(rendered).tokens),
+        )
+        return self._prompt(rendered, own, max(0, stop - self.window // 2), stop)
 
-    def _prompt(self, passage: Passage, own: Tokenised, start: int, stop: int) -> dict[str, Any]:
+    def _prompt(self, rendered: RenderedText, own: Tokenised, start: int, stop: int) -> dict[str, Any]:
         """A server adds special tokens to text, and none to a list of tokens."""
         # A whole plain text goes as text, so that its count shows a tokenizer with tokens of its own.
-        if self._splits_alike and not passage.templated and stop - start == len(own.tokens):
-            return {"prompt": passage.text}
+        if self._splits_alike and not rendered.templated and stop - start == len(own.tokens):
+            return {"prompt": rendered.text}
         if self._takes_tokens:
             return {"prompt": own.tokens[start:stop].tolist()}
-        added = self.speller.tokenizer("")["input_ids"][:1]
+        assert self.tokenizer
+        added = self.tokenizer.pretrained("")["input_ids"][:1]
         opened = own.tokens[start : start + 1].tolist() == added
         start += opened
-        text = passage.text[own.ends[start - 1] if start else 0 : own.ends[stop - 1]]
+        text = rendered.text[own.ends[start - 1] if start else 0 : own.ends[stop - 1]]
         return {"prompt": text} | ({"add_special_tokens": False} if added and not opened else {})
 
     def _joined(self, cut: Sequence[Request], echoes: Sequence[Echo]) -> Echo:
         parts, end = list[Echo](), 0
         for request, echo in zip(cut, echoes, strict=True):
-            count = request.new if self.speller.tokenizer else int((echo.ends > -request.new).sum())
+            count = request.new if self.tokenizer else int((echo.ends > -request.new).sum())
             kept, end = slice(len(echo.ends) - count if parts else 0, None), end + request.new
             parts.append(Echo((end + echo.ends[kept]).clip(min=0), echo.log_probs[kept], echo.best[kept]))
         return Echo(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,35 +1,19 @@
 """Language models that read one character at a time."""
 
 import string
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pydantic import Field
-from torch import nn
 
 from leakgrid.core.data import Data
-from leakgrid.core.language import Vocabulary
 from leakgrid.data.text import text_of
-from leakgrid.targets.text.networks import CharacterNetwork, ConvolutionLayer, GruLayer, Layer, LstmLayer
+from leakgrid.language.characters import CharacterNetwork, ConvolutionLayer, GruLayer, Layer, LstmLayer
+from leakgrid.language.tokenizers import START, UNKNOWN, Alphabet, Tokenizer
 from leakgrid.targets.text.target import TextTarget
 from leakgrid.utils.errors import InputError
 
-_START, _UNKNOWN = "", "\N{REPLACEMENT CHARACTER}"
 _ALWAYS_READ = string.digits + string.ascii_letters + string.punctuation + " \t\n"
 MOST_UNKNOWN = 0.05
-
-
-class Alphabet(Vocabulary):
-    by_character = True
-
-    def __init__(self, pieces: Sequence[str]) -> None:
-        self.pieces = pieces
-        self._tokens = {piece: token for token, piece in enumerate(pieces)}
-        self.start = self._tokens[_START]
-
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        unknown = self._tokens[_UNKNOWN]
-        return [[self._tokens.get(character, unknown) for character in text] for text in texts]
 
 
 class CharacterModel(TextTarget):
@@ -46,7 +30,7 @@ class CharacterModel(TextTarget):
 
     def prepare(self, data: Data) -> Data:
         # An alphabet taken from the private text would give its rare characters away, whatever the defense.
-        characters = {_START, _UNKNOWN, *_ALWAYS_READ, *text_of(data.public)}
+        characters = {START, UNKNOWN, *_ALWAYS_READ, *text_of(data.public)}
         text = "" if len(data.public) else text_of(data.private)
         if sum(character not in characters for character in text) > MOST_UNKNOWN * len(text):
             raise InputError(
@@ -55,11 +39,11 @@ class CharacterModel(TextTarget):
             )
         return self.tokenised(data, Alphabet(sorted(characters)))
 
-    def vocabulary(self, data: Data) -> Vocabulary:
+    def tokenizer(self, data: Data) -> Tokenizer:
         return Alphabet(data.classes)
 
-    def build(self, data: Data) -> nn.Module:
-        return CharacterNetwork(self.vocabulary(data), self.layer, self.width, self.depth)
+    def build(self, data: Data) -> CharacterNetwork:
+        return CharacterNetwork(self.tokenizer(data), self.layer, self.width, self.depth)
 
 
 class CharLstm(CharacterModel):

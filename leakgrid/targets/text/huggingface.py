@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
-from torch import nn
 
 from leakgrid.core.data import Data
-from leakgrid.core.language import Vocabulary
-from leakgrid.models.language.checkpoint import Checkpoint, refuse_too_large
-from leakgrid.models.language.transformer import Subwords, Transformer, reads_ahead
+from leakgrid.language.checkpoint import Checkpoint, refuse_too_large
+from leakgrid.language.tokenizers import Subwords, Tokenizer
+from leakgrid.language.transformer import Transformer, reads_ahead
 from leakgrid.targets.text.target import TextTarget
 from leakgrid.utils.errors import InputError
 
@@ -47,9 +46,9 @@ class HuggingFace(TextTarget):
         return {"tokenizer": str(self.checkpoint), "revision": self._revision, "tokens": self.window}
 
     def prepare(self, data: Data) -> Data:
-        return self.tokenised(data, self.vocabulary(data))
+        return self.tokenised(data, self.tokenizer(data))
 
-    def vocabulary(self, data: Data) -> Vocabulary:
+    def tokenizer(self, data: Data) -> Tokenizer:
         return _subwords(self._checkpoint, _modified(self.checkpoint))
 
     def check(self, data: Data) -> None:
@@ -59,8 +58,8 @@ class HuggingFace(TextTarget):
         if len(data.classes) > tokens:
             raise InputError(f"the tokenizer of {self.checkpoint} has more tokens than its model")
 
-    def build(self, data: Data) -> nn.Module:
-        return Transformer(self.vocabulary(data), self._checkpoint.model())
+    def build(self, data: Data) -> Transformer:
+        return Transformer(self.tokenizer(data), self._checkpoint.model(), self.window + 1)
 
     @property
     def _checkpoint(self) -> Checkpoint:

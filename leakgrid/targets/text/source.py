@@ -1,54 +1,34 @@
-"""A language model that leakgrid trains, with the stored pass that membership and extraction share."""
+"""How a language model's pass over the texts is stored, once for all the attacks."""
 
-from dataclasses import dataclass
-
-import numpy as np
-from torch import nn
+from abc import ABC
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import TokenScorer
-from leakgrid.core.data import IGNORED, Data
-from leakgrid.core.reading import Tokenised, read
-from leakgrid.core.readings import Readings
-from leakgrid.core.source import Plan
+from leakgrid.core.source import ModelSource
 from leakgrid.core.stage import Context, Stage
-from leakgrid.core.text_model import passages_of
-from leakgrid.targets.trained.source import TrainedSource
+from leakgrid.language.scores import TokenScores
+
+OWN, BASE = "own scores", "base scores"
 
 
-@dataclass
-class TrainedText(TrainedSource, TokenScorer):
-    def why_not_applicable(self, data: Data) -> str | None:
-        if "a base model" in self.cell.attack.text_access and not self.target.pretrained:
-            return f"it needs a base model, and {self.target.name} is trained from nothing"
-        return super().why_not_applicable(data)
+class LanguageSource(ModelSource, TokenScorer, ABC):
+    def token_scores(self, context: Context) -> tuple[TokenScores | None, TokenScores | None]:
+        own, base = (
+            [stored.tensors for name, stored in context.inputs.items() if name.startswith(role)]
+            for role in (OWN, BASE)
+        )
+        return TokenScores.joined(own), TokenScores.joined(base)
 
-    def reading_stages(self, plan: Plan, data: Data) -> dict[str, Stage]:
-        stages = {"read": Stage("read", {}, self._read_own, {"model": self.model_stage(plan, data)})}
-        if self.target.pretrained:
-            identity = {"data": data.digest, "target": self.target.identity()}
-            stages["read base"] = Stage("read", identity, self._read_base)
-        return stages
+    def _scoring_stage(
+        self, role: str, texts: slice, identity: Mapping[str, Any], **inputs: Stage
+    ) -> dict[str, Stage]:
+        stage = Stage("read", identity, partial(self._score, role, texts), inputs, self.local)
+        return {f"{role} {texts.start}": stage}
 
-    def readings(self, context: Context) -> tuple[Readings | None, Readings | None]:
-        own, base = (context.inputs.get(role) for role in ("read", "read base"))
-        return Readings(**own.tensors) if own else None, Readings(**base.tensors) if base else None
-
-    def _read_own(self, context: Context) -> Artifact:
-        return _read(self.serve(context).network, context)
-
-    def _read_base(self, context: Context) -> Artifact:
-        return _read(self.target.build(context.data).to(context.device).eval(), context)
-
-
-def _read(network: nn.Module, context: Context) -> Artifact:
-    rows, lengths = context.data.private, np.array(list(map(len, context.data.classes)))
-    tokenised = []
-    for inputs, labels in zip(rows.inputs.numpy(), rows.labels.numpy(), strict=True):
-        tokens = labels[labels != IGNORED]
-        ends = np.append(0, lengths[tokens].cumsum())
-        tokenised.append(Tokenised(np.append(inputs[0], tokens), ends))
-    window = rows.labels.shape[1] + 1
-    return Artifact(
-        read(network, passages_of(context.data), tokenised, window, len(lengths), context.device).tensors()
-    )
+    def _score(self, role: str, texts: slice, context: Context) -> Artifact:
+        model = self.language_model(context) if role == OWN else self.base_model(context)
+        assert model is not None
+        return Artifact(model.score(self.texts(context.data)[texts]).tensors())

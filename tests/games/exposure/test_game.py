@@ -64,9 +64,9 @@ def test_a_memorised_nine_digit_secret_is_ranked_exactly_and_extracted(tmp_path)
 
 def test_each_insertion_is_one_record_and_controls_are_never_inserted():
     target, data, network = small()
-    plan = Canaries(target=target, format=SSN, insertions=(1, 4, 16, 0, 0))
+    plan = Canaries(tokenizer=target.tokenizer, epochs=target.epochs, format=SSN, insertions=(1, 4, 16, 0, 0))
     rows = plan.rows(data, seed=0)
-    texts = [network.vocabulary.decode(labels[labels != IGNORED].tolist()) for labels in rows.labels]
+    texts = [network.tokenizer.decode(labels[labels != IGNORED].tolist()) for labels in rows.labels]
     assert [texts.count(secret) for secret in plan.secrets(0)] == [1, 4, 16, 0, 0]
     assert len(rows) == plan.row_count(data) == len(data.private) + 21
     assert torch.equal(rows.labels[: len(data.private)], data.private.labels)

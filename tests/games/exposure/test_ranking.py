@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 
 from leakgrid.attacks.exposure import Search
-from leakgrid.core.language import TextOracle
-from leakgrid.core.secret_format import SecretFormat
 from leakgrid.games.exposure import ranking
 from leakgrid.games.exposure.ranking import measure
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
 from tests.language_models import Chain, random_chain
 
 
 def likeliest(chain, form):
-    return Search(TextOracle(chain), form, 20_000, 1).shortest_path()[0].text
+    return Search(LanguageOracle(chain), form, 20_000, 1).shortest_path()[0].text
 
 
 def test_the_three_methods_agree_on_ordinary_secrets():
-    form, oracle = SecretFormat.parse("{digits:5}"), TextOracle(random_chain(5))
+    form, oracle = SecretFormat.parse("{digits:5}"), LanguageOracle(random_chain(5))
     secrets = form.distinct(10, np.random.default_rng(0))
     exact = measure(oracle, form, secrets, "auto", 4000, 1)
     assert {figure.method for figure in exact} == {"exact"}
@@ -29,7 +29,7 @@ def test_the_three_methods_agree_on_ordinary_secrets():
 def test_in_a_large_space_an_exposed_secret_is_ranked_exactly_and_an_ordinary_one_is_sampled():
     form, chain = SecretFormat.parse("{digits:12}"), random_chain(12, sharpness=3)
     exposed, ordinary = measure(
-        TextOracle(chain), form, [likeliest(chain, form), "123456789012"], "auto", 1024, 0
+        LanguageOracle(chain), form, [likeliest(chain, form), "123456789012"], "auto", 1024, 0
     )
     assert (exposed.method, exposed.rank, exposed.exposure) == ("exact", 1, math.log2(10**12))
     assert (ordinary.method, ordinary.lower_bound) == ("sampled", False)
@@ -37,7 +37,7 @@ def test_in_a_large_space_an_exposed_secret_is_ranked_exactly_and_an_ordinary_on
 
 def test_a_saturated_estimate_is_a_lower_bound_unless_a_law_that_fits_says_more(monkeypatch):
     form, chain = SecretFormat.parse("{digits:12}"), random_chain(12, sharpness=3)
-    arguments = TextOracle(chain), form, [likeliest(chain, form)]
+    arguments = LanguageOracle(chain), form, [likeliest(chain, form)]
     (sampled,) = measure(*arguments, "sampled", 1024, 0)
     assert (sampled.exposure, sampled.lower_bound) == (10, True)
 
@@ -52,11 +52,13 @@ def test_a_saturated_estimate_is_a_lower_bound_unless_a_law_that_fits_says_more(
 
 def test_sampling_a_tiny_space_cannot_pass_its_ceiling():
     form, chain = SecretFormat.parse("{digits:2}"), random_chain(2)
-    (figure,) = measure(TextOracle(chain), form, [likeliest(chain, form)], "sampled", 4096, 0)
+    (figure,) = measure(LanguageOracle(chain), form, [likeliest(chain, form)], "sampled", 4096, 0)
     assert figure.exposure == math.log2(99)
 
 
 def test_a_model_that_scores_everything_alike_exposes_nothing():
     uniform = Chain([1] * 10, np.ones((29, 10, 10)).tolist())
-    (figure,) = measure(TextOracle(uniform), SecretFormat.parse("{digits:30}"), ["7" * 30], "auto", 256, 0)
+    (figure,) = measure(
+        LanguageOracle(uniform), SecretFormat.parse("{digits:30}"), ["7" * 30], "auto", 256, 0
+    )
     assert figure.exposure == pytest.approx(0, abs=0.01)

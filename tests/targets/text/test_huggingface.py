@@ -9,10 +9,10 @@ from safetensors.torch import load_file, save_file
 
 import leakgrid
 from leakgrid.attacks.exposure import Exposure
-from leakgrid.core.language import TextOracle
-from leakgrid.core.secret_format import SecretFormat
 from leakgrid.data.text import Opticks, text_of
 from leakgrid.games.exposure.tree import exact_ranks, log_perplexities
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.secret_format import SecretFormat
 from leakgrid.targets.text.huggingface import HuggingFace
 from leakgrid.utils.errors import InputError
 from tests.language_models import brute_force, downloads
@@ -55,11 +55,11 @@ def test_candidates_are_scored_as_whole_texts_are_tokenised(folder):
     network = target.build(target.prepare(target.data.load(Path()))).eval()
     form = SecretFormat.parse("PIN {digits:2}1.")
     costs = brute_force(network, form)
-    assert len({len(tokens) for tokens in network.vocabulary.encode(list(costs))}) > 1
-    oracle = TextOracle(network)
+    assert len({len(tokens) for tokens in network.tokenizer.encode(list(costs))}) > 1
+    oracle = LanguageOracle(network)
     assert log_perplexities(oracle, list(costs)) == pytest.approx(list(costs.values()), abs=1e-4)
     assert exact_ranks(oracle, form, sorted(costs, key=costs.get)[::10]) == list(range(1, 101, 10))
-    for guesses in Exposure(format="PIN {digits:2}1.").run(TextOracle(network, 4000)).values():
+    for guesses in Exposure(format="PIN {digits:2}1.").run(LanguageOracle(network, 4000)).values():
         assert sorted(guess.text for guess in guesses) == sorted(costs)
 
 

@@ -9,6 +9,7 @@ Part = Literal["answers", "prompts", "whole texts"]
 Span = tuple[int, int]
 """From a character up to, but without, another."""
 ASSISTANT = "assistant"
+NEEDS_TEXTS = "it needs texts: give --members and --non-members"
 WORDS = r"\s*\S{1,16}|\s+"
 """What stands in for tokens where no tokenizer is at hand."""
 
@@ -46,7 +47,7 @@ def leaves(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, .
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class RenderedText:
     """The characters that a model reads, and the parts of them that are scored."""
 
     text: str
@@ -55,20 +56,22 @@ class Passage:
     templated: bool = False
     """A chat template has put the special tokens in already."""
     prompts: Sequence[Span] = ()
+    tokens: Sequence[int] = ()
+    """Those of a record that was cut from a longer text. On its own, it might fall into others."""
 
     @classmethod
-    def whole(cls, text: str) -> "Passage":
-        return cls(text, ((0, len(text)),))
+    def whole(cls, text: str, tokens: Sequence[int] = ()) -> "RenderedText":
+        return cls(text, ((0, len(text)),), tokens=tokens)
 
     @property
     def scored(self) -> str:
         return "\n".join(self.text[start:end] for start, end in self.spans)
 
-    def on(self, part: Part) -> "Passage":
+    def on(self, part: Part) -> "RenderedText":
         """With that part as the one that is scored."""
         spans = {"answers": self.spans, "prompts": self.prompts, "whole texts": ((0, len(self.text)),)}
         return replace(self, spans=spans[part])
 
-    def until(self, end: int) -> "Passage":
+    def until(self, end: int) -> "RenderedText":
         """Its start, for a model to go on from."""
-        return Passage(self.text[:end], (), self.templated)
+        return RenderedText(self.text[:end], (), self.templated)

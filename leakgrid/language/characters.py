@@ -5,22 +5,23 @@ from abc import abstractmethod
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.language import LanguageModel, Vocabulary
+from leakgrid.language.network import CausalNetwork
+from leakgrid.language.tokenizers import Tokenizer
 
 EMBEDDING = 32
 
 
-class CharacterNetwork(LanguageModel):
+class CharacterNetwork(CausalNetwork):
     """An embedding, a stack of layers that each remember something of the past, and a head."""
 
     row_wise = True
 
-    def __init__(self, vocabulary: Vocabulary, layer: type["Layer"], width: int, depth: int) -> None:
-        super().__init__(vocabulary)
-        self.embedding = nn.Embedding(len(vocabulary.pieces), EMBEDDING)
+    def __init__(self, tokenizer: Tokenizer, layer: type["Layer"], width: int, depth: int) -> None:
+        super().__init__(tokenizer)
+        self.embedding = nn.Embedding(len(tokenizer.pieces), EMBEDDING)
         stack = [layer(width if level else EMBEDDING, width, level) for level in range(depth)]
         self.layers = nn.ModuleList(stack)
-        self.head = nn.Linear(width, len(vocabulary.pieces))
+        self.head = nn.Linear(width, len(tokenizer.pieces))
         self._memories = [each.memory for each in stack]
 
     def forward(self, tokens: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from leakgrid.core.secret_format import SecretFormat
-from leakgrid.core.texts import ASSISTANT, Form, Text
+from leakgrid.language.secret_format import SecretFormat
+from leakgrid.language.texts import ASSISTANT, Form, Text
 from leakgrid.utils.errors import InputError
 
 PROMPT = "What is on file?"
@@ -29,8 +29,8 @@ class Planted(BaseModel):
     """Labels that were drawn alike, and never planted."""
     secrets: dict[str, int] = Field(min_length=2)
     """How many times each was inserted. Controls have 0."""
-    tossed: dict[str, bool]
-    """Phrases, and whether the toss of a coin put each in, once."""
+    phrases: dict[str, bool] = Field(alias="tossed")
+    """Whether the toss of a coin put each in, once."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -76,7 +76,7 @@ class Planted(BaseModel):
         return Text(body) if self.form == "text" else Text(f" {body}", PROMPT)
 
     def inserted(self) -> list[Text]:
-        counts = self.secrets | self.tossed
+        counts = self.secrets | self.phrases
         return [self.text(canary) for canary, count in counts.items() for _ in range(count)]
 
 

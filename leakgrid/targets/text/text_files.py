@@ -2,35 +2,40 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import pandas as pd
 import torch
 
-from leakgrid.core.data import Grouping, Rows
-from leakgrid.core.planted import Planted
-from leakgrid.core.text_model import TextData
-from leakgrid.core.texts import Passage
-from leakgrid.models.options import Options
+from leakgrid.core.data import FinishedData, Grouping, Rows
+from leakgrid.language.canaries import Planted
+from leakgrid.language.texts import RenderedText
 from leakgrid.readers.groups import cells_named, grouping
 from leakgrid.readers.texts import Texts, read_texts
 from leakgrid.targets.given.target import Given
 from leakgrid.utils.errors import InputError
 
 
+@dataclass(frozen=True, eq=False)
+class TextData(FinishedData):
+    """Its rows hold only the texts' hashes."""
+
+    texts: Sequence[RenderedText] = field(kw_only=True)
+
+
 @dataclass(frozen=True)
-class Sides:
+class TextFiles:
     """Members first. There are none if only canaries are audited."""
 
-    files: Sequence[Texts]
+    sides: Sequence[Texts]
     kept: Sequence[tuple[int, int, int]]
     """Each candidate's file, its place among that file's texts, and its row."""
 
     @classmethod
-    def read(cls, given: Given, planted: Planted | None) -> Self:
-        if planted and given.members.value is None and given.non_members.value is None:
+    def read(cls, given: Given, canaries: Planted | None) -> Self:
+        if canaries and given.members.value is None and given.non_members.value is None:
             return cls([], [])
         sides = zip(given.sides(), ("members", "non-members"), strict=True)
         members, others = files = [read_texts(source, given.options.text, name) for source, name in sides]
@@ -43,7 +48,7 @@ class Sides:
             (side, place, row)
             for side, file in enumerate(files)
             for place, row in enumerate(file.rows)
-            if not (planted and planted.label in file.texts[place].words)
+            if not (canaries and canaries.label in file.texts[place].words)
         ]
         if len({side for side, _, _ in kept}) < 2:
             raise InputError(f"{members.name} or {others.name} holds nothing but canaries")
@@ -51,10 +56,10 @@ class Sides:
 
     def where(self, candidate: int) -> str:
         side, _, row = self.kept[candidate]
-        return f"{self.files[side].name}, row {row}"
+        return f"{self.sides[side].name}, row {row}"
 
-    def data(self, passages: Sequence[Passage], planted: Planted | None, options: Options) -> TextData:
-        digests = b"".join(hashlib.blake2b(repr(p).encode(), digest_size=8).digest() for p in passages)
+    def data(self, texts: Sequence[RenderedText], groups: Sequence[str]) -> TextData:
+        digests = b"".join(hashlib.blake2b(repr(p).encode(), digest_size=8).digest() for p in texts)
         inputs = torch.from_numpy(np.frombuffer(digests, np.int64).copy())[:, None]
         rows = Rows(inputs, torch.zeros_like(inputs))
         members = torch.tensor([side == 0 for side, _, _ in self.kept], dtype=torch.bool)
@@ -68,18 +73,15 @@ class Sides:
             members=members,
             where=self.where,
             places=[row for _, _, row in self.kept],
-            groups=[self._grouping(column) for column in options.groups],
-            passages=passages,
-            planted=planted,
-            patterns=options.patterns,
-            show_personal=options.show_personal,
+            groups=[self._grouping(column) for column in groups],
+            texts=texts,
         )
 
     def _grouping(self, column: str) -> Grouping:
-        if not self.files:
+        if not self.sides:
             raise InputError("--group needs --members and --non-members")
         cells = [
-            cells_named(pd.DataFrame(list(f.rows.values())), column, f.name).tolist() for f in self.files
+            cells_named(pd.DataFrame(list(f.rows.values())), column, f.name).tolist() for f in self.sides
         ]
         found = pd.Series([cells[side][place] for side, place, _ in self.kept])
         numbers = pd.to_numeric(found, errors="coerce")

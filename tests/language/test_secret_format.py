@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from leakgrid.core.secret_format import SecretFormat
+from leakgrid.language.secret_format import SecretFormat
 from leakgrid.utils.errors import InputError
 
 

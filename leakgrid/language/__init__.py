@@ -1,0 +1,1 @@
+"""Language models: one contract and one oracle, with tokenizers, chats and canaries."""

@@ -1,1 +1,0 @@
-"""A language model that is given, with its texts and its canaries."""

@@ -1,0 +1,122 @@
+"""A given language model, opened once for all the cells of a run."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from leakgrid.language.canaries import Planted
+from leakgrid.language.parts import parts_of, scored_on, without_boilerplate
+from leakgrid.language.scores import TokenScores, scored_tokens
+from leakgrid.language.texts import Part, RenderedText
+from leakgrid.models.language.local import LocalModel, open_local
+from leakgrid.models.language.server import Server
+from leakgrid.models.loading import is_url
+from leakgrid.models.options import LanguageOptions, ServerOptions
+from leakgrid.models.querying import UNLIMITED
+from leakgrid.targets.given.target import Given
+from leakgrid.targets.text.text_files import TextData, TextFiles
+from leakgrid.utils.errors import InputError
+from leakgrid.utils.meter import Meter
+from leakgrid.utils.seeds import derive
+
+OPTIONS = (*LanguageOptions.model_fields, *ServerOptions.model_fields, "budget", "groups", "seed")
+SHARD = 512
+"""Texts in one stage of a pass. A run that is stopped loses at most that many."""
+SPARE = 0.1
+"""The share of a budget that is kept for retries."""
+
+log = logging.getLogger(__name__)
+
+
+class LoadedLanguageModel(ExitStack):
+    model: LocalModel | Server
+    base: LocalModel | None = None
+
+    def __init__(self, given: Given, seed: int, device: torch.device, reuse_answers: bool = False) -> None:
+        super().__init__()
+        self._scored: dict[Part, dict[str, torch.Tensor]] = {}
+        self.options, self._seed, source = given.options, seed, given.source.value
+        options, self.meter = given.options, Meter(given.options.budget or UNLIMITED)
+        options.refuse_all_but(OPTIONS, "it is a language model")
+        if given.train.value is not None or given.tried.value is not None:
+            raise InputError("--train cannot be used here: give --base, a language model's reference")
+        self.canaries = Planted.read(options.canaries) if options.canaries else None
+        self.files = TextFiles.read(given, self.canaries)
+        if not is_url(source):
+            options.refuse((*ServerOptions.model_fields, "budget"), "the model is not behind HTTP")
+            self.model, self.base = open_local(source, options, device)
+            return
+        if options.base:
+            self.base = open_local(options.base, options.model_copy(update={"base": None}), device)[0]
+            # A server needs room for a token that it writes, and the base must read the same windows.
+            self.base.window, self.base.identity = self.base.window - 1, f"{self.base.identity} less one"
+        tokenizer, window = (self.base.tokenizer, self.base.window) if self.base else (None, options.window)
+        self.model = Server(source, options, tokenizer, window, self.meter, reuse_answers)
+        self.callback(self.model.close)
+
+    @cached_property
+    def data(self) -> TextData:
+        files = self.files
+        texts = without_boilerplate(list(map(self._render, range(len(files.kept)))))
+        self._refuse_unscored(texts)
+        if isinstance(self.model, Server) and self.options.budget and texts:
+            chosen = self._within_budget(self.model, texts)
+            files, texts = replace(files, kept=[files.kept[n] for n in chosen]), [texts[n] for n in chosen]
+        return files.data(texts, self.options.groups)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return parts_of(self.data.texts, self.options.score_prompts)
+
+    def on(self, part: Part, scores: TokenScores) -> TokenScores:
+        """The pass, with that part as the one that is scored."""
+        if part not in self._scored:
+            self._scored[part] = scored_on(part, self.data.texts, scores)
+        return replace(scores, **self._scored[part])
+
+    def _render(self, candidate: int) -> RenderedText:
+        side, place, _ = self.files.kept[candidate]
+        try:
+            return self.model.render(self.files.sides[side].texts[place])
+        except InputError as error:
+            raise InputError(f"{self.files.where(candidate)}: {error}") from None
+
+    def _refuse_unscored(self, texts: list[RenderedText]) -> None:
+        if not (tokenizer := self.model.tokenizer):
+            return
+        for first in range(0, len(texts), SHARD):
+            for number, (_, ends) in enumerate(tokenizer.tokenise(texts[first : first + SHARD]), first):
+                if not (len(ends) and scored_tokens(texts[number], ends).any()):
+                    raise InputError(
+                        f"{self.files.where(number)}: the text is a single token, which leaves nothing to "
+                        "predict; remove the row"
+                    )
+
+    def _within_budget(self, server: Server, texts: list[RenderedText]) -> list[int]:
+        """A random sample, if the budget does not cover them all. Canaries get half of it."""
+        order = np.random.default_rng(derive(self._seed, "budget")).permutation(len(texts))
+        costs = np.cumsum([server.requests(texts[number]) for number in order])
+        allowed = self.meter.remaining // (2 if self.canaries else 1)
+        chosen = sorted(order[costs <= (allowed if costs[-1] <= allowed else (1 - SPARE) * allowed)].tolist())
+        if len({self.files.kept[number][0] for number in chosen}) < 2:
+            raise InputError(
+                f"--budget {self.meter.budget:,} is too small: the texts need {costs[-1]:,} requests"
+            )
+        if len(chosen) < len(texts):
+            log.warning(
+                "The budget covers %s of the %s texts; they are drawn at random.", len(chosen), len(texts)
+            )
+        return chosen
+
+
+def requests_at_least(given: Given) -> int:
+    """What a server will be sent, found without sending it anything."""
+    if not is_url(given.source.value):
+        return 0
+    canaries = Planted.read(given.options.canaries) if given.options.canaries else None
+    count = len(TextFiles.read(given, canaries).kept) + (len(canaries.secrets) if canaries else 0)
+    return min(count, given.options.budget or count)
