@@ -102,11 +102,9 @@ class Loader(ExitStack):
             return WatchedSource(cell, cell.target)
         assert isinstance(cell.target, Target)
         target = cell.target.for_clipping() if cell.training.clips_rows else cell.target
-        return (
-            TrainedLanguageSource(cell, target)
-            if isinstance(target, TextTarget)
-            else TrainedSource(cell, target)
-        )
+        if isinstance(target, TextTarget):
+            return TrainedLanguageSource(cell, target)
+        return TrainedSource(cell, target)
 
     def handle(self, cell: Cell) -> DataHandle:
         digest = self.data(cell).digest

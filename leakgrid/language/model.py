@@ -26,6 +26,7 @@ class Decoder(NamedTuple):
 
 
 class LanguageModel(ABC):
+    name = "the model"
     tokenizer: Tokenizer | None
     """None for a server that comes without a base model."""
     lacks: Mapping[TextAccess, str] = {}

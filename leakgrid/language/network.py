@@ -13,6 +13,7 @@ from leakgrid.language.model import Decoder, LanguageModel, Step
 from leakgrid.language.scores import TokenScores, Window, finite, windows
 from leakgrid.language.texts import RenderedText
 from leakgrid.language.tokenizers import AfterPrompt, Tokenizer
+from leakgrid.utils.errors import InputError
 
 USUAL_WINDOW = 2048
 LOGITS_AT_ONCE = {"cpu": 2**25, "cuda": 2**28}
@@ -65,7 +66,8 @@ class CausalNetwork(nn.Module, LanguageModel):
     def generate(self, prompts: Sequence[tuple[RenderedText, int]]) -> list[str]:
         device, written = self.blank_state(1).device, []
         for prompt, most in prompts:
-            tokens = self.tokenizer.tokenise_prompt(prompt).tokens.tolist()
+            (own,) = self.tokenizer.tokenise([prompt])
+            tokens = own.tokens[: self.tokenizer.before_end(prompt, own)].tolist()
             for _ in range(most):
                 logits = self(torch.tensor([tokens[1 - self.window :]], device=device))
                 tokens.append(int(finite(logits[0, -1, : len(self.tokenizer.pieces)]).argmax()))
@@ -75,19 +77,18 @@ class CausalNetwork(nn.Module, LanguageModel):
     @torch.no_grad()
     def score(self, texts: Sequence[RenderedText]) -> TokenScores:
         """In windows, batched by length, keeping three numbers a token."""
-        device, (tokenised, ends) = (
-            self.blank_state(1).device,
-            zip(*self.tokenizer.tokenise(texts), strict=True),
-        )
+        tokenised, ends = zip(*self.tokenizer.tokenise(texts), strict=True)
         scores, tokens = TokenScores.blank(texts, ends), torch.from_numpy(np.concatenate(tokenised)).long()
-        self.check_tokens(tokens)
+        if (tokens >= self.vocabulary_size).any():
+            raise InputError(f"the texts have tokens that {self.name} does not know; its tokenizer differs")
         waiting = [
             Window(first + start, first + new, first + stop)
             for first, count in zip(scores.firsts.tolist(), scores.counts.tolist(), strict=True)
             for start, new, stop in windows(count, self.window)
         ]
         waiting.sort(key=lambda each: each.stop - each.start)
-        figures, at_once = torch.zeros(3, len(tokens)), LOGITS_AT_ONCE[device.type] // self.vocabulary_size
+        device, figures = self.blank_state(1).device, torch.zeros(3, len(tokens))
+        at_once = LOGITS_AT_ONCE[device.type] // self.vocabulary_size
         while waiting:
             rows = max(1, at_once // (waiting[-1].stop - waiting[-1].start))
             waiting, batch = waiting[:-rows], waiting[-rows:]
@@ -98,9 +99,6 @@ class CausalNetwork(nn.Module, LanguageModel):
                 figures[:, new:stop] = _summary(logits[new - 1 - start : stop - 1 - start], wanted)
         log_probs, top, standardised = (row.clone() for row in figures)
         return replace(scores, log_probs=finite(log_probs), top=top.bool(), standardised=standardised)
-
-    def check_tokens(self, tokens: Tensor) -> None:
-        """Raise `InputError` if its tokenizer gave some that it does not know."""
 
 
 def _summary(logits: Tensor, tokens: Tensor) -> Tensor:

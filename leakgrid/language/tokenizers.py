@@ -49,9 +49,10 @@ class Tokenizer(ABC):
             for tokens in records
         ]
 
-    def tokenise_prompt(self, prompt: RenderedText) -> Tokenised:
-        """Without a token that would close the text."""
-        return self.tokenise([prompt])[0]
+    def before_end(self, prompt: RenderedText, own: Tokenised) -> int:
+        """How many of a prompt's tokens to go on from: all, but for one that was added to close it."""
+        end = self.pretrained and self.pretrained.eos_token_id
+        return len(own.tokens) - (not prompt.templated and own.tokens[1:][-1:].tolist() == [end])
 
 
 class Alphabet(Tokenizer):
@@ -110,11 +111,6 @@ class CheckpointTokenizer(Subwords):
         # A special token that the tokenizer adds has the offsets (0, 0), wherever it stands.
         ends = (np.maximum.accumulate(np.array([end for _, end in at], int)) for at in encoded.offset_mapping)
         return list(map(Tokenised, (np.array(tokens, np.int32) for tokens in encoded.input_ids), ends))
-
-    def tokenise_prompt(self, prompt: RenderedText) -> Tokenised:
-        tokens, ends = whole = super().tokenise_prompt(prompt)
-        closed = not prompt.templated and tokens[1:][-1:].tolist() == [self.pretrained.eos_token_id]
-        return Tokenised(tokens[:-1], ends[:-1]) if closed else whole
 
 
 class AfterPrompt(Tokenizer):

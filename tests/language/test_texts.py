@@ -94,6 +94,7 @@ def test_plant_keeps_the_users_rows_and_their_form(cli, tmp_path, row):
     )
     assert read_texts(out / "train.jsonl", None, "").form == planted.form
     assert 70 < sum(planted.phrases.values()) < 130
+    assert json.loads((out / "canaries.json").read_text())["tossed"] == planted.phrases
 
 
 def test_plant_overwrites_nothing(cli, tmp_path):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from leakgrid.attacks.text.alone import MinK, MinKPlusPlus, Zlib
 from leakgrid.attacks.text.attack import TextAttack, by_text
-from leakgrid.attacks.text.with_base import ErrorZone, Reference, shares_of_windows
+from leakgrid.attacks.text.with_base import ErrorZone, shares_of_windows
 from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.language.scores import TokenScores
 from leakgrid.training.ridge import left_out_fit
@@ -17,6 +17,7 @@ STEPS = (-1.0, -0.5, -0.2, 0.0, 0.2, 0.5, 1.0, 2.0)
 """Of a token's gain over the base model, in nats."""
 BANDS = (-1.0, -3.0, -6.0)
 """Of the base model's log-probability: training moves a hard token otherwise than an easy one."""
+RANGES = ((-2, 0), (0, 0.5), (0, 2))
 MOST_ROWS = 20_000
 
 
@@ -38,31 +39,19 @@ class Combined(TextAttack):
 
     def measure(self, scores: TokenScores) -> Tensor:
         """Several scores for each text."""
-        found = [
-            scores.mean(scores.log_probs),
-            Zlib().measure(scores),
-            MinK().measure(scores),
-            scores.counts.double(),
-        ]
+        mean, log_probs, base = scores.mean, scores.log_probs, scores.base
+        found = [mean(log_probs), Zlib().measure(scores), MinK().measure(scores), scores.counts.double()]
         if scores.standardised is not None:
-            found += [MinKPlusPlus().measure(scores), scores.mean(scores.standardised)]
+            found += [MinKPlusPlus().measure(scores), mean(scores.standardised)]
         if scores.top is not None:
-            found += [scores.mean(scores.top)]
-        if scores.base is not None:
+            found += [mean(scores.top)]
+        if base is not None:
             gains = scores.gains
-            found += [
-                Reference().measure(scores),
-                scores.mean(gains.clamp(max=0)),
-                scores.mean(gains.square()),
-            ]
-            found += [shares_of_windows(scores).mean(1), scores.mean(scores.base)]
-            found += [scores.mean(gains > step) for step in STEPS]
-            for band in BANDS:
-                hard = scores.base < band
+            found += [mean(gains), mean(gains.clamp(max=0)), mean(gains.square())]
+            found += [shares_of_windows(scores).mean(1), mean(base), *(mean(gains > step) for step in STEPS)]
+            for hard in (base < band for band in BANDS):
                 count = scores.sum(hard).clamp(min=1)
-                found += [
-                    scores.sum(gains.clamp(*ends) * hard) / count for ends in ((-2, 0), (0, 0.5), (0, 2))
-                ]
+                found += [scores.sum(gains.clamp(*ends) * hard) / count for ends in RANGES]
             found += [ErrorZone().measure(scores)] if scores.top is not None else []
         return torch.stack(found, 1)
 

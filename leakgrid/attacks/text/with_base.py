@@ -26,12 +26,11 @@ class Reference(TextAttack):
 
     def score(self, oracle: Meter, challenge: MembershipChallenge) -> Tensor:
         """Answers of one word may all have gained. Signs then tell nothing, and the gain's size decides."""
-        own, gains = by_text(
-            oracle,
-            challenge,
-            lambda scores: torch.stack([self.measure(scores), scores.mean(scores.gains)], 1),
-        ).unbind(1)
+        own, gains = by_text(oracle, challenge, self._beside_the_gain).unbind(1)
         return own if own.min() != own.max() else gains
+
+    def _beside_the_gain(self, scores: TokenScores) -> Tensor:
+        return torch.stack([self.measure(scores), scores.mean(scores.gains)], 1)
 
 
 class Windows(Reference):

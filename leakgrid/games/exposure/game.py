@@ -3,6 +3,7 @@
 import bz2
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any, ClassVar, Self, cast
@@ -26,7 +27,7 @@ from leakgrid.games.exposure.ranking import Figure, check_countable, estimate, m
 from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.language.canaries import NEEDS_CANARIES, Planted
 from leakgrid.language.oracle import LanguageOracle
-from leakgrid.language.texts import Text
+from leakgrid.language.texts import RenderedText, Text
 from leakgrid.reports.boards import Entry, grouped
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval, stratified_interval
@@ -38,31 +39,28 @@ _LARGEST_COMPRESSED = 5_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Searches(Evidence):
-    guesses: dict[str, Tensor]
-    """By search: the code points of its guesses, from the likeliest down."""
-    spent: dict[str, Tensor]
-    """By search: the queries after which it reached each guess."""
+    names: list[str]
+    stored: dict[str, Tensor]
+    """Of each search: the code points of its "guesses", likeliest first, and the "queries" until each."""
 
     def tensors(self) -> dict[str, Tensor]:
-        parts = {"guesses": self.guesses, "queries": self.spent}
-        return {f"{search}/{name}": part[search] for name, part in parts.items() for search in part}
+        return self.stored
 
     def details(self) -> dict[str, Any]:
-        return {"searches": list(self.guesses)}
+        return {"searches": self.names}
 
     @classmethod
     def of(cls, stored: Artifact) -> Self:
-        searches = stored.info["details"]["searches"]
-        guesses, spent = (
-            {s: stored.tensors[f"{s}/{name}"] for s in searches} for name in ("guesses", "queries")
+        return cls(
+            queries=stored.info["queries"], names=stored.info["details"]["searches"], stored=stored.tensors
         )
-        return cls(queries=stored.info["queries"], guesses=guesses, spent=spent)
 
     def found(self, secret: Tensor) -> dict[str, Find]:
-        hits = {
-            s: (guesses == secret).all(dim=1).nonzero()[:, 0].tolist() for s, guesses in self.guesses.items()
+        return {
+            name: Find(guess=place + 1, queries=int(self.stored[f"{name}/queries"][place]))
+            for name in self.names
+            for place in (self.stored[f"{name}/guesses"] == secret).all(dim=1).nonzero()[:1, 0].tolist()
         }
-        return {s: Find(guess=at[0] + 1, queries=int(self.spent[s][at[0]])) for s, at in hits.items() if at}
 
 
 class ExposureLimits(Limits):
@@ -159,16 +157,11 @@ class ExposureGame(Game):
 
     def attack(self, context: Context) -> Searches:
         oracle = self._oracle(context, self.rules.queries)
-        searches = self.rules.run(oracle)
-        return Searches(
-            queries=oracle.used,
-            guesses={
-                name: self._code_points([g.text for g in guesses]) for name, guesses in searches.items()
-            },
-            spent={
-                name: torch.tensor([g.queries for g in guesses]).long() for name, guesses in searches.items()
-            },
-        )
+        searches, stored = self.rules.run(oracle), {}
+        for name, guesses in searches.items():
+            stored[f"{name}/guesses"] = self._code_points([guess.text for guess in guesses])
+            stored[f"{name}/queries"] = torch.tensor([guess.queries for guess in guesses]).long()
+        return Searches(queries=oracle.used, names=list(searches), stored=stored)
 
     def score(self, context: Context) -> Score:
         planted, form, counts = self.scorer.canaries, self.rules.form, self._secrets()
@@ -189,9 +182,7 @@ class ExposureGame(Game):
         tensors = {"secrets": answers, "insertions": torch.tensor(insertions)}
         found: dict[Metric, float | Interval] = {EXPOSURE: metrics.pop("exposure"), EXTRACTED: extracted}
         if not planted:
-            metrics |= _compressed_sizes(
-                context, "".join(text.text for text in self.scorer.texts(context.data))
-            )
+            metrics |= _compressed_sizes(context, self.scorer.texts(context.data))
             return Score(found, Details(secrets=rows), tensors, None, metrics)
         # There are no seeds to vary, so the intervals are over the canaries.
         alike = grouped(inserted, lambda row: row["insertions"])
@@ -232,12 +223,11 @@ def _doubt(oracle: LanguageOracle, base: LanguageOracle | None, planted: Planted
     return (
         "nothing shows that it was trained on the canaries: it has not learnt the label that they all "
         "share; train it on the train.jsonl that goes with this canaries.json"
-        + ", and give --base"
-        * (not base)
+        + ("" if base else ", and give --base")
     )
 
 
-def _compressed_sizes(context: Context, text: str) -> dict[str, int]:
+def _compressed_sizes(context: Context, texts: Sequence[RenderedText]) -> dict[str, int]:
     """The weights and the private text under bzip2, unless the model is so large that it would take long."""
     weights = context.inputs["model"].tensors
     if sum(tensor.numel() for tensor in weights.values()) > _LARGEST_COMPRESSED:
@@ -245,5 +235,5 @@ def _compressed_sizes(context: Context, text: str) -> dict[str, int]:
     values = np.concatenate([weights[key].cpu().numpy().ravel() for key in sorted(weights)], dtype=np.float32)
     return {
         "model_bytes": len(bz2.compress(values.tobytes())),
-        "text_bytes": len(bz2.compress(text.encode())),
+        "text_bytes": len(bz2.compress("".join(text.text for text in texts).encode())),
     }

@@ -17,7 +17,6 @@ RELATED = 0.9
 
 
 class LocalModel(Transformer):
-    name: str
     identity: str
 
     @property
@@ -27,10 +26,6 @@ class LocalModel(Transformer):
     @property
     def vocabulary_size(self) -> int:
         return len(self.embeddings)
-
-    def check_tokens(self, tokens: torch.Tensor) -> None:
-        if (tokens >= len(self.embeddings)).any():
-            raise InputError(f"the texts have tokens that {self.name} does not know; its tokenizer differs")
 
     def descends_from(self, base: "LocalModel") -> bool:
         ours, theirs = (each.embeddings[:4096].float() for each in (self, base))

@@ -201,10 +201,8 @@ class Server(LanguageModel):
         """Half a window of the text before it is what scoring would give."""
         if not self.tokenizer:
             return {"prompt": rendered.text[-self.window // 2 * CHARACTERS_A_TOKEN :]}
-        (own,), stop = (
-            self.tokenizer.tokenise([rendered]),
-            len(self.tokenizer.tokenise_prompt(rendered).tokens),
-        )
+        (own,) = self.tokenizer.tokenise([rendered])
+        stop = self.tokenizer.before_end(rendered, own)
         return self._prompt(rendered, own, max(0, stop - self.window // 2), stop)
 
     def _prompt(self, rendered: RenderedText, own: Tokenised, start: int, stop: int) -> dict[str, Any]:

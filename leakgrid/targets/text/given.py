@@ -33,11 +33,8 @@ class GivenLanguageSource(LanguageSource):
 
     def __post_init__(self) -> None:
         loaded, options = self.loaded, self.loaded.options
-        self.canaries, self.patterns, self.show_personal = (
-            loaded.canaries,
-            options.patterns,
-            options.show_personal,
-        )
+        self.canaries = loaded.canaries
+        self.patterns, self.show_personal = options.patterns, options.show_personal
         if self.canaries:
             budget = loaded.meter.budget // (2 if loaded.files.kept else 1)
             requests = budget if "whole distributions" in loaded.model.lacks else None
