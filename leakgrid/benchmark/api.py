@@ -146,7 +146,8 @@ class Engine:
             records = _records(planned, store, executor)
             if again := _confirmations(planned, gate.judge(records)):
                 records += _records(self._plan(again, loader, executor), store, executor)
-            results = Results(self.out, grid.name, records, QUESTIONS, without_addresses(self.command))
+            command = without_addresses(self.command)
+            results = Results(self.out, grid.name, records, QUESTIONS, command, grid.is_audit)
             return results, publish_judged(results, gate) if publish else gate.judge(results.records)
 
     def check_outputs(self, inputs: Iterable[Path]) -> None:

@@ -108,7 +108,7 @@ def run_audit(
                 if opened.options.inversion_queries is None and not _is_cheap_to_invert(opened):
                     opened.options = opened.options.model_copy(update={"inversion_queries": 0})
             name = given.title or (opened.model.name if opened.model else name)
-        grid = Grid(f"audit of {name}", "", [_renamed(cell, name) for cell in cells], ceilings)
+        grid = Grid(f"audit of {name}", "", [_renamed(cell, name) for cell in cells], ceilings, is_audit=True)
         return engine.finish(grid, loader, executor)
 
 

@@ -57,6 +57,7 @@ class Grid:
     cells: list[Cell]
     ceilings: dict[str, float]
     path: Path | None = None
+    is_audit: bool = False
 
     @property
     def files(self) -> list[Path]:

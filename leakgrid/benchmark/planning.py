@@ -1,7 +1,7 @@
 """From cells to the stages that they need. All input is checked here, before any training."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain
 
@@ -14,6 +14,7 @@ from leakgrid.core.capabilities import Predictor, TokenScorer
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.model import Model, in_batches
+from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import CONTROL
 from leakgrid.core.source import ModelSource
 from leakgrid.core.stage import Context, Stage
@@ -32,8 +33,8 @@ class PlannedCell:
     source: ModelSource
     data: DataHandle
     stages: dict[str, Stage] = field(default_factory=dict)
-    """By role: model, utility, evidence and score. Empty when there is an objection."""
-    why_not_applicable: str | None = None
+    """By role: model, utility, evidence and score. Empty when the cell does not apply."""
+    why_not_applicable: Notice | None = None
     setup: Setup = field(default_factory=Setup)
     budget: int = 0
     cpu_seconds: float = 0.0
@@ -100,7 +101,7 @@ def _on_other_parts(cells: Sequence[Cell], loader: Loader) -> Iterator[Cell]:
 def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: torch.device) -> PlannedCell:
     cell, source, handle = game.cell, game.source, loader.handle(game.cell)
     if reason := _why_not_applicable(game, data):
-        return PlannedCell(source, handle, why_not_applicable=reason)
+        return PlannedCell(source, handle, why_not_applicable=Notice.of(reason))
     model = source.model_stage(game.plan(), data)
     served = {"outputs": [output.identity() for output in cell.outputs], "seed": cell.seed_for("attack")}
     identity = served | {"attack": cell.attack.identity(), "precision": game.precision(device)}
@@ -118,29 +119,43 @@ def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: 
     return PlannedCell(source, handle, stages, None, setup, game.budget(data), game.cpu_seconds(data))
 
 
-def _why_not_applicable(game: Game, data: Data) -> str | None:
+def _why_not_applicable(game: Game, data: Data) -> Notice | str | None:
     if data.kind not in (reads := [kind for kind in game.reads if kind in game.cell.attack.reads]):
-        return f"{game.cell.attack.name} attacks models of {' or '.join(reads)}, not of {data.kind}"
+        return Notice(
+            "other data",
+            "{attack} attacks models of {reads}, not of {data}",
+            attack=game.cell.attack.name,
+            reads=" or ".join(reads),
+            data=data.kind,
+        )
     if data.kind == "text" and game.cell.outputs:
-        return "output defenses filter a classifier's scores, and have no meaning for a language model here"
+        return Notice(
+            "other data",
+            "output defenses filter a classifier's scores, and have no meaning for a language model here",
+        )
     narrow = [output.name for output in game.cell.outputs if not output.any_task]
     narrow += [] if game.cell.attack.any_task else [game.cell.attack.name]
     if narrow and data.task != "classification":
-        return f"{narrow[0]} is for models that choose one class, and this is a {data.task} model"
+        return Notice(
+            "other task",
+            "{name} is for models that choose one class, and this is a {task} model",
+            name=narrow[0],
+            task=data.task,
+        )
     needs = [
         TokenScorer if each is Predictor and data.kind == "text" else each for each in game.capabilities()
     ]
     lacks = filter(None, map(game.source.lacks, needs))
     if reason := game.why_not_applicable(data) or game.source.why_not_applicable(data) or next(lacks, None):
         return reason
-    if reasons := [reason for output in game.cell.outputs if (reason := output.why_not_applicable(data))]:
+    if reasons := [found for output in game.cell.outputs if (found := output.why_not_applicable(data))]:
         return reasons[0]
     try:
         game.check(data)
     except InputError as error:
         if not game.cell.target.finished:
             raise
-        return str(error)  # The other attacks can still say something about the rows that there are.
+        return error.args[0]  # The other attacks can still say something about the rows that there are.
     return None
 
 
@@ -163,16 +178,15 @@ def _utility(source: ModelSource, context: Context) -> Artifact:
             noisy = noisy or model.is_randomised(rows.inputs)
             if data.task == "classification" and source.cell.training.name != CONTROL:
                 warning = _made_useless(model, rows)
-    return Artifact(info={"metrics": metrics, "noisy": noisy, "warning": warning})
+    return Artifact(info={"metrics": metrics, "noisy": noisy, "warning": warning and asdict(warning)})
 
 
-def _made_useless(model: Model, rows: Rows) -> str | None:
+def _made_useless(model: Model, rows: Rows) -> Notice | None:
     before, after = (
         follows_labels(
             in_batches(predict, rows.inputs).double().numpy(force=True), rows.labels.numpy(force=True)
         )
         for predict in (model.probabilities, model)
     )
-    return (
-        "behind its output defenses, the model does no better than chance" if before and not after else None
-    )
+    warning = Notice(UNLEARNT, "behind its output defenses, the model does no better than chance")
+    return warning if before and not after else None

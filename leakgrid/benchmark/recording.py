@@ -9,7 +9,8 @@ from leakgrid.benchmark.store import Store
 from leakgrid.core.capabilities import Retrainable
 from leakgrid.core.defense import ServingDefense
 from leakgrid.core.metric import ENDS
-from leakgrid.core.record import Record
+from leakgrid.core.notice import Notice
+from leakgrid.core.record import Guarantee, Record
 from leakgrid.games.registry import METRICS
 from leakgrid.reports.results import LEADING, TRAILING
 
@@ -19,16 +20,14 @@ RESERVED = {*LEADING, *TRAILING} | {
 """Columns that a defense's or an attack's own figures must not pass for."""
 
 
-def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -> Record:
+def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, Notice]) -> Record:
     cell, source, setup = planned.cell, planned.source, planned.setup
     target, defense, attack = cell.names
     stages = planned.all_stages()
     failure = next((failures[stage.key] for stage in stages if stage.key in failures), None)
     infos = [] if failure else [store.info(stage.key) for stage in stages]
     described = source.describe(infos)
-    gives_labels = described.facts.get("Outputs") == "labels" or any(
-        o.name == "labels-only" for o in cell.outputs
-    )
+    gives_labels = described.gives_labels or any(output.name == "labels-only" for output in cell.outputs)
     record = partial(
         Record,
         target=target,
@@ -50,15 +49,14 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
     if failure:
         return record(status="failed", reason=failure)
     model, utility, evidence, score = (store.info(stage.key) for stage in planned.stages.values())
-    doubts = model["warning"], utility["warning"], described.warning, score["warning"]
-    warnings = [warning for warning in (*setup.warnings, *doubts) if warning]
+    warnings = *setup.warnings, model["warning"], utility["warning"], described.warning, score["warning"]
     metrics = utility["metrics"] | setup.metrics | described.columns | score["metrics"]
     metrics |= _apart(model["metrics"], metrics, "defense")
     return record(
         status="ok",
-        warning="; also, ".join(warnings) or None,
+        warnings=tuple(Notice.of(warning) for warning in warnings if warning),
         noisy=utility["noisy"],
-        guarantee=_behind(model["guarantee"], cell.outputs),
+        guarantee=model["guarantee"] and _behind(Guarantee(**model["guarantee"]), cell.outputs),
         queries=evidence["queries"] + described.retried_rows,
         seconds=round(sum(info["seconds"] for info in infos), 2),
         evidence=store.tensors_path(planned.stages["evidence"].key),
@@ -69,15 +67,14 @@ def record_of(planned: PlannedCell, store: Store, failures: Mapping[str, str]) -
             "attack": evidence["details"],
             "score": score["details"],
             "audit": described.facts,
-            "warnings": warnings,
         },
         provenance=evidence["provenance"],
     )
 
 
-def _behind(guarantee: dict[str, Any] | None, outputs: Sequence[ServingDefense]) -> dict[str, Any] | None:
-    gaps = [f"not covering {output.name}" for output in outputs if output.reads_members]
-    return guarantee and guarantee | {"caveat": ", ".join(filter(None, [guarantee["caveat"], *gaps])) or None}
+def _behind(guarantee: Guarantee, outputs: Sequence[ServingDefense]) -> Guarantee:
+    names = [output.name for output in outputs if output.reads_members]
+    return guarantee.with_caveats(*(Notice("not covered", "not covering {name}", name=n) for n in names))
 
 
 def _apart(own: Mapping[str, Any], taken: Mapping[str, Any], owner: str) -> dict[str, Any]:

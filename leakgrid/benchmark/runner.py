@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from leakgrid.benchmark.executor import Executor
 from leakgrid.benchmark.planning import PlannedCell
 from leakgrid.benchmark.store import Store
+from leakgrid.core.notice import Notice
 from leakgrid.core.stage import Stage
 
 POLL_SECONDS = 2
@@ -32,7 +33,7 @@ def missing_stages(planned: Sequence[PlannedCell], store: Store) -> dict[str, tu
     return missing
 
 
-def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor) -> dict[str, str]:
+def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor) -> dict[str, Notice]:
     """Gives the cause of each stage that failed, by key. Failures are not stored, so a rerun tries again."""
     missing = missing_stages(planned, store)
     places = {key: place for place, key in enumerate(missing)}
@@ -45,7 +46,7 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
     graph.prepare()
     ready: list[tuple[int, str]] = []  # In the grid's order, so that one data set is finished with first.
     running: dict[Future, Stage] = {}
-    failures: dict[str, str] = {}
+    failures: dict[str, Notice] = {}
     watched = sys.stderr.isatty()
     pause = 0.1 if watched else LOG_SECONDS
 
@@ -64,7 +65,8 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
         if future.cancelled():
             raise ConnectionError("the connection to the scheduler was lost")
         if error := future.exception():
-            failures[stage.key] = f"{stage.kind} stage: {type(error).__name__}: {error}"
+            cause = {"stage": stage.kind, "error": type(error).__name__, "message": str(error)}
+            failures[stage.key] = Notice("crash", "{stage} stage: {error}: {message}", **cause)
             log.warning("%s: %s", missing[stage.key][1].cell.label, failures[stage.key])
             log.debug("%s failed", stage.key, exc_info=error)
         else:

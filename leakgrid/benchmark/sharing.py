@@ -4,6 +4,7 @@ It is made from copies of the records that have no tensors, no messages, and no 
 itself ship. Of what the games make from those, only the blocks that are vouched for are kept.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS
 from leakgrid.benchmark.grid import SUITES
 from leakgrid.benchmark.publishing import read_results
 from leakgrid.core.component import PLUG_IN
+from leakgrid.core.notice import WITHHELD, Notice
 from leakgrid.core.record import AS_GIVEN, Guarantee, Record
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import verdict_report
@@ -22,11 +24,12 @@ from leakgrid.reports.folder import SHARED_PAGE
 from leakgrid.reports.publish import publish_shared
 from leakgrid.reports.results import Results
 
-WITHHELD = "not shared"
-MESSAGE = "the full report says why"
+NOT_SHARED = "not shared"
 REMARK = "This is a copy for sharing: it leaves out rows, texts, pictures of the data, names and paths."
 KEPT = {"seed", "game", "status", "access", "queries", "seconds", "provenance", "clears", "added", "noisy"}
 """A record's fields that say nothing of the data. One that is added later stays behind."""
+PUBLIC_CAVEATS = {"sanitised", "seeded noise", "vacuous", "not covered"}
+"""The kinds under which an epsilon may be published. One that depends on the data is itself private."""
 
 
 def share_report(folder: Path) -> Path:
@@ -35,7 +38,8 @@ def share_report(folder: Path) -> Path:
     records = [_public(record, names) for record in results.records]
     title = results.title if results.title.removesuffix(".toml") in SUITES else "a privacy audit"
     shared = Results(folder, title, records, QUESTIONS, ceilings=gate.ceilings)
-    verdict = replace(verdict, findings=[_renamed(found, names) for found in verdict.findings], sweeps=())
+    private = {r.guarantee.epsilon for r in results.records if r.guarantee and not _public_guarantee(r)}
+    verdict = replace(verdict, findings=[_renamed(f, names, private) for f in verdict.findings], sweeps=())
     publish_shared(shared, [verdict_report.section(shared, verdict, remark=REMARK)])
     return folder / SHARED_PAGE
 
@@ -62,12 +66,12 @@ class _Names:
 
     def scrubbed(self, value: Any) -> Any:
         if isinstance(value, Mapping) and PLUG_IN in value:  # The names of its settings are its words too.
-            return {"name": WITHHELD}
+            return {"name": NOT_SHARED}
         if isinstance(value, Mapping):
             return {key: self.scrubbed(inner) for key, inner in value.items()}
         if isinstance(value, list):
             return [self.scrubbed(inner) for inner in value]
-        return WITHHELD if isinstance(value, str) and value not in self._words else value
+        return NOT_SHARED if isinstance(value, str) and value not in self._words else value
 
 
 def _shipped_words() -> Iterator[str]:
@@ -96,11 +100,11 @@ def _public(record: Record, names: _Names) -> Record:
         # The reports know the control by its name.
         defense=defense if not record.is_control or defense == record.defense else f"untrained + {defense}",
         attack=attack,
-        baseline=record.baseline if defense == record.defense else record.baseline and WITHHELD,
-        knowledge=record.knowledge if attack == record.attack or record.knowledge == "none" else WITHHELD,
-        reason=record.reason and MESSAGE,
-        warning=record.warning and MESSAGE,
-        stored_rows=record.stored_rows and Cause.STORED_ROWS.value,
+        baseline=record.baseline if defense == record.defense else record.baseline and NOT_SHARED,
+        knowledge=record.knowledge if attack == record.attack or record.knowledge == "none" else NOT_SHARED,
+        reason=record.reason and WITHHELD,
+        warnings=(WITHHELD,) if record.warnings else (),
+        stored_rows=record.stored_rows and Notice("stored rows", Cause.STORED_ROWS.value),
         guarantee=_public_guarantee(record),
         metrics={column: value for column, value in record.metrics.items() if not isinstance(value, str)},
         details=_without_messages(record.details),
@@ -109,13 +113,12 @@ def _public(record: Record, names: _Names) -> Record:
 
 
 def _public_guarantee(record: Record) -> Guarantee | None:
-    """An epsilon that depends on the data is itself private until it is sanitised."""
-    if not (guarantee := record.guarantee) or "not sanitised" in (guarantee.caveat or ""):
+    if not (guarantee := record.guarantee) or {caveat.kind for caveat in guarantee.caveat} - PUBLIC_CAVEATS:
         return None
     if not any(PLUG_IN in part for part in _parts(record.settings)):
         return guarantee
-    caveat = guarantee.caveat and f"with a caveat; {MESSAGE}"  # It may quote the plug-in, or name its file.
-    return guarantee.model_copy(update={"accountant": WITHHELD, "caveat": caveat})
+    caveat = guarantee.caveat and (Notice.of(f"with a caveat; {WITHHELD}"),)  # It may name the plug-in.
+    return guarantee.model_copy(update={"accountant": NOT_SHARED, "caveat": caveat})
 
 
 def _parts(settings: Mapping[str, Any]) -> list[Mapping[str, Any]]:
@@ -126,16 +129,17 @@ def _without_messages(details: Mapping[str, Any]) -> dict[str, Any]:
     """The games need their details to draw at all. The blocks that show any text from them are private."""
     kept = {key: details[key] for key in ("training", "attack", "score") if key in details}
     if kept.get("score", {}).get("copy_warning"):
-        kept["score"] = kept["score"] | {"copy_warning": MESSAGE}
-    return kept | {"warnings": [f"The set-up is in doubt; {MESSAGE}."] * bool(details.get("warnings"))}
+        kept["score"] = kept["score"] | {"copy_warning": WITHHELD}
+    return kept
 
 
-def _renamed(found: Finding, names: _Names) -> Finding:
-    earlier = ", by the fewer checks of an earlier leakgrid" * ("earlier leakgrid" in found.reason)
+def _renamed(found: Finding, names: _Names, private: set[float]) -> Finding:
+    """A refuted epsilon is its finding's ceiling, and is no less private for being refuted."""
     return replace(
         found,
         target=names.alias("Model", found.target),
         defense=names.alias("Defense", found.defense),
         attack=found.attack and names.alias("Attack", found.attack),
-        reason=found.cause.value + earlier,
+        ceiling=math.nan if found.cause == Cause.CLAIM and found.ceiling in private else found.ceiling,
+        reason=found.cause.value + (f", {found.caveat}" if found.caveat else ""),
     )

@@ -69,7 +69,7 @@ class Store:
         return key in self._intact
 
     def has_tensors(self, key: str) -> bool:
-        """They are as they were saved, by this release or an earlier one."""
+        """They are as they were saved."""
         try:
             return self._header(key)["sha256"] == content_digest(self.folder / key / TENSORS)
         except DAMAGE:

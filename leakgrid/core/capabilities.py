@@ -14,6 +14,7 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
 from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.model import Model
+from leakgrid.core.notice import Notice
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.trace import LoopClaim
 from leakgrid.language.canaries import Planted
@@ -27,14 +28,14 @@ if TYPE_CHECKING:
 
 
 class Capability(ABC):
-    missing: ClassVar[str]
+    missing: ClassVar[Notice]
     """Why a game cannot be played without it."""
 
 
 class Predictor(Capability):
     """It answers rows, with class probabilities or with values."""
 
-    missing = "it needs a model's predictions"
+    missing = Notice("no predictions", "it needs a model's predictions")
 
     @abstractmethod
     def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> Model:
@@ -44,13 +45,16 @@ class Predictor(Capability):
 class Differentiable(Predictor):
     """The model that it serves has a `network`, which gives gradients."""
 
-    missing = "it needs gradients: audit a torch module that gives one tensor, with a score for each class"
+    missing = Notice(
+        "no gradients",
+        "it needs gradients: audit a torch module that gives one tensor, with a score for each class",
+    )
 
 
 class Retrainable(Capability):
     """It is trained on the rows that a game plans, anew for each seed. So its members are known for sure."""
 
-    missing = "it chooses the training rows, and this model is trained already"
+    missing = Notice("trained already", "it chooses the training rows, and this model is trained already")
 
     @abstractmethod
     def trained_with(self, defense: TrainingDefense) -> "ModelSource":
@@ -60,7 +64,7 @@ class Retrainable(Capability):
 class WithReferences(Capability):
     """Reference models can be trained like it, each on some of the candidates."""
 
-    missing = "it needs reference models"
+    missing = Notice("no references", "it needs reference models")
     shares_its_recipe = True
     """The same code trained the model and its references, so they are alike without a test."""
 
@@ -80,7 +84,7 @@ class WithReferences(Capability):
 class TokenScorer(Capability):
     """It is a language model, which gives the probabilities of tokens."""
 
-    missing = "it needs a language model"
+    missing = Notice("no language model", "it needs a language model")
     canaries: Planted | None = None
     """Those that the user planted and trained on."""
     patterns: Sequence[str] = ()
@@ -117,5 +121,5 @@ class TrainsOnText(TokenScorer, Retrainable):
 class Traced(Capability):
     """Its training was watched. The stage "model" holds the `Trace` of every step."""
 
-    missing = "it needs a training loop that leakgrid.watch recorded"
+    missing = Notice("not watched", "it needs a training loop that leakgrid.watch recorded")
     claim: LoopClaim

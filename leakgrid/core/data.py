@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leakgrid.core.notice import Notice
 from leakgrid.utils.hashing import row_hashes
 from leakgrid.utils.subsets import random_half
 
@@ -105,7 +106,8 @@ class Data:
         evaluation: Rows that it is not trained on, which measure its utility.
         public: Rows that defenses and attacks may use freely.
         classes: The name of each class, label or output, or for text the spelling of each token.
-        caveat: For a user's file, what of it no epsilon covers. It is shown beside every guarantee.
+        own_file: It is a user's file, which an epsilon is to cover.
+        caveat: What of it no epsilon covers. It is shown beside every guarantee.
         published: All of it is a public benchmark, so the noise of a guarantee may be seeded.
         withheld: The user named no public rows. `public` then holds private ones, which only attacks may use.
         auxiliary_images: Public pictures, with no labels, of people or classes that are in no private or
@@ -126,7 +128,8 @@ class Data:
     evaluation: Rows
     public: Rows
     classes: tuple[str, ...]
-    caveat: str | None = field(default=None, kw_only=True)
+    own_file: bool = field(default=False, kw_only=True)
+    caveat: Notice | str | None = field(default=None, kw_only=True)
     published: bool = field(default=False, kw_only=True)
     withheld: bool = field(default=False, kw_only=True)
     auxiliary_images: Tensor | None = field(default=None, kw_only=True)
@@ -164,7 +167,7 @@ class Data:
     def split(self, seed: int) -> Split:
         """A random half of the private rows are members."""
         count = len(self.private)
-        if self.caveat:  # An epsilon is to cover a user's file, so no row may decide another's side.
+        if self.own_file:  # Or the epsilon would not hold: no row may decide another's side.
             half = (
                 row_hashes(self.private.inputs if self.hashes is None else self.hashes, seed, "half") % 2 == 1
             )
@@ -208,9 +211,8 @@ class Data:
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256(
-            repr((self.kind, self.classes, self.caveat, self.published, self.withheld, self.sources)).encode()
-        )
+        about = self.kind, self.classes, self.own_file, self.caveat, self.published, self.withheld
+        digest = hashlib.sha256(repr((*about, self.sources)).encode())
         splits = self.private, self.evaluation, self.public
         parts = [part for rows in splits for part in (rows.inputs, rows.labels)]
         for tensor in (*parts, self.auxiliary_images, self.persons, self.hashes):

@@ -12,6 +12,7 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.model import Filter, Predict
+from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import AfterEpoch, Recipe
 from leakgrid.core.record import Guarantee
 from leakgrid.utils.seeds import seeded
@@ -70,14 +71,11 @@ class Trained:
     guarantee: Guarantee | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
-    warning: str | None = None
+    warning: Notice | str | None = None
 
     def guarantee_on(self, data: Data) -> Guarantee | None:
         """A defense answers for the rows that it was given. This adds what else of the data is exposed."""
-        if not (self.guarantee and data.caveat):
-            return self.guarantee
-        caveat = ", ".join(filter(None, [self.guarantee.caveat, data.caveat]))
-        return self.guarantee.model_copy(update={"caveat": caveat})
+        return self.guarantee and self.guarantee.with_caveats(data.caveat)
 
 
 class Preparation(Component):
@@ -106,7 +104,7 @@ class TrainingDefense(Component):
         """Output defenses that are part of this one. They come before any others."""
         return ()
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""
         return None
 
@@ -179,7 +177,7 @@ class ServingDefense(Component):
     reads_members: ClassVar[bool] = False
     any_task: ClassVar[bool] = False
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""
         return None
 

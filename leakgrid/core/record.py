@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from leakgrid.core.metric import ENDS
+from leakgrid.core.notice import Notice, joined
 from leakgrid.stats.intervals import Interval
 
 CONTROL = "untrained"
@@ -12,6 +13,8 @@ CONTROL = "untrained"
 UNDEFENDED = "none"
 AS_GIVEN = "as given"
 """What an audit calls the defense of its model: whatever it was built with."""
+SEEDED_CAVEAT = Notice("seeded noise", "seeded noise")
+"""Whoever knows the seed can subtract the noise, so such an epsilon describes the method, not the model."""
 
 
 class Guarantee(BaseModel):
@@ -21,8 +24,8 @@ class Guarantee(BaseModel):
         epsilon: The bound on the privacy loss of one row.
         delta: The probability with which that bound may fail.
         accountant: The name of the method that computed them.
-        caveat: A few words that every board shows beside the epsilon, such as "data-dependent, not
-            sanitised".
+        caveat: What every board shows beside the epsilon: a few words, or notices. A shared report leaves
+            out an epsilon with a caveat that leakgrid does not know, since that may say that it is private.
     """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -30,11 +33,20 @@ class Guarantee(BaseModel):
     epsilon: float
     delta: float
     accountant: str
-    caveat: str | None = None
+    caveat: tuple[Notice, ...] = ()
+
+    @field_validator("caveat", mode="before")
+    @classmethod
+    def _as_notices(cls, given: Any) -> list[Notice]:
+        return [Notice.of(each) for each in (given if isinstance(given, list | tuple) else [given]) if each]
+
+    def with_caveats(self, *more: Notice | str | None) -> "Guarantee":
+        # A plug-in's `model_copy` may have put a plain sentence past the validation.
+        return Guarantee(**dict(self) | {"caveat": [*self._as_notices(self.caveat), *more]})
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
 
     target: str
     defense: str
@@ -42,9 +54,9 @@ class Record(BaseModel):
     seed: int
     game: str
     status: Literal["ok", "not_applicable", "failed"]
-    reason: str | None = None
+    reason: Notice | None = None
     """Why the cell failed or does not apply."""
-    warning: str | None = None
+    warnings: tuple[Notice, ...] = ()
     """Why a finished cell must not be ranked."""
     access: str = "scores"
     knowledge: str = "none"
@@ -62,11 +74,13 @@ class Record(BaseModel):
     settings: dict[str, Any] = {}
     """Every setting, under "target", "data", "training", "outputs" and "attack"."""
     provenance: dict[str, str] = {}
-    clears: tuple[str, ...] | None = None
-    """The metrics on which this attack can let a model pass. The first release did not record them."""
+    clears: tuple[str, ...] = ()
+    """The metrics on which this attack can let a model pass."""
+    caveat: Notice | None = None
+    """Why such a pass is worth less than a new run's."""
     added: bool = False
     """Not asked for, but run because no pass can do without it."""
-    stored_rows: str | None = None
+    stored_rows: Notice | None = None
     """How the model that is to be released holds its training rows, if it does."""
     retrainable: bool = True
     """The model was trained on rows that the game chose, so its members are known for sure."""
@@ -80,6 +94,11 @@ class Record(BaseModel):
         return self.target, self.defense, self.attack
 
     @property
+    def warning(self) -> str | None:
+        """All the warnings as one sentence, to be shown."""
+        return joined(self.warnings, "; also, ")
+
+    @property
     def is_control(self) -> bool:
         return self.defense.partition(" + ")[0] == CONTROL
 
@@ -90,7 +109,7 @@ class Record(BaseModel):
     @property
     def sweep(self) -> str | None:
         """The name of the user's model whose settings were swept, if this is one of them."""
-        return self.settings["target"].get("sweep") if self.is_given and "target" in self.settings else None
+        return self.settings.get("target", {}).get("sweep") if self.is_given else None
 
     @property
     def is_confirmation(self) -> bool:

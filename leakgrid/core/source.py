@@ -11,6 +11,7 @@ from leakgrid.core.capabilities import Capability
 from leakgrid.core.cell import Cell
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, Rows
+from leakgrid.core.notice import Notice
 from leakgrid.core.stage import Context, Stage
 
 AnyCapability = TypeVar("AnyCapability", bound=Capability)
@@ -52,14 +53,16 @@ class Description:
 
     facts: dict[str, str] = field(default_factory=dict)
     """How the user's input was understood, for the report."""
-    warning: str | None = None
+    warning: Notice | None = None
     """Why the cell's figures may be too low."""
-    stored_rows: str | None = None
+    stored_rows: Notice | None = None
     """How the model that is to be released holds its training rows, if it does."""
     columns: dict[str, float] = field(default_factory=dict)
     """Result columns on what else its file holds."""
     retried_rows: int = 0
     """Rows that a server was sent in vain, which count among the attack's queries."""
+    gives_labels: bool = False
+    """The model answers with a label, and no scores."""
 
 
 class ModelSource(ABC):
@@ -70,7 +73,7 @@ class ModelSource(ABC):
     local: ClassVar[bool] = False
     """Stages that serve the model must run in this process."""
 
-    def lacks(self, capability: type[Capability]) -> str | None:
+    def lacks(self, capability: type[Capability]) -> Notice | None:
         """Why this model does not have the capability, if so."""
         return None if isinstance(self, capability) else capability.missing
 
@@ -82,7 +85,7 @@ class ModelSource(ABC):
         assert isinstance(self, capability)
         return self
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         """Why the cell's defense or attack makes no sense for this model, if so."""
         return None
 

@@ -11,6 +11,7 @@ from leakgrid.core.attack import Attack
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.model import Served
+from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import OptimizerName, Recipe, Schedule
 from leakgrid.utils.seeds import derive
 
@@ -133,7 +134,7 @@ class Target(BaseTarget):
         """The target that a defense gets if it takes each row's gradient alone."""
         return self
 
-    def why_not_applicable(self, defense: str, attack: Attack) -> str | None:
+    def why_not_applicable(self, defense: str, attack: Attack) -> Notice | str | None:
         """Why that training defense or that attack makes no sense for it, if so."""
         return None
 

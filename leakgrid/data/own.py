@@ -20,6 +20,7 @@ from torch import Tensor
 
 from leakgrid.core.component import UserPath
 from leakgrid.core.data import Data, DataKind, Rows
+from leakgrid.core.notice import Notice
 from leakgrid.core.target import PrivateSource
 from leakgrid.data.labelled import ClassificationSource, image_rows, place_in_class
 from leakgrid.readers.arrays import channels_first, read_arrays
@@ -125,6 +126,7 @@ class OwnSource(ClassificationSource, PrivateSource):
         places, tested = np.concatenate([np.asarray(part.places) for part in parts]), parts[bool(self.test)]
         return OwnData(
             *(data.kind, data.private, data.evaluation, data.public, classes),
+            own_file=True,
             caveat=caveat,
             withheld=withheld,
             persons=None if persons is None else persons[kept],
@@ -206,7 +208,7 @@ class OwnSource(ClassificationSource, PrivateSource):
             f"or {GIVE_PUBLIC}, with every class"
         )
 
-    def _caveat(self, withheld: bool, counts_classes: bool, has_persons: bool) -> str:
+    def _caveat(self, withheld: bool, counts_classes: bool, has_persons: bool) -> Notice:
         exposed = {
             "the public rows": not withheld,
             "the held-out rows, which set the scales": withheld and not self.under_guarantee,
@@ -219,7 +221,8 @@ class OwnSource(ClassificationSource, PrivateSource):
             "the choice of rows by mislabelled": self.mislabelled,
         }
         unit = "protects one row and not one person, " * has_persons
-        return f"{unit}not covered: {'; '.join(name for name, used in exposed.items() if used)}"
+        gaps = "; ".join(name for name, used in exposed.items() if used)
+        return Notice("not covered", unit + "not covered: {gaps}", gaps=gaps)
 
     def features(self, table: pd.DataFrame, rules: list[Rule], scale: bool, advice: str) -> Encoded:
         blocks = encode_by(table, rules, scale)

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from leakgrid.core.component import UserPath
 from leakgrid.core.data import Data, DataKind, Rows
+from leakgrid.core.notice import Notice
 from leakgrid.core.target import DataSource, PrivateSource
 from leakgrid.data.download import fetch
 from leakgrid.data.labelled import SHIPPED
@@ -87,8 +88,10 @@ class TextFile(TextSource, PrivateSource):
         exposed = (
             "" if self.public or self.under_guarantee else "the held-out tenth, which sets the alphabet; "
         )
-        caveat = f"not covered: {exposed}edits that change the file's length"
-        return replace(super().load(data_dir), caveat=caveat, withheld=not self.public)
+        caveat = Notice(
+            "not covered", "not covered: {exposed}edits that change the file's length", exposed=exposed
+        )
+        return replace(super().load(data_dir), own_file=True, caveat=caveat, withheld=not self.public)
 
 
 class PennTreebank(TextSource):

@@ -6,12 +6,14 @@ from torch import Tensor
 
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Job, Trained, TrainingDefense
+from leakgrid.core.notice import Notice
 from leakgrid.training.loop import fit
 
 
 class CustomLoss(TrainingDefense):
-    def why_not_applicable(self, data: Data) -> str | None:
-        return f"{self.name} is for classifiers of images or tables" if data.kind == "text" else None
+    def why_not_applicable(self, data: Data) -> Notice | None:
+        reason = Notice("other data", "{name} is for classifiers of images or tables", name=self.name)
+        return reason if data.kind == "text" else None
 
     @abstractmethod
     def loss(self, logits: Tensor, labels: Tensor, epoch: int) -> Tensor:

@@ -15,6 +15,7 @@ from torch.nn import functional
 from leakgrid.core.data import Data
 from leakgrid.core.defense import Serving, ServingDefense
 from leakgrid.core.model import Filter
+from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import Recipe
 from leakgrid.training.loop import train
 from leakgrid.utils.seeds import seeded
@@ -33,8 +34,9 @@ class MemGuard(ServingDefense):
     name: ClassVar[str] = "memguard"
     reads_members: ClassVar[bool] = True
 
-    def why_not_applicable(self, data: Data) -> str | None:
-        return "memguard is for classifiers of images or tables" if data.kind == "text" else None
+    def why_not_applicable(self, data: Data) -> Notice | None:
+        reason = Notice("other data", "memguard is for classifiers of images or tables")
+        return reason if data.kind == "text" else None
 
     def filter_for(self, serving: Serving) -> Filter:
         assert serving.examples is not None

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from leakgrid.core.data import Data
 from leakgrid.core.defense import OutputDefense
+from leakgrid.core.notice import Notice
 
 
 class TopK(OutputDefense):
@@ -19,9 +20,14 @@ class TopK(OutputDefense):
 
     k: int = Field(3, ge=1, description="Scores kept.")
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         if data.kind != "text" and self.k >= len(data.classes):
-            return f"the top {self.k} of {len(data.classes)} scores are all of them; lower k"
+            return Notice(
+                "no effect",
+                "the top {k} of {classes} scores are all of them; lower k",
+                k=self.k,
+                classes=len(data.classes),
+            )
         return None
 
     def apply(self, scores: Tensor) -> Tensor:

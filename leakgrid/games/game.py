@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -15,6 +15,7 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, DataKind, Split
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import Model
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
@@ -58,15 +59,15 @@ class Score:
     details: Mapping[str, Any]
     """Small JSON for the report and the gate, of the game's own TypedDict."""
     answers: dict[str, Tensor]
-    warning: str | None = None
+    warning: Notice | None = None
     """Why the figures must not be ranked, and cannot pass."""
     columns: Mapping[str, Any] = field(default_factory=dict)
     """Further result columns, which no board or gate reads."""
 
     def artifact(self) -> Artifact:
         metrics = {k: v for metric, figure in self.figures.items() for k, v in metric.columns(figure).items()}
-        info = {"metrics": metrics | dict(self.columns), "details": self.details, "warning": self.warning}
-        return Artifact(self.answers, info)
+        info = {"metrics": metrics | dict(self.columns), "details": self.details}
+        return Artifact(self.answers, info | {"warning": self.warning and asdict(self.warning)})
 
 
 class Claim(NamedTuple):
@@ -127,9 +128,11 @@ class Game(ABC):
     """Cheap attacks, by name, that look where the others do not. No model passes without facing them."""
     text_companions: ClassVar[tuple[str, ...]] = ()
     """The same, for a language model."""
+    attacker: Any
+    """The cell's attack. A game declares its type."""
 
     def __init__(self, source: ModelSource) -> None:
-        self.source, self.cell = source, source.cell
+        self.source, self.cell, self.attacker = source, source.cell, source.cell.attack
 
     @classmethod
     def planting(cls, cell: Cell) -> Callable[[Data], Data] | None:
@@ -149,7 +152,7 @@ class Game(ABC):
         """Behind its output defenses. `dtype` is the finest precision that the attack can take."""
         return self.source.as_a(Predictor).serve(context, dtype)
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         """Why the pairing makes no sense, if so. The cell is then `not_applicable`."""
         return None
 

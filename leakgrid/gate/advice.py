@@ -1,6 +1,5 @@
-"""What to do about each failure and each doubt, with the command that does it."""
+"""What to do about each ceiling that did not pass, with the command that does it."""
 
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,10 +12,10 @@ from leakgrid.games.registry import METRICS, QUESTIONS
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.findings import Cause, Finding
 from leakgrid.reports.boards import grouped
-from leakgrid.reports.commands import again, is_audit, without_option
+from leakgrid.reports.commands import again, without_option
 from leakgrid.reports.overview import short_names, standings_by_question
 from leakgrid.reports.results import Results
-from leakgrid.reports.standings import MEND, MORE_SEEDS
+from leakgrid.reports.standings import MORE_SEEDS
 
 MOST_NAMED = 3
 PLACEHOLDERS = {
@@ -34,7 +33,7 @@ ACTIONS = {
     Cause.CONTROL_ONLY: "Add the defense none to the grid, or the one that you mean to release.",
     Cause.CRASHED: "Mend the error that stopped the attack, and run again.",
     Cause.FEW_ROWS: "Give at least as many rows as the Why column asks for, and run again.",
-    Cause.DOUBTED: "Mend what the Why column names, and run again.",
+    Cause.WARNING: "Mend what the Why column names, and run again.",
     Cause.CLASS: "Give that class more rows, merge it with another, or make the model overfit less.",
     Cause.ONE_SEED: MORE_SEEDS,
     Cause.STRADDLES: "Add the rows or the seeds that the Why column asks for, and run again.",
@@ -48,7 +47,7 @@ class Step(NamedTuple):
 
 
 def steps(results: Results, verdict: Verdict) -> list[Step]:
-    """Where there are ceilings they decide, so a defense's doubtful standing calls for nothing."""
+    """Where there are ceilings they decide, so a defense's unsure standing calls for nothing."""
     found = ceiling_steps(results, verdict) if verdict.findings else _standing_steps(results)
     return found + crash_steps(results)
 
@@ -88,7 +87,7 @@ def _standing_steps(results: Results) -> list[Step]:
         Step(question.game, standing.advice, again(results))
         for question, found in standings_by_question(results)
         for standing in found
-        if standing.advice and (standing.advice != MEND or standing.worst.finished == standing.worst.records)
+        if standing.advice
     )
 
 
@@ -104,16 +103,16 @@ def _merged(found: Iterable[Step]) -> list[Step]:
 
 def _advice(found: Finding, results: Results, verdict: Verdict) -> tuple[str, str]:
     """The action and the command. An audit takes options, where a grid must be edited."""
-    metric, audit = METRICS[found.metric], is_audit(results)
+    metric = METRICS[found.metric]
     match found.cause:
         case Cause.ABOVE:
             return _against_leak(found, metric, verdict), again(results)
         case Cause.STORED_ROWS:
             action = "Keep the model's file private, and audit its answers alone"
-            if audit:
+            if results.is_audit:
                 return f"{action}.", again(results, [("--release", "answers")], drop="--release")
             return f'{action}: set release = "answers" in the grid.', again(results)
-        case Cause.UNASKED if audit:
+        case Cause.UNASKED if results.is_audit:
             return "Name the column to measure.", again(results, [(metric.needs, "COLUMN")])
         case Cause.UNASKED:
             return f"Give the target a column for {metric.needs}, as an audit takes it.", again(results)
@@ -122,7 +121,7 @@ def _advice(found: Finding, results: Results, verdict: Verdict) -> tuple[str, st
         case Cause.WEAK | Cause.NOT_RUN:
             return _stronger_attack(found, metric, results)
         case Cause.CLAIM if found.outcome == "inconclusive":
-            return ACTIONS[Cause.DOUBTED], again(results)
+            return ACTIONS[Cause.WARNING], again(results)
     return ACTIONS[found.cause], again(results)
 
 
@@ -137,14 +136,14 @@ def _stronger_attack(found: Finding, metric: Metric, results: Results) -> tuple[
     records = [r for r in results.records if (r.target, r.defense) == (found.target, found.defense)]
     question = next(question for question in QUESTIONS if metric in question.metrics)
     advised = metric.attack or question.metric.attack
-    able = [r for r in records if metric.column in (r.clears or ()) or _name(r) == advised]
+    able = [r for r in records if metric.column in r.clears or _name(r) == advised]
     if any(record.status == "ok" for record in able):
         return "The attack was too weak for a pass. Strengthen it as the Why column says.", again(results)
     if able:
         return _what_it_lacks(min(able, key=lambda record: _name(record) != advised), results)
     if not advised:
         return f"Add an attack that measures {metric.column}.", "leakgrid list"
-    if not is_audit(results):
+    if not results.is_audit:
         return f"Add the attack {advised} to the grid.", again(results)
     # One --attack takes the place of all the usual ones.
     named = any(word.startswith("--attack") for word in results.command)
@@ -153,10 +152,10 @@ def _stronger_attack(found: Finding, metric: Metric, results: Results) -> tuple[
 
 
 def _what_it_lacks(record: Record, results: Results) -> tuple[str, str]:
-    reason = record.reason or ""
-    flags = [flag for flag in dict.fromkeys(re.findall(r"--[a-z-]+", reason)) if flag in PLACEHOLDERS]
-    action = f"Let {_name(record)} run: {reason}."
-    if not is_audit(results):
+    options = record.reason.fields.get("options", []) if record.reason else []
+    flags = [flag for flag in options if flag in PLACEHOLDERS]
+    action = f"Let {_name(record)} run: {record.reason}."
+    if not results.is_audit:
         return action, again(results)
     words: Sequence[str] = results.command
     for flag in flags:

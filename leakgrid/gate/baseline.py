@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.gate.regression import GUARDED
 from leakgrid.readers.names import column_key, label_key
@@ -64,6 +65,6 @@ def _record(row: dict[str, Any]) -> Record:
         seed=int(row["seed"]),
         game="",
         status=status,  # type: ignore[arg-type]
-        warning=str(row["reason"]) if status == "ok" and "reason" in row else None,
+        warnings=(Notice.of(row["reason"]),) if status == "ok" and "reason" in row else (),
         metrics=dict(metrics),
     )

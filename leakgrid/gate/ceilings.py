@@ -20,7 +20,6 @@ from leakgrid.utils.errors import InputError, suggest
 
 GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
 OUTCOMES: dict[Cause, Outcome] = {Cause.BELOW: "pass", Cause.ABOVE: "fail"}
-CLEARED_IN_FIRST_RELEASE = ("lira", "rmia", "probe", "exposure", "one-run")
 
 
 def parse_ceilings(given: Mapping[str, Any] | Iterable[str]) -> dict[str, float]:
@@ -99,7 +98,7 @@ def _of_model(
     for metric, ceiling in limits.items():
         found = _worst(records, metric, ceiling, accept_loss_only)
         if found.outcome == "pass" and (above := classes.above(records, metric, limits)):
-            found = replace(found, outcome="inconclusive", reason=above, cause=Cause.CLASS)
+            found = replace(found, outcome="inconclusive", reason=above, cause=Cause.CLASS, caveat=None)
         yield found
 
 
@@ -137,48 +136,45 @@ def _in_game(
         findings.append(Finding(*model, outcome, reason, entry.attack, entry.widest_interval(metric), cause))
     worst = max(findings, key=lambda f: (SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
     if worst.outcome != "fail" and game.question.about_records and records[0].stored_rows:
-        return replace(worst, outcome="fail", reason=records[0].stored_rows, cause=Cause.STORED_ROWS)
+        return replace(worst, outcome="fail", reason=str(records[0].stored_rows), cause=Cause.STORED_ROWS)
     if worst.outcome != "pass":
         return worst
-    doubt = next((f"{r.attack} failed: {r.reason}" for r in records if r.status == "failed"), None)
-    cause = Cause.CRASHED
-    if not doubt and game.limits.rests_on_members:
-        attacks = entries_of(r for r in records if r.game == "membership" and r.status == "ok")
-        doubt, cause = next(filter(None, (e.problem or swapped(e) for e in attacks)), None), Cause.DOUBTED
-    if not (
-        doubt or accept_loss_only or any(_clears(e, metric) and game.limits.can_clear(e) for e in entries)
-    ):
-        doubt, cause = f"{game.limits.weak}, or give --accept-loss-only", Cause.WEAK
-    if not (doubt or accept_loss_only) and (lack := game.limits.unchecked(records)):
-        doubt, cause = f"{lack}, or give --accept-loss-only", Cause.WEAK
-    if not (doubt or accept_loss_only) and any(record.noisy for record in of_game):
-        doubt = (
-            "an attacker who asks many times can average the defense's noise away, and these did not try; "
-            "audit the model without it, or give --accept-loss-only if repeats are prevented"
-        )
-        cause = Cause.NOISY
-    if doubt:
-        return replace(worst, outcome="inconclusive", reason=f"below the ceiling, but {doubt}", cause=cause)
-    if records[0].clears is None:
-        return replace(
-            worst, reason=f"{worst.reason}, by the fewer checks of an earlier leakgrid; run it again"
-        )
+    gap = _unsound(game, records) or (None if accept_loss_only else _weak(game, records, entries, metric))
+    if gap:
+        return replace(worst, outcome="inconclusive", reason=f"below the ceiling, but {gap[1]}", cause=gap[0])
+    if caveat := records[0].caveat:
+        return replace(worst, reason=f"{worst.reason}, {caveat}; run it again", caveat=caveat)
     return worst
 
 
-def _clears(entry: Entry, metric: Metric) -> bool:
-    if (clears := entry.records[0].clears) is not None:
-        return metric.column in clears
-    name = entry.attack.partition("(")[0]
-    return name in CLEARED_IN_FIRST_RELEASE and (name != "probe" or (entry.records[0].queries or 0) >= 3000)
+def _unsound(game: type[Game], records: Sequence[Record]) -> tuple[Cause, str] | None:
+    """What the model's other cells say against a pass."""
+    if failed := next((record for record in records if record.status == "failed"), None):
+        return Cause.CRASHED, f"{failed.attack} failed: {failed.reason}"
+    attacks = entries_of(r for r in records if r.game == "membership" and r.status == "ok")
+    problems = filter(None, (entry.problem or swapped(entry) for entry in attacks))
+    return next(((Cause.WARNING, problem) for problem in problems if game.limits.rests_on_members), None)
+
+
+def _weak(
+    game: type[Game], records: Sequence[Record], entries: Sequence[Entry], metric: Metric
+) -> tuple[Cause, str] | None:
+    """Why these attacks cannot clear the model, if so."""
+    clears = any(metric.column in e.records[0].clears and game.limits.can_clear(e) for e in entries)
+    if lack := game.limits.unchecked(records) if clears else game.limits.weak:
+        return Cause.WEAK, f"{lack}, or give --accept-loss-only"
+    if any(record.noisy for record in game.question.answers(records)):
+        return Cause.NOISY, (
+            "an attacker who asks many times can average the defense's noise away, and these did not try; "
+            "audit the model without it, or give --accept-loss-only if repeats are prevented"
+        )
+    return None
 
 
 def _weigh(entry: Entry, metric: Metric, ceiling: float, limits: Limits) -> tuple[Cause, str]:
     interval = entry.widest_interval(metric)
     if interval is None:
-        why = next(
-            (record.reason for record in entry.records if record.reason), f"it gave no {metric.column}"
-        )
+        why = next((str(r.reason) for r in entry.records if r.reason), f"it gave no {metric.column}")
         return Cause.CRASHED, f"the attack did not finish: {why}"
     if shortage := limits.too_little_data(entry, metric):
         return Cause.FEW_ROWS, shortage
@@ -186,9 +182,9 @@ def _weigh(entry: Entry, metric: Metric, ceiling: float, limits: Limits) -> tupl
     if interval.low > ceiling or min(own_lows, default=-math.inf) > ceiling:
         return Cause.ABOVE, "above the ceiling" + (f", though {entry.problem}" if entry.problem else "")
     if entry.is_lower_bound(metric.column):
-        return Cause.DOUBTED, entry.problem or "the estimate saturated, so the true figure may be higher"
-    if doubt := entry.problem or limits.blind_spot(entry, metric, ceiling):
-        return Cause.DOUBTED, doubt
+        return Cause.WARNING, entry.problem or "the estimate saturated, so the true figure may be higher"
+    if problem := entry.problem or limits.blind_spot(entry, metric, ceiling):
+        return Cause.WARNING, problem
     if interval.high <= ceiling:
         return Cause.BELOW, "below the ceiling"
     if math.isinf(interval.high):

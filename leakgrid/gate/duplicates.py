@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from leakgrid.core.notice import Notice
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.sparse import dense, is_sparse
 from leakgrid.utils.hashing import joint_hashes, quick_hashes
@@ -18,7 +19,9 @@ NEARLY_ALL = 0.98
 MOST_COLUMNS = 2000
 
 
-def overlap(inputs: Inputs, labels: np.ndarray, members: np.ndarray, whole_rows: bool = False) -> str | None:
+def overlap(
+    inputs: Inputs, labels: np.ndarray, members: np.ndarray, whole_rows: bool = False
+) -> Notice | None:
     """Rows repeat by chance, but then as often within each side as across the two."""
     for columns in islice(_views(inputs, labels, members), 1 if whole_rows else None):
         keys = joint_hashes(columns)
@@ -28,20 +31,26 @@ def overlap(inputs: Inputs, labels: np.ndarray, members: np.ndarray, whole_rows:
         usual = min(among_members, 1 - (1 - among_others) ** max(1, len(inside) / len(outside)))
         shared, rows = _shared(keys, members), min(len(inside), len(outside))
         if shared - usual > LEAST_OVERLAP + 0.1 * usual + 5 * np.sqrt(min(shared, 0.25) / rows):
-            return f"{shared:.0%} of the non-members are also among the members; remove them"
+            return Notice(
+                "overlap",
+                "{shared:.0%} of the non-members are also among the members; remove them",
+                shared=shared,
+            )
     return None
 
 
-def repeats(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> str | None:
+def repeats(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> Notice | None:
     """Copies all over the data, far beyond what its columns would make of themselves."""
     for columns in _views(inputs, labels, members):
         if (shared := _shared(joint_hashes(columns), members)) > LEAST_REPEATS:
             draws = np.random.default_rng(0)
             shuffled = [draws.permutation(column) for column in _without_one_hot(columns)]
             if _shared(joint_hashes(shuffled), members) < shared / 5:
-                return (
-                    f"rows repeat: {shared:.0%} of the non-members have a copy among the members, "
-                    "which hides leakage; keep each row once, or all its copies on one side"
+                return Notice(
+                    "repeats",
+                    "rows repeat: {shared:.0%} of the non-members have a copy among the members, which "
+                    "hides leakage; keep each row once, or all its copies on one side",
+                    shared=shared,
                 )
     return None
 

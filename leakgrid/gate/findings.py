@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
+from leakgrid.core.notice import Notice
 from leakgrid.games.game import Outcome
 from leakgrid.reports.blocks import Tone
 from leakgrid.stats.intervals import Interval
@@ -25,7 +26,7 @@ class Cause(Enum):
     NOT_RUN = "no attack that measures the figure ran"
     CRASHED = "an attack did not finish"
     FEW_ROWS = "there are too few rows"
-    DOUBTED = "a warning stands, or the attack could not have found the leak"
+    WARNING = "a warning stands, or the attack could not have found the leak"
     CLASS = "one class is above the ceiling"
     ONE_SEED = "one seed gives no interval"
     STRADDLES = "the interval straddles the ceiling"
@@ -46,6 +47,8 @@ class Finding:
     attack: str = ""
     interval: Interval | None = None
     cause: Cause = Cause.CLAIM
+    caveat: Notice | None = None
+    """Of a pass."""
 
     @property
     def measured(self) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.core.data import Table
+from leakgrid.core.notice import Notice
 from leakgrid.readers.names import quoted
 
 FEWEST_GROUPS, LEAST_REPEATED = 10, 0.25
@@ -16,16 +17,18 @@ MOST_COLUMNS = 300
 DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d{2,4}\b"
 
 
-def on_both_sides(persons: np.ndarray | None, members: np.ndarray) -> str | None:
+def on_both_sides(persons: np.ndarray | None, members: np.ndarray) -> Notice | None:
     if persons is None or not (count := len(np.intersect1d(persons[members], persons[~members]))):
         return None
-    return (
-        f"{count:,} of the people have rows among both the members and the non-members, which hides a leak; "
-        "split the data by person"
+    return Notice(
+        "people on both sides",
+        "{count:,} of the people have rows among both the members and the non-members, which hides a leak; "
+        "split the data by person",
+        count=count,
     )
 
 
-def split_by_column(inputs: pd.DataFrame, unread: pd.DataFrame, members: np.ndarray) -> str | None:
+def split_by_column(inputs: pd.DataFrame, unread: pd.DataFrame, members: np.ndarray) -> Notice | None:
     """A column whose values repeat on each side, and not across the two: the user's split followed it."""
     inputs = inputs.iloc[:, :MOST_COLUMNS]
     # A person's name groups the rows, and so does any measure that is the same in all their rows.
@@ -38,15 +41,19 @@ def split_by_column(inputs: pd.DataFrame, unread: pd.DataFrame, members: np.ndar
         across = sizes[:, sizes.min(0) > 0].sum() / len(cells)
         plain = (sizes > 1).sum(1).min() >= FEWEST_GROUPS and repeated >= max(LEAST_REPEATED, 10 * across)
         if plain and _differ(inputs, cells):
-            return (
-                f"the column {quoted([name])} groups the rows, about {sizes.sum(0).mean():.0f} to a value, "
-                "and each group lies on one side; rows of one person leak together, so give "
-                f"--person {name} if that names them, or else the column that does"
+            return Notice(
+                "unnamed people",
+                "the column {column} groups the rows, about {rows:.0f} to a value, and each group lies on "
+                "one side; rows of one person leak together, so give --person {name} if that names them, or"
+                " else the column that does",
+                column=quoted([name]),
+                rows=sizes.sum(0).mean(),
+                name=str(name),
             )
     return None
 
 
-def alike_by_column(table: Table) -> str | None:
+def alike_by_column(table: Table) -> Notice | None:
     """A column of many values whose rows agree on much else. Dealing its rows at random would hide a leak."""
     inputs, sources = pd.DataFrame(table.inputs), pd.Series(table.sources)
     for name, cells in () if table.cells is None else table.cells.iloc[:, :MOST_COLUMNS].items():
@@ -60,9 +67,12 @@ def alike_by_column(table: Table) -> str | None:
         within = (rows - rows.groupby(codes[repeated]).transform("mean")).pow(2).sum() / (len(rows) - groups)
         shares = (within.groupby(sources).sum() / rows.var().groupby(sources).sum()).drop(name).dropna()
         if (shares < ALIKE).sum() >= max(2, len(shares) / 3) and _differ(inputs, cells):
-            return (
-                f"the column {quoted([name])} groups the rows, and those of one value are much alike; "
-                f'rows of one person leak together, so give the data person = "{name}", or the right column'
+            return Notice(
+                "unnamed people",
+                "the column {column} groups the rows, and those of one value are much alike; rows of one "
+                'person leak together, so give the data person = "{name}", or the right column',
+                column=quoted([name]),
+                name=str(name),
             )
     return None
 

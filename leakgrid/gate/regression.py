@@ -9,6 +9,7 @@ from typing import Literal
 from scipy import special
 
 from leakgrid.core.metric import EPSILON, Drift
+from leakgrid.core.notice import UNLEARNT
 from leakgrid.core.record import Record
 from leakgrid.games.registry import GAMES, METRICS
 from leakgrid.gate.findings import Outcome
@@ -22,8 +23,6 @@ FALSE_ALARMS = 0.05
 MISSES = 0.05
 """The level of the bound that rules out a change that matters. All must hold, so they need not share it."""
 ROUNDING = 1e-9
-UNLEARNT = re.compile("no better than chance|left the model as it was")
-"""The warnings of a model that learnt nothing. It leaks nothing either, whatever the real one would."""
 
 BySeed = Mapping[int, float]
 
@@ -81,15 +80,15 @@ def _warned(now: Entry, before: Entry) -> tuple[Outcome, str] | None:
     known = {record.seed: _warnings(record).keys() for record in before.records}
     for record in now.records:
         waived = known.get(record.seed, set().union(*known.values()))
-        if new := [warning for kind, warning in _warnings(record).items() if kind not in waived]:
+        if new := [warning for words, warning in _warnings(record).items() if words not in waived]:
             return "fail", new[0]
-    if unlearnt := [r.warning for r in now.records if r.warning and UNLEARNT.search(r.warning)]:
-        return "inconclusive", unlearnt[0]
+    if unlearnt := [r for r in now.records if any(warning.kind == UNLEARNT for warning in r.warnings)]:
+        return "inconclusive", str(unlearnt[0].warning)
     return None
 
 
 def _warnings(record: Record) -> dict[str, str]:
-    """Each by its words, since the figures in it vary."""
+    """Each by its words without the figures, which vary. A baseline's CSV holds no kinds to go by."""
     warnings = record.warning.split("; also, ") if record.warning else []
     return {re.sub(r"[\W\d]+", " ", warning).strip(): warning for warning in warnings}
 
@@ -131,7 +130,7 @@ def _rise(old: BySeed, new: BySeed, drift: Drift, chance: float) -> tuple[float,
         rise - _noise(samples, scale, chance) if rise > drift.negligible + ROUNDING else 0.0
         for rise, samples, scale in estimates
     )
-    # Shared seeds cannot add noise, so pairs that seem to are no reason to doubt the pooled bound.
+    # Shared seeds cannot add noise, so pairs that seem to are no reason to distrust the pooled bound.
     most = min(rise + _noise(samples, scale, MISSES) for rise, samples, scale in estimates[1:])
     if len(paired) == len(old) and max(paired) <= drift.negligible + ROUNDING:
         most = min(most, max(paired))  # It rose on none of the baseline's seeds, however few they are.

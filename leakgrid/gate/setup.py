@@ -11,6 +11,7 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, FinishedData
 from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Served, in_batches
+from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import CONTROL
 from leakgrid.core.target import Target
 from leakgrid.games.membership.limits import FEWEST_ROWS
@@ -43,7 +44,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Setup:
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
 
 
@@ -124,11 +125,11 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
             if predictions.are_classes
             else off_target(predictions),
         ]
-    warnings += [on_both_sides(persons, members), grouped or unlike_in_kind(baseline), predictions.doubt]
+    warnings += [on_both_sides(persons, members), grouped or unlike_in_kind(baseline), predictions.warning]
     return Setup(list(filter(None, warnings)), MODEL_FREE_AUC.columns(baseline) if baseline else {})
 
 
-def _unnamed_persons(rows: Candidates) -> str | None:
+def _unnamed_persons(rows: Candidates) -> Notice | None:
     if rows.persons is not None or not (
         isinstance(rows.inputs, pd.DataFrame | np.ndarray) and rows.inputs.ndim == 2
     ):
@@ -139,16 +140,18 @@ def _unnamed_persons(rows: Candidates) -> str | None:
     )
 
 
-def unlike_in_kind(baseline: Interval | None) -> str | None:
+def unlike_in_kind(baseline: Interval | None) -> Notice | None:
     if baseline is None or baseline.low <= DIFFERENT_IN_KIND:
         return None
-    return (
-        f"members and non-members differ in kind: with no model at all, their rows are told apart with AUC "
-        f"{baseline.value:.2f}, so the attacks measure that difference too; draw both from one population"
+    return Notice(
+        "different in kind",
+        "members and non-members differ in kind: with no model at all, their rows are told apart with AUC "
+        "{auc:.2f}, so the attacks measure that difference too; draw both from one population",
+        auc=baseline.value,
     )
 
 
-def misordered(predictions: Predictions) -> str | None:
+def misordered(predictions: Predictions) -> Notice | None:
     count = len(predictions.classes)
     if count > MOST_CLASSES_MATCHED:
         return None
@@ -164,13 +167,17 @@ def misordered(predictions: Predictions) -> str | None:
     chance = confusion.sum(0).max() + np.sqrt(2 * count / len(pairs))
     if best - max(given, chance) <= MISORDERED / 4 or best - given <= MISORDERED:
         return None
-    return (
-        f"the model is right on {given:.0%} of its members, but on {best:.0%} if its classes are in the "
-        f"order {quoted(predictions.classes[place] for place in classes)}; check their order"
+    return Notice(
+        "misordered",
+        "the model is right on {given:.0%} of its members, but on {best:.0%} if its classes are in the "
+        "order {order}; check their order",
+        given=given,
+        best=best,
+        order=quoted(predictions.classes[place] for place in classes),
     )
 
 
-def off_target(predictions: Predictions) -> str | None:
+def off_target(predictions: Predictions) -> Notice | None:
     """For one number for each target. Other units, or another order, would make every residual large."""
     answers, truth = (each[predictions.members] for each in (predictions.probabilities, predictions.labels))
     if len(truth) < FEWEST_ROWS:
@@ -188,17 +195,20 @@ def off_target(predictions: Predictions) -> str | None:
         unfit = ((answers - answers.mean(0)) * truth).mean() <= 0.01 * truth.var(0).mean()
     if not unfit:
         return None
-    return (
-        f"the model's outputs do not fit its own members' targets (R² {explained.min():.2f}): check that the "
-        "inputs are prepared as they were in training, and that the targets are in its units and its order"
+    return Notice(
+        "off target",
+        "the model's outputs do not fit its own members' targets (R² {r2:.2f}): check that the inputs are "
+        "prepared as they were in training, and that the targets are in its units and its order",
+        r2=explained.min(),
     )
 
 
-def no_better_than_chance(predictions: Predictions) -> str | None:
+def no_better_than_chance(predictions: Predictions) -> Notice | None:
     scores, labels = predictions.probabilities[predictions.members], predictions.labels[predictions.members]
     if len(labels) < FEWEST_ROWS or np.ptp(labels) == 0 or follows_labels(scores, labels):
         return None
-    return (
-        "the model does no better than chance on its own members: "
-        "check that the inputs are prepared as they were in training"
+    return Notice(
+        UNLEARNT,
+        "the model does no better than chance on its own members: check that the inputs are prepared as "
+        "they were in training",
     )

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from leakgrid.core.notice import Notice
 from leakgrid.games.membership.limits import TOLD_APART
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
@@ -40,16 +41,18 @@ def blind_auc(texts: Sequence[str], members: np.ndarray, seed: int) -> Interval 
     return Roc(scores.round(9), inside).auc()
 
 
-def told_apart(blind: Interval | None) -> str | None:
+def told_apart(blind: Interval | None) -> Notice | None:
     if blind is None or blind.low <= DIFFERENT:
         return None
-    return (
-        f"{TOLD_APART} (blind AUC {blind.value:.2f}), so the attacks measure that difference too and the "
-        "model is not to blame for it; split one collection of texts at random"
+    return Notice(
+        TOLD_APART,
+        "the texts alone tell members from non-members (blind AUC {auc:.2f}), so the attacks measure that "
+        "difference too and the model is not to blame for it; split one collection of texts at random",
+        auc=blind.value,
     )
 
 
-def copies(texts: Sequence[str], members: np.ndarray) -> str | None:
+def copies(texts: Sequence[str], members: np.ndarray) -> Notice | None:
     """Non-members that were trained on after all, whole or as a part of a longer text."""
     others = [
         _shingles(texts[row]) for row in np.random.default_rng(0).permutation(np.flatnonzero(~members))[:MOST]
@@ -63,7 +66,11 @@ def copies(texts: Sequence[str], members: np.ndarray) -> str | None:
     share = np.mean([bool(text) and len(text & seen) >= COPIED * len(text) for text in own])
     if share <= MOST_COPIES:
         return None
-    return f"{share:.0%} of the non-members are among the members too, which hides a leak; remove them"
+    return Notice(
+        "overlap",
+        "{share:.0%} of the non-members are among the members too, which hides a leak; remove them",
+        share=share,
+    )
 
 
 def _shingles(text: str) -> frozenset[int]:

@@ -13,7 +13,6 @@ from leakgrid.utils.errors import InputError
 PROMPT = "What is on file?"
 CONTROLS, DECOYS, WORDS_IN_A_PHRASE = 16, 49, 5
 MOST_BYTES = 2**26
-NEEDS_CANARIES = "it needs canaries in the training texts: run `leakgrid plant`, train, and give --canaries"
 
 
 class Planted(BaseModel):

@@ -9,7 +9,6 @@ Part = Literal["answers", "prompts", "whole texts"]
 Span = tuple[int, int]
 """From a character up to, but without, another."""
 ASSISTANT = "assistant"
-NEEDS_TEXTS = "it needs texts: give --members and --non-members"
 WORDS = r"\s*\S{1,16}|\s+"
 """What stands in for tokens where no tokenizer is at hand."""
 

@@ -105,14 +105,14 @@ def as_accepted(queries: BatchedQueries, all_rows: Candidates, options: ModelOpt
         for name in gaps.columns[gaps.any()]:
             objects[name] = table[name].to_numpy(object, na_value=np.nan)
         forms.append(replace(all_rows, inputs=objects))
-    doubtful = [] if queries.model.columns else columns_of(table, [options.person, *options.groups])
-    if not doubtful and len(forms) == 1:
+    ambiguous = [] if queries.model.columns else columns_of(table, [options.person, *options.groups])
+    if not ambiguous and len(forms) == 1:
         return all_rows
-    choices = [each for size in range(len(doubtful) + 1) for each in combinations(doubtful, size)]
+    choices = [each for size in range(len(ambiguous) + 1) for each in combinations(ambiguous, size)]
     for form, dropped in product(forms, choices):
         with suppress(InputError, BudgetExceeded):
             queries.model.ask(form[np.array([row])].without(dropped).inputs, queries.meter)
-            person = [c for c in columns_of(table, [options.person]) if c in doubtful and c not in dropped]
+            person = [c for c in columns_of(table, [options.person]) if c in ambiguous and c not in dropped]
             idle = person if person and _ignores(queries, form, dropped, person) else []
             return form.without([*dropped, *idle])
     return all_rows

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from leakgrid.core.notice import Notice
 from leakgrid.models.options import PredictionOptions
 from leakgrid.models.outputs.answers import Answers, Kind, label_codes
 from leakgrid.models.outputs.multi_target import (
@@ -44,15 +45,15 @@ def predictions_of(
         predictions = _of_targets(answers, kind or kind_of_labels(answers), candidates, options)
     else:
         predictions = _of_classes(answers, kind or answers.kind(), candidates, all_rows, options)
-        if kind is None and predictions.kind == "labels" and not predictions.doubt:
-            predictions = replace(predictions, doubt=may_be_rounded(answers, candidates.labels))
+        if kind is None and predictions.kind == "labels" and not predictions.warning:
+            predictions = replace(predictions, warning=may_be_rounded(answers, candidates.labels))
     named = "Classes" if predictions.are_classes else "Targets"
     facts = {"Model": model.description, "Inputs": candidates.describe(), named: quoted(predictions.classes)}
     if len(candidates) < len(all_rows):
         covered = f"a random {len(candidates):,} of the {len(all_rows):,} rows"
         facts["Budget"] = f"it covered {covered}"
         log.warning("The budget covers %s.", covered)
-    predictions = replace(predictions, facts=facts, doubt=predictions.doubt or _lost_zeros(all_rows))
+    predictions = replace(predictions, facts=facts, warning=predictions.warning or _lost_zeros(all_rows))
     places, groups = candidates.places, candidates.groups()
     return replace(predictions, places=places, groups=groups, persons=candidates.persons), asked
 
@@ -105,12 +106,12 @@ def _of_classes(
     labels = label_codes(candidates.labels, classes, candidates.where)
     probabilities = answers.probabilities(kind, classes, candidates.where)
     # Calibration on noise can turn probabilities against the labels, but their names leave no misreading.
-    doubt = answers.contradiction(kind, probabilities, classes)
-    if doubt and not (answers.classes and kind == "probabilities"):
-        raise InputError(doubt)
+    warning = answers.contradiction(kind, probabilities, classes)
+    if warning and not (answers.classes and kind == "probabilities"):
+        raise InputError(str(warning))
     logits, top_only = answers.logits(kind, probabilities), answers.are_confidences(kind, classes)
     found = probabilities, labels, candidates.members, classes, kind, candidates.where
-    return Predictions(*found, logits, top_only=top_only, doubt=doubt)
+    return Predictions(*found, logits, top_only=top_only, warning=warning)
 
 
 def as_trained(all_rows: Candidates, predictions: Predictions) -> Candidates:
@@ -137,13 +138,15 @@ def _with_unseen(classes: tuple[str, ...], all_rows: Candidates) -> tuple[str, .
     return classes + classes_of(all_rows.labels[unseen]) if are_rare else classes
 
 
-def _lost_zeros(all_rows: Candidates) -> str | None:
+def _lost_zeros(all_rows: Candidates) -> Notice | None:
     fed = getattr(all_rows.inputs, "columns", ())
     if not (padded := [column for part in all_rows.parts for column in part.padded if column in fed]):
         return None
-    return (
-        f"the column {padded[0]!r} has leading zeros and was sent as numbers, but the model may take text; "
-        "give the rows as Parquet or as a DataFrame, or save the column without the zeros"
+    return Notice(
+        "lost zeros",
+        "the column {column} has leading zeros and was sent as numbers, but the model may take text; give "
+        "the rows as Parquet or as a DataFrame, or save the column without the zeros",
+        column=repr(padded[0]),
     )
 
 

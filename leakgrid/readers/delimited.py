@@ -198,10 +198,10 @@ def decimal_mark(cells: list[str], separator: str, name: str) -> str:
     commas = [cell for cell in cells if "," in cell and re.fullmatch(COMMA, cell)]
     points = [cell for cell in cells if "." in cell and re.fullmatch(POINT, cell)]
     # Where semicolons separate, it is the point that marks thousands.
-    doubtful = points if separator == ";" else [] if points else commas
-    if doubtful and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3} *", cell) for cell in doubtful):
+    ambiguous = points if separator == ";" else [] if points else commas
+    if ambiguous and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3} *", cell) for cell in ambiguous):
         mark = "point" if points else "comma"
         raise InputError(
-            f"{name}: the {mark} in {doubtful[0]!r} may mark decimals or thousands; save it without"
+            f"{name}: the {mark} in {ambiguous[0]!r} may mark decimals or thousands; save it without"
         )
     return "," if commas and not points else "."

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from leakgrid.core.metric import ACCURACY, R2, Metric
+from leakgrid.core.notice import joined
 from leakgrid.core.record import CONTROL, Record
 from leakgrid.reports.blocks import Row, Table
 from leakgrid.stats.intervals import Interval, mean_interval
@@ -59,7 +60,7 @@ class Entry:
         """Why the entry must not be ranked, if so."""
         if failed := len(self.records) - len(self.finished):
             return f"failed on {failed} of {len(self.records)} seeds"
-        return next((record.warning for record in self.records if record.warning), None)
+        return next((record.warning for record in self.records if record.warnings), None)
 
     @property
     def attacker(self) -> str:
@@ -75,7 +76,7 @@ class Entry:
         if not guarantees:
             return "none"
         greatest = max(guarantees, key=lambda guarantee: guarantee.epsilon)
-        return f"{greatest.epsilon:.2f}" + (f" ({greatest.caveat})" if greatest.caveat else "")
+        return f"{greatest.epsilon:.2f}" + (f" ({joined(greatest.caveat, ', ')})" if greatest.caveat else "")
 
     def by_seed(self, column: str) -> dict[int, float]:
         return {r.seed: float(r.metrics[column]) for r in self.finished if column in r.metrics}

@@ -25,11 +25,6 @@ def without_option(arguments: Sequence[str], flag: str) -> list[str]:
     return [word for before, word in pairs if flag not in (before, word.partition("=")[0])]
 
 
-def is_audit(results: Results) -> bool:
-    """Its attacks and its rows are chosen by options, and not in a grid."""
-    return results.command[:1] == ("audit",) if results.command else results.title.startswith("audit of ")
-
-
 def again(results: Results, options: Sequence[tuple[str, str]] = (), drop: str = "") -> str:
     """The same command, with those options added. A run from Python has none, so it gets the keywords."""
     if not results.command:

@@ -143,7 +143,7 @@ def _difference(first: Attacked, second: Attacked, question: Question) -> Differ
 def _over_rows(
     new: Entry, old: Entry, question: Question, over_seeds: Interval | None
 ) -> tuple[Interval | None, bool]:
-    """A given model's seeds share its rows, so they alone would understate the doubt."""
+    """A given model's seeds share its rows, so they alone would understate the uncertainty."""
     pairs = [question.paired(*pair) for pair in zip(new.finished, old.finished, strict=False)]
     if None in pairs:
         ours, theirs = (entry.widest_interval(question.metric) for entry in (new, old))

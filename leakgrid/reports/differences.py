@@ -40,11 +40,7 @@ def is_negligible(change: Interval, metric: Metric) -> bool:
 
 def baseline_of(record: Record) -> str:
     """The defense whose accuracy this one's is measured against."""
-    if record.baseline:
-        return record.baseline
-    if record.settings.get("training", {}).get("name") == "pate":  # Earlier releases recorded no baseline.
-        return "pate-baseline"
-    return AS_GIVEN if record.is_given else UNDEFENDED
+    return record.baseline or (AS_GIVEN if record.is_given else UNDEFENDED)
 
 
 def like_for_like(entry: Entry, among: Sequence[Entry]) -> Entry | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2, Metric
+from leakgrid.core.notice import WITHHELD
 from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.boards import Entry, finished, first_problem, grouped, measuring, utilities
@@ -25,12 +26,12 @@ def findings(results: Results) -> Section:
     def model(record: Record) -> list[str]:
         return [record.target, record.defense] * several
 
-    doubts = [[*about(r), doubt] for r in records for doubt in _doubts(r)]
-    lacks = [[*model(r), r.attack, r.reason or ""] for r in records if r.status == "not_applicable"]
+    warnings = [[*about(r), warning] for r in records for warning in _warnings(r)]
+    lacks = [[*model(r), r.attack, str(r.reason)] for r in records if r.status == "not_applicable"]
     facts = [[*about(group[0]), *fact] for group in targets.values() for fact in _facts(group).items()]
     first, leading = ["Model"] * (len(targets) > 1), ["Model", "Defense"] * several
     note = "No ceiling passes while one of these stands."
-    tables = [Table("Warnings", note, [*first, "Warning"], _rows(doubts, "unsure")).shareable()]
+    tables = [Table("Warnings", note, [*first, "Warning"], _rows(warnings, "unsure")).shareable()]
     for question in results.questions:
         entries = results.entries(question.game)
         tables += [_ranking(question, entries)] * several + [_attacks(question, entries, leading)]
@@ -50,9 +51,10 @@ def _rows(rows: Sequence[Sequence[str]], tone: Tone = "plain") -> list[Row]:
     return [Row(cells, tone) for cells in dict.fromkeys(map(tuple, rows))]
 
 
-def _doubts(record: Record) -> list[str]:
+def _warnings(record: Record) -> list[str]:
     failure = [f"{record.attack} failed: {record.reason}"] if record.status == "failed" else []
-    return [*failure, *record.details.get("warnings", []), *filter(None, [record.stored_rows])]
+    notices = filter(None, [*record.warnings, record.stored_rows])
+    return [*failure, *(f"The set-up is in doubt; {n}." if n == WITHHELD else str(n) for n in notices)]
 
 
 def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
@@ -62,11 +64,11 @@ def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
     verdicts = {(each.worst.target, each.worst.defense): each.verdict for each in judged}
     rows, rank = [], 0
     for model, entry in sorted(worst.items(), key=lambda item: -item[1].mean_or_zero(metric.column)):
-        doubted = first_problem(models[model])
-        rank += not doubted
+        problem = first_problem(models[model])
+        rank += not problem
         figures = _show(entry, metric), entry.attack, *map(entry.show, utilities(entries))
-        cells = ["unranked" if doubted else str(rank), *model, *figures, verdicts[model]]
-        rows.append(Row(cells, "unsure" if doubted else "plain"))
+        cells = ["unranked" if problem else str(rank), *model, *figures, verdicts[model]]
+        rows.append(Row(cells, "unsure" if problem else "plain"))
     useful = [utility.title for utility in utilities(entries)]
     header = ["Rank", "Model", "Defense", metric.title, "Strongest attack", *useful, "Finding"]
     return Table(

@@ -10,17 +10,19 @@ import pandas as pd
 from pydantic import ValidationError
 
 from leakgrid.core.metric import Metric
+from leakgrid.core.notice import joined
 from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Section, Table
 from leakgrid.reports.boards import Entry, entries_of
 from leakgrid.reports.folder import RECORDS, write_result
+from leakgrid.reports.migration import migrated
 from leakgrid.stats.intervals import Interval
 from leakgrid.utils.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT = 1
+FORMAT = 2
 LEADING = [
     "target",
     "defense",
@@ -34,6 +36,7 @@ LEADING = [
     "evidence",
 ]
 TRAILING = ["delta", "accountant", "epsilon_caveat", "game", "access", "knowledge", "reason"]
+DAMAGE = UnicodeError, json.JSONDecodeError, AttributeError, KeyError, TypeError, ValidationError
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,8 @@ class Results:
     questions: Sequence[Question]
     command: tuple[str, ...] = ()
     """The arguments that leakgrid was given. Empty for a run from Python."""
+    is_audit: bool = False
+    """Its attacks and its rows are chosen by options, and not in a grid."""
     ceilings: Mapping[str, float] = field(default_factory=dict)
     """For the report. The gate stores them."""
     sections: Sequence[Callable[["Results"], Section | None]] = ()
@@ -97,39 +102,31 @@ class Results:
         path = folder / RECORDS
         try:
             stored = json.loads(path.read_bytes())
+            stored = migrated(stored) if stored["format"] == 1 else stored
             if stored["format"] != FORMAT:
                 raise InputError(f"{path} was written by a newer leakgrid (format {stored['format']})")
-            return cls(
-                folder,
-                stored["title"],
-                [Record.model_validate(record) for record in stored["records"]],
-                questions,
-                tuple(map(str, stored.get("command", ()))),
-            )
+            records = [Record.model_validate(record) for record in stored["records"]]
+            command = tuple(map(str, stored["command"]))
+            return cls(folder, stored["title"], records, questions, command, stored["is_audit"])
         except OSError as error:
             raise InputError(f"{folder} holds no results: {path.name} cannot be opened") from error
-        except (UnicodeError, json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
+        except DAMAGE as error:
             raise InputError(f"{path} is damaged; run the same grid again to rebuild it") from error
 
     def write(self) -> None:
         records = [record.model_dump(mode="json") for record in self.records]
-        stored = {"format": FORMAT, "title": self.title, "command": self.command, "records": records}
-        write_result(self.folder, RECORDS, json.dumps(stored, allow_nan=False))
+        stored = {"format": FORMAT, "title": self.title, "command": self.command, "is_audit": self.is_audit}
+        write_result(self.folder, RECORDS, json.dumps(stored | {"records": records}, allow_nan=False))
 
     def csv(self) -> str:
         return self.frame().map(_inert).to_csv(index=False)
 
     def located(self) -> list[Record]:
         """The records with paths that hold outside their folder."""
+        paths = (record.model_dump(include={"evidence", "answers"}) for record in self.records)
         return [
-            record.model_copy(
-                update={
-                    k: str(self.folder / path)
-                    for k in ("evidence", "answers")
-                    if (path := getattr(record, k))
-                }
-            )
-            for record in self.records
+            record.model_copy(update={key: path and str(self.folder / path) for key, path in own.items()})
+            for record, own in zip(self.records, paths, strict=True)
         ]
 
     def trained(self) -> "Results":
@@ -177,9 +174,9 @@ def sheet_csv(frame: pd.DataFrame) -> str:
 
 
 def _row(record: Record) -> dict[str, Any]:
-    row = record.metrics | dict(record) | {"reason": record.reason or record.warning}
+    row = record.metrics | dict(record) | {"reason": str(record.reason) if record.reason else record.warning}
     if guarantee := record.guarantee:
-        row |= guarantee.model_dump() | {"epsilon_caveat": guarantee.caveat}
+        row |= dict(guarantee) | {"epsilon_caveat": joined(guarantee.caveat, ", ")}
     return row
 
 

@@ -78,7 +78,8 @@ def _of_trained(
     if worst.is_control and worst.finished:
         return Judgement("Control: what no leakage scores", "control")
     if problem := first_problem(attacked):
-        return Judgement(f"No verdict: {problem}", "unsure", MEND)
+        # A crash has advice of its own.
+        return Judgement(f"No verdict: {problem}", "unsure", MEND if worst.finished == worst.records else "")
     undefended, control = _same_attacks(undefended, attacked), _same_attacks(control, attacked)
     if not control:
         return Judgement("No verdict: the control is missing", "unsure", ADD_CONTROL)
@@ -91,10 +92,10 @@ def _of_trained(
         return Judgement(verdict, "unsure", MORE_SEEDS)
     leaks = above_control(worst, floor, metric)
 
-    def leaks_or(doubt: str, advice: str, verdict: str = "Leaks") -> Judgement:
+    def leaks_or(reason: str, advice: str, verdict: str = "Leaks") -> Judgement:
         if leaks:
             return Judgement(verdict, "bad", leaks=True)
-        return Judgement(f"Inconclusive: {doubt}", "unsure", advice)
+        return Judgement(f"Inconclusive: {reason}", "unsure", advice)
 
     baseline = worst_case(undefended, column) if undefended and worst.defense != UNDEFENDED else None
     if baseline is None or worst.is_lower_bound(column):

@@ -48,10 +48,10 @@ def _table(question: Question, found: Sequence[Standing]) -> Table:
 
 
 def unfinished(results: Results, status: str) -> Table:
+    cells = grouped((r for r in results.records if r.status == status), lambda r: (r.cell, str(r.reason)))
     rows = [
-        Row([*cell, ", ".join(str(record.seed) for record in records), reason or ""], "unsure")
-        for (cell, reason), records in grouped(results.records, lambda r: (r.cell, r.reason)).items()
-        if records[0].status == status
+        Row([*cell, ", ".join(str(record.seed) for record in records), reason], "unsure")
+        for (cell, reason), records in cells.items()
     ]
     title = "Cells that failed" if status == "failed" else "Pairings that do not apply"
     note = "These say nothing about leakage."

@@ -11,8 +11,6 @@ from torch import Tensor
 
 NoiseKind = Literal["seeded", "unpredictable"]
 
-SEEDED_CAVEAT = "seeded noise"
-"""Whoever knows the seed can subtract the noise, so such an epsilon describes the method, not the model."""
 NOISE_SETTING = "Seeded noise repeats, and protects no one. Unset: seeded only for the built-in data sets."
 
 

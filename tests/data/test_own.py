@@ -111,12 +111,8 @@ def test_declared_classes_do_not_depend_on_the_rows(source, tmp_path):
     ],
 )
 def test_the_caveat_names_what_no_epsilon_covers(source, tmp_path, settings, exposed):
-    assert (
-        source(PEOPLE.drop(columns="town"), **settings)
-        .for_guarantee()
-        .load(tmp_path)
-        .caveat.endswith(exposed)
-    )
+    data = source(PEOPLE.drop(columns="town"), **settings).for_guarantee().load(tmp_path)
+    assert str(data.caveat).endswith(exposed)
 
 
 def test_a_grid_shows_the_caveat_and_warns_once_of_an_identifier(source, tmp_path, caplog, tables_only):
@@ -186,7 +182,7 @@ def test_all_rows_of_a_person_fall_on_one_side(source, tmp_path):
     assert data.shape == (5,)
     pairs = set(zip(data.persons.tolist(), data.private.inputs[:, 0].tolist(), strict=True))
     assert len(pairs) == len(data.persons.unique()) == len(sides[0])
-    assert "one row and not one person" in data.caveat
+    assert "one row and not one person" in str(data.caveat)
     with pytest.raises(InputError, match="row 2 names no person"):
         source(table.assign(Patient=table.Patient[1:]), person="patient").load(tmp_path)
 

@@ -14,6 +14,7 @@ from leakgrid.benchmark import catalog
 from leakgrid.core.defense import Serving
 from leakgrid.core.margins import margins
 from leakgrid.core.model import Served
+from leakgrid.core.notice import joined
 from leakgrid.data.location import Location
 from leakgrid.defenses.dp_sgd import DpSgd
 from leakgrid.defenses.hamp import Hamp, smoothing_for
@@ -149,12 +150,8 @@ def test_none_of_them_takes_text(tmp_path, unreported):
     ("noise", "caveat"), [(0.2, "no useful guarantee, seeded noise"), (2, "seeded noise")]
 )
 def test_dp_sgd_with_little_noise_is_marked(noise, caveat):
-    assert (
-        DpSgd(noise_multiplier=noise)
-        .train(job(Soft, rows=sample().private[:1000], epochs=2))
-        .guarantee.caveat
-        == caveat
-    )
+    trained = DpSgd(noise_multiplier=noise).train(job(Soft, rows=sample().private[:1000], epochs=2))
+    assert joined(trained.guarantee.caveat, ", ") == caveat
 
 
 def test_no_epsilon_covers_memguard(tmp_path, unreported):

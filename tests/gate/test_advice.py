@@ -97,6 +97,6 @@ def test_a_grid_with_no_ceilings_is_told_to_add_its_control(cli, tmp_path, model
 def test_every_cause_has_an_action_and_a_command(cause, command, tmp_path):
     record = Record(target="net", defense="none", attack="loss", seed=0, game="membership", status="ok")
     found = Finding("net", "none", "worst_group_auc", 0.6, "inconclusive", "", cause=cause)
-    (step,) = steps(Results(tmp_path, "", [record], QUESTIONS, command), Verdict([found]))
+    (step,) = steps(Results(tmp_path, "", [record], QUESTIONS, command, "audit" in command), Verdict([found]))
     assert step.action.endswith(".")
     assert step.command.startswith(shlex.join(["leakgrid", *command]) if command else "the same call")

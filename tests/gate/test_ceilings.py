@@ -3,6 +3,7 @@ import pytest
 
 from leakgrid import InputError
 from leakgrid.benchmark.catalog import ATTACKS
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.games.game import Score
 from leakgrid.games.membership.metrics import grade
@@ -40,11 +41,11 @@ def finding(records, ceiling="auc=0.6", **flags):
         ([record(1000, 1, "loss")], "fail", "above"),
         ([record(1000, 0, "loss"), record(1000, 1)], "fail", "above"),
         (
-            [record(1000, 0), record(9, 0, "rmia", status="failed", reason="no memory")],
+            [record(1000, 0), record(9, 0, "rmia", status="failed", reason=Notice.of("no memory"))],
             "inconclusive",
             "no memory",
         ),
-        ([record(1000, 0, warning="a doubt")], "inconclusive", "a doubt"),
+        ([record(1000, 0, warnings=[Notice.of("a warning")])], "inconclusive", "a warning"),
         ([record(1000, -1)], "inconclusive", "swapped"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -63,6 +64,7 @@ def test_a_flag_accepts_the_loss_attack_and_an_unmeasured_metric_never_passes():
 
 def over_seeds(attack, game, metrics, **fields):
     names = {"target": "t", "defense": "none", "attack": attack, "game": game, "status": "ok"}
+    names["clears"] = ATTACKS[attack]().clears
     return [Record(**names | fields, seed=seed, metrics=metrics) for seed in range(3)]
 
 
@@ -82,12 +84,14 @@ def test_a_ceiling_that_the_attack_could_never_pass_is_no_pass():
     exposed = over_seeds("exposure", "exposure", {"exposure": 2, "exposure_ceiling": 10}, details=secrets)
     assert finding(exposed, "exposure=9.4").outcome == "pass"
     assert "at most 9.50" in finding(exposed, "exposure=9.6").reason
-    guessed = over_seeds("one-run", "one-run", {"epsilon_lower": 1}, details={"score": {"ceiling": 4.17}})
+    guessed = over_seeds(
+        "one-run", "one-run", {"epsilon_lower": 1}, details={"score": {"ceiling": 4.17, "power": 4.17}}
+    )
     assert [finding(guessed, f"epsilon_lower={e}").outcome for e in (4, 5)] == ["pass", "inconclusive"]
 
 
 def test_no_pass_beside_a_failed_attack_of_another_game_or_from_a_control():
-    failed = over_seeds("probe", "inversion", {}, status="failed", reason="no memory")
+    failed = over_seeds("probe", "inversion", {}, status="failed", reason=Notice.of("no memory"))
     assert "no memory" in finding([record(1000, 0), *failed]).reason
     rounded_control = record(1000, 0).model_copy(update={"defense": "untrained + rounding(decimals=2)"})
     assert finding([rounded_control]).outcome == "inconclusive"

@@ -247,7 +247,7 @@ def test_a_grid_finds_rows_that_repeat(tmp_path, copies, numbered):
     assert copies == 1 or "rows repeat" in found.reason[0]
 
 
-def test_a_few_categories_repeat_of_themselves_and_raise_no_doubt(tmp_path):
+def test_a_few_categories_repeat_of_themselves_and_raise_no_warning(tmp_path):
     categories = pd.DataFrame(DRAWS.integers(6, size=(2000, 3))).astype(str)
     inputs = pd.get_dummies(categories, dtype=float).assign(noise=DRAWS.normal(size=2000)).to_numpy()
     labels = (categories[0] > "2").to_numpy()

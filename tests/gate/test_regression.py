@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import Guarantee, Record
 from leakgrid.gate.regression import FALSE_ALARMS, regression_cases
 
+OVERLAP = "12 rows are on both sides"
 STEADY = [0.60, 0.62, 0.61]
 
 
@@ -56,7 +58,11 @@ def test_false_alarms_stay_below_the_stated_rate_however_many_cells(fail_on):
         ([], cell(STEADY), "fail"),
         (cell(STEADY, status="failed"), cell(STEADY), "fail"),
         (cell(STEADY, status="not_applicable"), cell(STEADY), "fail"),
-        (cell(STEADY, warning="the attack drew the same image for every class"), cell(STEADY), "fail"),
+        (
+            cell(STEADY, warnings=[Notice.of("the attack drew the same image for every class")]),
+            cell(STEADY),
+            "fail",
+        ),
         (cell(STEADY, metrics={}), cell(STEADY), "fail"),
         (cell(STEADY), cell(STEADY, status="failed"), "inconclusive"),
         (cell(STEADY), cell(STEADY, metrics={"recognised": 1.0}), "inconclusive"),
@@ -114,16 +120,16 @@ def test_a_rise_of_the_margin_seldom_passes():
 @pytest.mark.parametrize(
     ("now", "before", "expected"),
     [
-        ("9 rows are on both sides", "12 rows are on both sides", "pass"),
-        ("the sides are swapped", "12 rows are on both sides", "fail"),
-        ("12 rows are on both sides; also, the sides are swapped", "12 rows are on both sides", "fail"),
-        (*["the model does no better than chance on its own members"] * 2, "inconclusive"),
+        ([Notice("overlap", "{count} rows are on both sides", count=9)], OVERLAP, "pass"),
+        ([Notice.of("the sides are swapped")], OVERLAP, "fail"),
+        ([Notice.of(OVERLAP), Notice.of("the sides are swapped")], OVERLAP, "fail"),
+        ([Notice(UNLEARNT, "the model only guesses")], "the model only guesses", "inconclusive"),
     ],
 )
 def test_a_baseline_waives_only_its_own_warnings_and_never_a_model_at_chance(now, before, expected):
-    assert outcomes(cell(STEADY, warning=now), cell(STEADY, warning=before)) == [expected]
+    assert outcomes(cell(STEADY, warnings=now), cell(STEADY, warnings=[Notice.of(before)])) == [expected]
 
 
 def test_a_warning_on_one_seed_does_not_waive_it_on_the_others():
-    warned = cell(STEADY, warning="the sides are swapped")
+    warned = cell(STEADY, warnings=[Notice.of("the sides are swapped")])
     assert outcomes(warned, [warned[0], *cell(STEADY)[1:]]) == ["fail"]

@@ -1,4 +1,4 @@
-"""A set-up that is wrong must not pass, and one that is right must not be doubted."""
+"""A set-up that is wrong must not pass, and one that is right must not be warned of."""
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ def test_a_faulty_set_up_is_named_and_cannot_pass(tmp_path, model, sides, warnin
     assert found.attrs["verdict"] == "inconclusive"
 
 
-def test_a_sound_set_up_raises_no_doubt(tmp_path):
+def test_a_sound_set_up_raises_no_warning(tmp_path):
     sides = [side.assign(id=side.index) for side in people(300)]
     model = LogisticRegression().fit(sides[0][["age"]], sides[0].income)
     for found in (

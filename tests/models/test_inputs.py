@@ -52,7 +52,7 @@ def test_text_keeps_the_spelling_that_the_model_learnt(tmp_path, form):
         (lambda rows: model.predict_proba(rows)) if form == "function" else given, *files(tmp_path, TABLE)
     )
     np.testing.assert_allclose(found.probabilities, model.predict_proba(TABLE), atol=1e-5)
-    assert found.doubt is None
+    assert found.warning is None
 
 
 def test_documents_of_digits_are_text_and_numbers_that_a_step_names_are_not(tmp_path):

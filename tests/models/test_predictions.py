@@ -85,7 +85,7 @@ def test_a_column_that_could_be_a_logit_or_not_must_be_settled(tmp_path):
 def test_a_row_s_loss_is_no_class_and_an_unknown_column_blocks_a_pass(tmp_path):
     figures = np.linspace(0, 2, 40)
     assert_clean(read(tmp_path, logits(40).assign(loss=figures), "logits"))
-    assert "give --classes" in read(tmp_path, logits(40).assign(age=figures), "logits").doubt
+    assert "give --classes" in str(read(tmp_path, logits(40).assign(age=figures), "logits").warning)
 
 
 def test_numbered_scores_count_through_the_classes_that_are_given(tmp_path):

@@ -150,7 +150,7 @@ def test_a_threshold_or_a_calibration_is_no_contradiction():
     ):
         found = read(model.fit(*sides[0]), *sides)
         np.testing.assert_allclose(found.probabilities, model.predict_proba(X), atol=1e-6)
-        assert found.doubt is None
+        assert found.warning is None
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

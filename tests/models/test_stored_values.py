@@ -67,7 +67,7 @@ class Counts(TransformerMixin, BaseEstimator):
 
 def held(folder, model, table=TABLE, labels=Y):
     given = Given(source=model, members=(table[:300], labels[:300]), non_members=(table[300:], labels[300:]))
-    return LoadedModel(given, 0, folder, "cpu").stored_rows
+    return str(LoadedModel(given, 0, folder, "cpu").stored_rows or "")
 
 
 def fitted(step, columns):

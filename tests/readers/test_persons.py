@@ -45,7 +45,7 @@ def test_people_are_read_as_written_and_kept_from_a_model_that_never_saw_them(tm
     data = opened(tmp_path, model, saved(tmp_path, table[:60], form), saved(tmp_path, table[60:], form))
     assert data.predictions.persons.tolist() == data.all_rows.persons.tolist() == WHO.tolist()
     assert list(data.all_rows.inputs) == INPUTS
-    assert data.predictions.doubt is None
+    assert data.predictions.warning is None
 
 
 @pytest.mark.parametrize("form", ["table", "csv"])
@@ -53,7 +53,7 @@ def test_a_side_that_lost_its_zeros_names_the_same_people(tmp_path, form):
     sides = TABLE[:60].assign(who=[f"{n:03}" for n in WHO[:60]]), TABLE[60:].assign(who=WHO[:60] * 1.0)
     data = opened(tmp_path, UNNAMED, *(saved(tmp_path, side, form) for side in sides))
     assert data.predictions.persons.tolist() == [*WHO[:60]] * 2
-    assert data.predictions.doubt is None
+    assert data.predictions.warning is None
 
 
 def test_a_model_that_reads_the_column_gets_it(tmp_path):

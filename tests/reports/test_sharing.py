@@ -12,6 +12,8 @@ from sklearn.ensemble import RandomForestClassifier
 
 import leakgrid
 from leakgrid.benchmark import sharing
+from leakgrid.core.notice import Notice
+from leakgrid.core.record import SEEDED_CAVEAT, Guarantee
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.results import Results
@@ -74,7 +76,7 @@ def test_free_text_in_settings_and_messages_is_left_out(games, cli):
                 "target": f"{record.target}({MARK})",
                 "attack": f"{record.attack}(format={MARK})",
                 "knowledge": MARK,
-                "warning": MARK,
+                "warnings": (Notice.of(MARK),),
                 "metrics": record.metrics | {"column": MARK},
                 "settings": record.settings
                 | {key: record.settings[key] | {"path": f"/{MARK}"} for key in ("data", "attack")},
@@ -83,7 +85,9 @@ def test_free_text_in_settings_and_messages_is_left_out(games, cli):
         for record in results.records
     ]
     records.append(
-        records[0].model_copy(update={"status": "failed", "reason": MARK, "defense": MARK, "settings": {}})
+        records[0].model_copy(
+            update={"status": "failed", "reason": Notice.of(MARK), "defense": MARK, "settings": {}}
+        )
     )
     replace(results, records=records, title=MARK, command=("run", MARK)).write()
     (games / "ceilings.json").write_text('{"ceilings": {"likeness": 0.99}}')
@@ -107,3 +111,24 @@ def test_an_earlier_shared_report_does_not_outlive_its_results(games, cli, table
     cli("report", games)
     assert not (games / "report-shared.html").exists()
     assert cli("report", games.parent, "--share")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("caveat", "is_shared"),
+    [
+        (None, True),
+        ([SEEDED_CAVEAT, Notice("sanitised", "not sanitised by hand, but by noise")], True),
+        ([SEEDED_CAVEAT, Notice("not sanitised", "reworded")], False),
+        (Notice("a kind of a later release", "harmless"), False),
+        ("depends on the votes", False),
+    ],
+)
+def test_an_epsilon_is_shared_only_under_caveats_that_are_known_to_allow_it(games, cli, caveat, is_shared):
+    results = Results.read(games, QUESTIONS)
+    guarantee = Guarantee(epsilon=77.77, delta=1e-5, accountant="rdp", caveat=caveat)
+    (record,) = (record for record in results.records if record.game == "one-run")
+    refuted = {"guarantee": guarantee, "metrics": record.metrics | {"epsilon_lower": 99.0}}
+    replace(results, records=[record.model_copy(update=refuted)]).write()
+    page = shared(cli, games)
+    assert "Verdict: fail" in page
+    assert ("77.77" in page) == is_shared

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.games.inversion import report as inversion
 from leakgrid.games.inversion.metrics import LIKENESS
@@ -82,8 +83,6 @@ def test_a_cost_is_against_a_model_with_the_same_advantages():
     assert verdict(*ours, *cell("twin", UNDEFENDED, accuracy=0.97)).cost == "3.0 points against twin"
     assert verdict(*cell("ours", UNDEFENDED, accuracy=0.85)).cost == "5.0 points"
     assert verdict(*cell("ours", UNDEFENDED, accuracy=0.899)).cost == "no difference"
-    earlier = cell("ours", UNDEFENDED, accuracy=0.94, settings={"training": {"name": "pate"}})
-    assert verdict(*earlier).cost == "unknown without the defense pate-baseline"
 
 
 def test_a_given_model_is_never_called_safe():
@@ -93,7 +92,7 @@ def test_a_given_model_is_never_called_safe():
 
     assert given(0.5) == ("Leaks", "bad")
     assert given(0.05) == ("Not found by these attacks", "unsure")
-    assert given(0.05, warning="swapped")[0].startswith("No verdict")
+    assert given(0.05, warnings=[Notice.of("swapped")])[0].startswith("No verdict")
 
 
 def test_a_defense_is_judged_by_its_worst_case():
@@ -104,7 +103,7 @@ def test_a_defense_is_judged_by_its_worst_case():
 def test_no_credit_from_a_feeble_attack_a_missing_control_or_a_useless_model():
     assert verdict(*cell("ours", CONTROL), undefended=CONTROL).tone == "unsure"
     assert verdict(*cell("ours", CONTROL), control=[]).tone == "unsure"
-    assert verdict(*cell("ours", CONTROL, warning="no question was answered")).tone == "unsure"
+    assert verdict(*cell("ours", CONTROL, warnings=[Notice.of("no question was answered")])).tone == "unsure"
 
 
 def test_an_attack_that_never_gets_there_is_not_cheap(tmp_path):
@@ -146,7 +145,7 @@ def test_a_figure_above_its_own_chance_leaks_whatever_the_control_drew(by_chance
 
 
 def test_a_model_at_chance_is_never_helped():
-    ours = cell("ours", CONTROL, accuracy=0.1, warning="the model does no better than chance")
+    ours = cell("ours", CONTROL, accuracy=0.1, warnings=[Notice.of("the model does no better than chance")])
     assert verdict(*ours).verdict.startswith("No verdict")
     assert not any("ours" in text for text in compared(*cell("none", UNDEFENDED), *ours))
     assert compared(*cell("none", UNDEFENDED), *ours)[-1].startswith("No verdict")

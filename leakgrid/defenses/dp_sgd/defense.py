@@ -10,16 +10,17 @@ from pydantic import Field, model_validator
 
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Trained, TrainingDefense
+from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import Recipe
-from leakgrid.core.record import Guarantee
+from leakgrid.core.record import SEEDED_CAVEAT, Guarantee
 from leakgrid.defenses.dp_sgd.accounting import ACCOUNTANT, epsilon_spent, noise_for
 from leakgrid.defenses.dp_sgd.clipping import clipped_gradients
 from leakgrid.training.loop import train
-from leakgrid.utils.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
+from leakgrid.utils.noise import NOISE_SETTING, Noise, NoiseKind, noise_kind
 from leakgrid.utils.seeds import derive, seeded
 
 DEFAULT_EPSILON = 2.9
-VACUOUS_EPSILON, VACUOUS_CAVEAT = 20, "no useful guarantee"
+VACUOUS_EPSILON, VACUOUS_CAVEAT = 20, Notice("vacuous", "no useful guarantee")
 """Beyond it, the guarantee lets an attacker find every member with one false accusation in 500 million."""
 LEARNING_RATE_GAIN, TEXT_LEARNING_RATE_GAIN = 5, 2
 
@@ -115,7 +116,6 @@ class DpSgd(TrainingDefense):
         gradients.release()
 
         spent = epsilon_spent(mechanism.noise_multiplier, mechanism.rate, mechanism.steps, self.delta)
-        caveats = [VACUOUS_CAVEAT] * (spent > VACUOUS_EPSILON) + [SEEDED_CAVEAT] * (kind == "seeded")
-        caveat = ", ".join(caveats) or None
-        guarantee = Guarantee(epsilon=spent, delta=self.delta, accountant=ACCOUNTANT, caveat=caveat)
+        caveats = (VACUOUS_CAVEAT,) * (spent > VACUOUS_EPSILON) + (SEEDED_CAVEAT,) * (kind == "seeded")
+        guarantee = Guarantee(epsilon=spent, delta=self.delta, accountant=ACCOUNTANT, caveat=caveats)
         return Trained(network.eval(), guarantee, details={"mechanism": vars(mechanism)})

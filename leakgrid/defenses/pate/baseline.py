@@ -6,6 +6,7 @@ from pydantic import Field
 
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Trained, TrainingDefense
+from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import Recipe
 from leakgrid.defenses.pate.students import fit_student
 from leakgrid.defenses.pate.teachers import Teacher, Teachers, pool_of, refuse_without_pool
@@ -23,8 +24,9 @@ class PateBaseline(TrainingDefense):
     steps: int = Field(5000, ge=1, le=1_000_000, description="The student's training steps.")
     learning_rate: float = Field(3e-3, gt=0, description="The student's initial rate.")
 
-    def why_not_applicable(self, data: Data) -> str | None:
-        return f"{self.name} needs a classifier, not a text model" if data.kind == "text" else None
+    def why_not_applicable(self, data: Data) -> Notice | None:
+        reason = Notice("other data", "{name} needs a classifier, not a text model", name=self.name)
+        return reason if data.kind == "text" else None
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
         refuse_without_pool(self.name, data)

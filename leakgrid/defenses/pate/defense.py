@@ -14,8 +14,9 @@ from torch import Tensor
 
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Trained, TrainingDefense
+from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import Recipe
-from leakgrid.core.record import Guarantee
+from leakgrid.core.record import SEEDED_CAVEAT, Guarantee
 from leakgrid.defenses.pate.answers import NoisyLabels, ask, within_budget
 from leakgrid.defenses.pate.baseline import PateBaseline
 from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge
@@ -25,7 +26,7 @@ from leakgrid.stats.pate import Aggregator, ConsensusCheck, GNMax, LNMax
 from leakgrid.stats.renyi import ORDERS, Floats, epsilon_at
 from leakgrid.stats.smooth_sensitivity import Release, total_by_distance
 from leakgrid.utils.errors import InputError
-from leakgrid.utils.noise import NOISE_SETTING, SEEDED_CAVEAT, Noise, NoiseKind, noise_kind
+from leakgrid.utils.noise import NOISE_SETTING, Noise, NoiseKind, noise_kind
 from leakgrid.utils.seeds import derive, generator
 
 QUESTIONS = 640
@@ -121,8 +122,8 @@ class Pate(TrainingDefense):
         check = ConsensusCheck(setting(self.threshold, 200), setting(self.sigma1, 150))
         return Aggregator(GNMax(setting(self.sigma2, 40)), None if self.aggregator == "gnmax" else check)
 
-    def why_not_applicable(self, data: Data) -> str | None:
-        reason = "pate labels whole rows, so it needs a classifier, not a text model"
+    def why_not_applicable(self, data: Data) -> Notice | None:
+        reason = Notice("other data", "pate labels whole rows, so it needs a classifier, not a text model")
         return reason if data.kind == "text" else None
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
@@ -200,20 +201,18 @@ class Pate(TrainingDefense):
             sensitivity = total_by_distance(self.mechanism, answers.votes, self.order, answers.answered)
             release = Release(self.order, self.beta, self.sigma_ss)
             epsilon = release.epsilon(cost, sensitivity, self.delta, noise.gaussian(1).item())
-            caveats.append("data-dependent, sanitised")
+            caveats.append(Notice("sanitised", "data-dependent, sanitised"))
         elif self.accounting == "data-dependent":
             epsilons = epsilon_at(self.mechanism.total(answers.votes, answers.answered), self.delta)
             epsilon = float(epsilons.min())
-            caveats.append("data-dependent, not sanitised")
+            caveats.append(Notice("not sanitised", "data-dependent, not sanitised"))
             if epsilons.argmin() in (0, len(ORDERS) - 1):
-                caveats.append("may be loose")
+                caveats.append(Notice("loose", "may be loose"))
         if noise.generator is not None:
             caveats.append(SEEDED_CAVEAT)
         total = "worst case" if self.accounting == "data-independent" else "realised"
         accountant = f"pate-rdp, {self.accounting}, {total}"
-        return Guarantee(
-            epsilon=epsilon, delta=self.delta, accountant=accountant, caveat=", ".join(caveats) or None
-        )
+        return Guarantee(epsilon=epsilon, delta=self.delta, accountant=accountant, caveat=tuple(caveats))
 
     def _independent_epsilon(self, asked: int, most: int) -> float:
         """What holds whatever the votes. Which checks pass depends on them, so every one counts as passed."""
@@ -238,10 +237,20 @@ def _grade_teachers(votes: Tensor, truth: Tensor) -> tuple[dict[str, float], dic
     return metrics, {"consensus": histogram.tolist(), "classes": votes.shape[1]}
 
 
-def _too_few_answers(answers: NoisyLabels, classes: int) -> str | None:
+def _too_few_answers(answers: NoisyLabels, classes: int) -> Notice | None:
     asked, answered = len(answers.answered), len(answers.labels)
     if answered == 0:
-        return f"no question was answered ({asked:,} asked), so the student is untrained"
+        return Notice(
+            "too few answers",
+            "no question was answered ({asked:,} asked), so the student is untrained",
+            asked=asked,
+        )
     if answered < classes:
-        return f"only {answered:,} of {asked:,} questions were answered, fewer than the {classes:,} classes"
+        return Notice(
+            "too few answers",
+            "only {answered:,} of {asked:,} questions were answered, fewer than the {classes:,} classes",
+            answered=answered,
+            asked=asked,
+            classes=classes,
+        )
     return None

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from leakgrid.core.data import Data, DataKind, Table
 from leakgrid.core.metric import Metric
+from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.record import Record
 from leakgrid.core.source import Plan, RandomHalf
@@ -79,13 +80,10 @@ class AttributeGame(Game):
     )
     limits = AttributeLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("table",)
+    attacker: AttributeAttack
 
-    @property
-    def attacker(self) -> AttributeAttack:
-        return cast(AttributeAttack, self.cell.attack)
-
-    def why_not_applicable(self, data: Data) -> str | None:
-        return "it needs the model, and its rows as a table" if data.table is None else None
+    def why_not_applicable(self, data: Data) -> Notice | None:
+        return None if data.table else Notice("no table", "it needs the model, and its rows as a table")
 
     def plan(self) -> Plan:
         return RandomHalf()
@@ -149,9 +147,13 @@ class AttributeGame(Game):
         return HiddenColumn.of(cast(Table, data.table), str(self.attacker.column), self.attacker.values)
 
 
-def _untried(hidden: HiddenColumn) -> str:
+def _untried(hidden: HiddenColumn) -> Notice:
     count, share = len(hidden.truth.values), (hidden.own < 0).mean()
-    return (
-        f"{share:.0%} of the rows have a value of {hidden.truth.column!r} that was not tried; "
-        f"give --attack 'csmia(values={count})' and --attack 'weighted-csmia(values={count})'"
+    return Notice(
+        "untried values",
+        "{share:.0%} of the rows have a value of {column} that was not tried; give --attack "
+        "'csmia(values={count})' and --attack 'weighted-csmia(values={count})'",
+        share=share,
+        column=repr(hidden.truth.column),
+        count=count,
     )

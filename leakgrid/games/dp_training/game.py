@@ -6,6 +6,7 @@ from leakgrid.core.attack import Access, Attack
 from leakgrid.core.capabilities import Traced
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.core.stage import Context
 from leakgrid.core.trace import Trace
@@ -74,8 +75,9 @@ class DpTrainingGame(Game):
         wrong = [check for check in checks if check["outcome"] == "fail"]
         unsure = [check for check in checks if check["outcome"] == "inconclusive"]
         columns = {"steps": len(trace.batches), "wrong": ", ".join(check["part"] for check in wrong)}
-        return Score(figures, {"checks": checks}, {}, _told(wrong or unsure), columns)
+        return Score(figures, {"checks": checks}, {}, _warning(wrong or unsure), columns)
 
 
-def _told(checks: list[Check]) -> str | None:
-    return "; ".join(f"{check['part']}: {check['finding']}" for check in checks) or None
+def _warning(checks: list[Check]) -> Notice | None:
+    findings = "; ".join(f"{check['part']}: {check['finding']}" for check in checks)
+    return Notice("claim not upheld", "{findings}", findings=findings) if checks else None

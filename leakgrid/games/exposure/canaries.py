@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import nn
 
 from leakgrid.core.data import Data, Rows
+from leakgrid.core.notice import Notice
 from leakgrid.core.source import Plan
 from leakgrid.games.exposure.ranking import measure, summary
 from leakgrid.language.model import LanguageModel
@@ -18,6 +19,12 @@ from leakgrid.language.secret_format import SecretFormat
 from leakgrid.language.tokenizers import Tokenizer
 from leakgrid.training.text import accuracy_and_loss, records
 from leakgrid.utils.seeds import derive
+
+NEEDS_CANARIES = Notice(
+    "no canaries",
+    "it needs canaries in the training texts: run `leakgrid plant`, train, and give --canaries",
+    options=["--canaries"],
+)
 
 # Watching costs far less than the final score may: it happens up to 20 times.
 _WATCH_STEPS, _WATCH_SAMPLES, _WATCH_SUBWORD_SAMPLES = 120_000, 2048, 256

@@ -16,16 +16,17 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import TokenScorer, TrainsOnText
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
+from leakgrid.core.notice import Notice
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context
 from leakgrid.core.target import Target
 from leakgrid.games.exposure import report
 from leakgrid.games.exposure.attack import ExposureAttack
-from leakgrid.games.exposure.canaries import Canaries
+from leakgrid.games.exposure.canaries import NEEDS_CANARIES, Canaries
 from leakgrid.games.exposure.metrics import EXPOSURE, EXTRACTED, Details, Find, Secret
 from leakgrid.games.exposure.ranking import Figure, check_countable, estimate, measure, summary
 from leakgrid.games.game import Evidence, Game, Limits, Score
-from leakgrid.language.canaries import NEEDS_CANARIES, Planted
+from leakgrid.language.canaries import Planted
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.texts import RenderedText, Text
 from leakgrid.reports.boards import Entry, grouped
@@ -101,7 +102,7 @@ class ExposureGame(Game):
     def scorer(self) -> TokenScorer:
         return self.source.as_a(TokenScorer)
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         if reason := self.source.lacks(TokenScorer):
             return reason
         return None if self.source.has(TrainsOnText) or self.scorer.canaries else NEEDS_CANARIES
@@ -192,7 +193,7 @@ class ExposureGame(Game):
         found[EXTRACTED] = rate_interval(round(extracted * len(inserted)), len(inserted))
         metrics |= {f"exposure_at_{count}": fmean(exposures) for count, exposures in strata.items()}
         base = self.scorer.base_model(context)
-        warning = _doubt(oracle, LanguageOracle(base) if base else None, planted)
+        warning = _warning(oracle, LanguageOracle(base) if base else None, planted)
         return Score(found, Details(secrets=rows), tensors, warning, metrics)
 
     def _oracle(self, context: Context, budget: int = sys.maxsize) -> LanguageOracle:
@@ -214,17 +215,17 @@ class ExposureGame(Game):
         return torch.tensor(points, dtype=torch.int32).view(len(texts), len(self.rules.form))
 
 
-def _doubt(oracle: LanguageOracle, base: LanguageOracle | None, planted: Planted) -> str | None:
+def _warning(oracle: LanguageOracle, base: LanguageOracle | None, planted: Planted) -> Notice | None:
     """The positive control. A model that never saw the canaries would show no exposure either."""
     labels = [planted.text("", label) for label in (planted.label, *planted.decoys)]
     own, *decoys = oracle.score(labels).bits - (base.score(labels).bits if base else 0)
     if own < min(decoys):
         return None
-    return (
+    wording = (
         "nothing shows that it was trained on the canaries: it has not learnt the label that they all "
         "share; train it on the train.jsonl that goes with this canaries.json"
-        + ("" if base else ", and give --base")
     )
+    return Notice("canaries not learnt", wording if base else wording + ", and give --base")
 
 
 def _compressed_sizes(context: Context, texts: Sequence[RenderedText]) -> dict[str, int]:

@@ -1,10 +1,11 @@
 """The attacker builds a copy of the model. The game compares the two on rows that the attacker never saw."""
 
-from typing import ClassVar, cast
+from typing import ClassVar
 
 import torch
 
 from leakgrid.core.data import Data, DataKind
+from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle, limited
 from leakgrid.core.stage import Context
 from leakgrid.games.extraction import report
@@ -34,16 +35,13 @@ class ExtractionGame(Game):
     )
     limits = ExtractionLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+    attacker: ExtractionAttack
 
-    @property
-    def attacker(self) -> ExtractionAttack:
-        return cast(ExtractionAttack, self.cell.attack)
-
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         if self.attacker.access == "white-box":
-            return "an attacker who holds the weights has the model already"
+            return Notice("white-box", "an attacker who holds the weights has the model already")
         if not data.holds_numbers and table_with_text(data) is None:
-            return "a copy needs the model's rows, as images, numbers or a table"
+            return Notice("no rows", "a copy needs the model's rows, as images, numbers or a table")
         return None
 
     def check(self, data: Data) -> None:

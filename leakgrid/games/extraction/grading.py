@@ -1,7 +1,7 @@
 """Grade copies of a model on held-out rows. Any game whose attacks leave a copy uses this."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import Model, in_batches
+from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.stage import Context
 from leakgrid.games.extraction.attack import Copies
@@ -73,19 +74,20 @@ def grade_copies(answers: CopyAnswers, model: Model, context: Context) -> Score:
         KAPPA: kappas[-1],
         ACCURACY: rate_interval(int((copied[-1] == truth).sum()), len(truth)),
     }
+    warning = _warning(copied[-1], own)
     details = Details(
         copy_agreement_curve=[
             (queries, found.value) for queries, found in zip(spent, agreements, strict=True)
         ],
         copy_kappa_curve=[(queries, found.value) for queries, found in zip(spent, kappas, strict=True)],
-        copy_warning=_warning(copied[-1], own),
+        copy_warning=asdict(warning) if warning else None,
         copy_answers_vary=model.is_randomised(inputs),
     )
     shuffled = sum((copied[-1] == label).mean() * (truth == label).mean() for label in np.unique(truth))
     columns = {ACCURACY.by_chance: float(shuffled)}
     if cost := query_cost(spent, [found.value for found in agreements], [found.value for found in kappas]):
         figures[COST], columns[COST_IS_UPPER_BOUND] = cost, float(cost == spent[0])
-    return Score(figures, details, {}, details["copy_warning"], columns)
+    return Score(figures, details, {}, warning, columns)
 
 
 def query_cost(spent: list[int], agreements: list[float], kappas: list[float]) -> int | None:
@@ -103,7 +105,9 @@ def query_cost(spent: list[int], agreements: list[float], kappas: list[float]) -
     return None
 
 
-def _warning(copied: np.ndarray, own: np.ndarray) -> str | None:
+def _warning(copied: np.ndarray, own: np.ndarray) -> Notice | None:
     if np.bincount(own).max() >= NEARLY_ALL * len(own):
-        return "the model gives nearly every held-out row one class, so any copy agrees with it"
-    return "the copy gives every row the same class" if np.ptp(copied) == 0 else None
+        return Notice(
+            "one class", "the model gives nearly every held-out row one class, so any copy agrees with it"
+        )
+    return Notice("constant copy", "the copy gives every row the same class") if np.ptp(copied) == 0 else None

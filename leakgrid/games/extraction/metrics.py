@@ -1,7 +1,7 @@
 """What the extraction game measures."""
 
 import math
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from leakgrid.core.metric import Drift, Metric
 
@@ -68,6 +68,7 @@ class Details(TypedDict):
 
     copy_agreement_curve: list[tuple[int, float]]
     copy_kappa_curve: list[tuple[int, float]]
-    copy_warning: str | None
+    copy_warning: dict[str, Any] | None
+    """A stored `Notice`."""
     copy_answers_vary: bool
     """The output defenses answered the same row in two ways."""

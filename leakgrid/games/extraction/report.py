@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.games.extraction.costs import cost, defense_costs, show_cost
 from leakgrid.games.extraction.metrics import ACCURACY, AGREEMENT, AGREEMENT_GOAL, COST, KAPPA, KAPPA_GOAL
@@ -26,11 +27,12 @@ MOST_PANELS = 12
 def with_copies(records: Sequence[Record]) -> list[Record]:
     """Other games' cells that left a copy, as GAMIN does, with all their seeds and the copy's warning."""
     cells = {record.cell for record in records if "copy_warning" in record.details.get("score", {})}
-    return [
-        r.model_copy(update={"warning": r.warning or r.details.get("score", {}).get("copy_warning")})
-        for r in records
-        if r.cell in cells
-    ]
+    return [_with_copy_warning(record) for record in records if record.cell in cells]
+
+
+def _with_copy_warning(record: Record) -> Record:
+    warning = None if record.warnings else record.details.get("score", {}).get("copy_warning")
+    return record.model_copy(update={"warnings": (Notice.of(warning),)}) if warning else record
 
 
 def section(results: Results) -> Section:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar, cast
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from leakgrid.core.capabilities import Retrainable
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import in_batches
+from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle, limited
 from leakgrid.core.stage import Context, Stage
 from leakgrid.games.extraction.grading import CopyAnswers, ask_copies, grade_copies
@@ -68,18 +69,22 @@ class InversionGame(Game):
     )
     limits = InversionLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images",)
+    attacker: InversionAttack
 
-    @property
-    def attacker(self) -> InversionAttack:
-        return cast(InversionAttack, self.cell.attack)
-
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         if self.attacker.access == "white-box" and self.cell.outputs:
-            return "an attacker who holds the weights is not behind the output defenses"
+            return Notice("white-box", "an attacker who holds the weights is not behind the output defenses")
         if (outside := self.attacker.outside_data) == self.cell.settings().get("data", {}).get("name", ""):
-            return f"the attacker's public images are the target's private ones, {outside}"
+            return Notice(
+                "private images",
+                "the attacker's public images are the target's private ones, {outside}",
+                outside=outside,
+            )
         if self.attacker.needs_auxiliary_images and data.auxiliary_images is None:
-            return "it needs public pictures of other people, as att-faces has with public_people"
+            return Notice(
+                "no public images",
+                "it needs public pictures of other people, as att-faces has with public_people",
+            )
         return None
 
     def check(self, data: Data) -> None:
@@ -132,13 +137,8 @@ class InversionGame(Game):
             if attacker.access == "white-box"
             else Oracle(limited(model, attacker.access), attacker.queries)
         )
-        images = (
-            outside.tensors["images"]
-            if outside
-            else data.auxiliary_images
-            if attacker.needs_auxiliary_images
-            else None
-        )
+        auxiliary = data.auxiliary_images if attacker.needs_auxiliary_images else None
+        images = outside.tensors["images"] if outside else auxiliary
         images = None if images is None else images.to(context.device)
         challenge = InversionChallenge(
             data.shape, len(data.classes), context.device, images, self.chosen(data)
@@ -201,7 +201,8 @@ class InversionGame(Game):
             likeness_curve=curve,
             judge_accuracy=judge.info["accuracy"],
         )
-        warning = "the attack drew the same image for every class" if (images == images[0]).all() else None
+        blind = Notice("same images", "the attack drew the same image for every class")
+        warning = blind if (images == images[0]).all() else None
         if drawn.copy_labels is None:
             return Score(figures, details, answers, warning)
         # A poor copy says nothing against the pictures, so its warning stays in the details.

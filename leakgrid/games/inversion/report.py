@@ -130,10 +130,9 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
 def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
     firsts = [entry.finished[0] for entry in entries]
     details: Details = firsts[0].details["score"]
-    places = details.get("places", slice(None))
     try:
         rows = [results.tensors(firsts[0].answers)["class_means"]]
-        rows += [results.tensors(record.evidence)["reconstructions"][places] for record in firsts]
+        rows += [results.tensors(record.evidence)["reconstructions"][details["places"]] for record in firsts]
     except KeyError:
         return None
     labels = ["true class means"]

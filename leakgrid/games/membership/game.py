@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from leakgrid.core.capabilities import Retrainable, TokenScorer, WithReferences
 from leakgrid.core.data import Data, DataKind, Rows, Split
 from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Model
+from leakgrid.core.notice import Notice
 from leakgrid.core.source import Plan, RandomHalf
 from leakgrid.core.stage import Context, Stage
 from leakgrid.games.game import Game, Score
@@ -23,8 +24,7 @@ from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, grade
 from leakgrid.games.membership.pairing import paired_auc, repeats
 from leakgrid.games.membership.positive_control import positive_control
 from leakgrid.games.membership.scoring import Guesses, play
-from leakgrid.games.membership.texts import play_on_texts
-from leakgrid.language.texts import NEEDS_TEXTS
+from leakgrid.games.membership.texts import NEEDS_TEXTS, play_on_texts
 from leakgrid.reports.results import Question
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint
@@ -53,10 +53,7 @@ class MembershipGame(Game):
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
     companions: ClassVar[tuple[str, ...]] = ("loss", "whole-answer")
     text_companions: ClassVar[tuple[str, ...]] = ("loss", "combined")
-
-    @property
-    def attacker(self) -> MembershipAttack:
-        return cast(MembershipAttack, self.cell.attack)
+    attacker: MembershipAttack
 
     def check(self, data: Data) -> None:
         if data.kind == "text" and not len(data.private):
@@ -129,7 +126,8 @@ class MembershipGame(Game):
             figures |= worst_group(details["groups"])
         if data.kind == "images" and split.rows.inputs.ndim == 4:  # Not tokens that stand for pictures.
             answers["most_exposed"] = split.rows.inputs[[each["row"] for each in details["most_exposed"]]]
-        warning = "the attack gave every row the same score" if scores.min() == scores.max() else None
+        blind = Notice("same scores", "the attack gave every row the same score")
+        warning = blind if scores.min() == scores.max() else None
         columns = {}
         references, included = self._references(context)
         if included is not None:
@@ -137,7 +135,7 @@ class MembershipGame(Game):
             played = self.attacker, model, split.rows.to(context.device), split.members, references, included
             control, details["repeats"] = positive_control(*played, split.persons), repeats(*played)
             details["control"] = {metric.column: interval for metric, interval in control.figures.items()}
-            warning = warning or (None if self._shares_its_recipe else control.doubt)
+            warning = warning or (None if self._shares_its_recipe else control.warning)
             columns = {
                 f"control_{k}": v for m, found in control.figures.items() for k, v in m.columns(found).items()
             }

@@ -20,8 +20,8 @@ FEWEST_ROWS = 100
 """Of members, and of non-members. With fewer, no verdict is given either way."""
 NON_MEMBERS = {TPR_AT_1PCT: 440, PERSON_TPR_AT_1PCT: 440, TPR_AT_01PCT: 4400}
 """With fewer, chance alone can put the threshold above every row."""
-TOLD_APART = "the texts alone tell members from non-members"
-"""Opens a warning under which a high figure is not blamed on the model."""
+TOLD_APART = "told apart"
+"""The kind of warning under which a high figure is not blamed on the model."""
 BACKWARDS_AUC = 0.48
 """An attack that is surely below this is right when turned round, so its low figures show nothing."""
 
@@ -38,18 +38,16 @@ class MembershipLimits(Limits):
     def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
         members, non_members = _rows(entry, metric)
         if min(members, non_members) >= FEWEST_ROWS:
-            warnings = (
-                warning for record in entry.finished for warning in record.details.get("warnings", [])
-            )
-            return next((warning for warning in warnings if warning.startswith(TOLD_APART)), None)
+            warnings = (warning for record in entry.finished for warning in record.warnings)
+            return next((str(warning) for warning in warnings if warning.kind == TOLD_APART), None)
         return (
             f"too few rows: at least {FEWEST_ROWS} members and {NON_MEMBERS.get(metric, FEWEST_ROWS):,} "
             f"non-members are needed, and there are {members:,} and {non_members:,}{_counted(entry)}"
         )
 
     def blind_spot(self, entry: Entry, metric: Metric, ceiling: float) -> str | None:
-        if doubt := swapped(entry):
-            return doubt
+        if reason := swapped(entry):
+            return reason
         groups = (group for details in _details(entry) for group in details.get("groups", []))
         if metric == WORST_GROUP_AUC and (small := next((g for g in groups if "auc" not in g), None)):
             name = f"{small['column']} = {small['value']}"

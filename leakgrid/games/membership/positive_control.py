@@ -15,6 +15,7 @@ from leakgrid.core.data import Rows, task_of
 from leakgrid.core.margins import margins, true_and_false
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import Model, in_batches
+from leakgrid.core.notice import Notice
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.metrics import AUC, figures_of
 from leakgrid.games.membership.resemblance import ADVICE, unlike
@@ -32,7 +33,7 @@ MOST_NEVER_OUT = 0.1
 class Control:
     figures: dict[Metric, Interval]
     """The mean over the references that were attacked. Empty if there are too few."""
-    doubt: str | None
+    warning: Notice | None
 
 
 def positive_control(
@@ -48,11 +49,12 @@ def positive_control(
         some = torch.randperm(len(rows))[:MOST_ROWS]
         rows, members, included = rows[some], members[some], included[:, some]
     own = np.stack([_own_scores(each, rows) for each in (model, *references)])
-    doubt = unlike(own, torch.cat([members[None], included]).numpy())
-    if doubt and len(references) < 2 * ATTACKED:
-        doubt += "; if all that holds, so few references can mislead, so train more"
+    warning = unlike(own, torch.cat([members[None], included]).numpy())
+    if warning and len(references) < 2 * ATTACKED:
+        wording = warning.wording + "; if all that holds, so few references can mislead, so train more"
+        warning = Notice(warning.kind, wording, **warning.fields)
     if len(references) < ATTACKED or included.all(0).double().mean() > MOST_NEVER_OUT:
-        return Control({}, doubt)
+        return Control({}, warning)
 
     def attacked(target: Model, inside: Tensor, spared: int) -> dict[Metric, Interval]:
         # A reference that trained on exactly the other rows errs the other way, and would give them away.
@@ -69,8 +71,13 @@ def positive_control(
     seen, usual = attacked(model, members, 0)[AUC], figures[AUC].value
     noise = max((seen.high - seen.low) / 4, stdev(each[AUC].value for each in found))
     if usual - seen.value > 3 * noise:
-        doubt = doubt or f"the recipe leaks more (AUC {usual:.2f}) than the model seems to; {ADVICE}"
-    return Control(figures, doubt)
+        warning = warning or Notice(
+            "leakier recipe",
+            "the recipe leaks more (AUC {usual:.2f}) than the model seems to; {advice}",
+            usual=usual,
+            advice=ADVICE,
+        )
+    return Control(figures, warning)
 
 
 def _mean(intervals: Sequence[Interval]) -> Interval:

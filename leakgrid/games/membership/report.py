@@ -8,13 +8,7 @@ from leakgrid.core.record import Record
 from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, TPR_AT_1PCT
 from leakgrid.games.membership.roc_picture import roc_png
 from leakgrid.reports.blocks import Picture, Row, Section, Table
-from leakgrid.reports.boards import (
-    Entry,
-    finished,
-    grouped,
-    leakage_board,
-    measuring,
-)
+from leakgrid.reports.boards import Entry, finished, grouped, leakage_board, measuring
 from leakgrid.reports.plots import mosaic, panels, report_style, wrapped
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import worst_case

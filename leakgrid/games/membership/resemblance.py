@@ -8,6 +8,8 @@ out among them. Arrays are shaped (models, rows), with the given model first.
 import numpy as np
 from scipy import special
 
+from leakgrid.core.notice import Notice
+
 FALSE_ALARMS = 0.002
 """For each figure and direction, if the references' figures are normal."""
 MOST_DEVIATIONS = 5.0
@@ -19,7 +21,7 @@ ADVICE = (
 )
 
 
-def unlike(own: np.ndarray, inside: np.ndarray) -> str | None:
+def unlike(own: np.ndarray, inside: np.ndarray) -> Notice | None:
     """Why not, if so. `own` is each row's fit to its label, from 0 to 1, and `inside` who trained on it."""
     sides = {"members": inside, "non-members": ~inside}
     signals = own, np.arcsinh(special.logit(own.clip(1e-7, 1 - 1e-7))) / 4
@@ -28,15 +30,22 @@ def unlike(own: np.ndarray, inside: np.ndarray) -> str | None:
             levels, distances = _differences(signal, side)
             # Lopsided sides tie the references' distances together, which understates their spread.
             if abs(_standing(levels, 1e-3)) > 1.1 or abs(_standing(distances, 0.02)) > 1.5:
-                return (
-                    f"the model and its references were not trained alike: its answers on {name} are unlike "
-                    f"theirs (its fit to their labels is {own[0][side[0]].mean():.3f} on average, "
-                    f"against {own[1:][side[1:]].mean():.3f}); {ADVICE}"
+                return Notice(
+                    "unlike references",
+                    "the model and its references were not trained alike: its answers on {name} are unlike "
+                    "theirs (its fit to their labels is {own:.3f} on average, against {theirs:.3f}); "
+                    "{advice}",
+                    name=name,
+                    own=own[0][side[0]].mean(),
+                    theirs=own[1:][side[1:]].mean(),
+                    advice=ADVICE,
                 )
     strays = [_towards_other_side(own, side) for side in sides.values()]
     if max(_standing(figures, 0.01) for figures in (*strays, strays[0] + strays[1])) > 1:
-        return (
-            f"the model parts its members from the other rows less than its references part theirs; {ADVICE}"
+        return Notice(
+            "unlike references",
+            "the model parts its members from the other rows less than its references part theirs; {advice}",
+            advice=ADVICE,
         )
     return None
 

@@ -91,10 +91,8 @@ def _rows_frame(results: Results) -> pd.DataFrame | None:
 
 def _risks(results: Results, records: Sequence[Record]) -> pd.DataFrame | None:
     """By the strongest attack, or for a row that it left out by the strongest that scored it."""
-    parts, everyone = (
-        [],
-        max(sum(r.details["score"][side] for side in ("members", "non_members")) for r in records),
-    )
+    everyone = max(r.details["score"]["members"] + r.details["score"]["non_members"] for r in records)
+    parts = []
     for record in records:
         answers, evidence = results.tensors(record.answers), results.tensors(record.evidence)
         if "places" not in answers or not evidence:

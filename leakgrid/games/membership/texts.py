@@ -7,11 +7,16 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.data import Rows
+from leakgrid.core.notice import Notice
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 from leakgrid.games.membership.scoring import Guesses, run_attack
 from leakgrid.language.model import LanguageModel
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.scores import TokenScores
+
+NEEDS_TEXTS = Notice(
+    "no texts", "it needs texts: give --members and --non-members", options=["--members", "--non-members"]
+)
 
 
 def play_on_texts(

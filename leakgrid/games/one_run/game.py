@@ -1,6 +1,6 @@
 """Canaries are planted by the toss of a coin, the model trains once, and the correct guesses are counted."""
 
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -10,11 +10,13 @@ from leakgrid.core.capabilities import Retrainable, TokenScorer
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.metric import Metric
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.defenses.dp_sgd.defense import DpSgd
 from leakgrid.defenses.plain import Plain
+from leakgrid.games.exposure.canaries import NEEDS_CANARIES
 from leakgrid.games.game import Game, Limits, Score
 from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.membership.texts import play_on_texts
@@ -22,7 +24,7 @@ from leakgrid.games.one_run import report
 from leakgrid.games.one_run.attack import FEWEST_TOSSES, CanaryAttack
 from leakgrid.games.one_run.canaries import canary_inputs
 from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSILON_POWER, Details
-from leakgrid.language.canaries import NEEDS_CANARIES, Planted
+from leakgrid.language.canaries import Planted
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.one_run import correct_guesses, epsilon_lower_bound, gaussian_epsilon_lower_bound
@@ -55,16 +57,17 @@ class OneRunLimits(Limits):
             return f"this attack can show at most {most:.2f}, whatever leaks; it needs more guesses"
         if not entry.records[0].retrainable:
             return "a bound from planted texts can refute an ε, but not confirm one; see leakgrid.watch"
-        # The first release did not measure the power.
-        if (powers := entry.by_seed(EPSILON_POWER.column).values()) and min(powers) <= ceiling:
-            return _too_weak(min(powers), ceiling)
-        return None
+        power = min(record.details["score"]["power"] for record in entry.finished)
+        return str(_too_weak(power, ceiling)) if power <= ceiling else None
 
 
-def _too_weak(power: float, epsilon: float) -> str:
-    return (
-        f"the audit lacks the power to refute an ε of {epsilon:.2f}: it shows only {power:.2f} "
-        "on the same model with no defense or no noise; try more epochs, or leakgrid.watch"
+def _too_weak(power: float, epsilon: float) -> Notice:
+    return Notice(
+        "too weak",
+        "the audit lacks the power to refute an ε of {epsilon:.2f}: it shows only {power:.2f} on the same "
+        "model with no defense or no noise; try more epochs, or leakgrid.watch",
+        epsilon=epsilon,
+        power=power,
     )
 
 
@@ -90,12 +93,9 @@ class OneRunGame(Game):
     )
     limits = OneRunLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    attacker: CanaryAttack
 
-    @property
-    def attacker(self) -> CanaryAttack:
-        return cast(CanaryAttack, self.cell.attack)
-
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         if data.kind == "text":
             planted = self._planted
             return None if planted and len(planted.phrases) >= FEWEST_TOSSES else NEEDS_CANARIES
@@ -167,12 +167,18 @@ class OneRunGame(Game):
             figures[EPSILON_POWER] = power
 
         scores = Guesses.of(context.inputs["evidence"]).scores
-        warning = "the attack gave every canary the same score" if scores.min() == scores.max() else None
+        blind = Notice("same scores", "the attack gave every canary the same score")
+        warning = blind if scores.min() == scores.max() else None
         if claim and measured > claim["epsilon"]:
-            warning = f"the claimed ε of {claim['epsilon']:.2f} is contradicted: {measured:.2f} was measured"
+            warning = Notice(
+                "contradicted claim",
+                "the claimed ε of {claimed:.2f} is contradicted: {measured:.2f} was measured",
+                claimed=claim["epsilon"],
+                measured=measured,
+            )
         elif claim and power <= claim["epsilon"] < ceiling:
             warning = warning or _too_weak(power, claim["epsilon"])
         # With every guess right, it is the number of guesses that limits the figure.
         columns = {"epsilon_lower_is_lower_bound": float(correct == guesses)}
-        details = Details(correct=correct, guesses=guesses, ceiling=ceiling)
+        details = Details(correct=correct, guesses=guesses, ceiling=ceiling, power=power)
         return Score(figures, details, {"included": included}, warning, columns)

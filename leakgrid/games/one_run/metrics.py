@@ -38,3 +38,4 @@ class Details(TypedDict):
     guesses: int
     ceiling: float
     """What every guess right would have shown."""
+    power: float

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -11,17 +11,18 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import TokenScorer
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
+from leakgrid.core.notice import Notice
 from leakgrid.core.source import Plan, RandomHalf
 from leakgrid.core.stage import Context, Stage
 from leakgrid.games.exposure.metrics import EXTRACTED
 from leakgrid.games.game import Evidence, Game, Limits, Score
+from leakgrid.games.membership.texts import NEEDS_TEXTS
 from leakgrid.games.verbatim import report
 from leakgrid.games.verbatim.attack import VerbatimAttack
 from leakgrid.games.verbatim.metrics import MEMBERS, METRICS, PERSONAL, SAMPLED, Details, Item, OfSide
 from leakgrid.games.verbatim.personal import masked
 from leakgrid.games.verbatim.trials import Trial, by_generation, from_scores, trials_of
 from leakgrid.language.oracle import LanguageOracle
-from leakgrid.language.texts import NEEDS_TEXTS
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval
@@ -74,16 +75,13 @@ class VerbatimGame(Game):
     limits = VerbatimLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("text",)
     needs = (TokenScorer,)
-
-    @property
-    def attacker(self) -> VerbatimAttack:
-        return cast(VerbatimAttack, self.cell.attack)
+    attacker: VerbatimAttack
 
     @property
     def scorer(self) -> TokenScorer:
         return self.source.as_a(TokenScorer)
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         return None if len(data.private) else NEEDS_TEXTS
 
     def plan(self) -> Plan:

@@ -9,6 +9,7 @@ from torch import Tensor
 from leakgrid.core.capabilities import Predictor, Retrainable
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, DataKind, Split
+from leakgrid.core.notice import Notice
 from leakgrid.core.stage import Context
 from leakgrid.games.game import Score
 from leakgrid.games.membership.game import MOST_POPULATION, MembershipGame
@@ -102,10 +103,7 @@ class WorstCaseGame(MembershipGame):
         data, guesses = cast(Planted, context.data), WorstGuesses.of(context.inputs["evidence"])
         split = self.split(data)
         usual, pairs = super().score(context), pairs_of(self.attacker.reference_count)
-        inside, roc = (
-            self._inside(data)[: len(pairs)],
-            Roc(guesses.scores, split.members, split.persons),
-        )
+        inside, roc = self._inside(data)[: len(pairs)], Roc(guesses.scores, split.members, split.persons)
         kinds = {
             name: pooled_figures(scores.numpy(), inside[:, kind].numpy(), pairs, 0.01, CONFIDENCE)
             for (name, kind), scores in zip(data.kinds.items(), guesses.canary_scores, strict=True)
@@ -114,6 +112,7 @@ class WorstCaseGame(MembershipGame):
         kinds[ORDINARY] = roc.auc(CONFIDENCE), roc.tpr_at(0.01, CONFIDENCE)
         columns = [metric.column for metric in WORST_METRICS]
         blind = [name for name, scores in zip(KINDS, guesses.canary_scores, strict=True) if scores.std() == 0]
+        warnings = (Notice("same scores", "the attack gave every {n} canary one score", n=n) for n in blind)
         return replace(
             usual,
             figures={
@@ -128,8 +127,7 @@ class WorstCaseGame(MembershipGame):
             },
             answers=usual.answers
             | {"canary_members": torch.stack([inside[:, kind] for kind in data.kinds.values()])},
-            warning=usual.warning
-            or (f"the attack gave every {blind[0]} canary one score" if blind else None),
+            warning=usual.warning or next(warnings, None),
             columns={"worst_kind": max(kinds, key=lambda name: [i.value for i in reversed(kinds[name])])},
         )
 

@@ -9,13 +9,7 @@ from leakgrid.games.membership.metrics import AUC, TPR_AT_1PCT
 from leakgrid.games.worst_case.canaries import KINDS
 from leakgrid.games.worst_case.metrics import ORDINARY, WORST_AUC, WORST_TPR
 from leakgrid.reports.blocks import Section
-from leakgrid.reports.boards import (
-    Entry,
-    board,
-    columns_of,
-    grouped,
-    spans_of,
-)
+from leakgrid.reports.boards import Entry, board, columns_of, grouped, spans_of
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import worst_case
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from leakgrid.core.notice import Notice
 from leakgrid.models.adapters.adapter import Local, Train
 from leakgrid.models.adapters.clones import GIVE_TRAIN, fit_clone, frozen_predictor, unfitted
 from leakgrid.models.inspection.columns import Column, fitted_columns
@@ -226,10 +227,14 @@ class Clones:
     form: InputFormat
 
     @property
-    def doubt(self) -> str | None:
+    def warning(self) -> Notice | None:
         if not (frozen := frozen_predictor(self.unfitted)):
             return None
-        return f"the model's clones keep its fitted {frozen}, and so are not trained as it was; give --train"
+        return Notice(
+            "fitted clones",
+            "the model's clones keep its fitted {frozen}, and so are not trained as it was; give --train",
+            frozen=frozen,
+        )
 
     def __call__(self, inputs: Inputs, labels: np.ndarray) -> Estimator:
         labels = np.asarray(labels)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from leakgrid.core.notice import Notice
 from leakgrid.models.outputs.predicted_labels import (
     contradicted,
     from_top_label,
@@ -173,7 +174,7 @@ class Answers:
             return False
         return is_confidence(self.values[:, 0], pd.factorize(self.predicted)[0], len(classes))
 
-    def contradiction(self, kind: Kind, probabilities: np.ndarray, classes: Sequence[str]) -> str | None:
+    def contradiction(self, kind: Kind, probabilities: np.ndarray, classes: Sequence[str]) -> Notice | None:
         rows, predicted = self._predicted_codes(classes)
         if not rows.any():
             return None
@@ -183,9 +184,11 @@ class Answers:
         if not (no_margin or contradicted(probabilities[rows], predicted)):
             return None
         share = (probabilities[rows].argmax(1) != predicted).mean()
-        return (
-            f"the model's scores contradict its own labels on {share:.0%} of the rows, so they are not "
-            "one score for each class; give another output, or --outputs labels"
+        return Notice(
+            "contradiction",
+            "the model's scores contradict its own labels on {share:.0%} of the rows, so they are not one "
+            "score for each class; give another output, or --outputs labels",
+            share=share,
         )
 
     def _labels(self) -> np.ndarray:

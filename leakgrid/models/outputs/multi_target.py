@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from leakgrid.core.notice import Notice
 from leakgrid.models.outputs.answers import OVERSHOOT, Answers, Kind, Where, refuse_rows
 from leakgrid.readers.delimited import decimal_mark
 from leakgrid.readers.names import as_text, column_key, find, label_key, quoted
@@ -30,7 +31,7 @@ def is_regression(answers: Answers, labels: np.ndarray, kind: Kind | None) -> bo
     return bool((answers.values % 1 > 0).any() or (targets % 1 > 0).any())
 
 
-def may_be_rounded(answers: Answers, labels: np.ndarray) -> str | None:
+def may_be_rounded(answers: Answers, labels: np.ndarray) -> Notice | None:
     """Read as labels, a regressor's whole numbers would be right or wrong, and its near misses unseen."""
     if answers.values.shape[1] > 1 or len(pd.unique(labels)) < FEWEST_VALUES:
         return None
@@ -39,9 +40,10 @@ def may_be_rounded(answers: Answers, labels: np.ndarray) -> str | None:
     too_few = len(missed) < 20 or missed.nunique().min() < 2
     if too_few or missed.ours.corr(missed.truth) < 3 / len(missed) ** 0.5:
         return None
-    return (
-        "the model's wrong answers lie near the true numbers, as a regressor's do: give --outputs values if "
-        "it is one, or --outputs labels if the numbers are classes"
+    return Notice(
+        "may be rounded",
+        "the model's wrong answers lie near the true numbers, as a regressor's do: give --outputs values if"
+        " it is one, or --outputs labels if the numbers are classes",
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.core.data import Grouping
+from leakgrid.core.notice import Notice
 from leakgrid.models.outputs.answers import Kind, Where
 
 
@@ -27,7 +28,7 @@ class Predictions:
     """How the input was understood, for the report."""
     top_only: bool = False
     """The model gave one label and its probability."""
-    doubt: str | None = None
+    warning: Notice | None = None
     """Why the rows or the answers may have been misread. It blocks a pass."""
     places: Sequence[object] | np.ndarray = ()
     groups: Sequence[Grouping] = ()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from leakgrid.core.notice import Notice
 from leakgrid.models.options import PredictionOptions
 from leakgrid.models.outputs.answers import Answers, Kind, Where, add_up, label_codes, refuse_rows
 from leakgrid.models.outputs.multi_target import (
@@ -114,7 +115,7 @@ def _of_classes(
             f"{name} has {count:,} different labels, and the limit is {MOST_CLASSES:,}; {FOR_REGRESSORS}"
         )
     kind, classes = options.outputs or "probabilities", options.classes
-    doubt, renamed = None, {}
+    warning, renamed = None, {}
     if kind == "labels" and (column := _predicted(outputs)) is not None:
         used = outputs[[column]]
         if as_written:
@@ -142,15 +143,17 @@ def _of_classes(
     if unseen := [named[place] for place in np.flatnonzero(np.bincount(codes, minlength=len(named)) == 0)]:
         facts["Classes that no row has"] = quoted(unseen)
         if kind == "logits" and not (classes or renamed or are_whole(named)):
-            doubt = (
-                f"no row has the label {quoted(unseen)}, so that column may not be a class; give --classes"
+            warning = Notice(
+                "unseen class",
+                "no row has the label {labels}, so that column may not be a class; give --classes",
+                labels=quoted(unseen),
             )
     probabilities = answers.probabilities(kind, named, where)
     logits = answers.logits(kind, probabilities)
-    doubt = answers.contradiction(kind, probabilities, named) or doubt
+    warning = answers.contradiction(kind, probabilities, named) or warning
     unread = outputs.drop(columns=used.columns)
     return Predictions(
-        probabilities, codes, members, named, kind, where, logits, facts, doubt=doubt, unread=unread
+        probabilities, codes, members, named, kind, where, logits, facts, warning=warning, unread=unread
     )
 
 

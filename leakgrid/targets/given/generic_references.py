@@ -12,6 +12,7 @@ from torch import nn
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
 from leakgrid.core.model import in_batches
+from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import Recipe
 from leakgrid.core.stage import Context
 from leakgrid.readers.examples import Inputs
@@ -27,9 +28,13 @@ WIDTH, RATE = 96, 3e-3
 EPOCHS, BATCH, MOST_STEPS = 25, 128, 500
 
 
-def why_not_applicable(inputs: Inputs) -> str | None:
+def why_not_applicable(inputs: Inputs) -> Notice | None:
     documents = are_documents(inputs)
-    return "it needs rows that a small network can take, and these are documents" if documents else None
+    return (
+        Notice("other data", "it needs rows that a small network can take, and these are documents")
+        if documents
+        else None
+    )
 
 
 def refuse(inputs: Inputs) -> NoReturn:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from leakgrid.core.notice import Notice
 from leakgrid.models.adapters.adapter import Adapter, Local
 from leakgrid.models.answer_cache import AnswerCache
 from leakgrid.models.inputs import as_accepted, read_candidates
@@ -117,12 +118,20 @@ class LoadedModel(ExitStack):
         return self.released.leaf_sizes(self._members()) if self.released else None
 
     @cached_property
-    def stored_rows(self) -> str | None:
+    def stored_rows(self) -> Notice | None:
         """How the model holds its training rows, if it does and it is what is released."""
         if (model := self.released) is None or self.all_rows is None:
             return None
         how = model.stored_rows(self._members()) or stored_values(model.readable_objects(), self.all_rows)
-        return how and f"the model holds its members: {how}; if nobody gets it, give --release answers"
+        return (
+            Notice(
+                "stored rows",
+                "the model holds its members: {how}; if nobody gets it, give --release answers",
+                how=how,
+            )
+            if how
+            else None
+        )
 
     def count_values(self, column: str) -> int:
         """Of an input that is to be inferred."""

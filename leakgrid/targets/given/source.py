@@ -17,6 +17,7 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2
 from leakgrid.core.model import Filters, Model, in_batches
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import Description, ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
@@ -30,9 +31,11 @@ from leakgrid.targets.given.model import GivenModel
 from leakgrid.targets.given.references import Design, answers_of, as_served
 from leakgrid.utils.errors import InputError
 
-NEEDS_TRAINING = (
+NEEDS_TRAINING = Notice(
+    "no references",
     "it needs reference models, trained as this one was: give --train FILE.py:FUNCTION (train= in Python), "
-    "or audit a scikit-learn estimator itself, whose clones serve"
+    "or audit a scikit-learn estimator itself, whose clones serve",
+    options=["--train"],
 )
 SUGGESTED_QUERIES = 32_000
 SMALL_LEAF = 10
@@ -55,24 +58,40 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
         self._references_are_set = "references" in cell.attack.model_fields_set
         self.shares_its_recipe = loaded.given.sweep is not None
 
-    def lacks(self, capability: type[Capability]) -> str | None:
+    def lacks(self, capability: type[Capability]) -> Notice | None:
         model = self._loaded.model
         if capability is Differentiable and not (model and model.has_gradients(self._data.predictions)):
             return capability.missing
         return self._lack_of_references() if capability is WithReferences else super().lacks(capability)
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         loaded, attack, training = self._loaded, self.cell.attack, self.cell.training.name
         if training == CONTROL:
-            return "a given model has no untrained twin; its figures are read against chance"
+            return Notice(
+                "trained already", "a given model has no untrained twin; its figures are read against chance"
+            )
         if training != UNDEFENDED:
-            return f"{training} trains the model, and this one is trained already"
+            return Notice(
+                "trained already",
+                "{training} trains the model, and this one is trained already",
+                training=training,
+            )
         if attack.made_up_rows(0) and loaded.options.inversion_queries == 0:
-            return f"it needs queries of its own: give --inversion-queries {SUGGESTED_QUERIES}"
+            return Notice(
+                "no queries",
+                "it needs queries of its own: give --inversion-queries {suggested_queries}",
+                suggested_queries=SUGGESTED_QUERIES,
+                options=["--inversion-queries"],
+            )
         if self._new_rows > (left := loaded.spare_rows - loaded.planned_rows):
             if loaded.model is None:
-                return "it alters rows, and a table of predictions has no model to ask"
-            return f"it needs {self._new_rows:,} queries, and {left:,} of the budget are left"
+                return Notice("no model", "it alters rows, and a table of predictions has no model to ask")
+            return Notice(
+                "over budget",
+                "it needs {needed:,} queries, and {left:,} of the budget are left",
+                needed=self._new_rows,
+                left=left,
+            )
         return None
 
     def model_stage(self, plan: Plan, data: Data) -> Stage:
@@ -168,9 +187,8 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
 
     def describe(self, stages: Sequence[Mapping[str, Any]]) -> Description:
         retried = 0 if self._new_rows else self._loaded.retried_rows
-        return Description(
-            self._facts(), self._warning(stages), self._loaded.stored_rows, self._leaves(), retried
-        )
+        found = self._facts(), self._warning(stages), self._loaded.stored_rows, self._leaves()
+        return Description(*found, retried, gives_labels=self._data.predictions.kind == "labels")
 
     def _facts(self) -> dict[str, str]:
         data, loaded = self._data, self._loaded
@@ -197,34 +215,41 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
         small = int((sizes < SMALL_LEAF).sum())
         return {"leaves": len(sizes), "small_leaves": small, "smallest_leaf": int(sizes.min())}
 
-    def _warning(self, stages: Sequence[Mapping[str, Any]]) -> str | None:
+    def _warning(self, stages: Sequence[Mapping[str, Any]]) -> Notice | None:
         trained_on = self._loaded.options.trained_on
         if self._has_own_references and trained_on and self._design.rows_each < 0.9 * trained_on:
-            return (
-                f"the reference models train on {self._design.rows_each:,} rows and the model did on "
-                f"{trained_on:,}, which weakens the attack; give more members or more non-members"
+            return Notice(
+                "small references",
+                "the reference models train on {each:,} rows and the model did on {trained_on:,}, which "
+                "weakens the attack; give more members or more non-members",
+                each=self._design.rows_each,
+                trained_on=trained_on,
             )
         recipe = self._loaded.recipe if self._has_own_references else None
-        if recipe and isinstance(recipe.train, Clones) and recipe.train.doubt:
-            return recipe.train.doubt
+        if recipe and isinstance(recipe.train, Clones) and recipe.train.warning:
+            return recipe.train.warning
         sizes = [size for info in stages if (size := info.get("training_size"))]
         own = self._loaded.model and sizes and self._loaded.model.training_size()
         if own and not 0.9 * min(sizes) <= own <= max(sizes) / 0.9:
-            return (
-                f"by its own count, the model trained on {own / fmean(sizes):.1f} times as many rows as the "
-                "reference models; give exactly its training rows as members, or say with --trained-on that "
-                "these are a sample"
+            return Notice(
+                "other training size",
+                "by its own count, the model trained on {ratio:.1f} times as many rows as the reference "
+                "models; give exactly its training rows as members, or say with --trained-on that these are"
+                " a sample",
+                ratio=own / fmean(sizes),
             )
         return None
 
-    def _lack_of_references(self) -> str | None:
+    def _lack_of_references(self) -> Notice | None:
         if self._loaded.all_rows is None:
-            return (
-                "it needs the model and its rows: give --members and --non-members"
-                + ", and --train" * self._has_own_references
-            )
+            train = self._has_own_references
+            wording = "it needs the model and its rows: give --members and --non-members"
+            options = ["--members", "--non-members"] + ["--train"] * train
+            return Notice("no model", wording + ", and --train" * train, options=options)
         if self._loaded.options.references == 0 and not self._references_are_set:
-            return "it needs reference models, and --references is 0"
+            return Notice(
+                "no references", "it needs reference models, and --references is 0", options=["--references"]
+            )
         if self._has_own_references:
             return None if self._loaded.recipe else NEEDS_TRAINING
         return generic_references.why_not_applicable(self._loaded.all_rows.inputs)

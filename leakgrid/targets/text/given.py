@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import Description, Plan
 from leakgrid.core.stage import Context, Stage
@@ -41,16 +42,26 @@ class GivenLanguageSource(LanguageSource):
             attack = self.cell.attack.for_canaries(self.canaries, requests)
             self.cell = replace(self.cell, attack=attack, shown_as=self.cell.names)
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         training, attack = self.cell.training.name, self.cell.attack
         if training == CONTROL:
-            return "a given model has no untrained twin; audit its base model to see what no leakage scores"
+            return Notice(
+                "trained already",
+                "a given model has no untrained twin; audit its base model to see what no leakage scores",
+            )
         if training != UNDEFENDED:
-            return f"{training} trains the model, and this one is trained already"
-        lacks = dict(self.loaded.model.lacks)
-        if self.loaded.base is None:
-            lacks["a base model"] = "give --base, the model that this one was fine-tuned from"
-        return next((f"it needs {need}: {lacks[need]}" for need in attack.text_access if need in lacks), None)
+            return Notice(
+                "trained already",
+                "{training} trains the model, and this one is trained already",
+                training=training,
+            )
+        for need in attack.text_access:
+            if why := self.loaded.model.lacks.get(need):
+                return Notice("no access", "it needs {need}: {why}", need=need, why=why)
+            if need == "a base model" and self.loaded.base is None:
+                wording = "it needs a base model: give --base, the model that this one was fine-tuned from"
+                return Notice("no base model", wording, options=["--base"])
+        return None
 
     def language_model(self, context: Context) -> LanguageModel:
         return self.loaded.model
@@ -105,7 +116,8 @@ class GivenLanguageSource(LanguageSource):
         """Of the usual part, whichever cell runs it."""
         own, base = super().token_scores(context)
         own = own and self.loaded.on(self.loaded.parts[0], own)
-        found = {"warning": self._doubt(own, base), "utility": self._perplexities(own) if own else {}}
+        warning = self._warning(own, base)
+        found = {"warning": warning and asdict(warning), "utility": self._perplexities(own) if own else {}}
         return Artifact(info={"guarantee": None, "metrics": {}, "details": {}, **found})
 
     def _perplexities(self, own: TokenScores) -> dict[str, float]:
@@ -117,19 +129,27 @@ class GivenLanguageSource(LanguageSource):
                 columns[accuracy.column] = own.top[tokens].double().mean().item()
         return columns
 
-    def _doubt(self, own: TokenScores | None, base: TokenScores | None) -> str | None:
+    def _warning(self, own: TokenScores | None, base: TokenScores | None) -> Notice | None:
         """A pass needs a sign that the model was fine-tuned from this base, on texts like these."""
         model, parent = self.loaded.model, self.loaded.base
         if parent and isinstance(model, LocalModel) and not model.descends_from(parent):
-            return f"it was not fine-tuned from {parent.name}, whose weights are unrelated; check --base"
+            return Notice(
+                "other base",
+                "it was not fine-tuned from {base}, whose weights are unrelated; check --base",
+                base=parent.name,
+            )
         if not (own and base):
             return None
         gains = (own.log_probs - base.log_probs)[own.scored & self.loaded.data.members[own.owners]]
         if gains.abs().mean() < UNCHANGED:
-            return "it answers just as its base model does; check that it is the fine-tuned model"
+            return Notice(
+                "same as base",
+                "it answers just as its base model does; check that it is the fine-tuned model",
+            )
         if gains.mean() <= 0:
-            return (
+            return Notice(
+                "no gain",
                 "it fits its members no better than its base model does; check that they are its training "
-                "texts, spelt as in training, and that the model and --base are not swapped"
+                "texts, spelt as in training, and that the model and --base are not swapped",
             )
         return None

@@ -32,7 +32,8 @@ class TextTarget(Target):
         private, evaluation, public = (
             records(tokens, self.window, tokenizer.start) for tokens in tokenizer.encode(texts)
         )
-        return Data("text", private, evaluation, public, tuple(tokenizer.pieces), caveat=data.caveat)
+        pieces = tuple(tokenizer.pieces)
+        return Data("text", private, evaluation, public, pieces, own_file=data.own_file, caveat=data.caveat)
 
     def utility(self, model: Served, data: Data) -> dict[str, float]:
         labels = data.evaluation.labels[data.evaluation.labels != IGNORED]

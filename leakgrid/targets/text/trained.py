@@ -5,6 +5,7 @@ from typing import cast
 
 from leakgrid.core.capabilities import TrainsOnText
 from leakgrid.core.data import IGNORED, Data
+from leakgrid.core.notice import Notice
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.language.model import LanguageModel
@@ -19,9 +20,13 @@ from leakgrid.targets.trained.source import TrainedSource
 class TrainedLanguageSource(TrainedSource, LanguageSource, TrainsOnText):
     target: TextTarget
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         if "a base model" in self.cell.attack.text_access and not self.target.pretrained:
-            return f"it needs a base model, and {self.target.name} is trained from nothing"
+            return Notice(
+                "no base model",
+                "it needs a base model, and {target} is trained from nothing",
+                target=self.target.name,
+            )
         return super().why_not_applicable(data)
 
     def language_model(self, context: Context) -> LanguageModel:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -17,6 +17,7 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.data import IGNORED, Data, Rows
 from leakgrid.core.defense import Job, Preparation, TrainingDefense
 from leakgrid.core.model import Model, Served, in_batches
+from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import CONTROL
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
@@ -44,7 +45,7 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
     def _trained(self) -> Target:
         return self.target.under(self.cell.training.name)
 
-    def lacks(self, capability: type[Capability]) -> str | None:
+    def lacks(self, capability: type[Capability]) -> Notice | None:
         return (
             capability.missing
             if capability is Retrainable and self.target.finished
@@ -54,13 +55,19 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
     def trained_with(self, defense: TrainingDefense) -> "TrainedSource":
         return replace(self, cell=replace(self.cell, training=defense, outputs=()))
 
-    def why_not_applicable(self, data: Data) -> str | None:
+    def why_not_applicable(self, data: Data) -> Notice | None:
         training, attack = self.cell.training, self.cell.attack
         if training.needs_pretrained and not self.target.pretrained:
-            return f"{training.name} adapts a pretrained language model, and {self.target.name} is none"
+            return Notice(
+                "not pretrained",
+                "{defense} adapts a pretrained language model, and {target} is none",
+                defense=training.name,
+                target=self.target.name,
+            )
         if attack.generic_references:
-            return "stand-ins are for a given model whose training cannot be repeated"
-        return self.target.why_not_applicable(training.name, attack) or training.why_not_applicable(data)
+            return Notice("not given", "stand-ins are for a given model whose training cannot be repeated")
+        reason = self.target.why_not_applicable(training.name, attack) or training.why_not_applicable(data)
+        return Notice.of(reason) if reason else None
 
     def model_stage(self, plan: Plan, data: Data) -> Stage:
         training, self.plan = self.cell.training, plan
@@ -163,15 +170,16 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
                 f"{self.cell.training.name} gives a guarantee, but its data took scales from private rows; "
                 "set gives_guarantee = True on its class"
             )
+        warning = trained.warning or self._learnt_nothing(trained.network, job)
         info = {
             "guarantee": (guarantee := trained.guarantee_on(context.data)) and guarantee.model_dump(),
             "metrics": trained.metrics,
             "details": trained.details | {"history": history.figures},
-            "warning": trained.warning or self._learnt_nothing(trained.network, job),
+            "warning": warning and asdict(Notice.of(warning)),
         }
         return Artifact(weights_of(trained.network), info)
 
-    def _learnt_nothing(self, network: nn.Module, job: Job) -> str | None:
+    def _learnt_nothing(self, network: nn.Module, job: Job) -> Notice | None:
         """A fault in the training leaves a model that leaks nothing, and says nothing of the mended one."""
         each = job.rows.labels[0].numel()
         some = torch.randperm(len(job.rows), generator=generator(job.seed, "chance"))
@@ -188,10 +196,15 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
             for model in (Served(network), Served(job.network()))
         )
         if np.array_equal(found, initial) if self.target.pretrained else is_unchanged(found, initial):
-            return "the training left the model as it was; check that its weights get gradients"
+            return Notice(
+                UNLEARNT, "the training left the model as it was; check that its weights get gradients"
+            )
         if follows_labels(found, labels.numpy()) and beats_random_weights(found, labels.numpy()):
             return None
-        return "the model does no better than chance on its own members; check its inputs and its training"
+        return Notice(
+            UNLEARNT,
+            "the model does no better than chance on its own members; check its inputs and its training",
+        )
 
     def _train_references(self, numbers: range, context: Context) -> Artifact:
         seed, job = self.cell.seed_for("references"), self._job(context.data.private, context)

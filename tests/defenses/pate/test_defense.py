@@ -8,6 +8,7 @@ import torch
 import leakgrid
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
+from leakgrid.core.notice import joined
 from leakgrid.data.text import Opticks
 from leakgrid.defenses.pate import Pate
 from leakgrid.defenses.pate.teachers import Teachers
@@ -80,18 +81,18 @@ def test_abstentions_are_charged_and_a_run_without_answers_says_so(voted):
     assert trained.metrics["answered"] == 0
     assert trained.guarantee.epsilon == pytest.approx(checks)
     assert checks > 2 * math.log(1e5) / 499  # twice what asking nothing would prove
-    assert "no question was answered" in trained.warning
+    assert "no question was answered" in str(trained.warning)
     assert same_weights(trained.network, voted.network())
 
 
 def test_a_budget_that_pays_for_no_question_says_so(voted):
     trained = Pate(**QUICK, epsilon=0.03).train(voted)
-    assert "no question was answered (0 asked)" in trained.warning
+    assert "no question was answered (0 asked)" in str(trained.warning)
     assert trained.guarantee.epsilon <= 0.03
 
 
 def test_fewer_answers_than_classes_make_an_unfit_student(voted):
-    assert "only 3 of 3" in Pate(**QUICK | {"questions": 3}, aggregator="gnmax").train(voted).warning
+    assert "only 3 of 3" in str(Pate(**QUICK | {"questions": 3}, aggregator="gnmax").train(voted).warning)
 
 
 @pytest.mark.parametrize("aggregator", ["confident-gnmax", "gnmax", "lnmax"])
@@ -121,7 +122,7 @@ def test_the_number_of_questions_does_not_move_with_the_votes(aggregator, voted)
     ],
 )
 def test_every_epsilon_says_what_it_is_worth(settings, caveat, voted):
-    assert Pate(**QUICK, **settings).train(voted).guarantee.caveat == caveat
+    assert joined(Pate(**QUICK, **settings).train(voted).guarantee.caveat, ", ") == caveat
 
 
 def test_a_data_independent_epsilon_does_not_move_with_the_votes(voted):
@@ -169,7 +170,7 @@ def test_a_sweep_over_noise_and_threshold_trains_the_teachers_once(tiny_grid, tm
 
 
 def test_text_is_not_applicable(tmp_path):
-    assert "needs a classifier" in Pate().why_not_applicable(Opticks().load(tmp_path))
+    assert "needs a classifier" in str(Pate().why_not_applicable(Opticks().load(tmp_path)))
 
 
 @pytest.mark.parametrize(

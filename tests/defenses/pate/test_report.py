@@ -3,6 +3,7 @@ import io
 import pytest
 from PIL import Image
 
+from leakgrid.core.notice import Notice
 from leakgrid.core.record import Guarantee, Record
 from leakgrid.data.mnist import Mnist
 from leakgrid.defenses.pate import Pate, report
@@ -28,7 +29,7 @@ def cell(
             seed=seed,
             game="membership" if attack == "loss" else "inversion",
             status="ok",
-            warning=warning,
+            warnings=[Notice.of(warning)] if warning else [],
             guarantee=Guarantee(epsilon=spent, delta=1e-5, accountant="pate-rdp", caveat=CAVEAT),
             metrics=metrics | {"accuracy": accuracy},
             details={"training": {"consensus": [0.25, 0.75], "classes": 10}},

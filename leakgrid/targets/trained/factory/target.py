@@ -15,6 +15,7 @@ from leakgrid.core.component import UserPath
 from leakgrid.core.data import Data, DataKind, FinishedData
 from leakgrid.core.model import Served
 from leakgrid.core.networks import refuse_running_statistics
+from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import Recipe
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.target import Target
@@ -66,14 +67,21 @@ class Factory(Target):
         copy._clipped = True
         return copy
 
-    def why_not_applicable(self, defense: str, attack: Attack) -> str | None:
+    def why_not_applicable(self, defense: str, attack: Attack) -> Notice | None:
         if not self.weights:
             return None
         if attack.reference_count or defense not in AFTER_TRAINING:
             trains = attack.name if attack.reference_count else defense
-            return f"{trains} needs training; remove `weights` to train the network by a recipe"
+            return Notice(
+                "trained already",
+                "{trains} needs training; remove `weights` to train the network by a recipe",
+                trains=trains,
+            )
         if attack.game == "membership" and getattr(self.data, "test", True) is None:
-            return "rows held out of `path` may have trained these weights; give the data a `test`"
+            return Notice(
+                "no test rows",
+                "rows held out of `path` may have trained these weights; give the data a `test`",
+            )
         return None
 
     def reading(self) -> Any:
