@@ -36,8 +36,8 @@ class Copies:
         if widest is None or not widest.numel() or len(self._loaded) + len(self._used) > MOST_ROWS:
             return []
         values = widest.detach().to_dense().reshape(len(widest), -1)
-        values = values[:, :: -(-values.shape[1] // VALUES)].real.float().cpu().numpy()
-        return [row.tobytes().ljust(4 * VALUES, b"\0") for row in values]
+        some = values[:, :: -(-values.shape[1] // VALUES)].real.float().cpu().numpy()
+        return [row.tobytes().ljust(4 * VALUES, b"\0") for row in some]
 
     def unexplained(self, most_uses: int, most_copies: int) -> str | None:
         """Why the rows hold more copies than the sampler's indices do, if they seem to."""

@@ -19,7 +19,7 @@ from opacus.utils.adaptive_clipping.adaptive_clipping_utils import DPLossFastGra
 from opacus.utils.batch_memory_manager import BatchSplittingSampler
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader, IterableDataset
 
 from leakgrid.core.trace import NOT_FINITE
@@ -98,6 +98,14 @@ class OpacusHooks:
         own = {*self._sampler._module.parameters(), *self._sampler._module.modules()}
         return [*map(weakref.ref, set(parameters) - own)], [*map(weakref.ref, set(norms) - own)]
 
+    def _schedulers(self, kind: type) -> list[Any]:
+        own = self._optimizer, self._optimizer.original_optimizer
+        return [each for each in alive(kind)[0] if vars(each).get("optimizer") in own]
+
+    @cached_property
+    def _rate_schedulers(self) -> list[Any]:
+        return self._schedulers(LRScheduler)
+
     def _hook(self, act: Callable[..., Any]) -> Hook:
         return Hook(act, self.recorder)
 
@@ -115,30 +123,20 @@ class OpacusHooks:
         if why := self.recorder.copies.unexplained(draws.uses.max(), draws.copies):
             found["sampler"] = why
         if draws.skipped:
-            found["sampler"] = (
-                "some batches made no step while later ones did, and the choice may depend on the rows"
-            )
+            found["sampler"] = "some batches made no step while later ones did, perhaps by their rows"
         if {BLANK} in self._zeroed.values():  # There, a gradient of zero is also the sum without its noise.
             found["noise"] = f"a parameter's noise was taken away after add_noise, {MAY_LEAK}"
         if _is_erratic(self._scales):
             found["noise"] = "the noisy sum is divided by a number that varies, as the batch's real size does"
-        own = self._optimizer, self._optimizer.original_optimizer
-        clips, rates = (
-            [s for s in each if vars(s).get("optimizer") in own]
-            for each in alive(_GradClipScheduler, LRScheduler)
-        )
-        cycles = any(not isinstance(each, ReduceLROnPlateau) for each in rates)
         for (name, _), values in self._settings.items():
-            if _is_erratic(values) and not (cycles and name in ("lr", "momentum")):
+            if _is_erratic(values):
                 part = "noise" if name == "noise_multiplier" else "weights"
                 found[part] = f"the optimizer's {name} keeps going up and down, {MAY_LEAK}"
-        adapts = _is_erratic([bound for _, bound in self._clips]) or (
-            self._clipping.reads and len(set(self._clips)) > 1
-        )
-        if adapts and not clips:
-            found["clipping"] = (
-                "max_grad_norm may follow the rows' gradients, and adaptive clipping cannot be watched"
-            )
+        reads = self._clipping.reads and len(set(self._clips)) > 1
+        if (reads or _is_erratic([bound for _, bound in self._clips])) and not self._schedulers(
+            _GradClipScheduler
+        ):
+            found["clipping"] = "max_grad_norm may follow the gradients: adaptive clipping cannot be watched"
         return found | self.recorder.doubts
 
     def _declared(self, passes: int = 1) -> Declared:
@@ -257,12 +255,7 @@ class OpacusHooks:
                 kept = [each for each, factor in zip(noisy, factors, strict=True) if factor]
                 self._scales.append(passes * length(gradients) / (length(kept) or 1))
                 declared, measured = declared._replace(divisor=1), noisy
-        for place, group in enumerate(
-            [{"noise_multiplier": declared.noise_multiplier}, *self._optimizer.param_groups]
-        ):
-            for name, value in group.items():
-                if isinstance(value, float | Tensor):
-                    self._settings[name, place].append(float(value))
+        self._note_settings(declared)
         self._clips.append((declared.clip, step.bound or declared.clip))
         try:
             self.recorder.finish(step, declared, measured)
@@ -270,6 +263,14 @@ class OpacusHooks:
             if step.kind is not None:  # Or the canaries would steer the training.
                 for gradient in gradients:
                     gradient.zero_()
+
+    def _note_settings(self, declared: Declared) -> None:
+        self._settings["noise_multiplier", 0].append(declared.noise_multiplier)
+        scheduled = [rate for each in self._rate_schedulers for rate in getattr(each, "_last_lr", ())]
+        for place, group in enumerate(self._optimizer.param_groups):
+            for name, value in group.items():
+                if isinstance(value, float | Tensor) and group.get("lr") not in scheduled:
+                    self._settings[name, place].append(float(value))
 
     def _check_weights(self, step: Step) -> None:
         norms = (each for layer in living(self._others[1]) for each in layer.buffers())
