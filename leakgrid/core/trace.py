@@ -10,7 +10,7 @@ from torch import Tensor
 
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.component import Component
-from leakgrid.stats.sampled_gaussian import LEAST_DELTA
+from leakgrid.stats.gaussian import LEAST_DELTA
 
 NOT_FINITE = "the gradients held NaN or infinity"
 

@@ -23,9 +23,8 @@ from leakgrid.models.outputs.predictions_file import Predictions
 from leakgrid.readers.candidates import Candidates
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
-from leakgrid.stats.chance import follows_labels
+from leakgrid.stats.chance import follows_labels, r_squared
 from leakgrid.stats.intervals import Interval
-from leakgrid.stats.r_squared import r_squared
 from leakgrid.targets.given.rows import GivenData
 from leakgrid.targets.text.text_files import TextData
 from leakgrid.utils.seeds import seeded

@@ -1,6 +1,7 @@
-"""Has a classifier learnt anything? Scores are shaped (rows, classes), and labels are places among those."""
+"""Has a model learnt anything? A classifier's scores are shaped (rows, classes), and labels index those."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from leakgrid.stats.roc import share_beaten
 
@@ -32,3 +33,14 @@ def is_unchanged(probabilities: np.ndarray, initial: np.ndarray) -> bool:
         each - each.mean(0) - each.mean(1, keepdims=True) + each.mean() for each in (found, before)
     )
     return bool(np.linalg.norm(found - before) <= 0.1 * np.linalg.norm(before))
+
+
+def r_squared(values: ArrayLike, targets: ArrayLike) -> np.ndarray:
+    """The share of each output's variance that is explained, from (rows, outputs). A constant gives 0.
+
+    >>> r_squared([[1.0], [2.0], [4.0]], [[1.0], [2.0], [3.0]]).tolist()
+    [0.5]
+    """
+    truth = np.asarray(targets, np.float64)
+    errors, spread = np.square(np.asarray(values) - truth).mean(0), truth.var(0)
+    return 1 - np.divide(errors, spread, out=np.ones_like(spread), where=spread > 0)

@@ -1,4 +1,4 @@
-"""Confidence intervals, all at 95%."""
+"""Confidence intervals, all at 95%, and the number of independent rows that they may rest on."""
 
 import math
 from collections.abc import Sequence
@@ -54,3 +54,48 @@ def difference_interval(first: Interval, second: Interval) -> Interval:
     below = math.hypot(first.value - first.low, second.high - second.value)
     above = math.hypot(first.high - first.value, second.value - second.low)
     return Interval(value, value - below, value + above)
+
+
+def kappa_interval(first: ArrayLike, second: ArrayLike) -> Interval:
+    """Cohen's kappa of two lists of labels. If both are one constant, nothing is known: 0, from -1 to 1.
+
+    The interval is the wider of the jackknife's, and of the exact one for the agreement with chance held
+    fixed. The first has no width when all rows agree, and the second is too narrow when a class is rare.
+
+    >>> kappa_interval([0, 0, 1, 1], [0, 0, 1, 0]).value
+    0.5
+    """
+    ours, theirs = np.asarray(first), np.asarray(second)
+    count, equal = len(ours), ours == theirs
+    classes = max(ours.max(), theirs.max()) + 1
+    our_counts, their_counts = np.bincount(ours, minlength=classes), np.bincount(theirs, minlength=classes)
+    pairs = our_counts @ their_counts
+    if (chance := pairs / count**2) == 1:
+        return Interval(0.0, -1.0, 1.0)
+    value, low, high = ((rate - chance) / (1 - chance) for rate in rate_interval(equal.sum(), count))
+    others = max(count - 1, 1)
+    chances = (pairs - their_counts[ours] - our_counts[theirs] + equal) / others**2
+    left_out = ((equal.sum() - equal) / others - chances) / np.maximum(1 - chances, 1e-12)
+    half = 1.96 * np.sqrt(others * left_out.var())
+    low, high = min(low, value - half), max(high, value + half)
+    return Interval(float(value), float(max(-1, low)), float(min(1, high)))
+
+
+def effective_count(rows: np.ndarray, persons: ArrayLike | None) -> int:
+    """How many independent rows the marked ones are worth, if a person's rows are all alike (Kish, 1965).
+
+    `persons` holds a number for each row's person.
+
+    >>> effective_count(np.array([True] * 6), [7, 7, 7, 8, 8, 8]), effective_count(np.array([True] * 6), None)
+    (2, 6)
+    """
+    if persons is None or not rows.any():
+        return int(rows.sum())
+    sizes = np.unique(np.asarray(persons)[rows], return_counts=True)[1].astype(np.float64)
+    return round(sizes.sum() ** 2 / (sizes**2).sum())
+
+
+def person_means(values: ArrayLike, persons: ArrayLike) -> np.ndarray:
+    """Each person's mean, in the order of the persons' numbers."""
+    codes = np.unique(np.asarray(persons), return_inverse=True)[1]
+    return np.bincount(codes, np.asarray(values, np.float64)) / np.bincount(codes)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
-from leakgrid.stats.agreement import kappa_interval
+from leakgrid.stats.intervals import kappa_interval
 
 
 def raters(rows, shares, copied, draws):

@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from leakgrid.stats.nearest import nearest_is_trained
+from leakgrid.stats.likeness import nearest_is_trained
 
 
 @pytest.mark.parametrize("trained", [1, 3, 5])

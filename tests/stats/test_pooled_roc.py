@@ -3,9 +3,8 @@ import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from leakgrid.stats import pooled_roc
-from leakgrid.stats.pooled_roc import pooled_figures
-from leakgrid.stats.roc import Roc
+from leakgrid.stats import roc
+from leakgrid.stats.roc import Roc, pooled_figures
 
 FAMILIES = np.arange(16) // 2
 
@@ -39,7 +38,7 @@ def test_many_models_do_not_make_up_for_few_rows():
 
 @pytest.mark.parametrize(("over_rows", "over_models"), [(2.0, 0.0), (0.0, 0.7)])
 def test_intervals_hold_where_those_for_independent_guesses_do_not(monkeypatch, over_rows, over_models):
-    monkeypatch.setattr(pooled_roc, "DRAWS", 100)
+    monkeypatch.setattr(roc, "DRAWS", 100)
     draws, spread, held = np.random.default_rng(0), 1 + over_rows**2 + over_models**2, []
     true_auc, true_tpr = norm.cdf(1.5 / (1 + spread) ** 0.5), norm.cdf((1.5 - norm.isf(0.01)) / spread**0.5)
     for _ in range(60):

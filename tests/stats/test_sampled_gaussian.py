@@ -1,8 +1,7 @@
 import pytest
 from opacus.accountants import PRVAccountant
 
-from leakgrid.stats.gaussian import gaussian_epsilon
-from leakgrid.stats.sampled_gaussian import sampled_gaussian_epsilon
+from leakgrid.stats.gaussian import gaussian_epsilon, sampled_gaussian_epsilon
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -26,8 +26,7 @@ from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.games.membership.limits import FEWEST_ROWS
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
-from leakgrid.stats.intervals import difference_interval, rate_interval
-from leakgrid.stats.persons import effective_count
+from leakgrid.stats.intervals import difference_interval, effective_count, rate_interval
 from leakgrid.utils.errors import InputError
 
 MOST_UNTRIED = 0.1

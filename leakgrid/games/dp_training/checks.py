@@ -11,9 +11,8 @@ from leakgrid.core.trace import NOT_FINITE, LoopClaim, Trace
 from leakgrid.games.dp_training import batches
 from leakgrid.games.dp_training.gradients import Gradients
 from leakgrid.games.game import Outcome
-from leakgrid.stats.gaussian import gaussian_epsilon
+from leakgrid.stats.gaussian import LEAST_NOISE, gaussian_epsilon, sampled_gaussian_epsilon
 from leakgrid.stats.intervals import Interval
-from leakgrid.stats.sampled_gaussian import LEAST_NOISE, sampled_gaussian_epsilon
 from leakgrid.stats.search import greatest
 
 FEWEST_STEPS = 50

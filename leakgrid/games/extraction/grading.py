@@ -26,8 +26,7 @@ from leakgrid.games.extraction.metrics import (
 )
 from leakgrid.games.extraction.split import split_of
 from leakgrid.games.game import Evidence, Score
-from leakgrid.stats.agreement import kappa_interval
-from leakgrid.stats.intervals import Interval, rate_interval
+from leakgrid.stats.intervals import Interval, kappa_interval, rate_interval
 
 NEARLY_ALL = 0.99
 

@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from leakgrid.core.data import Data
 from leakgrid.stats.intervals import Interval, rate_interval
-from leakgrid.stats.nearest import nearest_is_trained
+from leakgrid.stats.likeness import nearest_is_trained
 
 
 def record_test(pictures: Tensor, places: Tensor, data: Data) -> Interval | None:

@@ -8,8 +8,7 @@ import numpy as np
 
 from leakgrid.core.metric import Drift, Metric
 from leakgrid.games.membership.groups import OfGroup
-from leakgrid.stats.intervals import Interval
-from leakgrid.stats.persons import effective_count, person_means
+from leakgrid.stats.intervals import Interval, effective_count, person_means
 from leakgrid.stats.roc import Roc
 
 AUC = Metric(

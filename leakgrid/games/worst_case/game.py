@@ -21,8 +21,7 @@ from leakgrid.games.worst_case.metrics import ORDINARY, WORST_METRICS, WORST_TPR
 from leakgrid.games.worst_case.records import with_canaries
 from leakgrid.games.worst_case.turns import pairs_of, take_turns
 from leakgrid.reports.results import Question
-from leakgrid.stats.pooled_roc import pooled_figures
-from leakgrid.stats.roc import Roc
+from leakgrid.stats.roc import Roc, pooled_figures
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.subsets import halves
 

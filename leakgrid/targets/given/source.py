@@ -24,7 +24,7 @@ from leakgrid.core.stage import Context, Stage
 from leakgrid.models.adapters.estimator import Clones
 from leakgrid.models.answer_cache import row_keys
 from leakgrid.readers.examples import Inputs
-from leakgrid.stats.r_squared import r_squared
+from leakgrid.stats.chance import r_squared
 from leakgrid.targets.given import generic_references
 from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.model import GivenModel
