@@ -28,6 +28,7 @@ def test_a_grown_forest_leaks_and_one_that_saw_neither_side_does_not(tmp_path, a
     assert found.attrs["verdict"] == "fail"
     assert found.attribute_advantage_low.min() > 0.08
     null = inferred(tmp_path, fitted(model, strangers, "income"), members, others, **options)
+    null = null.drop("lira")  # It runs beside them, to check the members.
     assert (null.attribute_advantage_low < 0).all()
     assert (null.attribute_advantage_high > 0).all()
     # Imputation needs no model, and does far better than the commonest value.

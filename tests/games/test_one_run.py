@@ -37,7 +37,8 @@ def test_dp_sgd_that_forgets_its_noise_is_caught(tmp_path, monkeypatch):
 @pytest.fixture
 def census(adult, tmp_path):
     adult.head(4000).to_csv(path := tmp_path / "adult.csv", index=False)
-    return {"name": "table", "path": str(path), "label_column": "income"}
+    adult.tail(1000).to_csv(public := tmp_path / "public.csv", index=False)
+    return {"name": "table", "path": str(path), "label_column": "income", "public": str(public)}
 
 
 def gated(out, model, data, defense, seeds=(0,)):
