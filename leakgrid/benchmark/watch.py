@@ -65,7 +65,7 @@ class Watcher:
             noise_multiplier=hooks.noise_multiplier,
             expected_rows=hooks.expected_rows,
             faults=hooks.recorder.faults,
-            doubts=hooks.doubts(len(trace.batches)),
+            unverified=hooks.unverified(len(trace.batches)),
         )
 
 

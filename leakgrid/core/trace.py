@@ -21,7 +21,7 @@ class LoopClaim(Component):
     noise_multiplier: float = Field(description="As it was declared before the first step.")
     expected_rows: float = Field(description="The size of a batch, as the accountant was told.")
     faults: dict[str, str] = Field({}, description="By part, what the watcher saw go wrong.")
-    doubts: dict[str, str] = Field({}, description="By part, what it could not vouch for.")
+    unverified: dict[str, str] = Field({}, description="By part, what it could not vouch for.")
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class Checks:
             blamed = any(outcome == "fail" for outcome, _ in found.values())
             found["steps"] = self._steps(blamed or bool(self.claim.faults))
             found["weights"] = "pass", "only the noisy gradients changed the model's weights and buffers"
-        for part, text in self.claim.doubts.items():
+        for part, text in self.claim.unverified.items():
             if part not in found or found[part][0] != "fail":
                 found[part] = "inconclusive", text
         for part, text in self.claim.faults.items():

@@ -88,11 +88,11 @@ class Clipping:
                 step.parts, self._expected = [], None
         if not norms.isfinite().all():
             why = "a missing value or a float16 overflow then shows, also if a GradScaler skips the step"
-            self._recorder.doubt("steps", f"{NOT_FINITE}: {why}")
+            self._recorder.cannot_verify("steps", f"{NOT_FINITE}: {why}")
         step.largest = max([step.largest, *norms.nan_to_num(0).tolist()])
         fed, self._recorder.copies.fed = self._recorder.copies.fed, None
         if fed is None:
-            self._recorder.doubt(
+            self._recorder.cannot_verify(
                 "clipping", "a pass did not call the model itself, so its rows were not seen"
             )
         return step.take(len(norms), fed or ())
@@ -150,7 +150,7 @@ class RowClipping(Clipping):
         loss_scale = (before.sum() / norms.sum()).nan_to_num(1).log2().round().exp2()
         if norms.shape != before.shape or not (norms * loss_scale).allclose(before, 1e-2, 1e-4, True):
             why = "the per-row gradients were changed before clipping, so one row may affect another's"
-            self._recorder.doubt("clipping", why)
+            self._recorder.cannot_verify("clipping", why)
         # Under autocast, Opacus finds the norms in the narrower type.
         narrow = torch.stack([_flat(each).norm(dim=1).to(norms.device) for each in rows], 1)
         if limits := getattr(self._optimizer, "max_grad_norms", None):
@@ -255,7 +255,7 @@ class GhostClipping(Clipping):
         usual = (bound / (torch.stack(own).norm(dim=0) + 1e-6)).clamp(max=1)
         if not factors.allclose(usual, 0.01 + self._rounding, equal_nan=True):
             why = "the rows are not weighted by their own norms, as when a frozen layer keeps its last norms"
-            self._recorder.doubt("clipping", why)
+            self._recorder.cannot_verify("clipping", why)
 
     def _rows(self, layers: list[Any], count: int) -> Iterator[tuple[int, list[Tensor]]]:
         """A few at a time, since ghost clipping is for models whose rows' gradients do not fit."""

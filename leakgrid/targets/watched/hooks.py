@@ -109,7 +109,7 @@ class OpacusHooks:
     def _hook(self, act: Callable[..., Any]) -> Hook:
         return Hook(act, self.recorder)
 
-    def doubts(self, steps: int) -> dict[str, str]:
+    def unverified(self, steps: int) -> dict[str, str]:
         """By part, what the hooks could not vouch for."""
         found = {}
         counted = sum(count for *_, count in getattr(self._accountant, "history", ()))
@@ -137,7 +137,7 @@ class OpacusHooks:
             _GradClipScheduler
         ):
             found["clipping"] = "max_grad_norm may follow the gradients: adaptive clipping cannot be watched"
-        return found | self.recorder.doubts
+        return found | self.recorder.unverified
 
     def _declared(self, passes: int = 1) -> Declared:
         optimizer = self._optimizer
@@ -212,12 +212,12 @@ class OpacusHooks:
         if sums and self._clipping.is_expected(sums):
             self._step.total = [each.clone() for each in sums]
         elif sums and not length(sums) < torch.inf:
-            self.recorder.doubt("steps", NOT_FINITE)
+            self.recorder.cannot_verify("steps", NOT_FINITE)
         elif sums and before_noise:
             self.recorder.fault("clipping", OTHER_SUM)
         else:
             why = "the clipped sum could not be seen; leave it in summed_grad until add_noise is called"
-            self.recorder.doubt("clipping", why)
+            self.recorder.cannot_verify("clipping", why)
 
     @torch.no_grad()
     def _after_noise(self) -> None:
@@ -228,7 +228,7 @@ class OpacusHooks:
         changed = self._step.total and not self._clipping.is_expected(sums)
         # The noise may have been added in place.
         if sums and changed and None in map(_factor, gradients, sums):
-            self.recorder.doubt("clipping", f"add_noise changed the clipped sum, {MAY_LEAK}")
+            self.recorder.cannot_verify("clipping", f"add_noise changed the clipped sum, {MAY_LEAK}")
 
     @torch.no_grad()
     def _before_update(self, *_: Any) -> None:
@@ -236,7 +236,7 @@ class OpacusHooks:
             self._hook(partial(self._check_sum, before_noise=False))()
         (step, self._step), (noisy, self._noisy) = (self._step, None), (self._noisy, None)
         if step is None or not step.parts:
-            self.recorder.doubt("steps", "a step had no backward pass that gave per-row gradients")
+            self.recorder.cannot_verify("steps", "a step had no backward pass that gave per-row gradients")
             step, noisy = Step(None, []), None
         self._check_weights(step)
         held = [getattr(parameter, "grad_sample", None) for parameter in step.parameters]
@@ -247,7 +247,7 @@ class OpacusHooks:
         if noisy and 0 < length(noisy) < torch.inf:
             factors = [_factor(a, b) for a, b in zip(gradients, noisy, strict=True)]
             if None in factors:
-                self.recorder.doubt("noise", f"the gradient was changed after add_noise, {MAY_LEAK}")
+                self.recorder.cannot_verify("noise", f"the gradient was changed after add_noise, {MAY_LEAK}")
             else:
                 for parameter, factor in zip(step.parameters, factors, strict=True):
                     if not factor:
@@ -276,10 +276,14 @@ class OpacusHooks:
         norms = (each for layer in living(self._others[1]) for each in layer.buffers())
         self._weights.include(norms, "a running statistic of a layer outside the model")
         if name := self._weights.changed() or self._weights.changed_outside():
-            self.recorder.doubt("weights", f"{name} changed outside the private optimizer's step, {MAY_LEAK}")
+            self.recorder.cannot_verify(
+                "weights", f"{name} changed outside the private optimizer's step, {MAY_LEAK}"
+            )
         held = {p for group in self._optimizer.param_groups for p in group["params"]}
         if any(p.grad is not None and p.grad.any() for p in held.difference(step.parameters)):
-            self.recorder.doubt("weights", "a parameter was updated by a gradient that was not clipped")
+            self.recorder.cannot_verify(
+                "weights", "a parameter was updated by a gradient that was not clipped"
+            )
 
 
 def _factor(found: Tensor, noisy: Tensor) -> float | None:

@@ -40,7 +40,7 @@ class Mixing:
         batch, self._output = self._batch(), None
         self._recorder.copies.feed([each.movedim(self._dim, 0) for each in batch.values()])
         rows = next((each.shape[self._dim] for each in batch.values()), 0)
-        if rows < 2 or "clipping" in self._recorder.faults | self._recorder.doubts:
+        if rows < 2 or "clipping" in self._recorder.faults | self._recorder.unverified:
             return False
         kept, real = np.sort(self._random.permutation(rows)[: rows // 2]), self._outputs(output, rows)
 
@@ -57,13 +57,17 @@ class Mixing:
             return not all(map(partial(_agree, kept, rows), real, again))
 
         if not real:
-            self._recorder.doubt("clipping", "no output has one entry for each row, so rows may be mixed")
+            self._recorder.cannot_verify(
+                "clipping", "no output has one entry for each row, so rows may be mixed"
+            )
         # A neighbour takes each place, so that a batch that is sorted by length stays so.
         elif not differs(kept[kept.searchsorted(np.arange(rows)).clip(max=len(kept) - 1)]):
             self._output = next((each for each in real if each.shape[self._dim :][:1] == (rows,)), None)
         elif differs(np.arange(rows)):
             why = "the model gives other outputs when it is run again, so it may mix rows"
-            self._recorder.doubt("clipping", f"{why}; let it keep no state, and draw from torch's generator")
+            self._recorder.cannot_verify(
+                "clipping", f"{why}; let it keep no state, and draw from torch's generator"
+            )
         else:
             why = "one row's output depended on the others, as under mixup or a BatchNorm in training mode"
             self._recorder.fault("clipping", why)
@@ -85,7 +89,9 @@ class Mixing:
                 (moved,) = torch.autograd.grad(total, output, retain_graph=True, materialize_grads=True)
             except RuntimeError as error:
                 if "_loss_backward" not in str(error):  # Torch's own losses, such as CTC, go row by row.
-                    self._recorder.doubt("clipping", f"the loss may mix rows, and cannot be tried: {error}")
+                    self._recorder.cannot_verify(
+                        "clipping", f"the loss may mix rows, and cannot be tried: {error}"
+                    )
                 return
         if moved.movedim(self._dim, 0)[~half].abs().max() > 1e-3 * moved.abs().max():
             why = "one row's loss depended on the others, as a contrastive or a ranking loss does"

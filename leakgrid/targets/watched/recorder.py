@@ -88,7 +88,7 @@ class Recorder:
         }
         self.draws, self.copies = Draws(dataset), Copies()
         self.faults: dict[str, str] = {}
-        self.doubts: dict[str, str] = {}
+        self.unverified: dict[str, str] = {}
         self._lost = False
         self._steps: list[tuple[float, ...]] = []
         self._measured: list[np.ndarray] = []
@@ -102,10 +102,10 @@ class Recorder:
     def lose(self, error: Exception) -> None:
         """The watcher itself failed, so the loop is not blamed for what it finds from here on."""
         self._lost = True
-        self.doubt("steps", f"a step could not be followed ({type(error).__name__}: {error})")
+        self.cannot_verify("steps", f"a step could not be followed ({type(error).__name__}: {error})")
 
-    def doubt(self, part: str, finding: str) -> None:
-        self.doubts.setdefault(part, finding)
+    def cannot_verify(self, part: str, finding: str) -> None:
+        self.unverified.setdefault(part, finding)
 
     def begin(self, declared: Declared, parameters: Sequence[Tensor]) -> Step:
         """Trials come often at first, for a short run's sake, and ever more seldom in a long one."""
