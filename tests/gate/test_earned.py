@@ -50,11 +50,13 @@ SIDES = rows((0, 500)), rows((3000, 3500))
 @pytest.fixture
 def plug_in(monkeypatch):
     def add(attack):
-        find = Catalog.__getitem__
+        find = Catalog.find
         monkeypatch.setattr(
             Catalog,
-            "__getitem__",
-            lambda self, name: attack if self is ATTACKS and name == attack.name else find(self, name),
+            "find",
+            lambda self, name, at: (
+                attack if self is ATTACKS and name == attack.name else find(self, name, at)
+            ),
         )
 
     return add
