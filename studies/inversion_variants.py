@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.attacks.gamin.shared import GaminShared
+from leakgrid.attacks.gamin.attack import GaminShared
 from leakgrid.attacks.probe import Probe
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.model import Served

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import leakgrid
-from leakgrid.attacks.gamin.paper import Gamin
+from leakgrid.attacks.gamin.attack import Gamin
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
 from leakgrid.data.mnist import MnistSample

@@ -5,13 +5,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from leakgrid.attacks.gamin import guided, replay_buffer
-from leakgrid.attacks.gamin.attack import GaminAttack
+from leakgrid.attacks.gamin import guided
+from leakgrid.attacks.gamin.attack import Gamin, GaminAttack, GaminShared
 from leakgrid.attacks.gamin.networks import PaperSurrogate, PatchSurrogate
-from leakgrid.attacks.gamin.paper import Gamin
-from leakgrid.attacks.gamin.prior_search import SearchRound
-from leakgrid.attacks.gamin.schedule import Schedule
-from leakgrid.attacks.gamin.shared import GaminShared
+from leakgrid.attacks.gamin.schedule import Schedule, SearchRound
 from leakgrid.attacks.gamin.training import m_global
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
@@ -143,8 +140,8 @@ def test_the_refined_prior_is_paid_for_before_it_is_used(members):
 
 
 def test_a_full_memory_forgets_its_oldest_rows(monkeypatch):
-    monkeypatch.setattr(replay_buffer, "MOST_PIXELS", 4)
-    kept = replay_buffer.ReplayBuffer(1, 100, (1, 1, 1), 1, CPU)
+    monkeypatch.setattr(guided, "MOST_PIXELS", 4)
+    kept = guided.ReplayBuffer(100, PatchSurrogate((1, 1, 1), 1, 1, CPU, torch.float32))
     for values in torch.linspace(-1, 1, 6).split(3):
         kept.add(values.view(1, 3, 1, 1, 1), values.view(1, 3, 1))
     images, answers = kept.sample(200)
@@ -155,7 +152,7 @@ def test_a_full_memory_forgets_its_oldest_rows(monkeypatch):
 def test_the_surrogate_shrinks_large_pictures():
     surrogate = PatchSurrogate((3, 101, 64), 5, 2, CPU, torch.float32)
     images = torch.rand(2, 4, 3, 101, 64)
-    assert surrogate.shape == (3, 34, 22)
+    assert surrogate.small_shape == (3, 34, 22)
     torch.testing.assert_close(surrogate(images), surrogate(surrogate.shrink(images)))
 
 

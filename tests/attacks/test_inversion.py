@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from leakgrid.attacks.gamin import guided
-from leakgrid.attacks.gamin.paper import Gamin
-from leakgrid.attacks.gamin.shared import GaminShared
+from leakgrid.attacks.gamin.attack import Gamin, GaminShared
 from leakgrid.attacks.mi_face import MiFace
 from leakgrid.attacks.probe import Probe
 from leakgrid.core.data import Data, Rows

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from leakgrid.attacks.text.alone import MinK, MinKPlusPlus, Zlib
-from leakgrid.attacks.text.with_base import ErrorZone, Reference, Windows
+from leakgrid.attacks.membership.text import ErrorZone, MinK, MinKPlusPlus, Reference, Windows, Zlib
 from leakgrid.games.exposure.tree import log_perplexities
 from leakgrid.games.verbatim.personal import personal_data
 from leakgrid.gate.texts import blind_auc, told_apart

@@ -1,9 +1,10 @@
-"""What `gamin` and `gamin-shared` share: the settings, the budget, the read-out and the diagnostics."""
+"""Aïvodji et al., "GAMIN: An Adversarial Approach to Black-Box Model Inversion" (2019)."""
 
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from math import prod
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -12,31 +13,30 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from leakgrid.attacks.gamin.guided import GuidedTrainer
-from leakgrid.attacks.gamin.networks import PatchSurrogate, StackedNetwork
-from leakgrid.attacks.gamin.prior_search import SearchRound, search_priors
-from leakgrid.attacks.gamin.schedule import Schedule
-from leakgrid.attacks.gamin.training import BATCH, CURVES, Loss, PaperTrainer, Trainer, Tuning
+from leakgrid.attacks.gamin.networks import (
+    ConditionalGenerator,
+    DenseSurrogate,
+    Network,
+    PaperGenerator,
+    PaperSurrogate,
+    PatchSurrogate,
+)
+from leakgrid.attacks.gamin.schedule import Schedule, SearchRound, search_priors
+from leakgrid.attacks.gamin.training import (
+    BATCH,
+    CURVES,
+    QUERIES_PER_STEP,
+    Loss,
+    PaperTrainer,
+    Trainer,
+    Tuning,
+)
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion
-from leakgrid.utils.devices import GraphedStep, has_bfloat16, without_denormals
+from leakgrid.utils.devices import GraphedStep, has_bfloat16, stack_size, without_denormals
 from leakgrid.utils.progress import resumable
 
-LITERAL = Tuning(
-    loss="cross-entropy",
-    surrogate_rate=1e-5,
-    generator_rate=1e-5,
-    betas=(0.99, 0.99),
-    grain=0.0,
-    equilibrium=True,
-    refit_steps=0,
-    samples=1000,
-    frequency_threshold=0.5,
-    blur=1.0,
-    edges=0.5,
-    centre=False,
-)
-IMPROVED = replace(
-    LITERAL,
+IMPROVED = Tuning(
     surrogate_rate=1e-3,
     betas=(0.9, 0.999),
     grain=1.5,
@@ -49,12 +49,18 @@ IMPROVED = replace(
     centre=True,
 )
 GUIDED = replace(IMPROVED, surrogate_rate=4e-3, generator_rate=0.1, samples=192, blur=0.5, centre=False)
-RECIPES = {"guided": GUIDED, "improved": IMPROVED, "literal": LITERAL}
+RECIPES = {"guided": GUIDED, "improved": IMPROVED, "literal": Tuning()}
 UNGUIDED_SETTINGS = "grain", "equilibrium", "refit_steps"
 """They shape noise, a loss and a generator that the guided recipe does not have."""
 CURVE_POINTS = 100
 MOST_WASTED = 0.05
 PAPER_SIDE = 28
+QUERIES_SETTING = "Rows sent to the model, all classes together."
+GENERATOR_BYTES, SURROGATE_BYTES_PER_PIXEL = 6e7, 7e4
+GENERATOR_CPU_SECONDS, SURROGATE_CPU_SECONDS_PER_PIXEL = 0.1, 1e-4
+"""Of one class's step."""
+GUIDED_CPU_SECONDS, GUIDED_CPU_SECONDS_PER_STEP = 8, 0.05
+"""Of one class."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +72,21 @@ class StackResult:
     """One value per member."""
     curves: dict[int, Tensor]
     """By step, (curves, members)."""
-    copies: dict[int, Callable[[Tensor], Tensor]]
-    """By queries spent, from rows to the sum of the members' scores."""
+    surrogate: Network
+    copies: dict[int, Tensor]
+    """By queries spent, the surrogate's weights."""
+
+    def summed_scores(self, queries: int, rows: Tensor) -> Tensor:
+        weights = self.copies[queries]
+        for_each = rows.to(weights.device).expand(len(weights), *rows.shape)
+        return _scores(self.surrogate, weights, for_each).sum(0).to(rows.device)
 
 
 class GaminAttack(SelectiveInversion):
-    surrogate: ClassVar[Callable[..., StackedNetwork]]
-    generator: ClassVar[Callable[..., StackedNetwork]]
-    """The networks of the literal and the improved recipe. The guided one has its own."""
+    """What `gamin` and `gamin-shared` share: the settings, the budget, the read-out and the diagnostics."""
+
+    networks: ClassVar[tuple[type[Network], type[Network]]]
+    """The surrogate and the generator of the literal and the improved recipe. The guided one has its own."""
 
     recipe: Literal["guided", "improved", "literal"] = Field(
         "guided",
@@ -152,9 +165,7 @@ class GaminAttack(SelectiveInversion):
         schedule = Schedule.of(oracle, sum(map(len, stacks)), searches)
         results = [self._attack_stack(oracle, challenge, classes, schedule) for classes in stacks]
 
-        by_member = {
-            name: torch.cat([r.diagnostics[name] for r in results]) for name in results[0].diagnostics
-        }
+        by_member = {key: torch.cat([r.diagnostics[key] for r in results]) for key in results[0].diagnostics}
         to_best = [schedule.spent(int(step)) for step in by_member.pop("best_step")]
         diagnostics = {name: values.mean().item() for name, values in by_member.items()}
         if self.classes and schedule.members == len(self.classes):
@@ -169,17 +180,14 @@ class GaminAttack(SelectiveInversion):
             pictures = {step: (drawn - drawn.mean(0)).clamp(-1, 1) for step, drawn in pictures.items()}
 
         def mean_scores(queries: int, rows: Tensor) -> Tensor:
-            return torch.stack([result.copies[queries](rows) for result in results]).sum(0) / schedule.members
+            return torch.stack([r.summed_scores(queries, rows) for r in results]).sum(0) / schedule.members
 
         return Inverted(
-            {schedule.spent(step): drawn for step, drawn in pictures.items()},
-            torch.cat([result.raw for result in results]),
-            diagnostics,
-            {
-                name: torch.stack([spent, curve.double()], 1)
-                for name, curve in zip(CURVES, curves.T, strict=True)
-            },
-            {queries: partial(mean_scores, queries) for queries in results[0].copies},
+            snapshots={schedule.spent(step): drawn for step, drawn in pictures.items()},
+            raw=torch.cat([result.raw for result in results]),
+            diagnostics=diagnostics,
+            curves={name: torch.stack([spent, curves[:, at].double()], 1) for at, name in enumerate(CURVES)},
+            copies={queries: partial(mean_scores, queries) for queries in results[0].copies},
         )
 
     def start(
@@ -194,12 +202,9 @@ class GaminAttack(SelectiveInversion):
         layout = challenge.shape, challenge.classes, len(classes), device, dtype
         if self.recipe == "guided":
             assert schedule is not None
-            guided = GuidedTrainer(
-                oracle, challenge, classes, tuning, PatchSurrogate(*layout), schedule.searches, schedule.steps
-            )
+            guided = GuidedTrainer(oracle, classes, tuning, PatchSurrogate(*layout), schedule)
             return guided, guided.step
-        networks = type(self).surrogate(*layout), type(self).generator(*layout)
-        trainer = PaperTrainer(oracle, challenge, classes, tuning, *networks)
+        trainer = PaperTrainer(oracle, classes, tuning, *(kind(*layout) for kind in self.networks))
         capture = self.execution == "fast" and device.type == "cuda" and oracle.capturable
         return trainer, GraphedStep(trainer.step, capture, oracle)
 
@@ -222,7 +227,7 @@ class GaminAttack(SelectiveInversion):
             if step in copied:
                 copies[schedule.spent(step)] = trainer.copy()
             if step in read_outs:
-                pictures[step], last["raw"], last["convinced"] = _read_out(trainer, classes)
+                pictures[step], last["raw"], last["convinced"] = trainer.read_out()
 
         with torch.no_grad():
             size = len(classes), schedule.fidelity_rows, *challenge.shape
@@ -237,28 +242,51 @@ class GaminAttack(SelectiveInversion):
             "m_global": trainer.best_m_global,
             "best_step": trainer.best_step,
         }
-        frozen = {
-            queries: partial(_summed, trainer.surrogate, weights) for queries, weights in copies.items()
-        }
-        return StackResult(pictures, last["raw"], diagnostics, curves, {**frozen})
-
-
-def _read_out(trainer: Trainer, classes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each class's picture after post-processing and before it, and which samples convince the surrogate."""
-    draw = trainer.read_out()
-    with torch.no_grad():
-        by_place = [trainer.picture(draw, place) for place in range(classes.shape[1])]
-        processed, raw = (torch.cat(pictures) for pictures in zip(*by_place, strict=True))
-        wanted = classes.repeat(1, -(-BATCH // classes.shape[1]))
-        convinced = trainer.surrogate(draw(wanted), trainer.copy()).argmax(-1) == wanted
-    return processed.clamp(-1, 1), raw, convinced
+        return StackResult(pictures, last["raw"], diagnostics, curves, trainer.surrogate, copies)
 
 
 @torch.no_grad()
-def _scores(surrogate: StackedNetwork, weights: Tensor, images: Tensor) -> Tensor:
+def _scores(surrogate: Network, weights: Tensor, images: Tensor) -> Tensor:
     return torch.cat([surrogate(part, weights) for part in images.split(BATCH, 1)], 1).softmax(-1)
 
 
-def _summed(surrogate: StackedNetwork, weights: Tensor, rows: Tensor) -> Tensor:
-    for_each = rows.to(weights.device).expand(len(weights), *rows.shape)
-    return _scores(surrogate, weights, for_each).sum(0).to(rows.device)
+class Gamin(GaminAttack):
+    """GAMIN (Aïvodji et al., 2019): a surrogate and a generator per class, by default with a prior."""
+
+    name: ClassVar[str] = "gamin"
+    networks = PaperSurrogate, PaperGenerator
+    smallest_side: ClassVar[int] = PaperSurrogate.SMALLEST_SIDE
+
+    queries: int = Field(12_800_000, gt=0, le=10**10, description=QUERIES_SETTING)
+
+    def minimum_queries(self, classes: int) -> int:
+        return classes * (QUERIES_PER_STEP + BATCH)
+
+    def cpu_seconds(self, shape: tuple[int, ...], classes: int) -> float:
+        if self.recipe == "guided":
+            members, steps = len(self.classes or range(classes)), self.queries / QUERIES_PER_STEP
+            return GUIDED_CPU_SECONDS * members + GUIDED_CPU_SECONDS_PER_STEP * steps
+        step = GENERATOR_CPU_SECONDS + SURROGATE_CPU_SECONDS_PER_PIXEL * prod(shape[1:])
+        return step * self.queries / QUERIES_PER_STEP
+
+    def stacks(self, challenge: InversionChallenge) -> list[Tensor]:
+        member = GENERATOR_BYTES + SURROGATE_BYTES_PER_PIXEL * prod(challenge.shape[1:])
+        # On a CPU, stacked convolutions are slower than a loop.
+        stacked = self.execution == "fast" and challenge.device.type == "cuda"
+        size = stack_size(member, challenge.device) if stacked else 1
+        return list(challenge.wanted[:, None].split(size))
+
+
+class GaminShared(GaminAttack):
+    """GAMIN with one surrogate and one generator for all classes, by default with a prior. Quick on a CPU."""
+
+    name: ClassVar[str] = "gamin-shared"
+    networks = DenseSurrogate, ConditionalGenerator
+
+    queries: int = Field(128_000, gt=0, le=10**10, description=QUERIES_SETTING)
+
+    def minimum_queries(self, classes: int) -> int:
+        return QUERIES_PER_STEP + BATCH
+
+    def stacks(self, challenge: InversionChallenge) -> list[Tensor]:
+        return [challenge.wanted[None]]

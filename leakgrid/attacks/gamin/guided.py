@@ -4,17 +4,14 @@ The attacker holds no outside data. It does assume that pictures are pen strokes
 textures, and the model's answers choose among those: see `attacks.priors`.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
-from math import ceil
+from math import ceil, prod
 
 import torch
 from torch import Tensor
 
-from leakgrid.attacks.gamin.mixture import CodeMixture
 from leakgrid.attacks.gamin.networks import PatchSurrogate
-from leakgrid.attacks.gamin.prior_search import SearchRound
-from leakgrid.attacks.gamin.replay_buffer import ReplayBuffer
+from leakgrid.attacks.gamin.schedule import Schedule, SearchRound
 from leakgrid.attacks.gamin.training import (
     BATCH,
     FLOOR,
@@ -22,17 +19,20 @@ from leakgrid.attacks.gamin.training import (
     Draw,
     Trainer,
     Tuning,
-    adam,
     by_half,
     class_loss,
     descend,
     row_errors,
+    to_bytes,
 )
 from leakgrid.attacks.priors.kinds import KINDS
 from leakgrid.attacks.priors.prior import Prior
 from leakgrid.core.oracle import Oracle
-from leakgrid.games.inversion.attack import InversionChallenge
 
+MODES = 48
+FIRST_SPREAD, FIRST_LOG_DEVIATION = 0.7, -0.7
+MOST_PIXELS = 2**27
+"""Of one member, at a byte each. Beyond that the newest rows replace the oldest."""
 SURROGATE_UPDATES, GENERATOR_UPDATES_PER_CLASS = 350, 11
 """While the answers grow by a factor of e. So an early checkpoint is as well trained as a short run."""
 FEWEST_SURROGATE_UPDATES, MOST_UPDATES = 3, 48
@@ -46,37 +46,72 @@ LOGIT_SPREAD, DIVERGENCE = 1.4, 0.04
 JITTER = 0.4
 
 
+class CodeMixture:
+    """The generator: for each class, a mixture of Gaussians over the codes of a prior.
+
+    A network would settle on one way to draw each class. Modes that learn apart keep many, and their mean is
+    nearer to the class's.
+    """
+
+    def __init__(self, classes: Tensor, code_size: int) -> None:
+        """`classes` is shaped (members, classes of a member). Calls name a class by its place there."""
+        means = FIRST_SPREAD * torch.randn(*classes.shape, MODES, code_size, device=classes.device)
+        self.weights = torch.cat([means, torch.full_like(means, FIRST_LOG_DEVIATION)], -1).requires_grad_()
+        self._members = torch.arange(len(classes), device=classes.device)[:, None]
+
+    def __call__(self, places: Tensor) -> tuple[Tensor, Tensor]:
+        """A code for each of the (members, batch) places, and its mode's KL divergence from the prior."""
+        means, logs = self.weights[self._members, places, torch.randint_like(places, MODES)].chunk(2, -1)
+        divergence = (means.square() + (2 * logs).exp() - 1 - 2 * logs).sum(-1) / 2
+        return means + logs.exp() * torch.randn_like(means), divergence
+
+
+class ReplayBuffer:
+    """The answers that have been paid for, kept so that each can teach many times."""
+
+    def __init__(self, rows: int, surrogate: PatchSurrogate) -> None:
+        members, device, shape = len(surrogate.weights), surrogate.weights.device, surrogate.small_shape
+        self._capacity = min(rows, MOST_PIXELS // prod(shape))
+        self._images = torch.zeros(members, self._capacity, *shape, dtype=torch.uint8, device=device)
+        self._answers = torch.zeros(members, self._capacity, surrogate.classes, device=device)
+        self._members, self._added = torch.arange(members, device=device)[:, None], torch.tensor(0)
+        self.state = self._images, self._answers, self._added
+
+    @property
+    def added(self) -> int:
+        return int(self._added)
+
+    def add(self, images: Tensor, answers: Tensor) -> None:
+        """Shaped (members, rows, ...), or (1, rows, ...) if all members get the same."""
+        count = min(images.shape[1], self._capacity)
+        places = (self.added + torch.arange(count, device=images.device)) % self._capacity
+        self._images[:, places] = to_bytes(images[:, -count:])
+        self._answers[:, places] = answers[:, -count:].float()
+        self._added += count
+
+    def sample(self, count: int) -> tuple[Tensor, Tensor]:
+        size = (len(self._members), count)
+        places = torch.randint(min(self.added, self._capacity), size, device=self._members.device)
+        return self._images[self._members, places] / 127.5 - 1, self._answers[self._members, places]
+
+
 class GuidedTrainer(Trainer):
     surrogate: PatchSurrogate
 
     def __init__(
-        self,
-        oracle: Oracle,
-        challenge: InversionChallenge,
-        classes: Tensor,
-        tuning: Tuning,
-        surrogate: PatchSurrogate,
-        searches: Mapping[int, SearchRound],
-        steps: int,
+        self, oracle: Oracle, classes: Tensor, tuning: Tuning, surrogate: PatchSurrogate, schedule: Schedule
     ) -> None:
-        """`searches` are keyed by the steps that come before each, and the first has none."""
-        super().__init__(oracle, challenge, classes, tuning)
-        self.surrogate, self._searches = surrogate, searches
+        super().__init__(oracle, classes, tuning, surrogate)
+        self._searches = schedule.searches
         self._average = surrogate.weights.detach().clone()
         """A running mean of the surrogate's weights. It is the better copy, and it teaches the generator."""
-        self._generators = {kind: CodeMixture(classes, kind.code_size(challenge.shape)) for kind in KINDS}
-        self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
+        self._generators = {kind: CodeMixture(classes, kind.code_size(surrogate.shape)) for kind in KINDS}
         weights = [each.weights for each in self._generators.values()]
         self._generator_optimizer = torch.optim.Adam(weights, tuning.generator_rate, tuning.betas, fused=True)
-        rows = QUERIES_PER_STEP * steps + sum(len(search.images) for search in searches.values())
-        self._buffer = ReplayBuffer(len(classes), rows, surrogate.shape, challenge.classes, challenge.device)
+        searched = sum(len(search.images) for search in self._searches.values())
+        self._buffer = ReplayBuffer(searched + QUERIES_PER_STEP * schedule.steps, surrogate)
         self._progress: dict[str, float] = {"steps": 0, "updates": 0, "exponent": EXPONENTS[0]}
-
-    @property
-    def state(self) -> tuple[object, ...]:
-        weights = self.surrogate.weights, self._average, *(each.weights for each in self._generators.values())
-        optimizers = self._surrogate_optimizer, self._generator_optimizer
-        return *super().state, *weights, *optimizers, *self._buffer.state, self._progress
+        self.state += self._average, *weights, self._generator_optimizer, *self._buffer.state, self._progress
 
     def warm_up(self) -> dict[int, Tensor]:
         search, copies = self._searches[0], {}
@@ -122,14 +157,14 @@ class GuidedTrainer(Trainer):
             tensor /= self._progress["exponent"]
         return weights
 
-    def read_out(self) -> Draw:
+    def _final_generator(self) -> Draw:
         def draw(wanted: Tensor) -> Tensor:
             places = (wanted[..., None] == self._classes[:, None]).int().argmax(-1)
             return self._generate(next(iter(self._mixture)), places)[0]
 
         return draw
 
-    def picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
+    def _picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
         """The mean of the half of the samples that convince the surrogate most, over the mixture's priors."""
         wanted, pictures = self._classes[:, place, None].expand(-1, self._tuning.samples), []
         for prior, weight in self._mixture.items():
@@ -184,7 +219,7 @@ class GuidedTrainer(Trainer):
 
     def _train_generator(self, scale: Tensor) -> Tensor:
         places = self._places()
-        images, divergence = self._generate(replace(self._prior(), shape=self.surrogate.shape), places)
+        images, divergence = self._generate(replace(self._prior(), shape=self.surrogate.small_shape), places)
         loss = class_loss(scale * self._logits(images), self._classes.gather(1, places))
         descend(self._generator_optimizer, loss + DIVERGENCE * divergence.mean(1))
         return loss.detach()

@@ -19,12 +19,12 @@ Layer = tuple[Tensor, Tensor]
 """A weight (stack, inputs, outputs) and a bias (stack, 1, outputs)."""
 
 
-class StackedNetwork(ABC):
+class Network(ABC):
     def __init__(
-        self, sizes: list[tuple[int, int]], stack: int, device: torch.device, dtype: torch.dtype
+        self, shape: tuple[int, ...], classes: int, stack: int, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self.dtype = dtype
-        self._shapes = [shape for inputs, outputs in sizes for shape in ((inputs, outputs), (1, outputs))]
+        self.shape, self.classes, self.dtype = shape, classes, dtype
+        self._shapes = [(rows, outputs) for inputs, outputs in self.sizes() for rows in (inputs, 1)]
         self._lengths = [n for shape in self._shapes for n in (prod(shape), -prod(shape) % ALIGNMENT)]
         self.weights = torch.zeros(stack, sum(self._lengths), device=device)
         for weight, bias in self.layers(self.weights):
@@ -41,6 +41,10 @@ class StackedNetwork(ABC):
         """With its own weights, or with others such as a checkpoint's."""
         layers = self.layers((self.weights if weights is None else weights).to(self.dtype))
         return self.forward(inputs, layers, training).float()
+
+    @abstractmethod
+    def sizes(self) -> list[tuple[int, int]]:
+        """Each layer's numbers of inputs and outputs."""
 
     @abstractmethod
     def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor: ...
@@ -87,17 +91,15 @@ def seen_side(side: int, times: int) -> int:
     return (pooled_side(side, times) + KERNEL - 1) * 2**times - (KERNEL - 1)
 
 
-class PaperSurrogate(StackedNetwork):
+class PaperSurrogate(Network):
     """Table 4 of the paper: images to logits."""
 
     SMALLEST_SIDE = 10
 
-    def __init__(
-        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
-    ) -> None:
-        features = 64 * prod(pooled_side(side, 2) for side in shape[1:])
-        sizes = [(KERNEL**2 * shape[0], 32), (KERNEL**2 * 32, 64), (features, 128), (128, 32), (32, classes)]
-        super().__init__(sizes, stack, on, dtype)
+    def sizes(self) -> list[tuple[int, int]]:
+        features = 64 * prod(pooled_side(side, 2) for side in self.shape[1:])
+        convolutions = [(KERNEL**2 * self.shape[0], 32), (KERNEL**2 * 32, 64)]
+        return [*convolutions, (features, 128), (128, 32), (32, self.classes)]
 
     def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
         height, width = (seen_side(side, 2) for side in inputs.shape[-2:])
@@ -108,17 +110,14 @@ class PaperSurrogate(StackedNetwork):
         return dense(hidden, layers[4])
 
 
-class PaperGenerator(StackedNetwork):
+class PaperGenerator(Network):
     """Table 6 of the paper: noise to images. Each member draws one class, so labels give only the shape."""
 
     CANVAS = seen_side(28, 3)
 
-    def __init__(
-        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
-    ) -> None:
+    def sizes(self) -> list[tuple[int, int]]:
         convolutions = [(KERNEL**2, 128), (KERNEL**2 * 128, 128), (KERNEL**2 * 128, 64)]
-        super().__init__([(NOISE, self.CANVAS**2), *convolutions, (64, prod(shape))], stack, on, dtype)
-        self.shape = shape
+        return [(NOISE, self.CANVAS**2), *convolutions, (64, prod(self.shape))]
 
     def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
         noise = torch.randn(*inputs.shape, NOISE, device=inputs.device, dtype=self.dtype)
@@ -129,37 +128,35 @@ class PaperGenerator(StackedNetwork):
         return dense(hidden, layers[4]).float().tanh().unflatten(2, self.shape)
 
 
-class DenseSurrogate(StackedNetwork):
+class DenseSurrogate(Network):
     """One hidden layer: images to logits."""
 
-    def __init__(
-        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
-    ) -> None:
-        super().__init__([(prod(shape), 256), (256, classes)], stack, on, dtype)
+    def sizes(self) -> list[tuple[int, int]]:
+        return [(prod(self.shape), 256), (256, self.classes)]
 
     def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
         return dense(dense(inputs.flatten(2).to(self.dtype), layers[0]).relu(), layers[1])
 
 
-class PatchSurrogate(StackedNetwork):
+class PatchSurrogate(Network):
     """One wide, strided convolution and one hidden layer. Large images are shrunk first."""
 
     PATCH, STRIDE, FILTERS, LARGEST_SIDE = 7, 4, 32, 40
 
-    def __init__(
-        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
-    ) -> None:
-        self._shrinkage = ceil(max(shape[1:]) / self.LARGEST_SIDE)
-        self.shape = (shape[0], *(ceil(side / self._shrinkage) for side in shape[1:]))
+    def sizes(self) -> list[tuple[int, int]]:
+        features = self.FILTERS * prod(ceil(side / self.STRIDE) for side in self.small_shape[1:])
+        return [(self.PATCH**2 * self.shape[0], self.FILTERS), (features, 128), (128, self.classes)]
+
+    @property
+    def small_shape(self) -> tuple[int, ...]:
         """Of the images as it sees them."""
-        features = self.FILTERS * prod(ceil(side / self.STRIDE) for side in self.shape[1:])
-        sizes = [(self.PATCH**2 * shape[0], self.FILTERS), (features, 128), (128, classes)]
-        super().__init__(sizes, stack, on, dtype)
+        block = ceil(max(self.shape[1:]) / self.LARGEST_SIDE)
+        return self.shape[0], *(ceil(side / block) for side in self.shape[1:])
 
     def shrink(self, images: Tensor) -> Tensor:
-        if images.shape[2:] == self.shape:
+        if (block := ceil(max(images.shape[3:]) / self.LARGEST_SIDE)) == 1:
             return images
-        small = functional.avg_pool2d(images.flatten(0, 1), self._shrinkage, ceil_mode=True)
+        small = functional.avg_pool2d(images.flatten(0, 1), block, ceil_mode=True)
         return small.unflatten(0, images.shape[:2])
 
     def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
@@ -172,15 +169,11 @@ class PatchSurrogate(StackedNetwork):
         return dense(dense(hidden.view(*images.shape[:2], -1), layers[1]).relu(), layers[2])
 
 
-class ConditionalGenerator(StackedNetwork):
+class ConditionalGenerator(Network):
     """One hidden layer: noise and the wanted class to an image."""
 
-    def __init__(
-        self, shape: tuple[int, ...], classes: int, stack: int, on: torch.device, dtype: torch.dtype
-    ) -> None:
-        super().__init__([(NOISE + classes, 256), (256, prod(shape))], stack, on, dtype)
-        # Scaled so that the class weighs as much as the noise does.
-        self.shape, self._codes = shape, NOISE**0.5 * torch.eye(classes, device=on, dtype=dtype)
+    def sizes(self) -> list[tuple[int, int]]:
+        return [(NOISE + self.classes, 256), (256, prod(self.shape))]
 
     def blank(self) -> None:
         """Start from grey, so that no random pattern is left in the pictures."""
@@ -189,5 +182,7 @@ class ConditionalGenerator(StackedNetwork):
 
     def forward(self, inputs: Tensor, layers: list[Layer], training: bool) -> Tensor:
         noise = torch.randn(*inputs.shape, NOISE, device=inputs.device, dtype=self.dtype)
-        hidden = dense(torch.cat([noise, self._codes[inputs]], -1), layers[0]).relu()
+        # Scaled so that the class weighs as much as the noise does.
+        codes = NOISE**0.5 * functional.one_hot(inputs, self.classes).to(self.dtype)
+        hidden = dense(torch.cat([noise, codes], -1), layers[0]).relu()
         return dense(hidden, layers[1]).float().tanh().unflatten(2, self.shape)

@@ -1,16 +1,54 @@
-"""How a budget becomes steps, and how many queries have been spent after each."""
+"""How GAMIN spends its budget: first on the choice of a prior, and then on steps."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from leakgrid.attacks.gamin.prior_search import SearchRound
-from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP
-from leakgrid.attacks.priors.choosing import REFINE_AT
+import torch
+from torch import Tensor
+
+from leakgrid.attacks.gamin.networks import PatchSurrogate
+from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP, distributions, to_bytes
+from leakgrid.attacks.priors.choosing import REFINE_AT, budgets, choose, refine
+from leakgrid.attacks.priors.kinds import KINDS
+from leakgrid.attacks.priors.prior import Prior
 from leakgrid.core.oracle import Oracle
-from leakgrid.games.inversion.attack import checkpoints
+from leakgrid.games.inversion.attack import InversionChallenge, checkpoints
 
 MOST_COPIES = 12
+
+
+@dataclass(frozen=True)
+class SearchRound:
+    """The priors that one round chose, and the queries that it made."""
+
+    mixture: dict[Prior, float]
+    images: Tensor
+    """In bytes, as the surrogate sees them, and in the order of asking."""
+    answers: Tensor
+
+
+def search_priors(oracle: Oracle, challenge: InversionChallenge, needed: int) -> list[SearchRound]:
+    """Choose the guided recipe's prior, and refine it if the budget allows. `needed` queries are left.
+
+    These queries are asked once, and teach every surrogate.
+    """
+    surrogate = PatchSurrogate(challenge.shape, challenge.classes, 1, challenge.device, torch.float32)
+    seen = [torch.empty(0, *surrogate.small_shape, dtype=torch.uint8, device=challenge.device)]
+    answered = [torch.empty(0, challenge.classes, device=challenge.device)]
+
+    def ask(images: Tensor) -> Tensor:
+        scores = oracle(images).to(images)
+        seen.append(to_bytes(surrogate.shrink(images[None])[0]))
+        answered.append(distributions(scores))
+        return scores
+
+    to_choose, to_refine = budgets(oracle.remaining, challenge.classes, needed)
+    choices = [choose(ask, challenge, KINDS, to_choose)]
+    if to_refine:
+        choices.append(refine(ask, challenge, choices[0], to_refine))
+    images, answers = (torch.cat(parts).split([to_choose, to_refine]) for parts in (seen, answered))
+    return [SearchRound(choice.mixture, images[at], answers[at]) for at, choice in enumerate(choices)]
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.attacks.gamin.networks import ConditionalGenerator, StackedNetwork
-from leakgrid.attacks.gamin.postprocessing import postprocess
+from leakgrid.attacks.gamin.networks import ConditionalGenerator, Network
 from leakgrid.core.oracle import Oracle
-from leakgrid.games.inversion.attack import InversionChallenge
-from leakgrid.utils.images import smooth_noise
+from leakgrid.utils.images import blur, smooth_noise
 
 BATCH = 64
 QUERIES_PER_STEP = 2 * BATCH
@@ -25,27 +23,28 @@ FLOOR = 1e-12
 Loss = Literal["cross-entropy", "absolute-error"]
 Draw = Callable[[Tensor], Tensor]
 """From wanted classes (stack, batch) to images."""
+COMMON_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """The settings of an attack, with its recipe's values filled in. `GaminAttack` describes each."""
+    """A recipe's values for the settings, which `GaminAttack` describes. The defaults are the paper's."""
 
-    loss: Loss
-    surrogate_rate: float
-    generator_rate: float
-    betas: tuple[float, float]
-    grain: float
-    equilibrium: bool
-    refit_steps: int
-    samples: int
-    frequency_threshold: float
-    blur: float
-    edges: float
-    centre: bool
+    loss: Loss = "cross-entropy"
+    surrogate_rate: float = 1e-5
+    generator_rate: float = 1e-5
+    betas: tuple[float, float] = (0.99, 0.99)
+    grain: float = 0.0
+    equilibrium: bool = True
+    refit_steps: int = 0
+    samples: int = 1000
+    frequency_threshold: float = 0.5
+    blur: float = 1.0
+    edges: float = 0.5
+    centre: bool = False
 
 
-def adam(network: StackedNetwork, rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> torch.optim.Adam:
+def adam(network: Network, rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> torch.optim.Adam:
     return torch.optim.Adam([network.weights], rate, betas, fused=True, capturable=network.weights.is_cuda)
 
 
@@ -73,6 +72,10 @@ def distributions(scores: Tensor) -> Tensor:
     return scores / scores.sum(-1, keepdim=True)
 
 
+def to_bytes(images: Tensor) -> Tensor:
+    return images if images.dtype == torch.uint8 else (127.5 * images + 128).to(torch.uint8)
+
+
 def row_errors(logits: Tensor, answers: Tensor, loss: Loss) -> Tensor:
     """How far the surrogate is from each answer."""
     log_scores = logits.log_softmax(-1)
@@ -89,13 +92,10 @@ def by_half(errors: Tensor) -> Tensor:
 class Trainer(ABC):
     """What every recipe does: ask the target, follow the convergence score, and draw."""
 
-    surrogate: StackedNetwork
-
-    def __init__(
-        self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor, tuning: Tuning
-    ) -> None:
+    def __init__(self, oracle: Oracle, classes: Tensor, tuning: Tuning, surrogate: Network) -> None:
         """`classes` is shaped (members, classes of a member)."""
-        self.oracle, self._challenge, self._classes, self._tuning = oracle, challenge, classes, tuning
+        self.oracle, self._classes, self._tuning, self.surrogate = oracle, classes, tuning, surrogate
+        self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
 
         def per_member(value: float) -> Tensor:
             return torch.full((len(classes),), value, device=classes.device)
@@ -103,12 +103,9 @@ class Trainer(ABC):
         self._k, self._steps, self._best_score = per_member(INITIAL_K), per_member(0.0), per_member(torch.inf)
         self.best_step, self.best_m_global = per_member(0.0), per_member(torch.nan)
         self.latest = torch.stack([per_member(0.0) for _ in CURVES])
-
-    @property
-    def state(self) -> tuple[object, ...]:
+        self.state: list[object] = [oracle, surrogate.weights, self._surrogate_optimizer, self.latest]
         """All that a step changes."""
-        best = self._best_score, self.best_step, self.best_m_global
-        return self.oracle, self._k, self._steps, self.latest, *best
+        self.state += self._k, self._steps, self._best_score, self.best_step, self.best_m_global
 
     def warm_up(self) -> dict[int, Tensor]:
         """Learn what was asked before the first step. Returns the copies on the way, by answers seen."""
@@ -122,12 +119,22 @@ class Trainer(ABC):
         """The weights of the surrogate that gives the answer, as they are now."""
 
     @abstractmethod
-    def read_out(self) -> Draw:
+    def _final_generator(self) -> Draw:
         """The generator that gives the answer. It costs no queries."""
 
     @abstractmethod
-    def picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
+    def _picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
         """Each member's picture of its class at that place, after post-processing and before it."""
+
+    def read_out(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each class's picture after post-processing and before it, and which samples convince the copy."""
+        draw, each = self._final_generator(), self._classes.shape[1]
+        with torch.no_grad():
+            by_place = [self._picture(draw, place) for place in range(each)]
+            processed, raw = (torch.cat(pictures) for pictures in zip(*by_place, strict=True))
+            wanted = self._classes.repeat(1, -(-BATCH // each))
+            convinced = self.surrogate(draw(wanted), self.copy()).argmax(-1) == wanted
+        return processed.clamp(-1, 1), raw, convinced
 
     def ask(self, images: Tensor) -> Tensor:
         scores = self.oracle(images.flatten(0, 1)).to(images.device)
@@ -139,8 +146,7 @@ class Trainer(ABC):
         return torch.randint(each, (members, BATCH), device=self._classes.device)
 
     def _filtered(self, samples: Tensor) -> Tensor:
-        filters = self._tuning.frequency_threshold, self._tuning.blur, self._tuning.edges
-        return torch.stack([postprocess(member, *filters) for member in samples])
+        return torch.stack([postprocess(member, self._tuning) for member in samples])
 
     @torch.no_grad()
     def _record(self, errors: Tensor, absolute: Tensor, generator_loss: Tensor) -> Tensor:
@@ -160,25 +166,14 @@ class PaperTrainer(Trainer):
     """All state is updated in place and nothing waits for the host, so a CUDA graph can capture `step`."""
 
     def __init__(
-        self,
-        oracle: Oracle,
-        challenge: InversionChallenge,
-        classes: Tensor,
-        tuning: Tuning,
-        surrogate: StackedNetwork,
-        generator: StackedNetwork,
+        self, oracle: Oracle, classes: Tensor, tuning: Tuning, surrogate: Network, generator: Network
     ) -> None:
-        super().__init__(oracle, challenge, classes, tuning)
-        self.surrogate, self.generator = surrogate, generator
-        self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
+        super().__init__(oracle, classes, tuning, surrogate)
+        self.generator = generator
         self._generator_optimizer = adam(generator, tuning.generator_rate, tuning.betas)
         self.best_surrogate = surrogate.weights.detach().clone()
         self.best_generator = generator.weights.detach().clone()
-
-    @property
-    def state(self) -> tuple[object, ...]:
-        weights = self.surrogate.weights, self.generator.weights, self.best_surrogate, self.best_generator
-        return *super().state, *weights, self._surrogate_optimizer, self._generator_optimizer
+        self.state += generator.weights, self._generator_optimizer, self.best_surrogate, self.best_generator
 
     def step(self) -> None:
         with torch.no_grad():
@@ -204,13 +199,13 @@ class PaperTrainer(Trainer):
     def copy(self) -> Tensor:
         return (self.surrogate.weights.detach() if self._tuning.refit_steps else self.best_surrogate).clone()
 
-    def read_out(self) -> Draw:
+    def _final_generator(self) -> Draw:
         if self._tuning.refit_steps == 0:
             return lambda wanted: self.generator(wanted, self.best_generator)
         # The first generator saturates while the surrogate still knows nothing; a fresh one does not.
         # Each member has its own, or the pictures would depend on which classes share a stack.
-        task, members = self._challenge, len(self._classes)
-        fresh = ConditionalGenerator(task.shape, task.classes, members, task.device, torch.float32)
+        shape, classes, members = self.surrogate.shape, self.surrogate.classes, len(self._classes)
+        fresh = ConditionalGenerator(shape, classes, members, self._classes.device, torch.float32)
         fresh.blank()
         optimizer, weights = adam(fresh, REFIT_RATE), self.surrogate.weights.detach()
         wanted = self._classes.repeat(1, REFIT_ROWS_PER_CLASS)
@@ -220,7 +215,7 @@ class PaperTrainer(Trainer):
             descend(optimizer, class_loss(self.surrogate(images + self._noise_like(images), weights), wanted))
         return fresh
 
-    def picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
+    def _picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
         wanted = self._classes[:, place, None].expand(-1, self._tuning.samples)
         samples = torch.cat([draw(part) for part in wanted.split(BATCH, 1)], 1)
         return self._filtered(samples).median(1).values, samples.median(1).values
@@ -229,3 +224,21 @@ class PaperTrainer(Trainer):
         if self._tuning.grain == 0:
             return torch.randn_like(images)
         return (2 * smooth_noise(images.shape, self._tuning.grain, images.device)).tanh()
+
+
+def postprocess(samples: Tensor, tuning: Tuning) -> Tensor:
+    """The paper's filters (section 3.3) on (samples, channels, height, width). A setting of 0 skips one."""
+    if tuning.frequency_threshold:
+        samples = _common_frequencies(samples, tuning.frequency_threshold)
+    samples = blur(samples, tuning.blur)
+    if tuning.edges:
+        samples = samples + tuning.edges * (samples - blur(samples, 1.0))
+    return samples
+
+
+def _common_frequencies(samples: Tensor, threshold: float) -> Tensor:
+    """Keep a frequency that is present in nine samples of ten: above the threshold times the median one."""
+    spectra = torch.fft.fft2(samples)
+    strengths = spectra.abs()
+    present = strengths >= threshold * strengths.flatten(-2).median(-1).values[..., None, None]
+    return torch.fft.ifft2(spectra * (present.float().mean(0) >= COMMON_SHARE)).real

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from leakgrid.attacks.text.attack import by_text
+from leakgrid.attacks.membership.text import by_text
 from leakgrid.core.data import DataKind
 from leakgrid.core.margins import margins
 from leakgrid.core.oracle import Oracle

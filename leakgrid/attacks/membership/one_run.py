@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.attacks.membership.signals import FLOOR
-from leakgrid.attacks.text.attack import by_text
+from leakgrid.attacks.membership.text import by_text
 from leakgrid.core.data import DataKind
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipChallenge

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from leakgrid.attacks.membership.calibrated import CalibratedAttack, mean_where
 from leakgrid.attacks.membership.signals import BISECTIONS, SignalReader
+from leakgrid.core.attack import Allowance
 from leakgrid.core.model import Predict
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipChallenge
@@ -60,3 +61,24 @@ class Rmia(CalibratedAttack):
         beaten = torch.searchsorted(self.gamma * population, ratios[:count])
         # The ratio breaks ties, or the surest members would tie above the population with any non-member.
         return (beaten + ratios[:count].log().asinh().sigmoid()) / (len(population) + 1)
+
+
+class StandIns(Rmia):
+    """Small networks learn which rows are hard. A given model that is sure of one has probably seen it."""
+
+    name: ClassVar[str] = "stand-ins"
+    generic_references: ClassVar[bool] = True  # For a model whose training cannot be repeated.
+
+    references: int = Field(4, le=64, description="Small networks to train.")
+    alter: bool = Field(False, description="They cannot answer for altered rows, so this stays false.")
+
+    @property
+    def knowledge(self) -> str:
+        return f"{self.references} generic reference models"
+
+    @property
+    def clears(self) -> tuple[str, ...]:
+        return ()
+
+    def allowed(self, allowance: Allowance) -> Self:
+        return self.unaltered()

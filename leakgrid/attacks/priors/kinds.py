@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from leakgrid.utils.images import blur
 
 Shape = tuple[int, ...]
 
@@ -49,10 +51,10 @@ def _strokes(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
     path = path - centre + poses[:, 1:3, None]
     pen = 0.9 * (0.15 * pen + poses[:, 3:])[..., None].exp()
     rows, columns = (
-        _bell((along[..., None] - places(side, codes.device) / GRAIN) / pen)
+        _bell((along[..., None] - _places(side, codes.device) / GRAIN) / pen)
         for along, side in zip(path.unbind(1), shape[1:], strict=True)
     )
-    return inked(1.6 * ((rows * lengths[..., None]).mT @ columns / (math.sqrt(2 * math.pi) * pen))[:, None])
+    return _inked(1.6 * ((rows * lengths[..., None]).mT @ columns / (math.sqrt(2 * math.pi) * pen))[:, None])
 
 
 def _objects(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
@@ -60,7 +62,7 @@ def _objects(codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
     aspect, size, shade, roughness = codes[:, :4, None, None, None].unbind(1)
     outline = _field(codes[:, 4 : 4 + COARSE**2], COARSE, 3, shape)
     outline = (outline + outline.flip(-1) / 2) / math.hypot(1, 1 / 2)
-    down, across = ((2 * places(side, codes.device)).square() for side in shape[1:])
+    down, across = ((2 * _places(side, codes.device)).square() for side in shape[1:])
     radius = down[:, None] * (1.2 * aspect).relu().exp() + across * (-1.2 * aspect).relu().exp()
     texture = _field(codes[:, 4 + COARSE**2 :], FINE, 1.5, shape)
     shade = 0.62 + 0.2 * shade + 0.12 * (roughness / 2).exp() * texture + 0.2 * _tint(codes, shape)
@@ -85,12 +87,12 @@ TEXTURES = Kind(_textures, FINE**2, FINE**2, ((-1, 1),))
 KINDS = STROKES, OBJECTS, TEXTURES
 
 
-def places(side: int, device: torch.device) -> Tensor:
+def _places(side: int, device: torch.device) -> Tensor:
     """Pixel centres, with the frame running from -1/2 to 1/2."""
     return (torch.arange(side, device=device) + 0.5) / side - 0.5
 
 
-def inked(density: Tensor) -> Tensor:
+def _inked(density: Tensor) -> Tensor:
     return (density - 0.15).clamp(0, 1)
 
 
@@ -101,7 +103,7 @@ def _bell(distances: Tensor) -> Tensor:
 
 @lru_cache(maxsize=32)
 def _spreader(side: int, knots: int, grains: float, device: torch.device) -> Tensor:
-    distances = places(side, device)[:, None] - 1.1 * places(knots, device)
+    distances = _places(side, device)[:, None] - 1.1 * _places(knots, device)
     return functional.normalize(_bell(distances / (grains * GRAIN)), dim=1)
 
 
@@ -109,3 +111,25 @@ def _field(codes: Tensor, knots: int, grains: float, shape: Shape) -> Tensor:
     """Smooth noise of unit variance. Its code is as long for a large picture as for a small one."""
     rows, columns = (_spreader(side, knots, grains, codes.device) for side in shape[1:])
     return rows @ codes.unflatten(1, (-1, knots, knots)) @ columns.T
+
+
+def outside_characters(images: Tensor) -> Kind:
+    """Someone else's handwriting, light on dark. A code's first number picks an image; the rest bend it."""
+    return replace(STROKES, ink=partial(_characters, images), numbers=5)
+
+
+def _characters(images: Tensor, codes: Tensor, poses: Tensor, shape: Shape) -> Tensor:
+    """Centred, brought to one size, bent a little and thickened."""
+    ink = (images[(torch.special.ndtr(codes[:, 0]) * len(images)).long().clamp(max=len(images) - 1)] + 1) / 2
+    ink = ink.mean(1, keepdim=True)
+    centre, spread = [], []
+    for profile in (ink.sum((1, 2)), ink.sum((1, 3))):
+        along, weights = 2 * _places(profile.shape[1], ink.device), functional.normalize(profile, p=1)
+        centre.append(weights @ along)
+        spread.append((weights @ along.square() - centre[-1].square()).clamp(min=1e-4).sqrt())
+    zoom = torch.stack([(spread[0] / 0.27).maximum(spread[1] / 0.5), spread[1].maximum(spread[0]) / 0.4], 1)
+    bend = torch.eye(2, device=ink.device) + 0.1 * codes[:, 1:5].view(-1, 2, 2)
+    affine = torch.cat([zoom[..., None] * bend, torch.stack(centre, 1)[..., None]], 2)
+    grid = functional.affine_grid(affine, [len(ink), 1, *shape[1:]], align_corners=False)
+    ink = blur(functional.grid_sample(ink, grid, align_corners=False), 0.7 * GRAIN * min(shape[1:]))
+    return _inked(1.6 * ink / ink.amax((2, 3), True).clamp(min=1e-6))

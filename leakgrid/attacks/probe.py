@@ -1,16 +1,29 @@
-"""Two ways to turn a model's answers into one picture per class. Every answer informs every class."""
+"""Black-box inversion with pictures drawn from a declared prior. Every answer informs every class."""
 
 from math import prod
+from typing import ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from leakgrid.attacks.priors.kinds import GRAIN
+from leakgrid.attacks.priors.choosing import REFINE_AT, Choice, budgets, choose, refine
+from leakgrid.attacks.priors.kinds import GRAIN, KINDS, OBJECTS, STROKES, TEXTURES, outside_characters
 from leakgrid.attacks.priors.prior import Prior
 from leakgrid.core.oracle import Oracle
-from leakgrid.games.inversion.attack import InversionChallenge
+from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
 from leakgrid.utils.images import blur
 
+EXPLORING_PER_CLASS = 200
+FEWEST_TO_CLEAR = 3000
+ALLOWED = {"auto": KINDS, "strokes": (STROKES,), "objects": (OBJECTS, TEXTURES), "textures": (TEXTURES,)}
+KNOWLEDGE = {
+    "auto": "prior: strokes, objects or textures",
+    "strokes": "prior: strokes",
+    "objects": "prior: objects and textures",
+    "textures": "prior: textures",
+    "omniglot": "STRONGER ATTACKER, holds public images (omniglot)",
+}
 PIXELS_AT_ONCE = 2**19
 SOFTENING = 0.25
 """Scores are raised to this power, so that the runners-up have their say."""
@@ -20,25 +33,73 @@ BLUR = 0.6
 CONTRAST_OF_WRITING, CONTRAST_OF_SURFACES = 0.04, 0.4
 
 
+class Probe(SelectiveInversion):
+    """Show the model random pictures from a declared prior, and average those that each class likes."""
+
+    name: ClassVar[str] = "probe"
+
+    queries: int = Field(32_000, gt=0, le=10**8, description="Rows sent to the model, all classes together.")
+    prior: Literal["auto", "strokes", "objects", "textures", "omniglot"] = Field(
+        "auto",
+        description="The kinds of picture to try. The answers choose among them, and their pose and colours.",
+    )
+
+    @property
+    def knowledge(self) -> str:
+        return KNOWLEDGE[self.prior]
+
+    @property
+    def outside_data(self) -> str | None:
+        return "omniglot" if self.prior == "omniglot" else None
+
+    @property
+    def clears(self) -> tuple[str, ...]:
+        return ("likeness", "recognised") if self.queries >= FEWEST_TO_CLEAR and not self.classes else ()
+
+    def minimum_queries(self, classes: int) -> int:
+        return 10 * classes
+
+    def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
+        outside = challenge.outside_images
+        kinds = ALLOWED[self.prior] if outside is None else (outside_characters(outside),)
+        # Varying the best of a few thousand outside characters would end with one of each class.
+        exploring = EXPLORING_PER_CLASS * challenge.classes if outside is None else self.queries
+        searches: dict[Prior, Search] = {}
+
+        def adopt(choice: Choice) -> Choice:
+            for trial in choice.weights:
+                search = searches.setdefault(trial.prior, Search(oracle, challenge, trial.prior, exploring))
+                search.learn(trial.codes, trial.answers)
+            return choice
+
+        to_choose, to_refine = budgets(self.queries, challenge.classes, needed=self.queries // 2)
+        choice, snapshots = adopt(choose(oracle, challenge, kinds, to_choose)), {}
+        for mark in checkpoints(self.queries, max(oracle.used + 8, self.minimum_queries(challenge.classes))):
+            # At the first mark beyond that share, which then has room for it.
+            if to_refine and mark > 1.5 * REFINE_AT * self.queries:
+                choice, to_refine = adopt(refine(oracle, challenge, choice, to_refine)), 0
+            left, mixture = mark - oracle.used, choice.mixture
+            for prior, weight in reversed(mixture.items()):
+                searches[prior].spend(mark - oracle.used if prior is choice.first else int(weight * left))
+            pictures = [weight * searches[prior].pictures() for prior, weight in mixture.items()]
+            snapshots[mark] = torch.stack(pictures).sum(0).clamp(-1, 1)
+        return Inverted(snapshots, diagnostics={"probe_used_characters": float(choice.first.kind.writing)})
+
+
 class PixelCorrelations:
     """Correlates each pixel of random pictures with each class's score. Rounded scores and labels do too."""
 
     def __init__(self, challenge: InversionChallenge) -> None:
         self._shape, self._count = challenge.shape, 0
-
-        def zeros(*size: int) -> Tensor:
-            return torch.zeros(size, dtype=torch.float64, device=challenge.device)
-
-        self._pixels, self._products = zeros(prod(self._shape)), zeros(challenge.classes, prod(self._shape))
-        self._scores, self._squares = zeros(challenge.classes), zeros(challenge.classes)
+        self._pixels = self._products = self._scores = self._squares = torch.tensor(0.0)
 
     def add(self, images: Tensor, answers: Tensor) -> None:
         scores, pixels = answers.double().clamp(min=0) ** SOFTENING, images.flatten(1).double()
         self._count += len(images)
-        self._pixels += pixels.sum(0)
-        self._products += scores.T @ pixels
-        self._scores += scores.sum(0)
-        self._squares += scores.square().sum(0)
+        self._pixels = self._pixels + pixels.sum(0)
+        self._products = self._products + scores.T @ pixels
+        self._scores = self._scores + scores.sum(0)
+        self._squares = self._squares + scores.square().sum(0)
 
     def contrasts(self) -> Tensor:
         """What sets each class apart from the others, with a root mean square of 1 over all of them."""
@@ -81,10 +142,8 @@ class Search:
     def __init__(self, oracle: Oracle, challenge: InversionChallenge, prior: Prior, exploring: int) -> None:
         """The first `exploring` queries are all random pictures, and then half are."""
         self._oracle, self._prior, self._exploring = oracle, prior, exploring
-        self._correlations, self._batch = (
-            PixelCorrelations(challenge),
-            max(1, PIXELS_AT_ONCE // prod(challenge.shape)),
-        )
+        self._correlations = PixelCorrelations(challenge)
+        self._batch = max(1, PIXELS_AT_ONCE // prod(challenge.shape))
         self._best_random, self._best_overall = (BestCodes(challenge, prior.code_size) for _ in range(2))
 
     def learn(self, codes: Tensor, answers: Tensor) -> None:
@@ -103,17 +162,18 @@ class Search:
         self._vary(queries - fresh)
 
     def pictures(self) -> Tensor:
-        def average(codes: Tensor) -> Tensor:
-            sums = [self._prior.draw(part).sum(0) for part in codes.split(self._batch)]
-            return torch.stack(sums).sum(0) / len(codes)
-
-        random, overall = (
-            torch.stack([average(codes) for codes in kept.best()])
-            for kept in (self._best_random, self._best_overall)
-        )
+        random, overall = self._averages(self._best_random), self._averages(self._best_overall)
         contrast = CONTRAST_OF_WRITING if self._prior.kind.writing else CONTRAST_OF_SURFACES
         pictures = (random + overall) / 2 + contrast * self._correlations.contrasts()
         return blur(pictures, BLUR * GRAIN * min(self._prior.shape[1:]))
+
+    def _averages(self, kept: BestCodes) -> Tensor:
+        """For each class, the mean picture of its best codes."""
+        averages = []
+        for codes in kept.best():
+            sums = [self._prior.draw(part).sum(0) for part in codes.split(self._batch)]
+            averages.append(torch.stack(sums).sum(0) / len(codes))
+        return torch.stack(averages)
 
     def _learn(self, codes: Tensor, images: Tensor, answers: Tensor) -> None:
         self._exploring -= len(codes)

@@ -1,1 +1,0 @@
-"""Attacks on language models that were fine-tuned on private texts."""
