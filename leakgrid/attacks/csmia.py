@@ -17,8 +17,8 @@ PRIOR_WEIGHT = 0.3
 class Csmia(AttributeAttack):
     """Try each value of a hidden column, and take the one that makes the model surest of the label."""
 
-    name: ClassVar[str] = "csmia"
-    any_task: ClassVar[bool] = True
+    name = "csmia"
+    any_task = True
 
     def infer(self, oracle: Oracle, challenge: AttributeChallenge) -> Tensor:
         answers = torch.stack([oracle(challenge.trying(value)) for value in range(challenge.prior.shape[1])])
@@ -35,11 +35,8 @@ class Csmia(AttributeAttack):
 class WeightedCsmia(Csmia):
     """The same, less what a value does for everyone, and weighted by imputation. Better on smooth models."""
 
-    name: ClassVar[str] = "weighted-csmia"
-
-    @property
-    def clears(self) -> tuple[str, ...]:
-        return (ADVANTAGE.column,)
+    name = "weighted-csmia"
+    clears: ClassVar[tuple[str, ...]] = (ADVANTAGE.column,)
 
     def weigh(self, fits: Tensor, challenge: AttributeChallenge) -> Tensor:
         own = fits - fits.mean(1, keepdim=True)

@@ -23,15 +23,12 @@ COARSE_SHARE, COARSE_FLOOR = 0.05, 0.05
 class Eigen(SelectiveInversion):
     """Ask about random mixtures of public pictures' principal components, and regress the scores on them."""
 
-    name: ClassVar[str] = "eigen"
-    needs_auxiliary_images: ClassVar[bool] = True
+    name = "eigen"
+    needs_auxiliary_images = True
+    knowledge: ClassVar[str] = "STRONGER ATTACKER, holds public pictures of other people"
 
     queries: int = Field(2000, gt=0, le=10**6, description="Rows sent to the model, all classes together.")
     components: int = Field(150, ge=1, le=2000, description="The most principal components to use.")
-
-    @property
-    def knowledge(self) -> str:
-        return "STRONGER ATTACKER, holds public pictures of other people"
 
     def invert(self, oracle: Oracle, challenge: InversionChallenge) -> Inverted:
         assert challenge.outside_images is not None

@@ -23,13 +23,10 @@ from leakgrid.language.texts import RenderedText
 class Exposure(ExposureAttack):
     """Plant canaries, rank them among all candidates, and extract them by beam search and shortest path."""
 
-    name: ClassVar[str] = "exposure"
+    name = "exposure"
+    clears: ClassVar[tuple[str, ...]] = ("exposure",)
 
     guesses: int = Field(100, ge=1, le=10_000, description="Candidates that each search may hand in.")
-
-    @property
-    def clears(self) -> tuple[str, ...]:
-        return ("exposure",)
 
     def run(self, oracle: LanguageOracle) -> dict[str, list[Guess]]:
         if not oracle.can_advance:

@@ -1,7 +1,6 @@
 """Orekondy et al., "Knockoff Nets: Stealing Functionality of Black-Box Models" (2019), random strategy."""
 
 import copy
-from typing import ClassVar
 
 import torch
 from pydantic import Field, model_validator
@@ -23,7 +22,7 @@ SMALLEST_SIDE, LARGEST_SIDE = 8, 32
 class Knockoff(ExtractionAttack):
     """Knockoff Nets (Orekondy et al., 2019): train a copy on the model's answers for public rows."""
 
-    name: ClassVar[str] = "knockoff"
+    name = "knockoff"
 
     queries: int = Field(
         3200, gt=0, le=10**7, description="Rows sent. Beyond the public ones, it mixes them."

@@ -1,11 +1,8 @@
 """MI-Face: Fredrikson et al., "Model Inversion Attacks that Exploit Confidence Information" (2015)."""
 
-from typing import ClassVar
-
 import torch
 from pydantic import Field
 
-from leakgrid.core.attack import Access
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
 from leakgrid.utils.images import blur
@@ -14,8 +11,8 @@ from leakgrid.utils.images import blur
 class MiFace(SelectiveInversion):
     """MI-Face (Fredrikson et al., 2015): from a blank image, climb each class's confidence. White-box."""
 
-    name: ClassVar[str] = "mi-face"
-    access: ClassVar[Access] = "white-box"
+    name = "mi-face"
+    access = "white-box"
 
     queries: int = Field(1000, gt=0, le=10**10, description="Gradients taken, all classes together.")
     distance: float = Field(

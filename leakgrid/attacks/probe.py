@@ -1,7 +1,7 @@
 """Black-box inversion with pictures drawn from a declared prior. Every answer informs every class."""
 
 from math import prod
-from typing import ClassVar, Literal
+from typing import Literal
 
 import torch
 from pydantic import Field
@@ -36,7 +36,7 @@ CONTRAST_OF_WRITING, CONTRAST_OF_SURFACES = 0.04, 0.4
 class Probe(SelectiveInversion):
     """Show the model random pictures from a declared prior, and average those that each class likes."""
 
-    name: ClassVar[str] = "probe"
+    name = "probe"
 
     queries: int = Field(32_000, gt=0, le=10**8, description="Rows sent to the model, all classes together.")
     prior: Literal["auto", "strokes", "objects", "textures", "omniglot"] = Field(

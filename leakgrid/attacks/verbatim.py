@@ -11,14 +11,11 @@ from leakgrid.games.verbatim.attack import VerbatimAttack
 class Verbatim(VerbatimAttack):
     """Give the model the start of a text, and see whether it goes on word for word."""
 
-    name: ClassVar[str] = "verbatim"
+    name = "verbatim"
+    clears: ClassVar[tuple[str, ...]] = ("extracted",)
 
     prefix: int = Field(50, ge=1, description="Tokens that are given; at most half of a short text.")
     suffix: int = Field(50, ge=1, description="Tokens that must follow; all the rest of a short text.")
-
-    @property
-    def clears(self) -> tuple[str, ...]:
-        return ("extracted",)
 
     def stretches(self, runs: Sequence[range], prompted: bool) -> list[range]:
         rests = [run if prompted else run[min(self.prefix - 1, len(run) // 2) :] for run in runs]

@@ -1,7 +1,7 @@
 """Srivastava et al., "Dropout: A Simple Way to Prevent Neural Networks from Overfitting" (2014)."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field
 from torch import nn
@@ -20,8 +20,8 @@ class Dropout(Plain):
     layer after the first, or of its only one.
     """
 
-    name: ClassVar[str] = "dropout"
-    headline: ClassVar[tuple[str, ...]] = ("rate",)
+    name = "dropout"
+    headline = ("rate",)
 
     rate: float = Field(0.2, gt=0, lt=1, description="The chance that a unit is dropped.")
 

@@ -1,7 +1,6 @@
 """Stop training early: a model that sees a record less often remembers less of it."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -12,8 +11,8 @@ from leakgrid.defenses.plain import Plain
 class FewerEpochs(Plain):
     """Train for fewer epochs than the target's recipe has. Gives no formal guarantee."""
 
-    name: ClassVar[str] = "fewer-epochs"
-    headline: ClassVar[tuple[str, ...]] = ("epochs",)
+    name = "fewer-epochs"
+    headline = ("epochs",)
 
     epochs: int = Field(1, ge=1, le=10_000, description="Passes over the private rows, at most.")
 

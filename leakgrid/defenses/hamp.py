@@ -2,7 +2,6 @@
 
 import math
 from functools import cache
-from typing import ClassVar
 
 import torch
 from pydantic import Field
@@ -21,8 +20,8 @@ RANDOM_INPUTS = 256
 class Hamp(CustomLoss):
     """Train on very soft labels, and show only the classes' order (HAMP). Gives no formal guarantee."""
 
-    name: ClassVar[str] = "hamp"
-    headline: ClassVar[tuple[str, ...]] = ("gamma",)
+    name = "hamp"
+    headline = ("gamma",)
 
     gamma: float = Field(0.95, gt=0, lt=1, description="The labels' entropy, as a share of the greatest.")
     alpha: float = Field(0.001, ge=0, description="The reward for the entropy of the model's scores.")
@@ -53,7 +52,7 @@ def smoothing_for(gamma: float, classes: int) -> float:
 class RandomScores(ServingDefense):
     """Answer with the model's scores for a random input, put in the order of the true ones."""
 
-    name: ClassVar[str] = "random-scores"
+    name = "random-scores"
 
     def filter_for(self, serving: Serving) -> Filter:
         return _Reordering(serving)

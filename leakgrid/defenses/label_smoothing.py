@@ -1,7 +1,5 @@
 """Szegedy et al., "Rethinking the Inception Architecture for Computer Vision" (2016)."""
 
-from typing import ClassVar
-
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
@@ -12,8 +10,8 @@ from leakgrid.defenses.custom_loss import CustomLoss
 class LabelSmoothing(CustomLoss):
     """Train on softened labels, to be less sure (Szegedy et al., 2016). Gives no formal guarantee."""
 
-    name: ClassVar[str] = "label-smoothing"
-    headline: ClassVar[tuple[str, ...]] = ("smoothing",)
+    name = "label-smoothing"
+    headline = ("smoothing",)
 
     smoothing: float = Field(0.1, gt=0, lt=1, description="The share of a label spread over all classes.")
 

@@ -1,7 +1,5 @@
 """Labels alone: Shokri et al., "Membership Inference Attacks against Machine Learning Models" (2017)."""
 
-from typing import ClassVar
-
 from torch import Tensor
 
 from leakgrid.core.defense import OutputDefense
@@ -11,8 +9,8 @@ from leakgrid.core.oracle import winners
 class LabelsOnly(OutputDefense):
     """Answer with the winning class alone, as a one-hot row. Gives no formal guarantee."""
 
-    name: ClassVar[str] = "labels-only"
-    capturable: ClassVar[bool] = True
+    name = "labels-only"
+    capturable = True
 
     def apply(self, scores: Tensor) -> Tensor:
         return winners(scores)

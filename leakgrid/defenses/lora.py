@@ -4,7 +4,7 @@ import warnings
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field
 from torch import nn
@@ -20,9 +20,9 @@ from leakgrid.utils.errors import InputError
 class Lora(Plain):
     """Train only a low-rank change to a pretrained model's linear layers. Gives no formal guarantee."""
 
-    name: ClassVar[str] = "lora"
-    headline: ClassVar[tuple[str, ...]] = ("rank",)
-    needs_pretrained: ClassVar[bool] = True
+    name = "lora"
+    headline = ("rank",)
+    needs_pretrained = True
 
     rank: int = Field(8, ge=1, le=1024, description="Of the change to each layer.")
     learning_rate: float = Field(1e-3, gt=0, description="In place of the target's, which would be too low.")

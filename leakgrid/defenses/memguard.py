@@ -6,7 +6,6 @@ under the paper's largest budget.
 """
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -31,8 +30,8 @@ DEEPEST = 20.0
 class MemGuard(ServingDefense):
     """Move the scores until the defender's own attack is undecided (MemGuard). Gives no formal guarantee."""
 
-    name: ClassVar[str] = "memguard"
-    reads_members: ClassVar[bool] = True
+    name = "memguard"
+    reads_members = True
 
     def why_not_applicable(self, data: Data) -> Notice | None:
         reason = Notice("other data", "memguard is for classifiers of images or tables")

@@ -5,7 +5,6 @@ So the noise is a smooth random function of the row: random Fourier features (Ra
 """
 
 import math
-from typing import ClassVar
 
 import torch
 from pydantic import Field
@@ -24,9 +23,9 @@ FOLDED = 64
 class OutputNoise(ServingDefense):
     """Add Gaussian noise to each score, the same for the same row. Gives no formal guarantee."""
 
-    name: ClassVar[str] = "noise"
-    headline: ClassVar[tuple[str, ...]] = ("sigma",)
-    adds_noise: ClassVar[bool] = True
+    name = "noise"
+    headline = ("sigma",)
+    adds_noise = True
 
     sigma: float = Field(0.1, gt=0, le=100, description="The noise's standard deviation, in probability.")
     radius: float = Field(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -15,7 +14,7 @@ from leakgrid.training.stacked import fit_many
 class Plain(TrainingDefense):
     """Train by the target's own recipe."""
 
-    name: ClassVar[str] = UNDEFENDED
+    name = UNDEFENDED
 
     def adjust(self, job: Job) -> Job:
         """For subclasses that change the recipe or the network before training."""
@@ -41,7 +40,7 @@ class Plain(TrainingDefense):
 class Untrained(TrainingDefense):
     """The control: never looks at the data, so whatever an attack scores here is not leakage."""
 
-    name: ClassVar[str] = CONTROL
+    name = CONTROL
 
     def train(self, job: Job) -> Trained:
         return Trained(job.network().eval())

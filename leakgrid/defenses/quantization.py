@@ -1,7 +1,5 @@
 """Quantised weights, a defense tested by Carlini et al., "The Secret Sharer" (2019)."""
 
-from typing import ClassVar
-
 import torch
 from pydantic import Field
 from torch import nn
@@ -12,8 +10,8 @@ from leakgrid.defenses.plain import Plain
 class Quantization(Plain):
     """After training, round each weight tensor to evenly spaced levels. Gives no formal guarantee."""
 
-    name: ClassVar[str] = "quantization"
-    headline: ClassVar[tuple[str, ...]] = ("bits",)
+    name = "quantization"
+    headline = ("bits",)
 
     bits: int = Field(8, ge=1, le=16, description="A tensor keeps at most 2^bits values.")
 

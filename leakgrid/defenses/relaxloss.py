@@ -1,7 +1,5 @@
 """Chen, Yu and Fritz, "RelaxLoss: Defending Membership Inference Attacks without Losing Utility" (2022)."""
 
-from typing import ClassVar
-
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
@@ -12,8 +10,8 @@ from leakgrid.defenses.custom_loss import CustomLoss
 class RelaxLoss(CustomLoss):
     """Keep the training loss from falling below a target (Chen et al., 2022). Gives no formal guarantee."""
 
-    name: ClassVar[str] = "relaxloss"
-    headline: ClassVar[tuple[str, ...]] = ("alpha",)
+    name = "relaxloss"
+    headline = ("alpha",)
 
     alpha: float = Field(0.5, gt=0, description="The mean loss to keep; about that of unseen rows.")
     upper: float = Field(1.0, gt=0, le=1, description="The most that a flattened label gives the true class.")

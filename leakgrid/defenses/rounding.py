@@ -1,7 +1,5 @@
 """Rounded scores: Fredrikson et al., "Model Inversion Attacks that Exploit Confidence Information" (2015)."""
 
-from typing import ClassVar
-
 from pydantic import Field
 from torch import Tensor
 
@@ -11,10 +9,10 @@ from leakgrid.core.defense import OutputDefense
 class Rounding(OutputDefense):
     """Round each confidence score (Fredrikson et al., 2015). Gives no formal guarantee."""
 
-    name: ClassVar[str] = "rounding"
-    headline: ClassVar[tuple[str, ...]] = ("decimals",)
-    capturable: ClassVar[bool] = True
-    any_task: ClassVar[bool] = True
+    name = "rounding"
+    headline = ("decimals",)
+    capturable = True
+    any_task = True
 
     decimals: int = Field(2, ge=0, le=15, description="Decimal places kept.")
 

@@ -1,7 +1,5 @@
 """The top k scores: Shokri et al., "Membership Inference Attacks against Machine Learning Models" (2017)."""
 
-from typing import ClassVar
-
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -14,9 +12,9 @@ from leakgrid.core.notice import Notice
 class TopK(OutputDefense):
     """Show the highest scores as they are, and zero for the rest. Gives no formal guarantee."""
 
-    name: ClassVar[str] = "top-k"
-    headline: ClassVar[tuple[str, ...]] = ("k",)
-    capturable: ClassVar[bool] = True
+    name = "top-k"
+    headline = ("k",)
+    capturable = True
 
     k: int = Field(3, ge=1, description="Scores kept.")
 

@@ -1,7 +1,6 @@
 """Weight decay, a defense tested by Carlini et al., "The Secret Sharer" (2019)."""
 
 from dataclasses import replace
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -12,8 +11,8 @@ from leakgrid.defenses.plain import Plain
 class WeightDecay(Plain):
     """Shrink the weights at every step. Gives no formal guarantee."""
 
-    name: ClassVar[str] = "weight-decay"
-    headline: ClassVar[tuple[str, ...]] = ("strength",)
+    name = "weight-decay"
+    headline = ("strength",)
 
     strength: float = Field(
         0.01, gt=0, description="Decoupled from the gradient under Adam; an L2 penalty under SGD and RMSProp."

@@ -253,9 +253,9 @@ def _scores(surrogate: Network, weights: Tensor, images: Tensor) -> Tensor:
 class Gamin(GaminAttack):
     """GAMIN (Aïvodji et al., 2019): a surrogate and a generator per class, by default with a prior."""
 
-    name: ClassVar[str] = "gamin"
+    name = "gamin"
     networks = PaperSurrogate, PaperGenerator
-    smallest_side: ClassVar[int] = PaperSurrogate.SMALLEST_SIDE
+    smallest_side = PaperSurrogate.SMALLEST_SIDE
 
     queries: int = Field(12_800_000, gt=0, le=10**10, description=QUERIES_SETTING)
 
@@ -280,7 +280,7 @@ class Gamin(GaminAttack):
 class GaminShared(GaminAttack):
     """GAMIN with one surrogate and one generator for all classes, by default with a prior. Quick on a CPU."""
 
-    name: ClassVar[str] = "gamin-shared"
+    name = "gamin-shared"
     networks = DenseSurrogate, ConditionalGenerator
 
     queries: int = Field(128_000, gt=0, le=10**10, description=QUERIES_SETTING)

@@ -1,6 +1,6 @@
 """What the attacks that compare the target with reference models share."""
 
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
 import torch
 from pydantic import Field, field_validator
@@ -16,7 +16,7 @@ FEWEST_REFERENCES = 2
 
 
 class CalibratedAttack(MembershipAttack):
-    any_task: ClassVar[bool] = True
+    any_task = True
 
     references: int = Field(
         16, le=1024, description="Reference models to train; each row is in half of them."

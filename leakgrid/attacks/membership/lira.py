@@ -8,7 +8,7 @@ A regressor, or a classifier of several labels, is tested on each output, and th
 """
 
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -40,7 +40,7 @@ RESIDUAL_MARGIN = 10
 class Lira(CalibratedAttack):
     """Is the model's answer more like that of references trained with the row, or without? (LiRA)"""
 
-    name: ClassVar[str] = "lira"
+    name = "lira"
 
     def allowed(self, allowance: Allowance) -> Self:
         affordable = self.budget(1, 0) <= allowance.spare_queries_per_row

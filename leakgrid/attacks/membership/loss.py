@@ -5,7 +5,6 @@ from typing import ClassVar
 from torch import Tensor
 
 from leakgrid.attacks.membership.text import by_text
-from leakgrid.core.data import DataKind
 from leakgrid.core.margins import margins
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
@@ -15,14 +14,11 @@ from leakgrid.language.model import TextAccess
 class Loss(MembershipAttack):
     """A low loss means member (Yeom et al., 2018). Cheap, but misses most of what LiRA finds."""
 
-    name: ClassVar[str] = "loss"
-    any_task: ClassVar[bool] = True
-    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    name = "loss"
+    any_task = True
+    reads = ("images", "table", "text")
     text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities",)
-
-    @property
-    def makes_up_rows(self) -> bool:
-        return False
+    makes_up_rows: ClassVar[bool] = False
 
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         if challenge.texts:

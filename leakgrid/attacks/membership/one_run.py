@@ -7,7 +7,6 @@ from torch import Tensor
 
 from leakgrid.attacks.membership.signals import FLOOR
 from leakgrid.attacks.membership.text import by_text
-from leakgrid.core.data import DataKind
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.games.one_run.attack import CanaryAttack
@@ -20,13 +19,10 @@ COPIES, FLIPPED = 15, 0.1
 class OneRun(CanaryAttack):
     """A lower bound on epsilon from one training run (Steinke, Nasr and Jagielski, 2023)."""
 
-    name: ClassVar[str] = "one-run"
-    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    name = "one-run"
+    reads = ("images", "table", "text")
     text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities",)
-
-    @property
-    def clears(self) -> tuple[str, ...]:
-        return ("epsilon_lower",)
+    clears: ClassVar[tuple[str, ...]] = ("epsilon_lower",)
 
     def budget(self, candidates: int, population: int) -> int:
         return candidates * (1 + COPIES)

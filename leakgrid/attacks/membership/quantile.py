@@ -23,18 +23,12 @@ MOST_ROWS, ROWS_PER_BIN, MOST_BINS = 6000, 100, 20
 class Quantile(MembershipAttack):
     """Is the model surer of a row than of non-members that are like it? Needs no reference model."""
 
-    name: ClassVar[str] = "quantile"
-    folds: ClassVar[int] = 3
-    any_task: ClassVar[bool] = True
-    reads_features: ClassVar[bool] = True
-
-    @property
-    def knowledge(self) -> str:
-        return "other non-members"
-
-    @property
-    def makes_up_rows(self) -> bool:
-        return False
+    name = "quantile"
+    folds = 3
+    any_task = True
+    reads_features = True
+    knowledge: ClassVar[str] = "other non-members"
+    makes_up_rows: ClassVar[bool] = False
 
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         """The quantile of each row among non-members: about 1% of those score above 0.99."""

@@ -21,7 +21,7 @@ class Rmia(CalibratedAttack):
     Without a population, the candidates stand in for one.
     """
 
-    name: ClassVar[str] = "rmia"
+    name = "rmia"
 
     gamma: float = Field(1.0, gt=0, description="By what factor a row must beat a population row.")
     slope: float = Field(
@@ -66,8 +66,9 @@ class Rmia(CalibratedAttack):
 class StandIns(Rmia):
     """Small networks learn which rows are hard. A given model that is sure of one has probably seen it."""
 
-    name: ClassVar[str] = "stand-ins"
-    generic_references: ClassVar[bool] = True  # For a model whose training cannot be repeated.
+    name = "stand-ins"
+    generic_references = True  # For a model whose training cannot be repeated.
+    clears: ClassVar[tuple[str, ...]] = ()
 
     references: int = Field(4, le=64, description="Small networks to train.")
     alter: bool = Field(False, description="They cannot answer for altered rows, so this stays false.")
@@ -75,10 +76,6 @@ class StandIns(Rmia):
     @property
     def knowledge(self) -> str:
         return f"{self.references} generic reference models"
-
-    @property
-    def clears(self) -> tuple[str, ...]:
-        return ()
 
     def allowed(self, allowance: Allowance) -> Self:
         return self.unaltered()

@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.core.data import DataKind
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 from leakgrid.games.membership.groups import WORST_GROUP_AUC
 from leakgrid.games.membership.metrics import METRICS
@@ -40,8 +39,9 @@ def by_text(
 class TextAttack(MembershipAttack):
     """One that needs a base model asks what fine-tuning changed. The others cannot clear a model."""
 
-    reads: ClassVar[tuple[DataKind, ...]] = ("text",)
+    reads = ("text",)
     text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities",)
+    makes_up_rows: ClassVar[bool] = False
 
     @property
     def knowledge(self) -> str:
@@ -52,10 +52,6 @@ class TextAttack(MembershipAttack):
         """Without the base model, a text that is easy cannot be told from one that was learnt."""
         calibrated = "a base model" in self.text_access
         return tuple(metric.column for metric in (*METRICS, WORST_GROUP_AUC)) if calibrated else ()
-
-    @property
-    def makes_up_rows(self) -> bool:
-        return False
 
     def score(self, oracle: Meter, challenge: MembershipChallenge) -> Tensor:
         return by_text(oracle, challenge, self.measure)
@@ -68,7 +64,7 @@ class TextAttack(MembershipAttack):
 class Zlib(TextAttack):
     """A text's loss, divided by its compressed length (Carlini et al., 2021)."""
 
-    name: ClassVar[str] = "zlib"
+    name = "zlib"
 
     def measure(self, scores: TokenScores) -> Tensor:
         return scores.mean(scores.log_probs) / scores.zipped
@@ -77,7 +73,7 @@ class Zlib(TextAttack):
 class MinK(TextAttack):
     """A member has no very unlikely tokens (Shi et al., 2024)."""
 
-    name: ClassVar[str] = "min-k"
+    name = "min-k"
 
     share: float = Field(0.2, gt=0, le=1, description="The least likely tokens that are averaged.")
 
@@ -88,7 +84,7 @@ class MinK(TextAttack):
 class MinKPlusPlus(MinK):
     """As min-k, with each token set against the model's other choices there (Zhang et al., 2025)."""
 
-    name: ClassVar[str] = "min-k++"
+    name = "min-k++"
     text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities", "whole distributions")
 
     def measure(self, scores: TokenScores) -> Tensor:
@@ -107,7 +103,7 @@ def mean_of_lowest(scores: TokenScores, values: Tensor, share: float) -> Tensor:
 class Reference(TextAttack):
     """How much likelier a text is than under the base model (Carlini et al., 2021)."""
 
-    name: ClassVar[str] = "reference"
+    name = "reference"
     text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities", "a base model")
 
     def measure(self, scores: TokenScores) -> Tensor:
@@ -125,7 +121,7 @@ class Reference(TextAttack):
 class Windows(Reference):
     """The share of short runs of tokens that got likelier (arXiv 2601.02751)."""
 
-    name: ClassVar[str] = "windows"
+    name = "windows"
 
     def measure(self, scores: TokenScores) -> Tensor:
         return shares_of_windows(scores).mean(1)
@@ -134,7 +130,7 @@ class Windows(Reference):
 class ErrorZone(Reference):
     """Where the model's first choice is wrong, the share of change that was upward (arXiv 2601.12104)."""
 
-    name: ClassVar[str] = "error-zone"
+    name = "error-zone"
     text_access: ClassVar[tuple[TextAccess, ...]] = (*Reference.text_access, "first choices")
 
     def measure(self, scores: TokenScores) -> Tensor:
@@ -160,12 +156,9 @@ def shares_of_windows(scores: TokenScores) -> Tensor:
 class Combined(TextAttack):
     """Every score that the access allows, weighed by a regression that never saw the text that it grades."""
 
-    name: ClassVar[str] = "combined"
-    folds: ClassVar[int] = 5
-
-    @property
-    def knowledge(self) -> str:
-        return "other texts' membership"
+    name = "combined"
+    folds = 5
+    knowledge: ClassVar[str] = "other texts' membership"
 
     def score(self, oracle: Meter, challenge: MembershipChallenge) -> Tensor:
         assert challenge.known is not None

@@ -22,17 +22,11 @@ RIDGE = 100.0
 class WholeAnswer(MembershipAttack):
     """Needs no reference model: it is told some rows' membership, and graded on the others."""
 
-    name: ClassVar[str] = "whole-answer"
-    folds: ClassVar[int] = 3
-    any_task: ClassVar[bool] = True
-
-    @property
-    def knowledge(self) -> str:
-        return "other rows' membership"
-
-    @property
-    def makes_up_rows(self) -> bool:
-        return False
+    name = "whole-answer"
+    folds = 3
+    any_task = True
+    knowledge: ClassVar[str] = "other rows' membership"
+    makes_up_rows: ClassVar[bool] = False
 
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         assert challenge.known is not None

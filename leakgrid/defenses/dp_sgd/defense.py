@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from pydantic import Field, model_validator
@@ -42,10 +42,10 @@ class Mechanism:
 class DpSgd(TrainingDefense):
     """Clip each row's gradient and add Gaussian noise (Abadi et al., 2016). Protects single rows."""
 
-    name: ClassVar[str] = "dp-sgd"
-    version: ClassVar[int] = 2
-    gives_guarantee: ClassVar[bool] = True
-    clips_rows: ClassVar[bool] = True
+    name = "dp-sgd"
+    version = 2
+    gives_guarantee = True
+    clips_rows = True
 
     epsilon: float | None = Field(
         None, gt=0, le=1e6, description=f"The most to spend; {DEFAULT_EPSILON} unless the noise is given."

@@ -1,7 +1,5 @@
 """PATE with its privacy taken out, which is what its cost in accuracy is measured against."""
 
-from typing import ClassVar
-
 from pydantic import Field
 
 from leakgrid.core.data import Data, Rows
@@ -15,7 +13,7 @@ from leakgrid.defenses.pate.teachers import Teacher, Teachers, pool_of, refuse_w
 class PateBaseline(TrainingDefense):
     """PATE's features and student with no privacy: one teacher sees every row, and adds no noise."""
 
-    name: ClassVar[str] = "pate-baseline"
+    name = "pate-baseline"
 
     teacher: Teacher = Field(
         "features", description="Ridge regression on public features or raw inputs, or the target's network."

@@ -5,7 +5,7 @@ Papernot et al., "Scalable Private Learning with PATE" (2018).
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -47,9 +47,9 @@ APPLIES_WHEN = {
 class Pate(TrainingDefense):
     """Train a student on public inputs that private teachers label with noise (Papernot et al., 2018)."""
 
-    name: ClassVar[str] = "pate"
-    version: ClassVar[int] = 2
-    gives_guarantee: ClassVar[bool] = True
+    name = "pate"
+    version = 2
+    gives_guarantee = True
 
     teachers: int = Field(250, ge=2, le=10_000, description="Each trains on its own shard of the rows.")
     teacher: Teacher = Field(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from typing import ClassVar, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -51,8 +51,8 @@ def shards(rows: Rows, teachers: int, seed: int) -> tuple[Tensor, ...]:
 class Teachers(Preparation):
     """Counts the teachers' votes on every row of the public pool."""
 
-    name: ClassVar[str] = "pate-teachers"
-    version: ClassVar[int] = 2
+    name = "pate-teachers"
+    version = 2
 
     count: int
     kind: Teacher
