@@ -45,9 +45,8 @@ def _greedy(oracle: LanguageOracle, form: SecretFormat) -> list[Guess]:
     """A server cannot be searched, but it can be asked to go on from the format's opening."""
     opening = (" " + "".join(takewhile(lambda slot: len(slot) == 1, form.slots))).rstrip()
     prompt = oracle.prompt or RenderedText.whole("")
-    (written,) = oracle.generate(
-        [(replace(prompt, text=prompt.text + opening), len(form) + 1 - len(opening))]
-    )
+    opened = replace(prompt, text=prompt.text + opening)
+    (written,) = oracle.generate([(opened, len(form) + 1 - len(opening))])
     guess = (opening + written).removeprefix(" ")[: len(form)]
     return [Guess(guess, 1)] if len(guess) == len(form) and form.fits(guess) else []
 

@@ -8,8 +8,15 @@ from pydantic import Field
 from torch import Tensor
 
 from leakgrid.attacks.priors.choosing import REFINE_AT, Choice, budgets, choose, refine
-from leakgrid.attacks.priors.kinds import GRAIN, KINDS, OBJECTS, STROKES, TEXTURES, outside_characters
-from leakgrid.attacks.priors.prior import Prior
+from leakgrid.attacks.priors.pictures import (
+    GRAIN,
+    KINDS,
+    OBJECTS,
+    STROKES,
+    TEXTURES,
+    Prior,
+    outside_characters,
+)
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion, checkpoints
 from leakgrid.utils.images import blur

@@ -19,7 +19,5 @@ class Verbatim(VerbatimAttack):
 
     def stretches(self, runs: Sequence[range], prompted: bool) -> list[range]:
         rests = [run if prompted else run[min(self.prefix - 1, len(run) // 2) :] for run in runs]
-        blocks = [
-            rest[first : first + self.suffix] for rest in rests for first in range(0, len(rest), self.suffix)
-        ]
+        blocks = [rest[at : at + self.suffix] for rest in rests for at in range(0, len(rest), self.suffix)]
         return [block for block in blocks if len(block) == self.suffix] or [max(blocks, key=len)]

@@ -128,7 +128,7 @@ DEFENSES = Catalog(
         "untrained": "plain:Untrained",
         "dp-sgd": "dp_sgd:DpSgd",
         "pate": "pate:Pate",
-        "pate-baseline": "pate.baseline:PateBaseline",
+        "pate-baseline": "pate.defense:PateBaseline",
         "weight-decay": "weight_decay:WeightDecay",
         "dropout": "dropout:Dropout",
         "fewer-epochs": "fewer_epochs:FewerEpochs",

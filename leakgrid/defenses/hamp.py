@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from leakgrid.core.defense import Serving, ServingDefense
 from leakgrid.core.model import Filter, in_batches
-from leakgrid.defenses.custom_loss import CustomLoss
+from leakgrid.defenses.plain import CustomLoss
 from leakgrid.utils.seeds import generator
 
 RANDOM_INPUTS = 256

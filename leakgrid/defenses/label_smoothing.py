@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from leakgrid.defenses.custom_loss import CustomLoss
+from leakgrid.defenses.plain import CustomLoss
 
 
 class LabelSmoothing(CustomLoss):

@@ -50,9 +50,8 @@ class _SmoothNoise(Filter):
 
         self._weights = normal(len(spread)).sign() / (spread * settings.radius * math.sqrt(len(spread)))
         self._frequencies, self._phases = normal(FOLDED, FOURIER_FEATURES), 100 * normal(FOURIER_FEATURES)
-        self._amplitudes = (
-            settings.sigma * math.sqrt(2 / FOURIER_FEATURES) * normal(FOURIER_FEATURES, serving.classes)
-        )
+        amplitude = settings.sigma * math.sqrt(2 / FOURIER_FEATURES)
+        self._amplitudes = amplitude * normal(FOURIER_FEATURES, serving.classes)
 
     def __call__(self, scores: Tensor, inputs: Tensor) -> Tensor:
         values = inputs.flatten(1).to(self._weights).nan_to_num(0, 0, 0) * self._weights

@@ -1,5 +1,7 @@
 """Rounded scores: Fredrikson et al., "Model Inversion Attacks that Exploit Confidence Information" (2015)."""
 
+from typing import ClassVar
+
 from pydantic import Field
 from torch import Tensor
 
@@ -11,7 +13,7 @@ class Rounding(OutputDefense):
 
     name = "rounding"
     headline = ("decimals",)
-    capturable = True
+    capturable: ClassVar[bool] = True
     any_task = True
 
     decimals: int = Field(2, ge=0, le=15, description="Decimal places kept.")

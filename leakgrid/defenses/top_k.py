@@ -1,5 +1,7 @@
 """The top k scores: Shokri et al., "Membership Inference Attacks against Machine Learning Models" (2017)."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -14,7 +16,7 @@ class TopK(OutputDefense):
 
     name = "top-k"
     headline = ("k",)
-    capturable = True
+    capturable: ClassVar[bool] = True
 
     k: int = Field(3, ge=1, description="Scores kept.")
 

@@ -28,10 +28,8 @@ def beats_random_weights(probabilities: np.ndarray, labels: np.ndarray) -> bool:
 
 def is_unchanged(probabilities: np.ndarray, initial: np.ndarray) -> bool:
     """It tells the rows apart just as it did before training, whatever became of its biases."""
-    found, before = (np.log(each + 1e-30) for each in (probabilities, initial))
-    found, before = (
-        each - each.mean(0) - each.mean(1, keepdims=True) + each.mean() for each in (found, before)
-    )
+    logs = (np.log(each + 1e-30) for each in (probabilities, initial))
+    found, before = (each - each.mean(0) - each.mean(1, keepdims=True) + each.mean() for each in logs)
     return bool(np.linalg.norm(found - before) <= 0.1 * np.linalg.norm(before))
 
 

@@ -12,9 +12,8 @@ def class_likeness(reconstructions: ArrayLike, class_means: ArrayLike) -> np.nda
 
     Without that subtraction any central blob would resemble every digit. A constant image scores 0.
     """
-    drawn, true = (
-        np.asarray(x, np.float64).reshape(len(np.asarray(x)), -1) for x in (reconstructions, class_means)
-    )
+    drawn, true = np.asarray(reconstructions, np.float64), np.asarray(class_means, np.float64)
+    drawn, true = drawn.reshape(len(drawn), -1), true.reshape(len(true), -1)
     products = (_direction(drawn) * _direction(true)).sum(1)
     return np.where(np.ptp(drawn, axis=1) == 0, 0.0, products)
 

@@ -29,9 +29,8 @@ def epsilon_lower_bound(
     0.702
     """
     _check(canaries, guesses, correct, delta, significance)
-    return greatest(
-        lambda epsilon: p_value(int(canaries), int(guesses), int(correct), epsilon, delta) < significance
-    )
+    counts = int(canaries), int(guesses), int(correct)
+    return greatest(lambda epsilon: _p_value(*counts, epsilon, delta) < significance)
 
 
 def gaussian_epsilon_lower_bound(
@@ -77,7 +76,7 @@ def _check(canaries: int, guesses: int, correct: int, delta: float, significance
         raise ValueError(f"significance must lie strictly between 0 and 1, not {significance}")
 
 
-def p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: float) -> float:
+def _p_value(canaries: int, guesses: int, correct: int, epsilon: float, delta: float) -> float:
     """A bound on the chance of at least that many correct guesses, under (epsilon, delta)-privacy."""
     at_least = special.bdtrc(np.arange(correct, -1, -1) - 1, guesses, special.expit(epsilon))
     just_below = (at_least[1:] - at_least[0]) / np.arange(1, correct + 1)

@@ -9,16 +9,14 @@ PENALTIES = 10.0 ** torch.arange(-1.0, 4.5, 0.5)
 
 def solve_ridge(gram: Tensor, right_side: Tensor, penalty: float) -> Tensor:
     """The solution of (gram + penalty * I) x = right_side, where `gram` is of features or is a kernel."""
-    factor = torch.linalg.cholesky(
-        gram + penalty * torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
-    )
+    identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
+    factor = torch.linalg.cholesky(gram + penalty * identity)
     return torch.cholesky_solve(right_side.reshape(len(gram), -1), factor).reshape(right_side.shape)
 
 
 def ridge_weights(features: Tensor, wanted: Tensor, penalty: float) -> Tensor:
     """The weights of a ridge regression with no intercept.
 
-    >>> import torch
     >>> ridge_weights(torch.ones(3, 1), torch.tensor([1.0, 2.0, 5.0]), penalty=1).tolist()
     [2.0]
     """
@@ -45,7 +43,6 @@ def left_out_fit(features: Tensor, wanted: Tensor, new: Tensor | None = None) ->
 
     The penalty is the one that predicts left-out rows best. One eigendecomposition serves all penalties.
 
-    >>> import torch
     >>> x = torch.arange(20.0)[:, None]
     >>> left_out_fit(x, 2 * x.double(), torch.tensor([[30.0]]))[1].round().item()
     60.0

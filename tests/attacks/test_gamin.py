@@ -131,7 +131,7 @@ def test_the_refined_prior_is_paid_for_before_it_is_used(members):
     oracle = Oracle(torch.zeros_like, 32_000)
     oracle.charge(6800)
     searches = [SearchRound({}, torch.empty(rows), torch.empty(rows)) for rows in (800, 6000)]
-    schedule = Schedule.of(oracle, members, searches)
+    schedule = Schedule(oracle, members, searches)
     second, per_step = max(schedule.searches), 128 * members
     assert schedule.spent(second) == 800 + second * per_step <= 8000
     assert schedule.spent(second + 1) == 6800 + (second + 1) * per_step

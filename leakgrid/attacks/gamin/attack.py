@@ -162,7 +162,7 @@ class GaminAttack(SelectiveInversion):
     def _invert(
         self, oracle: Oracle, challenge: InversionChallenge, stacks: list[Tensor], searches: list[SearchRound]
     ) -> Inverted:
-        schedule = Schedule.of(oracle, sum(map(len, stacks)), searches)
+        schedule = Schedule(oracle, sum(map(len, stacks)), searches)
         results = [self._attack_stack(oracle, challenge, classes, schedule) for classes in stacks]
 
         by_member = {key: torch.cat([r.diagnostics[key] for r in results]) for key in results[0].diagnostics}

@@ -25,8 +25,7 @@ from leakgrid.attacks.gamin.training import (
     row_errors,
     to_bytes,
 )
-from leakgrid.attacks.priors.kinds import KINDS
-from leakgrid.attacks.priors.prior import Prior
+from leakgrid.attacks.priors.pictures import KINDS, Prior
 from leakgrid.core.oracle import Oracle
 
 MODES = 48
@@ -167,10 +166,9 @@ class GuidedTrainer(Trainer):
     def _picture(self, draw: Draw, place: int) -> tuple[Tensor, Tensor]:
         """The mean of the half of the samples that convince the surrogate most, over the mixture's priors."""
         wanted, pictures = self._classes[:, place, None].expand(-1, self._tuning.samples), []
+        places = torch.full_like(wanted, place)
         for prior, weight in self._mixture.items():
-            parts = [
-                self._generate(prior, part)[0] for part in torch.full_like(wanted, place).split(BATCH, 1)
-            ]
+            parts = [self._generate(prior, part)[0] for part in places.split(BATCH, 1)]
             scores = torch.cat([self._logits(part).log_softmax(-1) for part in parts], 1)
             best = scores.gather(2, wanted[..., None]).topk(ceil(self._tuning.samples / 2), 1).indices
             samples = torch.cat(parts, 1).take_along_dim(best[..., None, None], 1)

@@ -10,8 +10,7 @@ from torch import Tensor
 from leakgrid.attacks.gamin.networks import PatchSurrogate
 from leakgrid.attacks.gamin.training import BATCH, QUERIES_PER_STEP, distributions, to_bytes
 from leakgrid.attacks.priors.choosing import REFINE_AT, budgets, choose, refine
-from leakgrid.attacks.priors.kinds import KINDS
-from leakgrid.attacks.priors.prior import Prior
+from leakgrid.attacks.priors.pictures import KINDS, Prior
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge, checkpoints
 
@@ -51,30 +50,21 @@ def search_priors(oracle: Oracle, challenge: InversionChallenge, needed: int) ->
     return [SearchRound(choice.mixture, images[at], answers[at]) for at, choice in enumerate(choices)]
 
 
-@dataclass(frozen=True)
 class Schedule:
     """Queries count as if all members stepped together, and each search were made when it is learnt from."""
 
-    members: int
-    steps: int
-    fidelity_rows: int
-    """Of each member."""
-    wasted: int
-    """Queries lost to a start that ran out of memory."""
-    searches: dict[int, SearchRound]
-    """By the steps that come before each."""
-
-    @classmethod
-    def of(cls, oracle: Oracle, members: int, searches: Sequence[SearchRound]) -> "Schedule":
+    def __init__(self, oracle: Oracle, members: int, searches: Sequence[SearchRound]) -> None:
         share, sizes = oracle.remaining // members, [len(search.images) for search in searches]
-        fidelity_rows = min(max(share // 100, BATCH), 1024)
-        steps = (share - fidelity_rows) // QUERIES_PER_STEP
-        per_step = QUERIES_PER_STEP * members
+        self.members, per_step = members, QUERIES_PER_STEP * members
+        self.fidelity_rows = min(max(share // 100, BATCH), 1024)
+        """Of each member."""
+        self.steps = (share - self.fidelity_rows) // QUERIES_PER_STEP
+        self.wasted = oracle.used - sum(sizes)
+        """Queries lost to a start that ran out of memory."""
         # Just at a read-out, so that those before it show the first choice at its best.
-        second = int(REFINE_AT * (sum(sizes) + steps * per_step) - sum(sizes[:1])) // per_step
-        starts = (0, min(max(second, 1), steps - 1))
-        wasted = oracle.used - sum(sizes)
-        return cls(members, steps, fidelity_rows, wasted, dict(zip(starts, searches, strict=False)))
+        second = int(REFINE_AT * (sum(sizes) + self.steps * per_step) - sum(sizes[:1])) // per_step
+        self.searches = dict(zip((0, min(max(second, 1), self.steps - 1)), searches, strict=False))
+        """By the steps that come before each."""
 
     def spent(self, step: int) -> int:
         taught = sum(len(search.images) for start, search in self.searches.items() if start < step)

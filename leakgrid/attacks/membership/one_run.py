@@ -34,9 +34,8 @@ class OneRun(CanaryAttack):
         answers = [oracle(inputs)]
         if inputs.ndim > 2 and (answers[0] == 0).any():
             # Rounded scores and labels tie. A memorised canary keeps its label when some pixels are flipped.
-            answers += [
-                oracle(inputs.where(torch.rand_like(inputs) > FLIPPED, -inputs)) for _ in range(COPIES)
-            ]
+            for _ in range(COPIES):
+                answers.append(oracle(inputs.where(torch.rand_like(inputs) > FLIPPED, -inputs)))
         logits = (torch.stack(answers).double() + FLOOR).log().mean(0)
         logits -= logits.mean(1, keepdim=True)
         # A model favours some classes on any noise. Only what it adds for a canary's own label tells.

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from leakgrid.attacks.priors.kinds import OBJECTS, TEXTURES, Kind
-from leakgrid.attacks.priors.prior import POSE, Prior
+from leakgrid.attacks.priors.pictures import OBJECTS, POSE, TEXTURES, Kind, Prior
 from leakgrid.games.inversion.attack import InversionChallenge
 
 Ask = Callable[[Tensor], Tensor]

@@ -10,7 +10,7 @@ import copy
 import random
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 from operator import add
 
@@ -43,13 +43,15 @@ class GhostClipping:
         # Opacus unfolds activations as if they were contiguous.
         network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self.parameters = [p for p in network.parameters() if p.requires_grad]
-        self._restore = unroll(network)
+        self._undo = ExitStack()
+        unroll(network, self._undo)
         self._hooked = GradSampleModuleFastGradientClipping(
             network, max_grad_norm=clip, loss_reduction="sum", use_ghost_clipping=True
         )
-        self._dropouts = {m for m in network.modules() if isinstance(m, nn.Dropout | nn.Dropout2d)}
-        for layer in self._dropouts:
+        self._undo.callback(self._hooked.remove_hooks)
+        for layer in _dropouts(network):
             vars(layer)["forward"] = partial(_drop_alike, layer)
+            self._undo.callback(delattr, layer, "forward")
         # The first backward pass only has to reach each layer, for its hook to measure the norms.
         # Asking for the smallest parameter alone spares it the weights' gradients.
         layers = ([p for p in m.parameters(recurse=False) if p.requires_grad] for m in network.modules())
@@ -77,10 +79,7 @@ class GhostClipping:
             return list(torch.autograd.grad((factors * losses).sum(), self.parameters))
 
     def release(self) -> None:
-        self._hooked.remove_hooks()
-        self._restore()
-        for layer in self._dropouts:
-            del layer.forward
+        self._undo.close()
 
 
 class RowByRow:
@@ -182,15 +181,18 @@ def _opacus_agrees(network: nn.Module, like: Rows) -> bool:
             parameter.add_(torch.randn_like(parameter), alpha=0.02)
         inputs = (2 * torch.rand(TRIAL_ROWS, *like.inputs.shape[1:])).to(like.inputs.dtype)
         rows = Rows(inputs, torch.randint(2, (TRIAL_ROWS, *like.labels.shape[1:]))).to(device_of(trial))
-    for layer in trial.modules():
-        if isinstance(layer, nn.Dropout | nn.Dropout2d):
-            layer.p = 0.0
+    for layer in _dropouts(trial):
+        layer.p = 0.0
     right = RowByRow(trial, clip)(rows)
     try:
         ghost = GhostClipping(trial, clip)._clipped_sum(rows)
     except Exception:  # Opacus has no one error for a network that it cannot take.
         return False
     return all((g - r).norm() <= 2e-3 * r.norm() + 1e-6 * clip for g, r in zip(ghost, right, strict=True))
+
+
+def _dropouts(network: nn.Module) -> list[nn.Dropout | nn.Dropout2d]:
+    return [layer for layer in network.modules() if isinstance(layer, nn.Dropout | nn.Dropout2d)]
 
 
 def _drop_alike(layer: nn.Module, signal: Tensor) -> Tensor:

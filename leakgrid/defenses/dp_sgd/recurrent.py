@@ -4,7 +4,7 @@ Opacus's own stand-ins make a gradient for each row at each time step, which is 
 each weight is used once, by a linear layer over the whole sequence, and only the state goes step by step.
 """
 
-from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -33,9 +33,8 @@ class Unrolled(nn.Module):
             hidden, cell = (part[0] for part in (before if self._is_lstm else (before, before)))
         earlier = torch.cat([hidden.detach()[:, None], outputs[:, :-1]], dim=1)
         weight, steps = self.from_hidden.weight.detach(), []
-        for new, old in zip(
-            self.from_input(signal).unbind(1), self.from_hidden(earlier).unbind(1), strict=True
-        ):
+        from_input, from_hidden = self.from_input(signal), self.from_hidden(earlier)
+        for new, old in zip(from_input.unbind(1), from_hidden.unbind(1), strict=True):
             # Adds zero, but lets the gradient reach the step before.
             old = old + functional.linear(hidden - hidden.detach(), weight)
             if self._is_lstm:
@@ -46,22 +45,13 @@ class Unrolled(nn.Module):
         return torch.stack(steps, dim=1), (hidden[None], cell[None]) if self._is_lstm else hidden[None]
 
 
-def unroll(network: nn.Module) -> Callable[[], None]:
-    """Swap in the stand-ins. Gives the function that puts the network's own layers back."""
-    places = [
-        (parent, name, layer)
-        for parent in network.modules()
-        for name, layer in parent.named_children()
-        if isinstance(layer, nn.LSTM | nn.GRU) and _is_plain(layer)
-    ]
-    for parent, name, layer in places:
-        setattr(parent, name, Unrolled(layer))
-
-    def restore() -> None:
-        for parent, name, layer in places:
-            setattr(parent, name, layer)
-
-    return restore
+def unroll(network: nn.Module, undo: ExitStack) -> None:
+    """Swap in the stand-ins, until `undo` is closed."""
+    for parent in list(network.modules()):
+        for name, layer in list(parent.named_children()):
+            if isinstance(layer, nn.LSTM | nn.GRU) and _is_plain(layer):
+                setattr(parent, name, Unrolled(layer))
+                undo.callback(setattr, parent, name, layer)
 
 
 def _is_plain(layer: nn.RNNBase) -> bool:

@@ -1,7 +1,4 @@
-"""The `pate` defense: its settings, and the path from the teachers' votes to a student and its epsilon.
-
-Papernot et al., "Scalable Private Learning with PATE" (2018).
-"""
+"""The `pate` defense, from the teachers' votes to a student and its epsilon, and its baseline."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -18,7 +15,6 @@ from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import Recipe
 from leakgrid.core.record import SEEDED_CAVEAT, Guarantee
 from leakgrid.defenses.pate.answers import NoisyLabels, ask, within_budget
-from leakgrid.defenses.pate.baseline import PateBaseline
 from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge
 from leakgrid.defenses.pate.students import Student, fit_student
 from leakgrid.defenses.pate.teachers import MAX_POOL, Teacher, Teachers, pool_of, refuse_without_pool
@@ -32,6 +28,7 @@ from leakgrid.utils.seeds import derive, generator
 QUESTIONS = 640
 MAX_SANITISED_VOTES = 20_000_000
 CONSENSUS_BINS = 20
+TEACHER_SETTING = "Ridge regression on public features or raw inputs, or the target's network."
 APPLIES_WHEN = {
     "scale": ("aggregator", ["lnmax"]),
     "sigma2": ("aggregator", ["gnmax", "confident-gnmax"]),
@@ -52,9 +49,7 @@ class Pate(TrainingDefense):
     gives_guarantee = True
 
     teachers: int = Field(250, ge=2, le=10_000, description="Each trains on its own shard of the rows.")
-    teacher: Teacher = Field(
-        "features", description="Ridge regression on public features or raw inputs, or the target's network."
-    )
+    teacher: Teacher = Field("features", description=TEACHER_SETTING)
     teacher_epochs: int = Field(
         30, ge=1, le=10_000, description="Passes of a network teacher over its shard."
     )
@@ -144,7 +139,7 @@ class Pate(TrainingDefense):
         except ValueError as error:
             raise InputError(f"pate: {error}") from error
 
-    def baseline(self) -> PateBaseline:
+    def baseline(self) -> "PateBaseline":
         # A spreading student uses the public features, whatever its teachers do.
         teacher = "features" if self.student == "spreading" else self.teacher
         epochs = {"teacher_epochs": self.teacher_epochs} if teacher == "network" else {}
@@ -254,3 +249,34 @@ def _too_few_answers(answers: NoisyLabels, classes: int) -> Notice | None:
             classes=classes,
         )
     return None
+
+
+class PateBaseline(TrainingDefense):
+    """PATE's features and student with no privacy: one teacher sees every row, and adds no noise."""
+
+    name = "pate-baseline"
+
+    teacher: Teacher = Field("features", description=TEACHER_SETTING)
+    teacher_epochs: int = Field(30, ge=1, le=10_000, description="Passes of a network teacher over the rows.")
+    steps: int = Field(5000, ge=1, le=1_000_000, description="The student's training steps.")
+    learning_rate: float = Field(3e-3, gt=0, description="The student's initial rate.")
+
+    def why_not_applicable(self, data: Data) -> Notice | None:
+        reason = Notice("other data", "{name} needs a classifier, not a text model", name=self.name)
+        return reason if data.kind == "text" else None
+
+    def check(self, data: Data, rows: int, recipe: Recipe) -> None:
+        refuse_without_pool(self.name, data)
+
+    def baseline(self) -> TrainingDefense:
+        return self
+
+    def preparation(self) -> Teachers:
+        return Teachers(count=1, kind=self.teacher, epochs=self.teacher_epochs)
+
+    def train(self, job: Job) -> Trained:
+        votes = (job.prepared or self.preparation().run(job)).tensors["votes"]
+        pool, network = pool_of(job).inputs, job.network()
+        rows = Rows(pool, votes.argmax(1).to(job.device))
+        fit_student(network, "supervised", rows, pool, self.steps, self.learning_rate, job.seed)
+        return Trained(network)

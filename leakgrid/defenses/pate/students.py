@@ -57,19 +57,16 @@ def fit_student(
         loss.backward()
 
     with seeded(seed, "student"):
-        unlabelled_loss = _unlabelled_loss(student, network.train(), labelled, pool, perturb)
+        network.train()
+        unlabelled_loss: Callable[[Tensor], Tensor] | None = None
+        if student == "consistency":
+            unlabelled_loss = _Consistency(network, labelled, perturb).loss
+        elif student == "vat":
+            unlabelled_loss = partial(_virtual_adversarial_loss, network)
+        elif student == "gan":
+            unlabelled_loss = _FeatureMatchingGan(network, pool).discriminator_loss
         graphed = pool.is_cuda and is_capturable(network)
         train(network, recipe, steps, lambda _: weights, backward, graphed=graphed)
-
-
-def _unlabelled_loss(
-    student: Student, network: nn.Module, labelled: Rows, pool: Tensor, perturb: Callable[[Tensor], Tensor]
-) -> Callable[[Tensor], Tensor] | None:
-    if student == "consistency":
-        return _Consistency(network, labelled, perturb).loss
-    if student == "vat":
-        return partial(_virtual_adversarial_loss, network)
-    return _FeatureMatchingGan(network, pool).discriminator_loss if student == "gan" else None
 
 
 class _Consistency:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import Literal
 
@@ -13,7 +12,7 @@ from torch import Tensor
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
-from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge, raw_features
+from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge, in_parts, raw_features
 from leakgrid.training.stacked import fit_many
 from leakgrid.utils.devices import in_stacks, stack_size
 from leakgrid.utils.errors import InputError
@@ -27,7 +26,6 @@ MAX_POOL = 20_000
 BYTES_PER_PARAMETER = 50
 """What a network in training takes, with its gradients, optimizer and activations."""
 BATCH_SIZE = 32
-ROWS_AT_ONCE = 256
 
 
 def pool_of(job: Job) -> Rows:
@@ -83,24 +81,22 @@ class Teachers(Preparation):
             yield teacher, _choose(fit_ridge(embed(rows.inputs), rows.labels, job.classes)(queries))
 
     def _networks(self, job: Job, pool: Tensor, rows_of: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
+        recipe, size = replace(job.recipe, epochs=self.epochs, batch_size=BATCH_SIZE), teachers_at_once(job)
+
+        def train(stack: Sequence[int]) -> list[tuple[int, Tensor]]:
+            seeds = [derive(job.seed, "teacher", teacher) for teacher in stack]
+            networks = [replace(job, seed=seed).network() for seed in seeds]
+            fit_many(networks, job.rows, [rows_of[teacher] for teacher in stack], recipe, seeds)
+            with torch.no_grad():
+                scores = (in_parts(network, pool) for network in networks)
+                return list(zip(stack, map(_choose, scores), strict=True))
+
         def batches(teacher: int) -> int:
             return math.ceil(len(rows_of[teacher]) / BATCH_SIZE)
 
-        size, train = teachers_at_once(job), partial(self._train_stack, job, pool, rows_of)
         # A stack takes as many steps as its longest shard needs, which must not change the other teachers.
         for _, alike in groupby(sorted(rows_of, key=batches), batches):
             yield from in_stacks(list(alike), size, train)
-
-    def _train_stack(
-        self, job: Job, pool: Tensor, rows_of: dict[int, Tensor], stack: Sequence[int]
-    ) -> list[tuple[int, Tensor]]:
-        recipe = replace(job.recipe, epochs=self.epochs, batch_size=BATCH_SIZE)
-        seeds = [derive(job.seed, "teacher", teacher) for teacher in stack]
-        networks = [replace(job, seed=seed).network() for seed in seeds]
-        fit_many(networks, job.rows, [rows_of[teacher] for teacher in stack], recipe, seeds)
-        with torch.no_grad():
-            scores = (torch.cat([net(part) for part in pool.split(ROWS_AT_ONCE)]) for net in networks)
-            return list(zip(stack, map(_choose, scores), strict=True))
 
 
 def teachers_at_once(job: Job) -> int:
