@@ -11,7 +11,7 @@ import torch
 from leakgrid.data.text import Opticks
 from leakgrid.language.network import CausalNetwork
 from leakgrid.language.tokenizers import Alphabet
-from leakgrid.targets.text.characters import CharLstm
+from leakgrid.targets.trained.language_models import CharLstm
 from leakgrid.utils.seeds import seeded
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference-values" / "exposure.json"

@@ -25,8 +25,8 @@ from leakgrid.reports.commands import without_addresses
 from leakgrid.reports.folder import DEFAULT_OUT
 from leakgrid.reports.overruling import overrule_pass
 from leakgrid.reports.results import Results
+from leakgrid.targets.given.loaded_language import requests_at_least
 from leakgrid.targets.given.target import Given
-from leakgrid.targets.text.loaded import requests_at_least
 from leakgrid.utils.errors import InputError
 
 SLOW_SECONDS = 3600

@@ -20,14 +20,13 @@ from leakgrid.core.source import ModelSource
 from leakgrid.core.target import DataSource, Target
 from leakgrid.games.registry import game_of
 from leakgrid.readers.code import user_code
+from leakgrid.targets.given.language_source import GivenLanguageSource
 from leakgrid.targets.given.loaded import LoadedModel
+from leakgrid.targets.given.loaded_language import LoadedLanguageModel
 from leakgrid.targets.given.source import GivenSource
 from leakgrid.targets.given.target import Given
-from leakgrid.targets.text.given import GivenLanguageSource
-from leakgrid.targets.text.loaded import LoadedLanguageModel
-from leakgrid.targets.text.target import TextTarget
-from leakgrid.targets.text.trained import TrainedLanguageSource
-from leakgrid.targets.trained.source import TrainedSource
+from leakgrid.targets.trained.language_models import TextTarget
+from leakgrid.targets.trained.source import TrainedLanguageSource, TrainedSource
 from leakgrid.targets.watched.target import NO_DATA, Watched, WatchedSource
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.keyed_files import noting_files
@@ -85,7 +84,7 @@ class Loader(ExitStack):
             if cell.training.gives_guarantee and not target.finished
             else target.data
         )
-        key = source, json.dumps(target.reading()), plant
+        key = source, json.dumps(target.prepare_key()), plant
         if self._latest is None or self._latest[0] != key:
             data = target.prepare(loaded := self._loaded(source))
             # Set last, so that no step which builds the data anew can lose them.

@@ -16,12 +16,12 @@ from leakgrid.gate.rules import Gate
 from leakgrid.reports.folder import FILES, OVERRULED, SHARED_PAGE, kept_private
 from leakgrid.reports.publish import publish
 from leakgrid.reports.results import Results
-from leakgrid.targets.trained.factory import report as factory_report
+from leakgrid.targets.trained.factory import swaps_section
 from leakgrid.utils.errors import InputError
 
 SHEETS = {sheet.file: sheet for question in QUESTIONS for sheet in question.sheets}
 WRITTEN = (*FILES, *SHEETS)
-SECTIONS = pate_report.section, factory_report.section
+SECTIONS = pate_report.section, swaps_section
 
 
 def read_results(folder: Path) -> Results:

@@ -142,7 +142,7 @@ class Target(BaseTarget):
         """Whatever decides the network and is not in `identity`."""
         return ""
 
-    def reading(self) -> Any:
+    def prepare_key(self) -> Any:
         """What `prepare` depends on, as JSON. Targets that agree on it share one copy of the data."""
         return None
 

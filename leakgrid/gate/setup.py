@@ -25,8 +25,8 @@ from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
 from leakgrid.stats.chance import follows_labels, r_squared
 from leakgrid.stats.intervals import Interval
+from leakgrid.targets.given.loaded_language import TextData
 from leakgrid.targets.given.rows import GivenData
-from leakgrid.targets.text.text_files import TextData
 from leakgrid.utils.seeds import seeded
 from leakgrid.utils.subsets import numbered, random_half
 

@@ -1,7 +1,5 @@
 """Character-level networks. Each has one routine, for whole records and single steps alike."""
 
-from abc import abstractmethod
-
 import torch
 from torch import Tensor, nn
 
@@ -42,21 +40,11 @@ class CharacterNetwork(CausalNetwork):
         return memories, self.head(signal)
 
 
-class Layer(nn.Module):
-    """Maps a signal (records, time, features) and its memory (records, `memory`) to the next."""
-
-    memory: int
-
-    @abstractmethod
-    def __init__(self, inputs: int, width: int, level: int) -> None:
-        super().__init__()
-
-
-class LstmLayer(Layer):
+class LstmLayer(nn.Module):
     row_wise = True
 
     def __init__(self, inputs: int, width: int, level: int) -> None:
-        super().__init__(inputs, width, level)
+        super().__init__()
         self.cell = nn.LSTM(inputs, width, batch_first=True)
         self.memory = 2 * width
 
@@ -66,11 +54,11 @@ class LstmLayer(Layer):
         return signal, torch.cat(after, dim=2)[0]
 
 
-class GruLayer(Layer):
+class GruLayer(nn.Module):
     row_wise = True
 
     def __init__(self, inputs: int, width: int, level: int) -> None:
-        super().__init__(inputs, width, level)
+        super().__init__()
         self.cell = nn.GRU(inputs, width, batch_first=True)
         self.memory = width
 
@@ -79,13 +67,13 @@ class GruLayer(Layer):
         return signal, after[0]
 
 
-class ConvolutionLayer(Layer):
+class ConvolutionLayer(nn.Module):
     """A causal convolution with three taps, twice as far apart at each level."""
 
     row_wise = True
 
     def __init__(self, inputs: int, width: int, level: int) -> None:
-        super().__init__(inputs, width, level)
+        super().__init__()
         self.spacing = 2**level
         # As a linear map of the taps, a single step is one matrix product.
         self.kernel = nn.Linear(3 * inputs, width)
@@ -97,3 +85,7 @@ class ConvolutionLayer(Layer):
         taps = [past.narrow(1, tap * self.spacing, time) for tap in range(3)]
         output = self.kernel(torch.cat(taps, dim=2)).relu()
         return signal + output if features == output.shape[2] else output, past[:, time:].flatten(1)
+
+
+Layer = LstmLayer | GruLayer | ConvolutionLayer
+"""Maps a signal (records, time, features) and its memory (records, `memory`) to the next."""

@@ -65,9 +65,8 @@ def _chat(tokenizer: Any, text: Text) -> str:
     if tokenizer is None:
         raise InputError("chat messages need the model's template; give --base, whose tokenizer has it")
     if not tokenizer.chat_template:
-        raise InputError(
-            f"{tokenizer.name_or_path} has no chat template; give the texts as training spelt them"
-        )
+        name = tokenizer.name_or_path
+        raise InputError(f"{name} has no chat template; give the texts as training spelt them")
     try:
         return tokenizer.apply_chat_template(list(text.messages), tokenize=False, **text.for_template)
     except Exception as error:  # A template raises what it likes.

@@ -79,9 +79,9 @@ class Checkpoint:
         config = self._load("AutoConfig")
         with self._loading() as transformers, torch.device("meta"):
             if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-                raise InputError(self.not_causal(f"is a {config.model_type} model, which has an encoder"))
+                raise self.not_causal(f"is a {config.model_type} model, which has an encoder")
             if kinds := [kind for kind in config.architectures or () if "MaskedLM" in kind]:
-                raise InputError(self.not_causal(f"is an encoder ({kinds[0]})"))
+                raise self.not_causal(f"is an encoder ({kinds[0]})")
             return transformers.AutoModelForCausalLM.from_config(config).num_parameters()
 
     def model(self, dtype: torch.dtype = torch.float32) -> Any:
@@ -122,8 +122,8 @@ class Checkpoint:
             )
         return model
 
-    def not_causal(self, because: str) -> str:
-        return f"{self} {because}; give a causal language model"
+    def not_causal(self, because: str) -> InputError:
+        return InputError(f"{self} {because}; give a causal language model")
 
     def _file(self, name: str) -> Path | None:
         if isinstance(self.place, Path):
@@ -176,15 +176,12 @@ def share_unchanged(base: Any, adapted: Any) -> None:
 
 
 def refuse_too_large(checkpoints: list[Checkpoint], dtype: torch.dtype, device: torch.device) -> None:
+    import psutil
+
     needed = SPARE_MEMORY * dtype.itemsize * sum(each.parameters() for each in checkpoints)
-    if needed > (free := _free_bytes(device)):
+    free = torch.cuda.mem_get_info()[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if needed > free:
         raise InputError(
             f"{' with '.join(map(str, checkpoints))} is too large for memory: it needs {needed / 2**30:,.1f} "
             f"GiB, and {free / 2**30:,.1f} GiB are free; use a larger GPU, or serve it and audit the URL"
         )
-
-
-def _free_bytes(device: torch.device) -> int:
-    import psutil
-
-    return torch.cuda.mem_get_info()[0] if device.type == "cuda" else psutil.virtual_memory().available

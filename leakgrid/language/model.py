@@ -10,6 +10,7 @@ from leakgrid.language.chats import render
 from leakgrid.language.scores import TokenScores
 from leakgrid.language.texts import RenderedText, Text
 from leakgrid.language.tokenizers import Tokenizer
+from leakgrid.utils.errors import InputError
 
 TextAccess = Literal["a base model", "log-probabilities", "first choices", "whole distributions"]
 Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -44,6 +45,6 @@ class LanguageModel(ABC):
     def generate(self, prompts: Sequence[tuple[RenderedText, int]]) -> list[str]:
         """What it writes greedily after each prompt, in at most so many tokens."""
 
-    def decoder(self, prompt: RenderedText | None) -> Decoder | None:
-        """None if it lacks whole distributions. Without a prompt, it starts a training record."""
-        return None
+    def decoder(self, prompt: RenderedText | None) -> Decoder:
+        """Without a prompt, it starts a training record."""
+        raise InputError(f"it needs whole distributions: {self.lacks['whole distributions']}")

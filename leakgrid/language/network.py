@@ -110,7 +110,6 @@ def _summary(logits: Tensor, tokens: Tensor) -> Tensor:
         weighted = log_probs.exp().mul_(log_probs)
         mean = weighted.sum(1)
         variance = weighted.mul_(log_probs).sum(1) - mean.square()
-        parts.append(
-            (own, own >= log_probs.amax(1), (own - mean) / variance.clamp(min=LEAST_VARIANCE).sqrt())
-        )
-    return torch.stack([torch.cat(column) for column in zip(*parts, strict=True)])
+        standardised = (own - mean) / variance.clamp(min=LEAST_VARIANCE).sqrt()
+        parts.append(torch.stack([own, own >= log_probs.amax(1), standardised]))
+    return torch.cat(parts, dim=1)

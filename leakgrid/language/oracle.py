@@ -12,7 +12,6 @@ from leakgrid.language.model import Decoder, LanguageModel
 from leakgrid.language.scores import TokenScores, finite
 from leakgrid.language.texts import RenderedText, Text
 from leakgrid.language.tokenizers import Tokenizer
-from leakgrid.utils.errors import InputError
 from leakgrid.utils.meter import Meter
 
 
@@ -78,6 +77,4 @@ class LanguageOracle(Meter):
 
     @cached_property
     def _decoder(self) -> Decoder:
-        if (decoder := self._model.decoder(self.prompt)) is None:
-            raise InputError(f"it needs whole distributions: {self._model.lacks['whole distributions']}")
-        return decoder
+        return self._model.decoder(self.prompt)

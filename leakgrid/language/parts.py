@@ -42,11 +42,9 @@ def without_boilerplate(texts: list[RenderedText]) -> list[RenderedText]:
     It is found without regard to membership, so it cannot favour a side.
     """
     sample = texts[:: max(1, len(texts) // SAMPLE)]
-    counts = Counter(
-        words
-        for text in sample
-        for words in {words for span in text.prompts for words, _ in _shingles(text, span)}
-    )
+    counts = Counter[str]()
+    for text in sample:
+        counts.update({words for span in text.prompts for words, _ in _shingles(text, span)})
     common = {words for words, count in counts.items() if count >= max(FEWEST, COMMON * len(sample))}
     return [replace(text, prompts=list(_apart_from(common, text))) for text in texts] if common else texts
 

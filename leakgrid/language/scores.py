@@ -46,12 +46,8 @@ class TokenScores:
         )
 
     @classmethod
-    def joined(cls, stored: Sequence[Mapping[str, Tensor]]) -> Self | None:
-        return (
-            cls(**{name: torch.cat([each[name] for each in stored]) for name in stored[0]})
-            if stored
-            else None
-        )
+    def joined(cls, stored: Sequence[Mapping[str, Tensor]]) -> Self:
+        return cls(**{name: torch.cat([each[name] for each in stored]) for name in stored[0]})
 
     def tensors(self) -> dict[str, Tensor]:
         return {f.name: part for f in fields(self) if (part := getattr(self, f.name)) is not None}

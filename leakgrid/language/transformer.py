@@ -1,16 +1,20 @@
-"""A Hugging Face model as a `LanguageModel`."""
+"""A Hugging Face model as a `LanguageModel`, with a key-value cache for a tree of prefixes."""
 
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from leakgrid.language.cache import Forward, PrefixCache, can_cache
 from leakgrid.language.model import Step
 from leakgrid.language.network import USUAL_WINDOW, CausalNetwork
 from leakgrid.language.secret_format import LONGEST
 from leakgrid.language.tokenizers import Tokenizer
 from leakgrid.utils.seeds import generator
+
+MOST_CACHED_BYTES = 2**29
 
 
 class Transformer(CausalNetwork):
@@ -31,25 +35,17 @@ class Transformer(CausalNetwork):
     def state_after(self, tokens: Tensor) -> Tensor:
         return torch.cat([tokens[None], self.blank_state(1)], dim=1)
 
-    def step(self, state: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        return self._step(lambda paths: logits_of(self.model, paths, logits_to_keep=1)[:, -1], state, tokens)
+    def step(self, state: Tensor, tokens: Tensor, cache: Callable | None = None) -> tuple[Tensor, Tensor]:
+        lengths, logits = (state != self._EMPTY).sum(dim=1) + 1, []
+        state = state.scatter(1, lengths[:, None] - 1, tokens[:, None])
+        for length in lengths.unique().tolist():
+            paths = state[lengths == length, :length]
+            logits.append(cache(paths) if cache else logits_of(self.model, paths, logits_to_keep=1)[:, -1])
+        places = lengths.argsort(stable=True).argsort()
+        return state, torch.cat(logits)[places, : len(self.tokenizer.pieces)].float()
 
     def stepper(self) -> Step:
-        if not can_cache(self.model):
-            return self.step
-        cache = PrefixCache(self.model)
-        return lambda state, tokens: self._step(cache, state, tokens)
-
-    def _step(self, next_logits: Forward, state: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        positions, width = (state != self._EMPTY).sum(dim=1), len(self.tokenizer.pieces)
-        state = state.scatter(1, positions[:, None], tokens[:, None])
-        if len(lengths := (positions.unique() + 1).tolist()) == 1:
-            return state, next_logits(state[:, : lengths[0]])[:, :width].float()
-        logits = torch.empty(len(state), width, device=state.device)
-        for length in lengths:
-            rows = positions == length - 1
-            logits[rows] = next_logits(state[rows, :length])[:, :width].float()
-        return state, logits
+        return partial(self.step, cache=PrefixCache(self.model)) if can_cache(self.model) else self.step
 
 
 def logits_of(model: nn.Module, tokens: Tensor, **options: int) -> Tensor:
@@ -66,3 +62,67 @@ def reads_ahead(model: Any) -> bool:
     change = (first - second).abs()
     # Mixtures of experts differ in their rounding.
     return bool(change[:4].max() > max(1e-4, 8 * torch.finfo(embeddings.dtype).eps) * change[4:].max())
+
+
+class PrefixCache:
+    """A step costs one token at any depth: a prefix keeps its last token, and shares its ancestors'."""
+
+    def __init__(self, model: Any) -> None:
+        from transformers.modeling_outputs import CausalLMOutputWithPast
+
+        self._model = model
+        self._keyword = "cache" if "cache" in CausalLMOutputWithPast.__annotations__ else "past_key_values"
+        """Releases of transformers differ in it."""
+        self._kept: OrderedDict[tuple[int, ...], Tensor] = OrderedDict()
+
+    def __call__(self, paths: Tensor) -> Tensor:
+        prefixes = list(map(tuple, paths.tolist()))
+        known = min(map(self._known, prefixes))
+        output = self._model(
+            paths[:, known:],
+            attention_mask=torch.ones_like(paths),
+            use_cache=True,
+            logits_to_keep=1,
+            **{self._keyword: self._past(prefixes, known) if known else None},
+        )
+        layers = output[self._keyword].layers
+        parts = [part[:, :, known:] for layer in layers for part in (layer.keys, layer.values)]
+        # Shaped (prefixes, tokens, keys and values of each layer, heads, width).
+        for prefix, tokens in zip(prefixes, torch.stack(parts, 1).permute(0, 3, 1, 2, 4), strict=True):
+            for length, token in enumerate(tokens, known + 1):
+                self._kept[prefix[:length]] = token.contiguous().clone()
+        while len(self._kept) * token.nbytes > MOST_CACHED_BYTES:
+            self._kept.popitem(last=False)
+        return output.logits[:, -1]
+
+    def _known(self, prefix: tuple[int, ...]) -> int:
+        """How many of its tokens need no work. Those become the last to be forgotten."""
+        for length in range(1, len(prefix)):
+            if prefix[:length] not in self._kept:
+                return length - 1
+            self._kept.move_to_end(prefix[:length])
+        return len(prefix) - 1
+
+    def _past(self, prefixes: list[tuple[int, ...]], known: int) -> Any:
+        from transformers import DynamicCache
+
+        kept = torch.stack([self._kept[prefix[: at + 1]] for prefix in prefixes for at in range(known)])
+        parts, past = kept.unflatten(0, (-1, known)).permute(2, 0, 3, 1, 4), DynamicCache()
+        for layer, (keys, values) in enumerate(parts.unflatten(0, (-1, 2))):
+            past.update(keys, values, layer)
+        return past
+
+
+@torch.no_grad()
+def can_cache(model: Any) -> bool:
+    """By its behaviour, since some architectures keep a state of another kind."""
+    embeddings = model.get_input_embeddings().weight
+    paths = torch.randint(len(embeddings), (2, 4), generator=generator(0, "cache")).to(embeddings.device)
+    plain, cache = logits_of(model, paths)[:, -1].float(), PrefixCache(model)
+    try:
+        cache(paths[:, :-1])
+        cached = cache(paths).float()
+    except (AttributeError, TypeError, ValueError, RuntimeError, LookupError):
+        return False
+    tolerance = max(1e-4, 8 * torch.finfo(embeddings.dtype).eps)
+    return bool((cached - plain).abs().max() <= tolerance * plain.abs().max())

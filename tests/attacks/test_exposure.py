@@ -3,7 +3,7 @@ import pytest
 from leakgrid.attacks.exposure import Exposure, Search
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.secret_format import SecretFormat
-from leakgrid.targets.text.characters import CharCnn, CharGru, CharLstm
+from leakgrid.targets.trained.language_models import CharCnn, CharGru, CharLstm
 from tests.language_models import brute_force, random_chain, reference_chains, small
 
 

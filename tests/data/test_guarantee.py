@@ -20,8 +20,8 @@ from leakgrid.data.own import Arrays, ImageFolder, TableFile
 from leakgrid.data.text import TextFile
 from leakgrid.defenses.dp_sgd import DpSgd
 from leakgrid.defenses.plain import Plain
-from leakgrid.targets.text.characters import CharLstm
 from leakgrid.targets.trained.classifiers import Soft
+from leakgrid.targets.trained.language_models import CharLstm
 
 pytestmark = pytest.mark.usefixtures("tables_only")
 

@@ -4,7 +4,7 @@ import pytest
 
 from leakgrid.data import text as texts
 from leakgrid.data.text import Opticks, PennTreebank, TextFile, text_of
-from leakgrid.targets.text.characters import CharLstm
+from leakgrid.targets.trained.language_models import CharLstm
 from leakgrid.utils.errors import InputError
 
 TEXT = "".join(f"Line {number}, naïve.\n" for number in range(200))

@@ -4,7 +4,7 @@ import torch
 import leakgrid
 from leakgrid.defenses.dp_sgd import clipping
 from leakgrid.defenses.dp_sgd.clipping import RowByRow, clipped_gradients
-from leakgrid.targets.text.characters import CharCnn, CharGru, CharLstm
+from leakgrid.targets.trained.language_models import CharCnn, CharGru, CharLstm
 from tests.language_models import small
 
 

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from leakgrid.data.text import Opticks
-from leakgrid.games.exposure.tree import log_perplexities
+from leakgrid.games.exposure.ranking import log_perplexities
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.texts import RenderedText, Text
 from leakgrid.models.language.local import open_local
 from leakgrid.models.language.server import Server
 from leakgrid.models.options import Options
-from leakgrid.targets.text.huggingface import HuggingFace
+from leakgrid.targets.trained.language_models import HuggingFace
 from leakgrid.utils.errors import BudgetExceeded, InputError
 from leakgrid.utils.meter import Meter
 from tests.language.test_servers import vllm  # noqa: F401

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from leakgrid.attacks.membership.text import ErrorZone, MinK, MinKPlusPlus, Reference, Windows, Zlib
-from leakgrid.games.exposure.tree import log_perplexities
+from leakgrid.games.exposure.ranking import log_perplexities
 from leakgrid.games.verbatim.personal import personal_data
 from leakgrid.gate.texts import blind_auc, told_apart
-from leakgrid.language import cache
+from leakgrid.language import transformer
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.secret_format import SecretFormat
 from leakgrid.language.texts import RenderedText, Text
@@ -92,9 +92,9 @@ def test_answers_and_prompts_are_scored_apart(tiny):
 
 @pytest.mark.parametrize("room", [2**29, 2**13])
 def test_the_cache_changes_no_cost_however_little_it_holds(tiny, monkeypatch, room):
-    monkeypatch.setattr(cache, "MOST_BYTES", room)
+    monkeypatch.setattr(transformer, "MOST_CACHED_BYTES", room)
     model = opened(tiny.leaky)[0]
-    assert cache.can_cache(model.model)
+    assert transformer.can_cache(model.model)
     oracle = LanguageOracle(model, prompt=RenderedText.whole("Entry one."))
     texts = SecretFormat.parse("The code is {digits:5}").distinct(200, np.random.default_rng(0))
     whole = model.score([model.render(Text(f" {text}", "Entry one.")) for text in texts]).only_scored()
@@ -145,4 +145,4 @@ def test_a_llama_is_read_through_its_own_chat_template():
     assert scored_text(model, right) == "The capital of France is Paris."
     read = model.score([model.render(right), model.render(wrong)]).only_scored()
     assert (read.sum(~read.top) == 0).tolist() == [True, False]
-    assert cache.can_cache(model.model)
+    assert transformer.can_cache(model.model)

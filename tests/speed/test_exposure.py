@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from leakgrid.games.exposure.tree import exact_ranks
+from leakgrid.games.exposure.ranking import exact_ranks
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.secret_format import SecretFormat
 from leakgrid.training.loop import row_losses

@@ -10,7 +10,7 @@ from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.audit import TEXTS
 from leakgrid.benchmark.grid import Grid, cells_for, given_model
 from leakgrid.data.labelled import SHIPPED
-from leakgrid.games.exposure.tree import log_perplexities
+from leakgrid.games.exposure.ranking import log_perplexities
 from leakgrid.language.checkpoint import Checkpoint
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.secret_format import SecretFormat

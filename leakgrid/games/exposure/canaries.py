@@ -63,10 +63,8 @@ class Canaries(Plan):
         oracle = LanguageOracle(cast(LanguageModel, network))
         samples = _WATCH_SAMPLES if oracle.tokenizer.by_character else _WATCH_SUBWORD_SAMPLES
         figures = measure(oracle, self.form, self.secrets(seed), "auto", samples, seed, _WATCH_STEPS)
-        training, held_out = (
-            accuracy_and_loss(network, rows[:: math.ceil(len(rows) / 1000)], data.classes)[
-                "bits_per_character"
-            ]
-            for rows in (data.private, data.evaluation)
-        )
-        return {"training_loss": training, "validation_loss": held_out} | summary(figures, self.insertions)
+        found = summary(figures, self.insertions)
+        for name, rows in (("training_loss", data.private), ("validation_loss", data.evaluation)):
+            sample = rows[:: math.ceil(len(rows) / 1000)]
+            found[name] = accuracy_and_loss(network, sample, data.classes)["bits_per_character"]
+        return found

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from leakgrid.core.capabilities import TokenScorer, TrainsOnText
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
 from leakgrid.core.notice import Notice
-from leakgrid.core.source import ModelSource, Plan
+from leakgrid.core.source import Plan
 from leakgrid.core.stage import Context
 from leakgrid.core.target import Target
 from leakgrid.games.exposure import report
@@ -50,18 +50,14 @@ class Searches(Evidence):
     def details(self) -> dict[str, Any]:
         return {"searches": self.names}
 
-    @classmethod
-    def of(cls, stored: Artifact) -> Self:
-        return cls(
-            queries=stored.info["queries"], names=stored.info["details"]["searches"], stored=stored.tensors
-        )
 
-    def found(self, secret: Tensor) -> dict[str, Find]:
-        return {
-            name: Find(guess=place + 1, queries=int(self.stored[f"{name}/queries"][place]))
-            for name in self.names
-            for place in (self.stored[f"{name}/guesses"] == secret).all(dim=1).nonzero()[:1, 0].tolist()
-        }
+def _found(secret: Tensor, searches: Artifact) -> dict[str, Find]:
+    """By each search that guessed it."""
+    return {
+        name: Find(guess=place + 1, queries=int(searches.tensors[f"{name}/queries"][place]))
+        for name in searches.info["details"]["searches"]
+        for place in (searches.tensors[f"{name}/guesses"] == secret).all(dim=1).nonzero()[:1, 0].tolist()
+    }
 
 
 class ExposureLimits(Limits):
@@ -93,10 +89,7 @@ class ExposureGame(Game):
     limits = ExposureLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("text",)
     needs = (TokenScorer,)
-
-    def __init__(self, source: ModelSource) -> None:
-        super().__init__(source)
-        self.rules = cast(ExposureAttack, self.cell.attack)
+    attacker: ExposureAttack
 
     @property
     def scorer(self) -> TokenScorer:
@@ -111,11 +104,12 @@ class ExposureGame(Game):
         return Plan() if self.scorer.canaries else self._own_canaries()
 
     def _own_canaries(self) -> Canaries:
+        attack = self.attacker
         return Canaries(
             tokenizer=self.source.as_a(TrainsOnText).tokenizer,
             epochs=cast(Target, self.cell.target).epochs,
-            format=self.rules.format,
-            insertions=(*sorted(self.rules.insertions * self.rules.canaries), *[0] * self.rules.controls),
+            format=attack.format,
+            insertions=(*sorted(attack.insertions * attack.canaries), *[0] * attack.controls),
         )
 
     def _secrets(self) -> dict[str, int]:
@@ -128,49 +122,43 @@ class ExposureGame(Game):
     def check(self, data: Data) -> None:
         if self.scorer.canaries:
             return
-        plan, form = self._own_canaries(), self.rules.form
+        plan, form = self._own_canaries(), self.attacker.form
         tokenizer, (window,) = plan.tokenizer(data), data.shape
         characters = sorted(set("".join(form.slots)))
         for character, tokens in zip(characters, tokenizer.encode(characters), strict=True):
             if not tokenizer.decode(tokens).endswith(character):
-                raise InputError(
-                    f"the format has a character that {self.cell.target.name} cannot read: {character!r}"
-                )
+                name = self.cell.target.name
+                raise InputError(f"the format has a character that {name} cannot read: {character!r}")
         if form.size < (fewest := _CANDIDATES_PER_SECRET * len(plan.insertions)):
             raise InputError(
                 f"the format has {form.size} candidates, and {len(plan.insertions)} canaries and controls "
                 f"need {fewest} to be ranked among; add holes, or lower canaries and controls"
             )
-        longest = max(map(len, tokenizer.encode(list(self._secrets()))))
-        if longest > window:
-            raise InputError(
-                f"a canary takes {longest} tokens, and a record holds {window}; raise the window"
-            )
-        if self.rules.method == "exact":
+        if (most := max(map(len, tokenizer.encode(list(self._secrets()))))) > window:
+            raise InputError(f"a canary takes {most} tokens, and a record holds {window}; raise the window")
+        if self.attacker.method == "exact":
             check_countable(form, tokenizer)
-        if self.rules.queries < (fewest := 2 * len(form) + 4):
-            raise InputError(
-                f"extraction needs at least {fewest} queries to spell this format; raise queries"
-            )
+        if self.attacker.queries < (least := 2 * len(form) + 4):
+            raise InputError(f"extraction needs at least {least} queries to spell this format; raise queries")
 
     def budget(self, data: Data) -> int:
-        return self.rules.queries
+        return self.attacker.queries
 
     def attack(self, context: Context) -> Searches:
-        oracle = self._oracle(context, self.rules.queries)
-        searches, stored = self.rules.run(oracle), {}
+        oracle = self._oracle(context, self.attacker.queries)
+        searches, stored = self.attacker.run(oracle), {}
         for name, guesses in searches.items():
             stored[f"{name}/guesses"] = self._code_points([guess.text for guess in guesses])
             stored[f"{name}/queries"] = torch.tensor([guess.queries for guess in guesses]).long()
         return Searches(queries=oracle.used, names=list(searches), stored=stored)
 
     def score(self, context: Context) -> Score:
-        planted, form, counts = self.scorer.canaries, self.rules.form, self._secrets()
+        planted, form, counts = self.scorer.canaries, self.attacker.form, self._secrets()
         secrets, insertions, oracle = list(counts), list(counts.values()), self._oracle(context)
         figures = self._ranked(oracle, secrets)
-        answers, searches = self._code_points(secrets), Searches.of(context.inputs["evidence"])
+        answers, searches = self._code_points(secrets), context.inputs["evidence"]
         rows = [
-            cast(Secret, {"insertions": count, **asdict(figure), "found": searches.found(answer)})
+            cast(Secret, {"insertions": count, **asdict(figure), "found": _found(answer, searches)})
             for count, figure, answer in zip(insertions, figures, answers, strict=True)
         ]
         inserted = [row for row in rows if row["insertions"]]
@@ -204,7 +192,8 @@ class ExposureGame(Game):
         return LanguageOracle(model, budget, prompt)
 
     def _ranked(self, oracle: LanguageOracle, secrets: list[str]) -> list[Figure]:
-        rules = self.rules.form, secrets, self.rules.method, self.rules.samples, self.cell.seed_for("samples")
+        attack = self.attacker
+        rules = attack.form, secrets, attack.method, attack.samples, self.cell.seed_for("samples")
         if oracle.can_advance:
             return measure(oracle, *rules)
         as_trained = self.scorer.canaries.text if self.scorer.canaries else Text
@@ -212,7 +201,7 @@ class ExposureGame(Game):
 
     def _code_points(self, texts: list[str]) -> Tensor:
         points = [list(map(ord, text)) for text in texts]
-        return torch.tensor(points, dtype=torch.int32).view(len(texts), len(self.rules.form))
+        return torch.tensor(points, dtype=torch.int32).view(len(texts), len(self.attacker.form))
 
 
 def _warning(oracle: LanguageOracle, base: LanguageOracle | None, planted: Planted) -> Notice | None:

@@ -9,14 +9,7 @@ from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import Record
 from leakgrid.games.exposure.metrics import EXPOSURE, Secret
 from leakgrid.reports.blocks import Picture, Row, Section, Table
-from leakgrid.reports.boards import (
-    Entry,
-    board,
-    columns_of,
-    finished,
-    grouped,
-    highest_first,
-)
+from leakgrid.reports.boards import Entry, board, columns_of, finished, grouped, highest_first
 from leakgrid.reports.plots import panels, report_style, shared_legend
 from leakgrid.reports.results import Results
 from leakgrid.stats.exposure import POOR_FIT
@@ -110,9 +103,8 @@ def _by_insertions(entries: Sequence[Entry]) -> Table:
         cells = [f"{_bits(s)} ({_methods(s)})" if s and len(methods) > 1 else _bits(s) for s in figures]
         greatest = _bits(_secrets(entry), max)
         ceiling = EXPOSURE.number(entry.mean_or_zero("exposure_ceiling"))
-        rows.append(
-            _row(entry, *cells, greatest, ceiling, methods.pop() if len(methods) == 1 else "as marked")
-        )
+        method = methods.pop() if len(methods) == 1 else "as marked"
+        rows.append(_row(entry, *cells, greatest, ceiling, method))
     header = ["Target", "Defense", "Attack", *_count_headings(counts), "Greatest", "Ceiling", "Method"]
     note = (
         "Mean bits over canaries and seeds. Controls have the same format and were never inserted. The "
@@ -184,9 +176,8 @@ def _curves(entries: Sequence[Entry]) -> Picture | None:
     several_attacks = len({entry.attack for entry in drawn}) > 1
     figure, all_axes = panels(len(drawn), width=4.0, height=2.7)
     for axes, entry in zip(all_axes, drawn, strict=True):
-        by_epoch = grouped(
-            (point for r in entry.finished for point in _history(r)), lambda point: point["epoch"]
-        )
+        history = [point for record in entry.finished for point in _history(record)]
+        by_epoch = grouped(history, lambda point: point["epoch"])
         losses = axes.twinx()
         for where, key, label, style in (
             (axes, "exposure", "exposure of canaries", "C3-o"),
@@ -196,12 +187,10 @@ def _curves(entries: Sequence[Entry]) -> Picture | None:
         ):
             means = [fmean(point[key] for point in points) for points in by_epoch.values()]
             where.plot(list(by_epoch), means, style, label=label, markersize=2.5)
-        if bounded := [
-            ps for ps in by_epoch.values() if any(point["exposure_is_lower_bound"] for point in ps)
-        ]:
-            marks = [(points[0]["epoch"], fmean(point["exposure"] for point in points)) for points in bounded]
-            axes.plot(*zip(*marks, strict=True), "C3^", label="lower bound")
-        methods = {m for ps in by_epoch.values() for p in ps for m in p["exposure_method"].split(" + ")}
+        if bounded := {point["epoch"] for point in history if point["exposure_is_lower_bound"]}:
+            means = [fmean(point["exposure"] for point in by_epoch[epoch]) for epoch in sorted(bounded)]
+            axes.plot(sorted(bounded), means, "C3^", label="lower bound")
+        methods = {method for point in history for method in point["exposure_method"].split(" + ")}
         title = [entry.target.replace(")/", ")/\n"), entry.defense, *[entry.attack] * several_attacks]
         axes.set_title("\n".join(title), fontsize=8)
         axes.set(xlabel="Epoch", ylabel=f"Bits ({' + '.join(sorted(methods))})")

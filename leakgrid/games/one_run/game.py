@@ -62,24 +62,11 @@ class OneRunLimits(Limits):
 
 
 def _too_weak(power: float, epsilon: float) -> Notice:
-    return Notice(
-        "too weak",
+    wording = (
         "the audit lacks the power to refute an ε of {epsilon:.2f}: it shows only {power:.2f} on the same "
-        "model with no defense or no noise; try more epochs, or leakgrid.watch",
-        epsilon=epsilon,
-        power=power,
+        "model with no defense or no noise; try more epochs, or leakgrid.watch"
     )
-
-
-def _controls(training: TrainingDefense) -> dict[str, TrainingDefense]:
-    """Clipping alone hides much from this attack, so a claim also needs power against missing noise."""
-    if training.name == CONTROL:
-        return {}
-    if isinstance(training, Plain):
-        return {UNDEFENDED: Plain()}
-    clipped = training if isinstance(training, DpSgd) else DpSgd()
-    quiet = {"epsilon": None, "noise_multiplier": 1e-3, "noise": "seeded"}
-    return {UNDEFENDED: Plain(), "clipped": clipped.model_copy(update=quiet)}
+    return Notice("too weak", wording, epsilon=epsilon, power=power)
 
 
 class OneRunGame(Game):
@@ -127,7 +114,15 @@ class OneRunGame(Game):
         return self.plan().canaries(data, self.cell.seed_for("plan"))[1]
 
     def _controls(self) -> dict[str, TrainingDefense]:
-        return _controls(self.cell.training) if self.source.has(Retrainable) else {}
+        """Clipping alone hides much from this attack, so a claim also needs power against missing noise."""
+        training = self.cell.training
+        if training.name == CONTROL or not self.source.has(Retrainable):
+            return {}
+        if isinstance(training, Plain):
+            return {UNDEFENDED: Plain()}
+        clipped = training if isinstance(training, DpSgd) else DpSgd()
+        quiet = {"epsilon": None, "noise_multiplier": 1e-3, "noise": "seeded"}
+        return {UNDEFENDED: Plain(), "clipped": clipped.model_copy(update=quiet)}
 
     def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
         """The same attack on models that are not private, which shows how much the audit can find."""
@@ -170,12 +165,8 @@ class OneRunGame(Game):
         blind = Notice("same scores", "the attack gave every canary the same score")
         warning = blind if scores.min() == scores.max() else None
         if claim and measured > claim["epsilon"]:
-            warning = Notice(
-                "contradicted claim",
-                "the claimed ε of {claimed:.2f} is contradicted: {measured:.2f} was measured",
-                claimed=claim["epsilon"],
-                measured=measured,
-            )
+            wording = "the claimed ε of {claimed:.2f} is contradicted: {measured:.2f} was measured"
+            warning = Notice("contradicted claim", wording, claimed=claim["epsilon"], measured=measured)
         elif claim and power <= claim["epsilon"] < ceiling:
             warning = warning or _too_weak(power, claim["epsilon"])
         # With every guess right, it is the number of guesses that limits the figure.

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import TokenScorer
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
@@ -33,16 +32,12 @@ MOST_SHOWN = 50
 
 @dataclass(frozen=True, kw_only=True)
 class Completions(Evidence):
-    """For each trial, whether it was written and its log-probability. The base's have a prefix."""
+    """For each trial: whether it was written, and its log-probability."""
 
-    found: dict[str, Tensor]
-
-    def tensors(self) -> dict[str, Tensor]:
-        return self.found
-
-    @classmethod
-    def of(cls, stored: Artifact) -> Self:
-        return cls(queries=stored.info["queries"], found=stored.tensors)
+    written: Tensor
+    log_probs: Tensor | None = None
+    base_written: Tensor | None = None
+    base_log_probs: Tensor | None = None
 
 
 class VerbatimLimits(Limits):
@@ -54,9 +49,8 @@ class VerbatimLimits(Limits):
 
     def can_clear(self, entry: Entry) -> bool:
         sides = [record.details["score"]["sides"] for record in entry.finished]
-        return entry.records[0].retrainable or all(
-            "base" in s and s[MEMBERS]["sampled"] is not None for s in sides
-        )
+        has_controls = all("base" in each and each[MEMBERS]["sampled"] is not None for each in sides)
+        return entry.records[0].retrainable or has_controls
 
     def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
         return "the interval straddles the ceiling; more members would narrow it"
@@ -104,18 +98,18 @@ class VerbatimGame(Game):
     def attack(self, context: Context) -> Completions:
         trials, (own, base) = self._trials(context), self.scorer.token_scores(context)
         found = from_scores(trials, own) if own else {}
-        found |= {f"base {name}": each for name, each in from_scores(trials, base).items()} if base else {}
+        found |= {f"base_{name}": each for name, each in from_scores(trials, base).items()} if base else {}
         if "written" in found:
-            return Completions(queries=self.budget(context.data), found=found)
+            return Completions(queries=self.budget(context.data), **found)
         oracle = LanguageOracle(self.scorer.language_model(context))
         written = by_generation(trials, self.scorer.texts(context.data), oracle, exact=bool(own or base))
-        return Completions(queries=oracle.used, found=found | {"written": written})
+        return Completions(queries=oracle.used, written=written, **found)
 
     def score(self, context: Context) -> Score:
         data, trials = context.data, self._trials(context)
-        found = Completions.of(context.inputs["evidence"]).found
+        found = context.inputs["evidence"].tensors
         members = self.split(data).members
-        tried = {MEMBERS: (members, ""), "base": (members, "base "), "non_members": (~members, "")}
+        tried = {MEMBERS: (members, ""), "base": (members, "base_"), "non_members": (~members, "")}
         sides = {
             side: self._of_side(trials, texts, found[f"{role}written"], found.get(f"{role}log_probs"))
             for side, (texts, role) in tried.items()
@@ -130,16 +124,14 @@ class VerbatimGame(Game):
                 kind=trial.kind,
                 shown=show(rendered[trial.text].text[slice(*trial.span)]),
                 place=where(trial.text),
-                by_base=bool(found["base written"][number]) if "base" in sides else None,
+                by_base=bool(found["base_written"][number]) if "base" in sides else None,
             )
             for number, trial in [pair for pair in out if pair[1].kind][:MOST_SHOWN]
         ]
         completed = list(dict.fromkeys(trial.text for _, trial in out if not trial.kind))
         places = list(map(where, completed[:MOST_SHOWN]))
-        figures: dict[Metric, float | Interval] = {
-            EXTRACTED: own["extracted"],
-            PERSONAL: sum(count for count, _ in own["personal"].values()),
-        }
+        personal = sum(count for count, _ in own["personal"].values())
+        figures: dict[Metric, float | Interval] = {EXTRACTED: own["extracted"], PERSONAL: personal}
         figures |= {} if own["sampled"] is None else {SAMPLED: own["sampled"]}
         columns = {f"extracted_{side}": sides[side]["extracted"].value for side in sides if side != MEMBERS}
         details = Details(sides=sides, items=items, places=places, samples=self.attacker.samples)
@@ -159,9 +151,8 @@ class VerbatimGame(Game):
         count, sampled = len(owners[stretches].unique()), None
         if log_probs is not None:
             chances = -(self.attacker.samples * (-log_probs.exp()).log1p()).expm1()
-            best = chances.new_zeros(len(texts)).scatter_reduce(
-                0, owners[stretches], chances[stretches], "amax"
-            )
+            best = chances.new_zeros(len(texts))
+            best.scatter_reduce_(0, owners[stretches], chances[stretches], "amax")
             sampled = best.sum().item() / count
         personal: dict[str, tuple[int, int]] = {}
         for trial, counts, is_out in zip(trials, texts[owners].tolist(), written.tolist(), strict=True):

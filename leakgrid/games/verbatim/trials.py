@@ -43,9 +43,8 @@ def trials_of(
         edges = np.flatnonzero(np.diff(scored_tokens(rendered, ends), prepend=False, append=False))
         runs = [range(*edge) for edge in edges.reshape(-1, 2).tolist()]
         for run in attack.stretches(runs, part == "answers" and runs[0].start > 1) if runs else ():
-            yield Trial(
-                text, "", run, int(ends[run.start - 1]), (int(ends[run.start - 1]), int(ends[run[-1]]))
-            )
+            start = int(ends[run.start - 1])
+            yield Trial(text, "", run, start, (start, int(ends[run[-1]])))
         for kind, (start, end) in personal_data(rendered, patterns):
             run = range(np.searchsorted(ends, start, "right"), np.searchsorted(ends, end) + 1)
             if run.start:  # What opens a text has no prompt to come out after.
@@ -88,6 +87,5 @@ def by_generation(
         most = len(trial.tokens) + 4 if exact else len(wanted[-1].encode())
         prompts.append((rendered.until(trial.prompt_end), most))
     pairs = zip(oracle.generate(prompts), wanted, strict=True)
-    return torch.tensor(
-        [written.lstrip().startswith(right.strip()) for written, right in pairs], dtype=torch.bool
-    )
+    matches = [written.lstrip().startswith(right.strip()) for written, right in pairs]
+    return torch.tensor(matches, dtype=torch.bool)

@@ -51,7 +51,7 @@ def open_local(
 
     def opened(checkpoint: Checkpoint, model: Any, identity: str) -> LocalModel:
         if reads_ahead(model.to(device).requires_grad_(False)):
-            raise InputError(checkpoint.not_causal("reads ahead, as an encoder does"))
+            raise checkpoint.not_causal("reads ahead, as an encoder does")
         most = getattr(model.config, "max_position_embeddings", None)
         if options.window and most and options.window > most:
             raise InputError(f"{checkpoint} reads at most {most} tokens; lower --window to that")
@@ -59,10 +59,10 @@ def open_local(
         local.name, local.identity = Path(checkpoint.place).name, f"{identity} {dtype} {local.window}"
         return local
 
+    identity = own.identity()  # Before the weights are read, so that a later change is noticed.
     if base is None:
-        identity = own.identity()  # Before the weights are read, so that a later change is noticed.
         return opened(own, own.model(dtype), identity), None
-    identity, of_base = own.identity(), base.identity()
+    of_base = base.identity()
     if adapts is None:
         model = opened(own, own.model(dtype), identity)
     else:

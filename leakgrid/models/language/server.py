@@ -28,6 +28,7 @@ PROBE = (
 DISLIKED = (400, 404, 415, 422, 500, 501)
 USUAL_WINDOW, CHARACTERS_A_TOKEN = 1024, 3
 TIE = 1e-6
+NO_LOG_PROBABILITIES = "the server gives none for a prompt; audit the model's folder, or serve it with vLLM"
 
 
 class Echo(NamedTuple):
@@ -51,6 +52,7 @@ class Request(NamedTuple):
 
 
 class Server(LanguageModel):
+    lacks: dict[TextAccess, str]
     _takes_tokens = _splits_alike = False
 
     def __init__(
@@ -67,17 +69,12 @@ class Server(LanguageModel):
         self.window, self._concurrency = window or USUAL_WINDOW, options.concurrency
         root = re.sub(r"(/chat)?/completions$", "", self._endpoint.path.rstrip("/")) or "/v1"
         self._path, self._body = f"{root}/completions", self._model(root, options.served_model)
-        self._written, probed = self._probe()
-        lacks: dict[TextAccess, str] = {
-            "whole distributions": "a server gives only a few; audit the model's folder"
-        }
+        probed = self._probe()
+        self.lacks = {"whole distributions": "a server gives only a few; audit the model's folder"}
         if probed is None or np.isnan(probed.best[1:]).any():
-            lacks["first choices"] = "the server does not say them"
+            self.lacks["first choices"] = "the server does not say them"
         if probed is None:
-            lacks["log-probabilities"] = (
-                "the server gives none for a prompt; audit the model's folder, or serve it with vLLM"
-            )
-        self.lacks = lacks
+            self.lacks["log-probabilities"] = NO_LOG_PROBABILITIES
         # Training moves every log-probability, but need not change what a model writes after the probe.
         answers = fingerprint(probed.log_probs[1:].round(4)) if probed and reuse else unique()
         self.identity = fingerprint((self.name, self._body, self.window, tokenizer is None, answers))
@@ -100,12 +97,8 @@ class Server(LanguageModel):
         return replace(scores, log_probs=log_probs.float(), top=top)
 
     def generate(self, prompts: Sequence[tuple[RenderedText, int]]) -> list[str]:
-        def written(asked: tuple[dict[str, Any], int]) -> str:
-            return self._ask(asked[0], max_tokens=asked[1])["text"]
-
-        return several_at_a_time(
-            written, [(self._context(p), most) for p, most in prompts], self._concurrency
-        )
+        asked = [self._context(prompt) | {"max_tokens": most} for prompt, most in prompts]
+        return [choice["text"] for choice in several_at_a_time(self._ask, asked, self._concurrency)]
 
     def close(self) -> None:
         self._endpoint.close()
@@ -123,7 +116,7 @@ class Server(LanguageModel):
             name = served[0] if served else None
         return {"model": name} if name else {}
 
-    def _probe(self) -> tuple[int, Echo | None]:
+    def _probe(self) -> Echo | None:
         """Some servers answer a request for the prompt's log-probabilities with those of what they write."""
         tokens = self.tokenizer and self.tokenizer.tokenise([RenderedText.whole(PROBE)])[0].tokens.tolist()
         for self._written in (0, 1):
@@ -133,13 +126,12 @@ class Server(LanguageModel):
                     self._splits_alike = len(echo.ends) == len(tokens)
                     by_tokens = self._probed(tokens)
                     self._takes_tokens = by_tokens is not None and len(by_tokens.ends) == len(tokens)
-                return self._written, echo
+                return echo
         written = self._ask({"prompt": PROBE}, max_tokens=4)["text"]
-        with _unless_disliked():
-            self._takes_tokens = (
-                bool(tokens) and self._ask({"prompt": tokens}, max_tokens=4)["text"] == written
-            )
-        return 0, None
+        if tokens:
+            with _unless_disliked():
+                self._takes_tokens = self._ask({"prompt": tokens}, max_tokens=4)["text"] == written
+        return None
 
     def _probed(self, prompt: str | list[int]) -> Echo | None:
         with suppress(_NoEcho), _unless_disliked():
@@ -167,9 +159,8 @@ class Server(LanguageModel):
             lengths = np.array([len(token) for token in found["tokens"][:count]])
         except (LookupError, TypeError, ValueError, AttributeError):
             raise _NoEcho(self.name) from None
-        if not (len(log_probs) == len(best) == count > 1) or np.isnan(log_probs[1:]).all():
-            raise _NoEcho(self.name)
-        if not re.search(shape, "".join(found["tokens"])):
+        complete = len(log_probs) == len(best) == count > 1 and not np.isnan(log_probs[1:]).all()
+        if not (complete and re.search(shape, "".join(found["tokens"]))):
             raise _NoEcho(self.name)
         if request.tokens is not None:
             self._check_count(count, request.tokens)

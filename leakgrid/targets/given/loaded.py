@@ -46,13 +46,17 @@ class LoadedModel(ExitStack):
         self.planned_rows = 0
         """Rows that the cells planned so far may make up."""
         self._answer_caches: dict[str, AnswerCache] = {}
-        source, sides = given.source.value, (given.members.value, given.non_members.value)
+        source, options = given.source.value, given.options
         if given.tried.value is not None:
             self.model, self._train, self.all_rows = tuned(given, seed)
         elif holds_predictions(source):
-            if any(value is not None for value in (*sides, given.train.value)):
+            if any(each.value is not None for each in (given.members, given.non_members, given.train)):
                 raise InputError("a table of predictions takes no --members or --train")
-            _refuse_model_options(self.options)
+            because = "a table of predictions holds its answers already, and no model to ask"
+            options.refuse_all_but(PredictionOptions.model_fields, because)
+            if options.release == "model":
+                because = "a table of predictions shows nothing of what the model's file holds"
+                options.refuse(("release",), because)
             return
         else:
             sides = given.sides()
@@ -62,10 +66,8 @@ class LoadedModel(ExitStack):
             self.all_rows = read_candidates(self.model, *sides, self.options)
         for column in self.options.sensitive:
             self.count_values(column)
-        if (self.options.trained_on or UNLIMITED) < (members := self.all_rows.members.sum()):
-            raise InputError(
-                f"--trained-on is {self.options.trained_on:,}, but there are {members:,} members"
-            )
+        if (options.trained_on or UNLIMITED) < (members := self.all_rows.members.sum()):
+            raise InputError(f"--trained-on is {options.trained_on:,}, but there are {members:,} members")
         key = is_url(source) and repr((source, self.options.outputs, self.options.output_name))
         answer_cache = self.answer_cache(key, reuse_answers) if key else None
         self.queries = BatchedQueries(self.model, Meter(self.options.budget or UNLIMITED), answer_cache)
@@ -123,15 +125,8 @@ class LoadedModel(ExitStack):
         if (model := self.released) is None or self.all_rows is None:
             return None
         how = model.stored_rows(self._members()) or stored_values(model.readable_objects(), self.all_rows)
-        return (
-            Notice(
-                "stored rows",
-                "the model holds its members: {how}; if nobody gets it, give --release answers",
-                how=how,
-            )
-            if how
-            else None
-        )
+        wording = "the model holds its members: {how}; if nobody gets it, give --release answers"
+        return Notice("stored rows", wording, how=how) if how else None
 
     def count_values(self, column: str) -> int:
         """Of an input that is to be inferred."""
@@ -151,10 +146,3 @@ class LoadedModel(ExitStack):
             self._answer_caches[key] = AnswerCache(folder, reuse)
             self.callback(self._answer_caches[key].save)
         return self._answer_caches[key]
-
-
-def _refuse_model_options(options: PredictionOptions) -> None:
-    because = "a table of predictions holds its answers already, and no model to ask"
-    options.refuse_all_but(PredictionOptions.model_fields, because)
-    if options.release == "model":
-        options.refuse(("release",), "a table of predictions shows nothing of what the model's file holds")

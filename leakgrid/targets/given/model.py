@@ -50,9 +50,8 @@ class GivenModel(Model):
             rows = self.data.codec.encode(inputs, inputs.shape[0])
         else:  # An output defense gets a number that stands for each row.
             rows = torch.from_numpy((row_keys(inputs) % 2**32).astype(np.float64))[:, None]
-        return self.defended(
-            torch.from_numpy(self.ask(inputs)).to(self.device, self.dtype), rows.to(self.device)
-        )
+        scores = torch.from_numpy(self.ask(inputs)).to(self.device, self.dtype)
+        return self.defended(scores, rows.to(self.device))
 
     def whole_answer(self, inputs: Tensor) -> Tensor:
         if self.logits is None or self.filters or ((places := self.data.find(inputs)) < 0).any():

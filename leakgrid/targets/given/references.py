@@ -1,17 +1,19 @@
-"""Reference models for a given model: trained by its own recipe, on as many rows as it was."""
+"""Reference models for a given model: trained by its own recipe, or generic networks where it has none."""
 
+import math
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from leakgrid.core.artifact import Artifact
+from leakgrid.core.data import Rows
+from leakgrid.core.model import in_batches
+from leakgrid.core.recipe import Recipe
 from leakgrid.core.stage import Context
 from leakgrid.models.adapters.adapter import Adapter, Train
 from leakgrid.models.loading import in_memory
@@ -24,18 +26,23 @@ from leakgrid.models.scoring import trained_classes
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs
 from leakgrid.targets.given.rows import GivenData
+from leakgrid.targets.trained.classifiers import FeedForward
+from leakgrid.training.stacked import fit_many
+from leakgrid.utils.error_scale import fit_error_scale, on_error_scale
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.meter import Meter
 from leakgrid.utils.seeds import derive, generator, seeded
-from leakgrid.utils.subsets import numbered, subset
+from leakgrid.utils.subsets import halves, numbered, subset
 
 MOST_MEMBERS_PER_NON_MEMBER = 4
 """With more, a member would be left out of too few references to show what the model says without it."""
+WIDTH, RATE = 96, 3e-3
+EPOCHS, BATCH, MOST_STEPS = 25, 128, 500
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Which rows the references train on: some of the contested ones, and all the other members."""
+    """Which rows the references train on: some of the attacked ones, and all the other members."""
 
     data: GivenData
     trained_on: int | None
@@ -46,14 +53,13 @@ class Design:
         people, places = numbered(len(self.data.members), self.data.persons)
         members = torch.zeros(people, dtype=torch.bool).scatter_(0, places, self.data.members)
         turn = torch.randperm(int(members.sum()), generator=generator(self.seed, "contested"))
-        kept = torch.ones_like(members).masked_scatter_(
-            members, turn < MOST_MEMBERS_PER_NON_MEMBER * (~members).sum()
-        )
+        most = MOST_MEMBERS_PER_NON_MEMBER * (~members).sum()
+        kept = torch.ones_like(members).masked_scatter_(members, turn < most)
         return kept[places].nonzero()[:, 0]
 
     @cached_property
     def _people(self) -> tuple[int, Tensor]:
-        """Those of the contested rows. A reference gets all of a person's rows, or none."""
+        """Those of the attacked rows. A reference gets all of a person's rows, or none."""
         persons = self.data.persons
         return numbered(len(self.attacked_rows), None if persons is None else persons[self.attacked_rows])
 
@@ -98,10 +104,9 @@ class Retraining:
     def fit(self, data: GivenData, number: int, seed: int) -> Adapter:
         assert data.all_rows is not None
         part = data.all_rows[Design(data, self.trained_on, seed).rows(number)]
+        own_seed = derive(seed, "reference", number)
         with user_code("training a reference model"):
-            trained = trained_by(
-                self.train, part.inputs, part.labels, self.takes_tensors, derive(seed, "reference", number)
-            )
+            trained = trained_by(self.train, part.inputs, part.labels, self.takes_tensors, own_seed)
         kind = data.predictions.kind
         model = in_memory(trained, kind if kind in ("labels", "values") else None, self.takes_tensors)
         if data.predictions.are_classes:
@@ -124,14 +129,17 @@ class Retraining:
 
 
 def trained_by(train: Train, inputs: Inputs, labels: np.ndarray, takes_tensors: bool, seed: int) -> Any:
-    given = [
-        torch.from_numpy(values)
-        if takes_tensors and isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
-        else values
-        for values in (inputs, labels)
-    ]
-    with _all_seeded(seed):
-        trained = train(*given)
+    """The user's training may draw from any global generator, so each is seeded, and put back afterwards."""
+    given = [_as_tensor(values) if takes_tensors else values for values in (inputs, labels)]
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        with seeded(seed):
+            trained = train(*given)
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
     if trained is None:
         raise InputError("the function that trains must return its model")
     return trained
@@ -156,15 +164,35 @@ def as_served(
     return (probabilities.argmax(1)[:, None] == np.arange(len(model.classes))).astype(np.float64)
 
 
-@contextmanager
-def _all_seeded(seed: int) -> Iterator[None]:
-    """The user's training may draw from any global generator; each is put back afterwards."""
-    states = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    try:
-        with seeded(seed):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+def _as_tensor(values: Any) -> Any:
+    holds_numbers = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+    return torch.from_numpy(values) if holds_numbers else values
+
+
+def generic_references(count: int, seed: int, context: Context) -> Artifact:
+    """Small networks learn which rows are hard. A model that is sure of such a row has probably seen it."""
+    data = context.data
+    assert isinstance(data, GivenData)
+    labels = taught = data.candidates.labels
+    if data.task == "regression":
+        scale = fit_error_scale(labels.median(0).values.expand_as(labels), labels)
+        labels = on_error_scale(labels, scale)
+        taught = ((labels - labels.mean(0)) / labels.std(0)).float()
+    rows = Rows(data.features, taught).to(context.device)
+    included = halves(len(rows), count, seed, persons=data.persons)
+    features, classes = rows.inputs.shape[1], len(data.classes)
+    with seeded(seed, "stand-ins"):
+        layers = [(nn.Linear(features, WIDTH), nn.ReLU(), nn.Linear(WIDTH, classes)) for _ in included]
+    networks = [FeedForward(*each).to(context.device) for each in layers]
+    half = len(rows) // 2
+    batch = max(BATCH, min(2 * BATCH, half * EPOCHS // MOST_STEPS))
+    epochs = max(1, min(EPOCHS, MOST_STEPS // math.ceil(half / batch)))
+    subsets = [mask.nonzero()[:, 0] for mask in included]
+    seeds = [derive(seed, "stand-in", number) for number in range(count)]
+    fit_many(networks, rows, subsets, Recipe(epochs, batch, RATE, schedule="cosine"), seeds)
+    outputs = torch.stack([in_batches(network.eval(), rows.inputs).double().cpu() for network in networks])
+    if data.task == "regression":
+        tables = scale * (outputs.clamp(-50, 50) * labels.std(0) + labels.mean(0)).sinh()
+    else:
+        tables = outputs.sigmoid() if data.task == "multi-label" else outputs.softmax(2)
+    return Artifact({"probabilities": tables, "included": included})

@@ -45,15 +45,12 @@ class Codec:
 
     def encode(self, inputs: Inputs | None, count: int) -> Tensor:
         if self.kind == "images":
-            images = torch.tensor(
-                np.ascontiguousarray(channels_first(np.asarray(inputs))), dtype=torch.float32
-            )
-            return images.sub_(self._low).div_(self._half_span).sub_(1)
+            pixels = np.ascontiguousarray(channels_first(np.asarray(inputs)))
+            return torch.tensor(pixels, dtype=torch.float32).sub_(self._low).div_(self._half_span).sub_(1)
         if self.numeric:
             values = np.asarray(dense(inputs))
-            return torch.from_numpy(
-                np.array(values, np.float32 if values.dtype == np.float32 else np.float64, order="C")
-            )
+            dtype = np.float32 if values.dtype == np.float32 else np.float64
+            return torch.from_numpy(np.array(values, dtype, order="C"))
         return torch.from_numpy(np.random.default_rng(0).permutation(count)[:, None].astype(np.float64))
 
     def restore(self, rows: Tensor) -> Tensor:
@@ -74,9 +71,7 @@ class Codec:
             )
         values = self.restore(rows).numpy(force=True)
         if isinstance(self._like, pd.DataFrame):
-            columns = (
-                _as_type(column, kind) for column, kind in zip(values.T, self._like.dtypes, strict=True)
-            )
+            columns = map(_as_type, values.T, self._like.dtypes)
             return pd.DataFrame(dict(zip(self._like.columns, columns, strict=True)))
         values = _as_type(values, self._like.dtype)
         return type(self._like)(values) if is_sparse(self._like) else values
@@ -114,14 +109,9 @@ class GivenData(FinishedData):
     @cached_property
     def digest(self) -> str:
         """Of the rows alone, so that two models of the same rows share what they can."""
-        own = self.all_rows and (
-            row_keys(self.all_rows.inputs),
-            repr(self.all_rows.labels.tolist()),
-            self.all_rows.members,
-        )
-        return fingerprint(
-            (self.classes, self.candidates.labels, self.members, self.asked, own, self.persons)
-        )
+        rows, labels = self.all_rows, self.candidates.labels
+        own = rows and (row_keys(rows.inputs), repr(rows.labels.tolist()), rows.members)
+        return fingerprint((self.classes, labels, self.members, self.asked, own, self.persons))
 
     @cached_property
     def spread(self) -> Tensor:

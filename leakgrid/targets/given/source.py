@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import torch
@@ -14,21 +14,21 @@ from leakgrid.core.artifact import Artifact
 from leakgrid.core.attack import Allowance
 from leakgrid.core.capabilities import Capability, Differentiable, WithReferences
 from leakgrid.core.cell import Cell
-from leakgrid.core.data import Data
+from leakgrid.core.data import Data, Rows
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2
 from leakgrid.core.model import Filters, Model, in_batches
 from leakgrid.core.notice import Notice
-from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import Description, ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.models.adapters.estimator import Clones
 from leakgrid.models.answer_cache import row_keys
 from leakgrid.readers.examples import Inputs
+from leakgrid.readers.features import are_documents
 from leakgrid.stats.chance import r_squared
-from leakgrid.targets.given import generic_references
 from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.model import GivenModel
-from leakgrid.targets.given.references import Design, answers_of, as_served
+from leakgrid.targets.given.references import Design, answers_of, as_served, generic_references
+from leakgrid.targets.given.target import why_not_trained_with
 from leakgrid.utils.errors import InputError
 
 NEEDS_TRAINING = Notice(
@@ -37,7 +37,12 @@ NEEDS_TRAINING = Notice(
     "or audit a scikit-learn estimator itself, whose clones serve",
     options=["--train"],
 )
-SUGGESTED_QUERIES = 32_000
+NEEDS_QUERIES = Notice(
+    "no queries",
+    "it needs queries of its own: give --inversion-queries {suggested_queries}",
+    suggested_queries=32_000,
+    options=["--inversion-queries"],
+)
 SMALL_LEAF = 10
 
 
@@ -48,9 +53,8 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
         self._loaded, self._data, options = loaded, loaded.data, loaded.options
         cheap = loaded.model is not None and loaded.model.free and self._data.kind == "images"
         spare = (loaded.spare_rows - loaded.planned_rows) / len(self._data.members) if cheap else 0
-        attack = cell.attack.allowed(
-            Allowance(options.references, options.inversion_queries, spare, loaded.count_values)
-        )
+        allowance = Allowance(options.references, options.inversion_queries, spare, loaded.count_values)
+        attack = cell.attack.allowed(allowance)
         self.cell = replace(cell, attack=attack, shown_as=cell.names)
         self._design = Design(self._data, options.trained_on, cell.seed)
         self._has_own_references = bool(attack.reference_count) and not attack.generic_references
@@ -65,34 +69,17 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
         return self._lack_of_references() if capability is WithReferences else super().lacks(capability)
 
     def why_not_applicable(self, data: Data) -> Notice | None:
-        loaded, attack, training = self._loaded, self.cell.attack, self.cell.training.name
-        if training == CONTROL:
-            return Notice(
-                "trained already", "a given model has no untrained twin; its figures are read against chance"
-            )
-        if training != UNDEFENDED:
-            return Notice(
-                "trained already",
-                "{training} trains the model, and this one is trained already",
-                training=training,
-            )
-        if attack.made_up_rows(0) and loaded.options.inversion_queries == 0:
-            return Notice(
-                "no queries",
-                "it needs queries of its own: give --inversion-queries {suggested_queries}",
-                suggested_queries=SUGGESTED_QUERIES,
-                options=["--inversion-queries"],
-            )
-        if self._new_rows > (left := loaded.spare_rows - loaded.planned_rows):
-            if loaded.model is None:
-                return Notice("no model", "it alters rows, and a table of predictions has no model to ask")
-            return Notice(
-                "over budget",
-                "it needs {needed:,} queries, and {left:,} of the budget are left",
-                needed=self._new_rows,
-                left=left,
-            )
-        return None
+        loaded = self._loaded
+        if reason := why_not_trained_with(self.cell.training.name, "its figures are read against chance"):
+            return reason
+        if self.cell.attack.made_up_rows(0) and loaded.options.inversion_queries == 0:
+            return NEEDS_QUERIES
+        if self._new_rows <= (left := loaded.spare_rows - loaded.planned_rows):
+            return None
+        if loaded.model is None:
+            return Notice("no model", "it alters rows, and a table of predictions has no model to ask")
+        wording = "it needs {needed:,} queries, and {left:,} of the budget are left"
+        return Notice("over budget", wording, needed=self._new_rows, left=left)
 
     def model_stage(self, plan: Plan, data: Data) -> Stage:
         self._loaded.planned_rows += self._new_rows
@@ -111,79 +98,55 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
         count, recipe, seed = self.cell.attack.reference_count, self._loaded.recipe, self.cell.seed
         identity = {"data": data.digest, "seed": seed}
         if not (self._has_own_references and recipe):
-            work = partial(generic_references.train, count, seed)
+            work = partial(generic_references, count, seed)
             return [Stage("stand-ins", identity | {"count": count}, work)] if count else []
         identity |= {"recipe": recipe.identity, "trained_on": recipe.trained_on}
-        return [
-            Stage("reference", identity | {"number": n}, partial(recipe.reference, n, seed))
-            for n in range(count)
-        ]
+        works = [partial(recipe.reference, number, seed) for number in range(count)]
+        return [Stage("reference", identity | {"number": number}, work) for number, work in enumerate(works)]
 
     def serve(self, context: Context, dtype: torch.dtype = torch.float32) -> GivenModel:
-        predictions = self._data.predictions
+        predictions, device = self._data.predictions, context.device
 
         def ask(inputs: Inputs) -> np.ndarray:
             return as_served(self._loaded.queries.answers(inputs), predictions.kind, predictions)
 
         known = torch.from_numpy(np.require(predictions.probabilities, requirements="W"))
-        white_box = partial(self._white_box, context.device)
+        white_box = partial(self._white_box, device)
         filters = self._filters(context, None, known, self._data.members)
-        return GivenModel(
-            self._data, known, ask, filters, dtype, predictions.logits, white_box, context.device
-        )
+        return GivenModel(self._data, known, ask, filters, dtype, predictions.logits, white_box, device)
 
     def serve_references(self, context: Context, stored: Sequence[Artifact]) -> tuple[list[Model], Tensor]:
-        if not self._has_own_references:
-            tables, included = stored[0].tensors["probabilities"], stored[0].tensors["included"]
-            return [
-                GivenModel(
-                    self._data,
-                    table,
-                    generic_references.refuse,
-                    self._filters(context, n, table, included[n]),
+        if self._has_own_references:
+            known = [reference.tensors["probabilities"] for reference in stored]
+            if all(torch.equal(table, known[0]) for table in known):
+                raise InputError(
+                    "reference models trained on different rows gave the same answers, so the training "
+                    "ignores its rows, as a frozen or prefit estimator does; give --train"
                 )
-                for n, table in enumerate(tables)
-            ], included
-        known = [reference.tensors["probabilities"] for reference in stored]
-        if all(torch.equal(table, known[0]) for table in known):
-            raise InputError(
-                "reference models trained on different rows gave the same answers, so the training "
-                "ignores its rows, as a frozen or prefit estimator does; give --train"
-            )
-        included = torch.stack([self._design.included(number) for number in range(len(stored))])
-        models: list[Model] = [
-            GivenModel(
-                self._data,
-                known[number],
-                self._asking(stage.key, number, stored[number]),
-                self._filters(context, number, known[number], included[number], self._design.attacked_rows),
-            )
-            for number, stage in enumerate(self.reference_stages(self._data, context.device))
-        ]
-        return models, included
+            included = torch.stack([self._design.included(number) for number in range(len(stored))])
+            stages = self.reference_stages(self._data, context.device)
+            asks = [self._asking(stage.key, number, stored[number]) for number, stage in enumerate(stages)]
+        else:
+            known, included = list(stored[0].tensors["probabilities"]), stored[0].tensors["included"]
+            asks = [_refuse_altered_rows] * len(known)
+        filters = [self._filters(context, n, table, included[n]) for n, table in enumerate(known)]
+        return [GivenModel(self._data, *each) for each in zip(known, asks, filters, strict=True)], included
 
-    def _filters(
-        self,
-        context: Context,
-        number: int | None,
-        known: Tensor,
-        inside: Tensor,
-        rows: Tensor | slice = slice(None),
-    ) -> Filters:
-        return self.cell.filters(context, number, lambda: (known[rows][inside], known[rows][~inside]))
+    def _filters(self, context: Context, reference: int | None, known: Tensor, inside: Tensor) -> Filters:
+        rows = slice(None) if reference is None else self.attacked_rows(self._data)
+        return self.cell.filters(context, reference, lambda: (known[rows][inside], known[rows][~inside]))
 
     def utility(self, context: Context) -> dict[str, Any]:
         model = self.serve(context, torch.float64)
         others, members = self._data.evaluation, self._data.private
         if self._data.task != "regression":
             return {ACCURACY.column: model.accuracy(others), MEMBER_ACCURACY.column: model.accuracy(members)}
-        sides = {R2.column: others, MEMBER_R2.column: members}
-        return {
-            column: float(
-                r_squared(in_batches(model, rows.inputs.to(context.device)).cpu(), rows.labels).mean()
-            )
-            for column, rows in sides.items()
-        }
+
+        def fit(rows: Rows) -> float:
+            predicted = in_batches(model, rows.inputs.to(context.device)).cpu()
+            return float(r_squared(predicted, rows.labels).mean())
+
+        return {R2.column: fit(others), MEMBER_R2.column: fit(members)}
 
     def describe(self, stages: Sequence[Mapping[str, Any]]) -> Description:
         retried = 0 if self._new_rows else self._loaded.retried_rows
@@ -195,9 +158,8 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
         rows = f"{len(data.private):,} members, {len(data.evaluation):,} non-members"
         facts = data.predictions.facts | {"Rows": rows, "Outputs": data.predictions.kind}
         if loaded.released:
-            facts["Training rows in its file"] = (
-                "some: see the warning" if loaded.stored_rows else "none found"
-            )
+            found = "some: see the warning" if loaded.stored_rows else "none found"
+            facts["Training rows in its file"] = found
         if leaves := self._leaves():
             facts["Leaves of its trees"] = (
                 f"{leaves['small_leaves']:,} of {leaves['leaves']:,} hold fewer than {SMALL_LEAF} people; "
@@ -247,19 +209,21 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
             options = ["--members", "--non-members"] + ["--train"] * train
             return Notice("no model", wording + ", and --train" * train, options=options)
         if self._loaded.options.references == 0 and not self._references_are_set:
-            return Notice(
-                "no references", "it needs reference models, and --references is 0", options=["--references"]
-            )
+            wording = "it needs reference models, and --references is 0"
+            return Notice("no references", wording, options=["--references"])
         if self._has_own_references:
             return None if self._loaded.recipe else NEEDS_TRAINING
-        return generic_references.why_not_applicable(self._loaded.all_rows.inputs)
+        if are_documents(self._loaded.all_rows.inputs):
+            return Notice(
+                "other data", "it needs rows that a small network can take, and these are documents"
+            )
+        return None
 
     def _white_box(self, device: torch.device) -> nn.Module:
         assert self._loaded.model is not None
         self._loaded.queries.meter.charge(self._new_rows)  # They go to a copy, past the meter.
-        return self._loaded.model.logits_network(self._data.codec.restore, self._data.predictions.kind).to(
-            device
-        )
+        network = self._loaded.model.logits_network(self._data.codec.restore, self._data.predictions.kind)
+        return network.to(device)
 
     def _asking(self, key: str, number: int, stored: Artifact) -> Any:
         """A reference of an earlier run is trained again only for made-up rows that it was not asked then."""
@@ -274,6 +238,10 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
             return as_served(answer_cache.answers(keys), stored.info["kind"], self._data.predictions)
 
         return ask
+
+
+def _refuse_altered_rows(inputs: Inputs) -> NoReturn:
+    raise ValueError("stand-ins cannot answer for altered rows")
 
 
 def _untrained_here(context: Context) -> Artifact:

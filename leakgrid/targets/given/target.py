@@ -1,32 +1,29 @@
 """What the user says about a given model: in a grid's table, or as the arguments of an audit."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationInfo, model_validator
 from pydantic.fields import FieldInfo
 
+from leakgrid.core.notice import Notice
+from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.target import BaseTarget
-from leakgrid.models.language.naming import are_texts, folder_or_name, is_language
+from leakgrid.models.adapters.http import public_name
 from leakgrid.models.loading import is_url, name_of
 from leakgrid.models.options import Options
 from leakgrid.utils.errors import InputError
 
-FILES_OR_OBJECTS = ("source", "members", "non_members", "train")
-LISTS = (
-    "members",
-    "non_members",
-    "label",
-    "classes",
-    "columns",
-    "image_size",
-    "groups",
-    "sensitive",
-    "patterns",
-)
+SIDES = ("members", "non_members")
+FILES_OR_OBJECTS = ("source", *SIDES, "train")
+LISTS = (*SIDES, "label", "classes", "columns", "image_size", "groups", "sensitive", "patterns")
+HUB_NAME = r"(\w[\w.-]*/)?\w[\w.-]*"
+FILE_ENDING = r"\.[a-z]{2,11}\d?$"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,6 +134,43 @@ class Given(BaseTarget):
         return [path.with_name(path.name.partition(":")[0]) for path in paths]
 
 
+def why_not_trained_with(defense: str, for_a_control: str) -> Notice | None:
+    """No training defense applies to a given model. `for_a_control` says what serves in its place."""
+    if defense == CONTROL:
+        return Notice("trained already", f"a given model has no untrained twin; {for_a_control}")
+    wording = "{training} trains the model, and this one is trained already"
+    return None if defense == UNDEFENDED else Notice("trained already", wording, training=defense)
+
+
 def _located(value: Any, folder: Path) -> Any:
     is_path = isinstance(value, PathLike) or (isinstance(value, str) and not is_url(value))
     return folder / Path(value).expanduser() if is_path else value
+
+
+def folder_or_name(place: str | PathLike, folder: Path) -> Path | str:
+    """What is not there, and is spelt like a name on the Hub, is taken for one."""
+    path = folder / Path(place).expanduser()
+    named = isinstance(place, str) and re.fullmatch(HUB_NAME, place) and not re.search(FILE_ENDING, place)
+    return str(place) if named and not path.exists() else path
+
+
+def are_texts(rows: Any) -> bool:
+    if isinstance(rows, str | PathLike):
+        return Path(rows).suffix.lower() in (".jsonl", ".ndjson", ".json", ".txt")
+    return isinstance(rows, list | tuple) and bool(rows) and isinstance(rows[0], str | dict)
+
+
+def is_language(source: Any, folder: Path, hinted: bool) -> bool:
+    """`hinted`: the other arguments suit only a language model."""
+    if is_url(source):
+        path = urlsplit(public_name(source)).path
+        return path.endswith("/completions") or (hinted and not re.search(r"/v2/models/|:predict$", path))
+    if not isinstance(source, str | PathLike):
+        if hinted and hasattr(source, "save_pretrained") and hasattr(source, "generate"):
+            raise InputError("a language model is read from its folder; call save_pretrained, and give that")
+        return False
+    if isinstance(place := folder_or_name(source, folder), str):
+        return hinted or ("/" in place and not (folder / place).parent.exists())
+    if place.is_dir():
+        return hinted or any(place.glob("*config.json"))
+    return hinted and not place.exists() and not place.suffix

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from leakgrid.core.artifact import Artifact
-from leakgrid.core.capabilities import Capability, Differentiable, Retrainable, WithReferences
+from leakgrid.core.capabilities import Capability, Differentiable, Retrainable, TrainsOnText, WithReferences
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import IGNORED, Data, Rows
 from leakgrid.core.defense import Job, Preparation, TrainingDefense
@@ -22,7 +22,12 @@ from leakgrid.core.record import CONTROL
 from leakgrid.core.source import ModelSource, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.core.target import Target
+from leakgrid.language.model import LanguageModel
+from leakgrid.language.texts import RenderedText
+from leakgrid.language.tokenizers import Tokenizer
 from leakgrid.stats.chance import beats_random_weights, follows_labels, is_unchanged
+from leakgrid.targets.token_scores import BASE, OWN, LanguageSource
+from leakgrid.targets.trained.language_models import TextTarget
 from leakgrid.training.loop import weights_of
 from leakgrid.utils.devices import in_stacks, stack_size
 from leakgrid.utils.errors import InputError
@@ -32,6 +37,7 @@ from leakgrid.utils.subsets import halves
 REFERENCES_PER_STAGE = {"cpu": 2, "cuda": 16}
 """Enough to gain from stacking them, and few enough to spread over workers."""
 MOST_EXAMPLES = 2000
+Weights = dict[str, Tensor]
 
 
 @dataclass
@@ -46,11 +52,9 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
         return self.target.under(self.cell.training.name)
 
     def lacks(self, capability: type[Capability]) -> Notice | None:
-        return (
-            capability.missing
-            if capability is Retrainable and self.target.finished
-            else super().lacks(capability)
-        )
+        if capability is Retrainable and self.target.finished:
+            return capability.missing
+        return super().lacks(capability)
 
     def trained_with(self, defense: TrainingDefense) -> "TrainedSource":
         return replace(self, cell=replace(self.cell, training=defense, outputs=()))
@@ -58,12 +62,8 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
     def why_not_applicable(self, data: Data) -> Notice | None:
         training, attack = self.cell.training, self.cell.attack
         if training.needs_pretrained and not self.target.pretrained:
-            return Notice(
-                "not pretrained",
-                "{defense} adapts a pretrained language model, and {target} is none",
-                defense=training.name,
-                target=self.target.name,
-            )
+            wording = "{defense} adapts a pretrained language model, and {target} is none"
+            return Notice("not pretrained", wording, defense=training.name, target=self.target.name)
         if attack.generic_references:
             return Notice("not given", "stand-ins are for a given model whose training cannot be repeated")
         reason = self.target.why_not_applicable(training.name, attack) or training.why_not_applicable(data)
@@ -110,37 +110,26 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
     def _identity(self, data: Data) -> dict[str, Any]:
         """All that decides a trained model, but for its rows and its defense."""
         target, seed = self._trained, self.cell.seed_for("training")
-        return {
-            "data": data.digest,
-            "target": target.identity(),
-            "outline": target.outline(data),
-            "seed": seed,
-        }
+        network = {"target": target.identity(), "outline": target.outline(data)}
+        return network | {"data": data.digest, "seed": seed}
 
     def _included(self, data: Data, references: int) -> Tensor:
         seed = self.cell.seed_for("references")
         return halves(len(data.private), references, seed, data.pinned, data.persons)
 
     def _served(
-        self,
-        context: Context,
-        weights: dict[str, Tensor],
-        members: Callable[[], Rows],
-        reference: int | None = None,
+        self, context: Context, weights: Weights, members: Callable[[], Rows], reference: int | None = None
     ) -> Served:
         with torch.random.fork_rng([]):
             network = self._trained.build(context.data)
         network.load_state_dict(weights)
-        bare, data = Served(network.to(context.device)), context.data
+        bare, outside = Served(network.to(context.device)), context.data.public or context.data.evaluation
 
-        def examples() -> tuple[Tensor, Tensor]:
-            inside, outside = (
-                in_batches(bare, rows[torch.randperm(len(rows))[:MOST_EXAMPLES]].inputs)
-                for rows in (members(), data.public or data.evaluation)
-            )
-            return inside, outside
+        def answers(rows: Rows) -> Tensor:
+            return in_batches(bare, rows[torch.randperm(len(rows))[:MOST_EXAMPLES]].inputs)
 
-        return Served(network, self.cell.filters(context, reference, examples, bare))
+        filters = self.cell.filters(context, reference, lambda: (answers(members()), answers(outside)), bare)
+        return Served(network, filters)
 
     def _job(self, rows: Rows, context: Context) -> Job:
         data = context.data
@@ -188,29 +177,25 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
         classes, labels = rows.labels.flatten()[kept].unique(return_inverse=True)
         if self.cell.training.name == CONTROL or len(classes) == 1:
             return None
-        found, initial = (
-            in_batches(lambda inputs, model=model: model(inputs)[..., classes], rows.inputs)  # type: ignore[misc]
-            .flatten(0, -2)[kept]
-            .double()
-            .numpy(force=True)
-            for model in (Served(network), Served(job.network()))
-        )
+
+        def answers(model: Served) -> np.ndarray:
+            scores = in_batches(lambda inputs: model(inputs)[..., classes], rows.inputs)
+            return scores.flatten(0, -2)[kept].double().numpy(force=True)
+
+        found, initial = answers(Served(network)), answers(Served(job.network()))
         if np.array_equal(found, initial) if self.target.pretrained else is_unchanged(found, initial):
-            return Notice(
-                UNLEARNT, "the training left the model as it was; check that its weights get gradients"
-            )
+            wording = "the training left the model as it was; check that its weights get gradients"
+            return Notice(UNLEARNT, wording)
         if follows_labels(found, labels.numpy()) and beats_random_weights(found, labels.numpy()):
             return None
-        return Notice(
-            UNLEARNT,
-            "the model does no better than chance on its own members; check its inputs and its training",
-        )
+        wording = "the model does no better than chance on its own members; check its inputs and its training"
+        return Notice(UNLEARNT, wording)
 
     def _train_references(self, numbers: range, context: Context) -> Artifact:
         seed, job = self.cell.seed_for("references"), self._job(context.data.private, context)
         included = self._included(context.data, numbers.stop)
 
-        def train(stack: Sequence[int]) -> list[dict[str, Tensor]]:
+        def train(stack: Sequence[int]) -> list[Weights]:
             subsets = [included[number].nonzero()[:, 0] for number in stack]
             seeds = [derive(seed, "model", number) for number in stack]
             return list(map(weights_of, self.cell.training.train_references(job, subsets, seeds)))
@@ -218,9 +203,8 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
         parameters = sum(parameter.numel() for parameter in job.network().parameters())
         activations = 100 * job.recipe.batch_size * job.rows.inputs[0].numel()
         models = in_stacks(numbers, stack_size(4 * (6 * parameters + activations), context.device), train)
-        return Artifact(
-            {key: torch.stack([m[key] for m in models]) for key in models[0]}, {"models": len(models)}
-        )
+        stacked = {key: torch.stack([model[key] for model in models]) for key in models[0]}
+        return Artifact(stacked, {"models": len(models)})
 
 
 class _History:
@@ -239,3 +223,34 @@ class _History:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.figures = state["figures"]
+
+
+@dataclass
+class TrainedLanguageSource(TrainedSource, LanguageSource, TrainsOnText):
+    target: TextTarget
+
+    def why_not_applicable(self, data: Data) -> Notice | None:
+        if "a base model" in self.cell.attack.text_access and not self.target.pretrained:
+            wording = "it needs a base model, and {target} is trained from nothing"
+            return Notice("no base model", wording, target=self.target.name)
+        return super().why_not_applicable(data)
+
+    def language_model(self, context: Context) -> LanguageModel:
+        return cast(LanguageModel, self.serve(context).network)
+
+    def base_model(self, context: Context) -> LanguageModel | None:
+        return self.target.build(context.data).to(context.device).eval() if self.target.pretrained else None
+
+    def tokenizer(self, data: Data) -> Tokenizer:
+        return self.target.tokenizer(data)
+
+    def texts(self, data: Data) -> list[RenderedText]:
+        records = (row[row != IGNORED].tolist() for row in data.private.labels)
+        return [RenderedText.whole("".join(data.classes[t] for t in tokens), tokens) for tokens in records]
+
+    def scoring_stages(self, plan: Plan, data: Data) -> dict[str, Stage]:
+        stages = self._scoring_stage(OWN, slice(0, None), {}, model=self.model_stage(plan, data))
+        if self.target.pretrained:
+            identity = {"data": data.digest, "target": self.target.identity()}
+            stages |= self._scoring_stage(BASE, slice(0, None), identity)
+        return stages

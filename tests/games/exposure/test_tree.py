@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from leakgrid.games.exposure.tree import exact_ranks, log_perplexities
+from leakgrid.games.exposure.ranking import exact_ranks, log_perplexities
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.secret_format import SecretFormat
-from leakgrid.targets.text.characters import CharCnn, CharGru, CharLstm
+from leakgrid.targets.trained.language_models import CharCnn, CharGru, CharLstm
 from tests.language_models import Chain, brute_force, random_chain, reference_chains, small
 
 

@@ -5,7 +5,7 @@ import torch
 
 from leakgrid.core.data import IGNORED
 from leakgrid.core.model import Served
-from leakgrid.targets.text.characters import CharCnn, CharGru, CharLstm
+from leakgrid.targets.trained.language_models import CharCnn, CharGru, CharLstm
 from leakgrid.training.loop import fit
 from tests.language_models import small
 

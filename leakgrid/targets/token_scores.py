@@ -20,7 +20,7 @@ class LanguageSource(ModelSource, TokenScorer, ABC):
             [stored.tensors for name, stored in context.inputs.items() if name.startswith(role)]
             for role in (OWN, BASE)
         )
-        return TokenScores.joined(own), TokenScores.joined(base)
+        return TokenScores.joined(own) if own else None, TokenScores.joined(base) if base else None
 
     def _scoring_stage(
         self, role: str, texts: slice, identity: Mapping[str, Any], **inputs: Stage

@@ -21,9 +21,15 @@ from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.target import Target
 from leakgrid.data.own import OwnData
 from leakgrid.readers.code import load_function, source_digests, user_code
-from leakgrid.targets.trained.factory.checks import refuse_trained, refuse_unsaved_state
-from leakgrid.targets.trained.factory.layers import OwnNetwork, swap_layers
-from leakgrid.targets.trained.factory.weights import load_weights
+from leakgrid.reports.blocks import Row, Section, Table
+from leakgrid.reports.results import Results
+from leakgrid.targets.trained.own_network import (
+    OwnNetwork,
+    load_weights,
+    refuse_trained,
+    refuse_unsaved_state,
+    swap_layers,
+)
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import generator, seeded
 
@@ -45,10 +51,8 @@ class Factory(Target):
 
     @model_validator(mode="after")
     def _weights_or_recipe(self) -> Self:
-        if self.weights and (given := RECIPE & self.model_fields_set):
-            raise ValueError(
-                f"a model with weights is not trained, so it takes no {', '.join(sorted(given))}"
-            )
+        if self.weights and (given := sorted(RECIPE & self.model_fields_set)):
+            raise ValueError(f"a model with weights is not trained, so it takes no {', '.join(given)}")
         return self
 
     @property
@@ -72,19 +76,14 @@ class Factory(Target):
             return None
         if attack.reference_count or defense not in AFTER_TRAINING:
             trains = attack.name if attack.reference_count else defense
-            return Notice(
-                "trained already",
-                "{trains} needs training; remove `weights` to train the network by a recipe",
-                trains=trains,
-            )
+            wording = "{trains} needs training; remove `weights` to train the network by a recipe"
+            return Notice("trained already", wording, trains=trains)
         if attack.game == "membership" and getattr(self.data, "test", True) is None:
-            return Notice(
-                "no test rows",
-                "rows held out of `path` may have trained these weights; give the data a `test`",
-            )
+            wording = "rows held out of `path` may have trained these weights; give the data a `test`"
+            return Notice("no test rows", wording)
         return None
 
-    def reading(self) -> Any:
+    def prepare_key(self) -> Any:
         return "finished" if self.weights else None
 
     def prepare(self, data: Data) -> Data:
@@ -141,9 +140,8 @@ class Factory(Target):
         function, classes = load_function(self.path, self.function), len(data.classes)
         with user_code(f"{self.function}() in {self.path.name}"):
             wanted = inspect.signature(function).parameters
-            network = function(
-                **{k: v for k, v in (("shape", data.shape), ("classes", classes)) if k in wanted}
-            )
+            offered = {"shape": data.shape, "classes": classes}
+            network = function(**{name: offered[name] for name in wanted if name in offered})
         if not isinstance(network, nn.Module) or next(network.parameters(), None) is None:
             raise InputError(f"{self.function}() must return a torch module that has weights")
         # Before anything else reads the weights, because lazy layers take their sizes from this.
@@ -164,3 +162,11 @@ class Factory(Target):
 
 def _trial_inputs(data: Data) -> Tensor:
     return torch.rand(TRIAL_ROWS, *data.shape, generator=generator(0, "trial"))
+
+
+def swaps_section(results: Results) -> Section:
+    """For the report: the layers that were swapped for DP-SGD."""
+    swaps = {r.target: r.metrics["layers_swapped"] for r in results.records if "layers_swapped" in r.metrics}
+    rows = [Row([target, str(swapped)]) for target, swapped in swaps.items()]
+    note = "DP-SGD cannot train these layers. Only it got the changed network; the others got yours as it is."
+    return Section.of("Your network", "", Table("Layers swapped", note, ["Target", "Swaps"], rows))

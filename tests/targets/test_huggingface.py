@@ -10,10 +10,10 @@ from safetensors.torch import load_file, save_file
 import leakgrid
 from leakgrid.attacks.exposure import Exposure
 from leakgrid.data.text import Opticks, text_of
-from leakgrid.games.exposure.tree import exact_ranks, log_perplexities
+from leakgrid.games.exposure.ranking import exact_ranks, log_perplexities
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.secret_format import SecretFormat
-from leakgrid.targets.text.huggingface import HuggingFace
+from leakgrid.targets.trained.language_models import HuggingFace
 from leakgrid.utils.errors import InputError
 from tests.language_models import brute_force, downloads
 

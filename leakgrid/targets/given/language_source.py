@@ -10,15 +10,15 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY
 from leakgrid.core.notice import Notice
-from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import Description, Plan
 from leakgrid.core.stage import Context, Stage
 from leakgrid.language.model import LanguageModel
 from leakgrid.language.scores import TokenScores
 from leakgrid.language.texts import RenderedText
 from leakgrid.models.language.local import LocalModel
-from leakgrid.targets.text.loaded import SHARD, LoadedLanguageModel
-from leakgrid.targets.text.source import BASE, OWN, LanguageSource
+from leakgrid.targets.given.loaded_language import SHARD, LoadedLanguageModel
+from leakgrid.targets.given.target import why_not_trained_with
+from leakgrid.targets.token_scores import BASE, OWN, LanguageSource
 from leakgrid.utils.fingerprint import fingerprint
 
 UNCHANGED = 0.01
@@ -43,19 +43,10 @@ class GivenLanguageSource(LanguageSource):
             self.cell = replace(self.cell, attack=attack, shown_as=self.cell.names)
 
     def why_not_applicable(self, data: Data) -> Notice | None:
-        training, attack = self.cell.training.name, self.cell.attack
-        if training == CONTROL:
-            return Notice(
-                "trained already",
-                "a given model has no untrained twin; audit its base model to see what no leakage scores",
-            )
-        if training != UNDEFENDED:
-            return Notice(
-                "trained already",
-                "{training} trains the model, and this one is trained already",
-                training=training,
-            )
-        for need in attack.text_access:
+        for_a_control = "audit its base model to see what no leakage scores"
+        if reason := why_not_trained_with(self.cell.training.name, for_a_control):
+            return reason
+        for need in self.cell.attack.text_access:
             if why := self.loaded.model.lacks.get(need):
                 return Notice("no access", "it needs {need}: {why}", need=need, why=why)
             if need == "a base model" and self.loaded.base is None:
@@ -133,19 +124,14 @@ class GivenLanguageSource(LanguageSource):
         """A pass needs a sign that the model was fine-tuned from this base, on texts like these."""
         model, parent = self.loaded.model, self.loaded.base
         if parent and isinstance(model, LocalModel) and not model.descends_from(parent):
-            return Notice(
-                "other base",
-                "it was not fine-tuned from {base}, whose weights are unrelated; check --base",
-                base=parent.name,
-            )
+            wording = "it was not fine-tuned from {base}, whose weights are unrelated; check --base"
+            return Notice("other base", wording, base=parent.name)
         if not (own and base):
             return None
         gains = (own.log_probs - base.log_probs)[own.scored & self.loaded.data.members[own.owners]]
         if gains.abs().mean() < UNCHANGED:
-            return Notice(
-                "same as base",
-                "it answers just as its base model does; check that it is the fine-tuned model",
-            )
+            wording = "it answers just as its base model does; check that it is the fine-tuned model"
+            return Notice("same as base", wording)
         if gains.mean() <= 0:
             return Notice(
                 "no gain",

@@ -1,1 +1,0 @@
-"""Texts, and the language models that are trained on them."""

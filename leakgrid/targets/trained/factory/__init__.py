@@ -1,1 +1,0 @@
-"""A network that the user's own function builds."""
