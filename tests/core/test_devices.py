@@ -11,7 +11,7 @@ from leakgrid.core.oracle import Oracle, WhiteBoxOracle
 from leakgrid.defenses.labels_only import LabelsOnly
 from leakgrid.defenses.rounding import Rounding
 from leakgrid.targets.trained.classifiers import Cnn2, FeedForward
-from leakgrid.targets.trained.own_network import OwnNetwork
+from leakgrid.targets.trained.factory import OwnNetwork
 from leakgrid.utils.devices import WARM_UP_STEPS, GraphedStep, repeatable
 from tests.trained import job
 

@@ -34,7 +34,8 @@ def model(request, tiny, vllm):  # noqa: F811
         yield local
     else:
         url = vllm(tiny.leaky).url
-        with closing(Server(url, Options(), local.tokenizer, local.window - 1, Meter(100), False)) as server:
+        local.window -= 1
+        with closing(Server(url, Options(), local, Meter(100), False)) as server:
             yield server
 
 

@@ -12,8 +12,7 @@ from leakgrid.core.recipe import Recipe
 from leakgrid.data.mnist import MnistSample
 from leakgrid.data.own import Arrays
 from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow, clipped_gradients
-from leakgrid.targets.trained.factory import Factory
-from leakgrid.targets.trained.own_network import load_weights
+from leakgrid.targets.trained.factory import Factory, load_weights
 from leakgrid.training.loop import fit
 
 NETWORKS = """

@@ -24,7 +24,7 @@ from leakgrid.games.exposure import report
 from leakgrid.games.exposure.attack import ExposureAttack
 from leakgrid.games.exposure.canaries import NEEDS_CANARIES, Canaries
 from leakgrid.games.exposure.metrics import EXPOSURE, EXTRACTED, Details, Find, Secret
-from leakgrid.games.exposure.ranking import Figure, check_countable, estimate, measure, summary
+from leakgrid.games.exposure.ranking import Figure, check_countable, estimate, measure, summary, with_sample
 from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.language.canaries import Planted
 from leakgrid.language.oracle import LanguageOracle
@@ -192,12 +192,12 @@ class ExposureGame(Game):
         return LanguageOracle(model, budget, prompt)
 
     def _ranked(self, oracle: LanguageOracle, secrets: list[str]) -> list[Figure]:
-        attack = self.attacker
-        rules = attack.form, secrets, attack.method, attack.samples, self.cell.seed_for("samples")
+        attack, seed = self.attacker, self.cell.seed_for("samples")
         if oracle.can_advance:
-            return measure(oracle, *rules)
+            return measure(oracle, attack.form, secrets, attack.method, attack.samples, seed)
         as_trained = self.scorer.canaries.text if self.scorer.canaries else Text
-        return estimate(lambda candidates: oracle.score(map(as_trained, candidates)).bits, *rules)[0]
+        bits = oracle.score(map(as_trained, with_sample(attack.form, secrets, attack.samples, seed))).bits
+        return estimate(bits[: len(secrets)], bits[len(secrets) :], attack.form, attack.method)
 
     def _code_points(self, texts: list[str]) -> Tensor:
         points = [list(map(ord, text)) for text in texts]

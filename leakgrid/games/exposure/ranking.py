@@ -6,9 +6,8 @@ The walks go depth first, a batch at a time, so memory does not grow with the nu
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -72,8 +71,9 @@ def measure(
     if method == "exact" or (method == "auto" and small):
         return [_exact(rank, form) for rank in exact_ranks(oracle, form, secrets)]
 
-    costs = partial(log_perplexities, oracle)
-    figures, own, reference = estimate(costs, form, secrets, method, samples, seed)
+    costs = log_perplexities(oracle, with_sample(form, secrets, samples, seed))
+    own, reference = np.split(costs, [len(secrets)])
+    figures = estimate(own, reference, form, method)
     if by_character and method == "auto":
         last_query = oracle.used + steps
         for index in own.argsort().tolist():
@@ -86,19 +86,14 @@ def measure(
     return figures
 
 
-def estimate(
-    costs: Callable[[Sequence[str]], np.ndarray],
-    form: SecretFormat,
-    secrets: Sequence[str],
-    method: Method,
-    samples: int,
-    seed: int,
-) -> tuple[list[Figure], np.ndarray, np.ndarray]:
-    """From a sample of the other candidates. Also gives the bits of the secrets, and of the sample."""
+def with_sample(form: SecretFormat, secrets: Sequence[str], samples: int, seed: int) -> list[str]:
+    """The secrets, and then a sample of the other candidates."""
     drawn = form.distinct(min(samples + len(secrets), form.size), np.random.default_rng(seed))
-    planted = set(secrets)
-    others = [text for text in drawn if text not in planted][:samples]
-    own, reference = np.split(costs([*secrets, *others]), [len(secrets)])
+    return list(dict.fromkeys([*secrets, *drawn]))[: len(secrets) + samples]
+
+
+def estimate(own: np.ndarray, reference: np.ndarray, form: SecretFormat, method: Method) -> list[Figure]:
+    """From the bits of the secrets, and those of the sample."""
     figures = [
         Figure(float(exposure), "sampled", lower_bound=bool(cost < reference.min()))
         for cost, exposure in zip(own, sampled_exposure(own, reference), strict=True)
@@ -109,7 +104,7 @@ def estimate(
         with contextlib.suppress(ValueError):  # Scores that are all equal have no law, and need none.
             figures = _with_fit(figures, own, reference)
         figures = [_past_the_sample(figure, form) for figure in figures]
-    return figures, own, reference
+    return figures
 
 
 def summary(figures: Sequence[Figure], insertions: Sequence[int]) -> dict[str, Any]:
@@ -184,47 +179,33 @@ def exact_ranks(
     """
     if not oracle.tokenizer.by_character:
         return _enumerate(oracle, form, secrets)
-    own = torch.from_numpy(log_perplexities(oracle, secrets)).to(oracle.device)
-    last_query = oracle.used + steps
-    # A secret counts itself by identity, not by score, so that rounding cannot give rank zero.
-    ranks = torch.ones(len(secrets), dtype=torch.long, device=oracle.device)
-    for costs, is_secret in _walk(oracle, form, secrets, float(own.max()) + _ROUNDING):
-        ranks += ((costs[:, None] <= own) & ~is_secret).sum(dim=0)
-        if oracle.used > last_query:
-            return []
-    return ranks.tolist()
-
-
-def _walk(
-    oracle: LanguageOracle, form: SecretFormat, secrets: Sequence[str], ceiling: float
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Batches of the candidates that cost at most `ceiling`: their costs, and which secret each is.
-
-    A branch that is pruned yields an empty batch, so the caller can stop the walk at any time.
-    """
     encode, device = oracle.tokenizer.encode, oracle.device
+    own = torch.from_numpy(log_perplexities(oracle, secrets)).to(device)
+    last_query, ceiling = oracle.used + steps, float(own.max()) + _ROUNDING
     slots = [torch.tensor(tokens, device=device) for tokens in encode(form.slots)]
     encoded = torch.tensor(encode(secrets), device=device)
+    # A secret counts itself by identity, not by score, so that rounding cannot give rank zero.
+    ranks = torch.ones(len(secrets), dtype=torch.long, device=device)
 
-    def descend(
-        depth: int, costs: Tensor, leads_to: Tensor, state: Tensor, bits: Tensor
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def descend(depth: int, costs: Tensor, leads_to: Tensor, state: Tensor, bits: Tensor) -> bool:
+        """Count the candidates below these prefixes. False once the steps have run out."""
         costs = costs[:, None] + bits[:, slots[depth]]
         # Costs only grow, so nothing below a prefix past the ceiling can outrank a secret.
         parents, choices = (costs <= ceiling).nonzero(as_tuple=True)
         costs, tokens = costs[parents, choices], slots[depth][choices]
         leads_to = leads_to[parents] & (tokens[:, None] == encoded[:, depth])
         if depth + 1 == len(slots) or not len(costs):
-            yield costs, leads_to
-            return
+            ranks.add_(((costs[:, None] <= own) & ~leads_to).sum(dim=0))
+            return oracle.used <= last_query
         for first in range(0, len(costs), oracle.batch):
             batch = slice(first, first + oracle.batch)
             advanced = oracle.advance(state[parents[batch]], tokens[batch])
-            yield from descend(depth + 1, costs[batch], leads_to[batch], *advanced)
+            if not descend(depth + 1, costs[batch], leads_to[batch], *advanced):
+                return False
+        return True
 
-    free = torch.zeros(1, dtype=torch.float64, device=device)
-    to_all = torch.ones(1, len(secrets), dtype=torch.bool, device=device)
-    return descend(0, free, to_all, *oracle.start([]))
+    free, to_all = own.new_zeros(1), torch.ones_like(ranks, dtype=torch.bool)[None]
+    return ranks.tolist() if descend(0, free, to_all, *oracle.start([])) else []
 
 
 def _enumerate(oracle: LanguageOracle, form: SecretFormat, secrets: Sequence[str]) -> list[int]:

@@ -97,7 +97,7 @@ class VerbatimGame(Game):
 
     def attack(self, context: Context) -> Completions:
         trials, (own, base) = self._trials(context), self.scorer.token_scores(context)
-        found = from_scores(trials, own) if own else {}
+        found: dict[str, Any] = from_scores(trials, own) if own else {}
         found |= {f"base_{name}": each for name, each in from_scores(trials, base).items()} if base else {}
         if "written" in found:
             return Completions(queries=self.budget(context.data), **found)

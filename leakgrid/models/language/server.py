@@ -11,12 +11,13 @@ import numpy as np
 import torch
 
 from leakgrid.language.model import LanguageModel, TextAccess
+from leakgrid.language.network import CausalNetwork
 from leakgrid.language.scores import TokenScores, windows
 from leakgrid.language.texts import WORDS, RenderedText
-from leakgrid.language.tokenizers import Tokenised, Tokenizer
+from leakgrid.language.tokenizers import Tokenised
 from leakgrid.models.adapters.concurrency import several_at_a_time
 from leakgrid.models.adapters.http import Endpoint, Refused
-from leakgrid.models.options import ServerOptions
+from leakgrid.models.options import Options
 from leakgrid.readers.names import quoted
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint, unique
@@ -56,17 +57,12 @@ class Server(LanguageModel):
     _takes_tokens = _splits_alike = False
 
     def __init__(
-        self,
-        url: str,
-        options: ServerOptions,
-        tokenizer: Tokenizer | None,
-        window: int | None,
-        meter: Meter,
-        reuse: bool,
+        self, url: str, options: Options, base: CausalNetwork | None, meter: Meter, reuse: bool
     ) -> None:
-        self._endpoint = Endpoint(url, options)
-        self.name, self.tokenizer, self.meter = self._endpoint.name, tokenizer, meter
-        self.window, self._concurrency = window or USUAL_WINDOW, options.concurrency
+        self._endpoint, self._concurrency = Endpoint(url, options), options.concurrency
+        self.name, self.meter = self._endpoint.name, meter
+        self.tokenizer = base.tokenizer if base else None
+        self.window = base.window if base else options.window or USUAL_WINDOW
         root = re.sub(r"(/chat)?/completions$", "", self._endpoint.path.rstrip("/")) or "/v1"
         self._path, self._body = f"{root}/completions", self._model(root, options.served_model)
         probed = self._probe()
@@ -77,7 +73,7 @@ class Server(LanguageModel):
             self.lacks["log-probabilities"] = NO_LOG_PROBABILITIES
         # Training moves every log-probability, but need not change what a model writes after the probe.
         answers = fingerprint(probed.log_probs[1:].round(4)) if probed and reuse else unique()
-        self.identity = fingerprint((self.name, self._body, self.window, tokenizer is None, answers))
+        self.identity = fingerprint((self.name, self._body, self.window, base is None, answers))
 
     def requests(self, rendered: RenderedText) -> int:
         """How many it takes to score the text."""

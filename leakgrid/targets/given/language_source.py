@@ -37,7 +37,7 @@ class GivenLanguageSource(LanguageSource):
         self.canaries = loaded.canaries
         self.patterns, self.show_personal = options.patterns, options.show_personal
         if self.canaries:
-            budget = loaded.meter.budget // (2 if loaded.files.kept else 1)
+            budget = loaded.meter.budget // (2 if loaded.candidates else 1)
             requests = budget if "whole distributions" in loaded.model.lacks else None
             attack = self.cell.attack.for_canaries(self.canaries, requests)
             self.cell = replace(self.cell, attack=attack, shown_as=self.cell.names)
@@ -95,10 +95,10 @@ class GivenLanguageSource(LanguageSource):
     def describe(self, stages: Sequence[Mapping[str, Any]]) -> Description:
         loaded, data = self.loaded, self.loaded.data
         facts = {"Base model": loaded.base.name if loaded.base else "none"}
-        if loaded.files.sides:
+        if loaded.candidates:
             facts["Texts"] = f"{len(data.private):,} members, {len(data.evaluation):,} non-members"
-            if len(data.members) < len(loaded.files.kept):
-                facts["Texts"] += f", drawn from {len(loaded.files.kept):,} to fit the budget"
+            if len(data.members) < len(loaded.candidates):
+                facts["Texts"] += f", drawn from {len(loaded.candidates):,} to fit the budget"
             scored = ", ".join(loaded.parts) if loaded.parts != ["answers"] else "all"
             facts["Scored"] = f"{scored}, in windows of up to {loaded.model.window:,} tokens"
         return Description(facts | ({"Requests sent": f"{loaded.meter.used:,}"} if loaded.meter.used else {}))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from leakgrid.core.data import FinishedData, Grouping, Rows
 from leakgrid.language.canaries import Planted
 from leakgrid.language.parts import parts_of, scored_on, without_boilerplate
 from leakgrid.language.scores import TokenScores, scored_tokens
-from leakgrid.language.texts import Part, RenderedText
+from leakgrid.language.texts import Part, RenderedText, Text
 from leakgrid.models.language.local import LocalModel, open_local
 from leakgrid.models.language.server import Server
 from leakgrid.models.loading import is_url
@@ -45,66 +45,48 @@ class TextData(FinishedData):
     texts: Sequence[RenderedText] = field(kw_only=True)
 
 
-@dataclass(frozen=True)
-class TextFiles:
+class Candidate(NamedTuple):
+    text: Text
+    member: bool
+    file: Texts
+    row: int
+
+    def __str__(self) -> str:
+        return f"{self.file.name}, row {self.row}"
+
+
+def _read_candidates(given: Given, canaries: Planted | None) -> list[Candidate]:
     """Members first. There are none if only canaries are audited."""
-
-    sides: Sequence[Texts]
-    kept: Sequence[tuple[int, int, int]]
-    """Each candidate's file, its place among that file's texts, and its row."""
-
-    @classmethod
-    def read(cls, given: Given, canaries: Planted | None) -> Self:
-        if canaries and given.members.value is None and given.non_members.value is None:
-            return cls([], [])
-        sides = zip(given.sides(), ("members", "non-members"), strict=True)
-        members, others = files = [read_texts(source, given.options.text, name) for source, name in sides]
-        if members.form != others.form:
-            raise InputError(
-                f"{members.name} holds {members.form} and {others.name} holds {others.form}; give both alike"
-            )
-        # Canaries are unlike any non-member, and would make the model seem to leak more.
-        kept = [
-            (side, place, row)
-            for side, file in enumerate(files)
-            for place, row in enumerate(file.rows)
-            if not (canaries and canaries.label in file.texts[place].words)
-        ]
-        if len({side for side, _, _ in kept}) < 2:
-            raise InputError(f"{members.name} or {others.name} holds nothing but canaries")
-        return cls(files, kept)
-
-    def where(self, candidate: int) -> str:
-        side, _, row = self.kept[candidate]
-        return f"{self.sides[side].name}, row {row}"
-
-    def data(self, texts: Sequence[RenderedText], groups: Sequence[str]) -> TextData:
-        digests = b"".join(hashlib.blake2b(repr(p).encode(), digest_size=8).digest() for p in texts)
-        inputs = torch.from_numpy(np.frombuffer(digests, np.int64).copy())[:, None]
-        rows = Rows(inputs, torch.zeros_like(inputs))
-        members = torch.tensor([side == 0 for side, _, _ in self.kept], dtype=torch.bool)
-        return TextData(
-            "text",
-            private=rows[members],
-            evaluation=rows[~members],
-            public=rows[:0],
-            classes=("",),
-            candidates=rows,
-            members=members,
-            where=self.where,
-            places=[row for _, _, row in self.kept],
-            groups=[self._grouping(column) for column in groups],
-            texts=texts,
+    if canaries and given.members.value is None and given.non_members.value is None:
+        return []
+    sides = zip(given.sides(), ("members", "non-members"), strict=True)
+    members, others = [read_texts(source, given.options.text, name) for source, name in sides]
+    if members.form != others.form:
+        raise InputError(
+            f"{members.name} holds {members.form} and {others.name} holds {others.form}; give both alike"
         )
+    # Canaries are unlike any non-member, and would make the model seem to leak more.
+    kept = [
+        Candidate(text, file is members, file, row)
+        for file in (members, others)
+        for text, row in zip(file.texts, file.rows, strict=True)
+        if not (canaries and canaries.label in text.words)
+    ]
+    if len({each.member for each in kept}) < 2:
+        raise InputError(f"{members.name} or {others.name} holds nothing but canaries")
+    return kept
 
-    def _grouping(self, column: str) -> Grouping:
-        if not self.sides:
-            raise InputError("--group needs --members and --non-members")
-        tables = [(pd.DataFrame(list(file.rows.values())), file.name) for file in self.sides]
-        cells = [cells_named(table, column, name).tolist() for table, name in tables]
-        found = pd.Series([cells[side][place] for side, place, _ in self.kept])
-        numbers = pd.to_numeric(found, errors="coerce")
-        return grouping(column, numbers if numbers.count() == found.count() else found)
+
+def _grouping(candidates: Sequence[Candidate], column: str) -> Grouping:
+    if not candidates:
+        raise InputError("--group needs --members and --non-members")
+    cells = {}
+    for member, file in {each.member: each.file for each in candidates}.items():
+        table = pd.DataFrame(list(file.rows.values()), list(file.rows))
+        cells[member] = cells_named(table, column, file.name).to_dict()
+    found = pd.Series([cells[each.member][each.row] for each in candidates])
+    numbers = pd.to_numeric(found, errors="coerce")
+    return grouping(column, numbers if numbers.count() == found.count() else found)
 
 
 class LoadedLanguageModel(ExitStack):
@@ -120,7 +102,7 @@ class LoadedLanguageModel(ExitStack):
         if given.train.value is not None or given.tried.value is not None:
             raise InputError("--train cannot be used here: give --base, a language model's reference")
         self.canaries = Planted.read(options.canaries) if options.canaries else None
-        self.files = TextFiles.read(given, self.canaries)
+        self.candidates = _read_candidates(given, self.canaries)
         if not is_url(source):
             options.refuse((*ServerOptions.model_fields, "budget"), "the model is not behind HTTP")
             self.model, self.base = open_local(source, options, device)
@@ -129,19 +111,33 @@ class LoadedLanguageModel(ExitStack):
             self.base = open_local(options.base, options.model_copy(update={"base": None}), device)[0]
             # A server needs room for a token that it writes, and the base must read the same windows.
             self.base.window, self.base.identity = self.base.window - 1, f"{self.base.identity} less one"
-        tokenizer, window = (self.base.tokenizer, self.base.window) if self.base else (None, options.window)
-        self.model = Server(source, options, tokenizer, window, self.meter, reuse_answers)
+        self.model = Server(source, options, self.base, self.meter, reuse_answers)
         self.callback(self.model.close)
 
     @cached_property
     def data(self) -> TextData:
-        files = self.files
-        texts = without_boilerplate(list(map(self._render, range(len(files.kept)))))
+        kept, texts = self.candidates, without_boilerplate(list(map(self._render, self.candidates)))
         self._refuse_unscored(texts)
         if isinstance(self.model, Server) and self.options.budget and texts:
             chosen = self._within_budget(self.model, texts)
-            files, texts = replace(files, kept=[files.kept[n] for n in chosen]), [texts[n] for n in chosen]
-        return files.data(texts, self.options.groups)
+            kept, texts = [kept[number] for number in chosen], [texts[number] for number in chosen]
+        digests = b"".join(hashlib.blake2b(repr(text).encode(), digest_size=8).digest() for text in texts)
+        inputs = torch.from_numpy(np.frombuffer(digests, np.int64).copy())[:, None]
+        rows = Rows(inputs, torch.zeros_like(inputs))
+        members = torch.tensor([each.member for each in kept], dtype=torch.bool)
+        return TextData(
+            "text",
+            private=rows[members],
+            evaluation=rows[~members],
+            public=rows[:0],
+            classes=("",),
+            candidates=rows,
+            members=members,
+            where=list(map(str, kept)).__getitem__,
+            places=[each.row for each in kept],
+            groups=[_grouping(kept, column) for column in self.options.groups],
+            texts=texts,
+        )
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -153,12 +149,11 @@ class LoadedLanguageModel(ExitStack):
             self._scored[part] = scored_on(part, self.data.texts, scores)
         return replace(scores, **self._scored[part])
 
-    def _render(self, candidate: int) -> RenderedText:
-        side, place, _ = self.files.kept[candidate]
+    def _render(self, candidate: Candidate) -> RenderedText:
         try:
-            return self.model.render(self.files.sides[side].texts[place])
+            return self.model.render(candidate.text)
         except InputError as error:
-            raise InputError(f"{self.files.where(candidate)}: {error}") from None
+            raise InputError(f"{candidate}: {error}") from None
 
     def _refuse_unscored(self, texts: list[RenderedText]) -> None:
         if not (tokenizer := self.model.tokenizer):
@@ -166,10 +161,8 @@ class LoadedLanguageModel(ExitStack):
         for first in range(0, len(texts), SHARD):
             for number, (_, ends) in enumerate(tokenizer.tokenise(texts[first : first + SHARD]), first):
                 if not (len(ends) and scored_tokens(texts[number], ends).any()):
-                    raise InputError(
-                        f"{self.files.where(number)}: the text is a single token, which leaves nothing to "
-                        "predict; remove the row"
-                    )
+                    fault = "the text is a single token, which leaves nothing to predict"
+                    raise InputError(f"{self.candidates[number]}: {fault}; remove the row")
 
     def _within_budget(self, server: Server, texts: list[RenderedText]) -> list[int]:
         """A random sample, if the budget does not cover them all. Canaries get half of it."""
@@ -177,14 +170,11 @@ class LoadedLanguageModel(ExitStack):
         costs = np.cumsum([server.requests(texts[number]) for number in order])
         allowed = self.meter.remaining // (2 if self.canaries else 1)
         chosen = sorted(order[costs <= (allowed if costs[-1] <= allowed else (1 - SPARE) * allowed)].tolist())
-        if len({self.files.kept[number][0] for number in chosen}) < 2:
-            raise InputError(
-                f"--budget {self.meter.budget:,} is too small: the texts need {costs[-1]:,} requests"
-            )
-        if len(chosen) < len(texts):
-            log.warning(
-                "The budget covers %s of the %s texts; they are drawn at random.", len(chosen), len(texts)
-            )
+        if len({self.candidates[number].member for number in chosen}) < 2:
+            budget = self.meter.budget
+            raise InputError(f"--budget {budget:,} is too small: the texts need {costs[-1]:,} requests")
+        if (count := len(chosen)) < len(texts):
+            log.warning("The budget covers %s of the %s texts; they are drawn at random.", count, len(texts))
         return chosen
 
 
@@ -193,5 +183,5 @@ def requests_at_least(given: Given) -> int:
     if not is_url(given.source.value):
         return 0
     canaries = Planted.read(given.options.canaries) if given.options.canaries else None
-    count = len(TextFiles.read(given, canaries).kept) + (len(canaries.secrets) if canaries else 0)
+    count = len(_read_candidates(given, canaries)) + (len(canaries.secrets) if canaries else 0)
     return min(count, given.options.budget or count)

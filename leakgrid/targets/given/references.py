@@ -3,7 +3,6 @@
 import math
 import random
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,54 +39,33 @@ WIDTH, RATE = 96, 3e-3
 EPOCHS, BATCH, MOST_STEPS = 25, 128, 500
 
 
-@dataclass(frozen=True, eq=False)
 class Design:
     """Which rows the references train on: some of the attacked ones, and all the other members."""
 
-    data: GivenData
-    trained_on: int | None
-    seed: int
+    def __init__(self, data: GivenData, trained_on: int | None, seed: int) -> None:
+        self._seed, most = seed, MOST_MEMBERS_PER_NON_MEMBER
+        people, places = numbered(len(data.members), data.persons)
+        members = torch.zeros(people, dtype=torch.bool).scatter_(0, places, data.members)
+        turn = torch.randperm(int(members.sum()), generator=generator(seed, "contested"))
+        kept = torch.ones_like(members).masked_scatter_(members, turn < most * (~members).sum())
+        self.attacked_rows = attacked = kept[places].nonzero()[:, 0]
+        # A reference gets all of a person's rows, or none.
+        self._people = numbered(len(attacked), None if data.persons is None else data.persons[attacked])
 
-    @cached_property
-    def attacked_rows(self) -> Tensor:
-        people, places = numbered(len(self.data.members), self.data.persons)
-        members = torch.zeros(people, dtype=torch.bool).scatter_(0, places, self.data.members)
-        turn = torch.randperm(int(members.sum()), generator=generator(self.seed, "contested"))
-        most = MOST_MEMBERS_PER_NON_MEMBER * (~members).sum()
-        kept = torch.ones_like(members).masked_scatter_(members, turn < most)
-        return kept[places].nonzero()[:, 0]
-
-    @cached_property
-    def _people(self) -> tuple[int, Tensor]:
-        """Those of the attacked rows. A reference gets all of a person's rows, or none."""
-        persons = self.data.persons
-        return numbered(len(self.attacked_rows), None if persons is None else persons[self.attacked_rows])
-
-    @cached_property
-    def _always(self) -> np.ndarray:
-        assert self.data.all_rows is not None
-        always = self.data.all_rows.members.copy()
-        always[self.data.asked[self.attacked_rows]] = False
-        return np.flatnonzero(always)
-
-    @cached_property
-    def _size(self) -> int:
-        members, most = int(self.data.members[self.attacked_rows].sum()), MOST_MEMBERS_PER_NON_MEMBER
-        wanted = self.trained_on - len(self._always) if self.trained_on else members
-        return min(wanted, len(self.attacked_rows) * most // (most + 1))
-
-    @property
-    def rows_each(self) -> int:
-        return len(self._always) + self._size
+        all_members = np.flatnonzero(data.all_rows.members if data.all_rows else data.members)
+        self._asked, self._always = data.asked, np.setdiff1d(all_members, data.asked[attacked])
+        wanted = trained_on - len(self._always) if trained_on else int(data.members[attacked].sum())
+        self._size = min(wanted, len(attacked) * most // (most + 1))
+        self.rows_each = len(self._always) + self._size
 
     def included(self, number: int) -> Tensor:
         people, places = self._people
-        return subset(people, round(self._size * people / len(places)), number, self.seed)[places]
+        return subset(people, round(self._size * people / len(places)), number, self._seed)[places]
 
     def rows(self, number: int) -> np.ndarray:
         """Among all rows. Shuffled, because the members come first and a model may depend on the order."""
-        rows = np.concatenate([self.data.asked[self.attacked_rows[self.included(number)]], self._always])
-        return np.random.default_rng(derive(self.seed, "order", number)).permutation(rows)
+        rows = np.concatenate([self._asked[self.attacked_rows[self.included(number)]], self._always])
+        return np.random.default_rng(derive(self._seed, "order", number)).permutation(rows)
 
 
 @dataclass(eq=False)

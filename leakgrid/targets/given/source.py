@@ -1,8 +1,8 @@
-"""The stages of a cell whose model is given."""
+"""A given model and its references as games see them, and the stages of their cell."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from statistics import fmean
 from typing import Any, ClassVar, NoReturn
 
@@ -26,8 +26,8 @@ from leakgrid.readers.examples import Inputs
 from leakgrid.readers.features import are_documents
 from leakgrid.stats.chance import r_squared
 from leakgrid.targets.given.loaded import LoadedModel
-from leakgrid.targets.given.model import GivenModel
 from leakgrid.targets.given.references import Design, answers_of, as_served, generic_references
+from leakgrid.targets.given.rows import GivenData, are_tokens
 from leakgrid.targets.given.target import why_not_trained_with
 from leakgrid.utils.errors import InputError
 
@@ -46,6 +46,52 @@ NEEDS_QUERIES = Notice(
 SMALL_LEAF = 10
 
 
+@dataclass(eq=False)
+class GivenModel(Model):
+    """Its answers for the candidates are known. Only rows that an attack makes up reach the model itself."""
+
+    data: GivenData
+    known: Tensor
+    ask: Callable[[Inputs], np.ndarray]
+    filters: Filters
+    dtype: torch.dtype = torch.float64
+    logits: np.ndarray | None = None
+    white_box: Callable[[], nn.Module] | None = None
+    device: torch.device | str = "cpu"
+
+    @property
+    def network(self) -> nn.Module:
+        if self.white_box is None:
+            raise TypeError("this model gives no gradients")
+        return self.white_box()
+
+    def probabilities(self, inputs: Tensor) -> Tensor:
+        places = self.data.find(inputs)
+        scores = self.known[places]
+        if (new := places < 0).any():
+            scores[new] = torch.from_numpy(self.ask(self.data.codec.decode(inputs[new])))
+        return scores.to(inputs.device, self.dtype)
+
+    def defended(self, scores: Tensor, inputs: Tensor) -> Tensor:
+        if self.filters and are_tokens(inputs):
+            inputs = self.data.candidates.inputs[self.data.find(inputs)].to(inputs.device)
+        return super().defended(scores, inputs)
+
+    def on_own_rows(self, inputs: Inputs) -> Tensor:
+        """For rows in the user's own form, which may hold words."""
+        if self.data.codec.numeric:
+            rows = self.data.codec.encode(inputs, inputs.shape[0])
+        else:  # An output defense gets a number that stands for each row.
+            rows = torch.from_numpy((row_keys(inputs) % 2**32).astype(np.float64))[:, None]
+        scores = torch.from_numpy(self.ask(inputs)).to(self.device, self.dtype)
+        return self.defended(scores, rows.to(self.device))
+
+    def whole_answer(self, inputs: Tensor) -> Tensor:
+        if self.logits is None or self.filters or ((places := self.data.find(inputs)) < 0).any():
+            return self(inputs)
+        return torch.from_numpy(self.logits[places.numpy()]).to(inputs.device, self.dtype)
+
+
 class GivenSource(ModelSource, Differentiable, WithReferences):
     local: ClassVar[bool] = True
 
@@ -56,11 +102,14 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
         allowance = Allowance(options.references, options.inversion_queries, spare, loaded.count_values)
         attack = cell.attack.allowed(allowance)
         self.cell = replace(cell, attack=attack, shown_as=cell.names)
-        self._design = Design(self._data, options.trained_on, cell.seed)
         self._has_own_references = bool(attack.reference_count) and not attack.generic_references
         self._new_rows = attack.made_up_rows(len(self._data.members))
         self._references_are_set = "references" in cell.attack.model_fields_set
         self.shares_its_recipe = loaded.given.sweep is not None
+
+    @cached_property
+    def _design(self) -> Design:
+        return Design(self._data, self._loaded.options.trained_on, self.cell.seed)
 
     def lacks(self, capability: type[Capability]) -> Notice | None:
         model = self._loaded.model
@@ -214,9 +263,8 @@ class GivenSource(ModelSource, Differentiable, WithReferences):
         if self._has_own_references:
             return None if self._loaded.recipe else NEEDS_TRAINING
         if are_documents(self._loaded.all_rows.inputs):
-            return Notice(
-                "other data", "it needs rows that a small network can take, and these are documents"
-            )
+            wording = "it needs rows that a small network can take, and these are documents"
+            return Notice("other data", wording)
         return None
 
     def _white_box(self, device: torch.device) -> nn.Module:

@@ -97,12 +97,9 @@ class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
             for stage in stored
             for place in range(stage.info["models"])
         ]
-        rows = context.data.private
         included = self._included(context.data, len(weights))
-        return [
-            self._served(context, own, partial(rows.__getitem__, included[number]), number)
-            for number, own in enumerate(weights)
-        ], included
+        members = [partial(context.data.private.__getitem__, mask) for mask in included]
+        return [self._served(context, own, members[n], n) for n, own in enumerate(weights)], included
 
     def utility(self, context: Context) -> dict[str, Any]:
         return self._trained.utility(self.serve(context), context.data)
