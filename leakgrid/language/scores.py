@@ -1,7 +1,7 @@
 """What one pass of a language model over texts leaves behind: a few numbers a token, and no words."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -44,10 +44,6 @@ class TokenScores:
             scored=torch.from_numpy(np.concatenate(list(map(scored_tokens, texts, ends)))),
             log_probs=torch.zeros(sum(map(len, ends))),
         )
-
-    @classmethod
-    def joined(cls, stored: Sequence[Mapping[str, Tensor]]) -> Self:
-        return cls(**{name: torch.cat([each[name] for each in stored]) for name in stored[0]})
 
     def tensors(self) -> dict[str, Tensor]:
         return {f.name: part for f in fields(self) if (part := getattr(self, f.name)) is not None}

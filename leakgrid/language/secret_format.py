@@ -8,6 +8,8 @@
 import math
 import string
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import mul
 from typing import Self
 
 import numpy as np
@@ -59,12 +61,8 @@ class SecretFormat:
     @property
     def prefixes(self) -> int:
         """How many proper prefixes the candidates have, from the first hole on."""
-        total, width = 0, 1
-        for slot in self.slots:
-            if width > 1 or len(slot) > 1:
-                total += width
-            width *= len(slot)
-        return total
+        widths = accumulate(map(len, self.slots), mul, initial=1)
+        return sum(before for before, after in pairwise(widths) if after > 1)
 
     def fits(self, text: str, position: int = 0) -> bool:
         """Whether `text` may stand at `position`."""

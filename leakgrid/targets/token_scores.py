@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import torch
+
 from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import TokenScorer
 from leakgrid.core.source import ModelSource
@@ -16,11 +18,7 @@ OWN, BASE = "own scores", "base scores"
 
 class LanguageSource(ModelSource, TokenScorer, ABC):
     def token_scores(self, context: Context) -> tuple[TokenScores | None, TokenScores | None]:
-        own, base = (
-            [stored.tensors for name, stored in context.inputs.items() if name.startswith(role)]
-            for role in (OWN, BASE)
-        )
-        return TokenScores.joined(own) if own else None, TokenScores.joined(base) if base else None
+        return _stored(OWN, context), _stored(BASE, context)
 
     def _scoring_stage(
         self, role: str, texts: slice, identity: Mapping[str, Any], **inputs: Stage
@@ -32,3 +30,8 @@ class LanguageSource(ModelSource, TokenScorer, ABC):
         model = self.language_model(context) if role == OWN else self.base_model(context)
         assert model is not None
         return Artifact(model.score(self.texts(context.data)[texts]).tensors())
+
+
+def _stored(role: str, context: Context) -> TokenScores | None:
+    shards = [stored.tensors for name, stored in context.inputs.items() if name.startswith(role)]
+    return TokenScores(**{k: torch.cat([each[k] for each in shards]) for k in shards[0]}) if shards else None

@@ -3,7 +3,6 @@
 The walks go depth first, a batch at a time, so memory does not grow with the number of candidates.
 """
 
-import contextlib
 import itertools
 import math
 from collections.abc import Sequence
@@ -98,13 +97,25 @@ def estimate(own: np.ndarray, reference: np.ndarray, form: SecretFormat, method:
         Figure(float(exposure), "sampled", lower_bound=bool(cost < reference.min()))
         for cost, exposure in zip(own, sampled_exposure(own, reference), strict=True)
     ]
-    if method == "skew-normal":
-        figures = [_extrapolate(figure) for figure in _with_fit(figures, own, reference)]
-    elif method != "sampled":
-        with contextlib.suppress(ValueError):  # Scores that are all equal have no law, and need none.
-            figures = _with_fit(figures, own, reference)
-        figures = [_past_the_sample(figure, form) for figure in figures]
-    return figures
+    if method == "sampled":
+        return figures
+    try:
+        fit = fit_skew_normal(reference)
+    except ValueError:  # Scores that are all equal have no law, and need none unless it was asked for.
+        if method == "skew-normal":
+            raise
+        return figures
+
+    def with_law(sampled: Figure, bits: float) -> Figure:
+        figure = replace(sampled, extrapolated=bits, fit_distance=fit.distance, fit_p_value=fit.p_value)
+        if method != "skew-normal":
+            # A saturated estimate gives way to the law's, if the law fits and says more than is known.
+            bits = min(bits, math.log2(form.size))
+            if not (figure.lower_bound and fit.p_value >= POOR_FIT and bits > figure.exposure):
+                return figure
+        return replace(figure, exposure=bits, method="skew-normal", lower_bound=False)
+
+    return list(map(with_law, figures, fit.exposure(own).tolist()))
 
 
 def summary(figures: Sequence[Figure], insertions: Sequence[int]) -> dict[str, Any]:
@@ -122,27 +133,6 @@ def summary(figures: Sequence[Figure], insertions: Sequence[int]) -> dict[str, A
 
 def _exact(rank: int, form: SecretFormat) -> Figure:
     return Figure(exposure_of_rank(rank, form.size), "exact", rank)
-
-
-def _with_fit(figures: list[Figure], own: np.ndarray, reference: np.ndarray) -> list[Figure]:
-    fit = fit_skew_normal(reference)
-    return [
-        replace(figure, extrapolated=float(bits), fit_distance=fit.distance, fit_p_value=fit.p_value)
-        for figure, bits in zip(figures, fit.exposure(own), strict=True)
-    ]
-
-
-def _extrapolate(figure: Figure, most: float = math.inf) -> Figure:
-    assert figure.extrapolated is not None
-    return replace(figure, exposure=min(figure.extrapolated, most), method="skew-normal", lower_bound=False)
-
-
-def _past_the_sample(figure: Figure, form: SecretFormat) -> Figure:
-    """A saturated estimate gives way to the law's, if the law fits and does not say less than is known."""
-    if not figure.lower_bound or (figure.fit_p_value or 0) < POOR_FIT:
-        return figure
-    extrapolated = _extrapolate(figure, most=math.log2(form.size))
-    return extrapolated if extrapolated.exposure > figure.exposure else figure
 
 
 def log_perplexities(oracle: LanguageOracle, texts: Sequence[str]) -> NDArray[np.float64]:

@@ -3,12 +3,16 @@
 import inspect
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from pydantic import Field, PrivateAttr, model_validator
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from leakgrid.core.attack import Attack
 from leakgrid.core.component import UserPath
@@ -21,31 +25,13 @@ from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.target import Target
 from leakgrid.data.own import OwnData
 from leakgrid.readers.code import load_function, source_digests, user_code
+from leakgrid.readers.names import quoted
 from leakgrid.reports.blocks import Row, Section, Table
 from leakgrid.reports.results import Results
-    OwnNetwork,
-    load_weights,
-    refuse_trained,
-    refuse_unsaved_state,
-    swap_layers,
-)
-from leakgrid.utils.errors import InputError
-from leakgrid.utils.seeds import generator, seeded
-
-from pathlib import Path
-
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
-
-from leakgrid.core.data import Data
-from leakgrid.readers.names import quoted
 from leakgrid.stats.roc import Roc
 from leakgrid.training.loop import row_losses
 from leakgrid.utils.errors import InputError
-from leakgrid.utils.seeds import seeded
+from leakgrid.utils.seeds import generator, seeded
 
 RECIPE = {"epochs", "batch_size", "learning_rate", "optimizer", "schedule"}
 TRIAL_ROWS = 3
