@@ -24,9 +24,8 @@ import torch
 import leakgrid
 from leakgrid.benchmark.executor import Executor, perform
 from leakgrid.benchmark.loading import DataHandle
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.readers.code import OWN, own_modules
 from leakgrid.utils.devices import bfloat16_if, has_bfloat16
 from leakgrid.utils.errors import InputError

@@ -13,8 +13,7 @@ import torch
 
 import leakgrid
 from leakgrid.benchmark.loading import DataHandle
-from leakgrid.core.artifact import Artifact
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.utils.devices import bfloat16_if, has_bfloat16, repeatable
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.keyed_files import keyed_files, unchanged

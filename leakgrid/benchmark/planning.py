@@ -9,7 +9,6 @@ import torch
 
 from leakgrid.benchmark.catalog import ATTACKS
 from leakgrid.benchmark.loading import DataHandle, Loader
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import Predictor, TokenScorer
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
@@ -17,7 +16,7 @@ from leakgrid.core.model import Model, in_batches
 from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import CONTROL
 from leakgrid.core.source import ModelSource
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.games.game import Game
 from leakgrid.games.registry import GAMES, METRICS, game_of
 from leakgrid.gate.setup import Inspector, Setup

@@ -12,7 +12,7 @@ from typing import Any
 import safetensors.torch
 from filelock import FileLock, Timeout
 
-from leakgrid.core.artifact import Artifact
+from leakgrid.core.stage import Artifact
 from leakgrid.reports.folder import STORE
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.files import write_durably

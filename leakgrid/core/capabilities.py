@@ -3,33 +3,24 @@
 A `ModelSource` inherits from each that it has. A cell whose model lacks one is `not_applicable`.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
 from leakgrid.core.defense import TrainingDefense
 from leakgrid.core.model import Model
 from leakgrid.core.notice import Notice
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.source import Capability, ModelSource, Plan
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.core.trace import LoopClaim
 from leakgrid.language.canaries import Planted
 from leakgrid.language.model import LanguageModel
 from leakgrid.language.scores import TokenScores
 from leakgrid.language.texts import RenderedText
 from leakgrid.language.tokenizers import Tokenizer
-
-if TYPE_CHECKING:
-    from leakgrid.core.source import ModelSource, Plan
-
-
-class Capability(ABC):
-    missing: ClassVar[Notice]
-    """Why a game cannot be played without it."""
 
 
 class Predictor(Capability):
@@ -57,7 +48,7 @@ class Retrainable(Capability):
     missing = Notice("trained already", "it chooses the training rows, and this model is trained already")
 
     @abstractmethod
-    def trained_with(self, defense: TrainingDefense) -> "ModelSource":
+    def trained_with(self, defense: TrainingDefense) -> ModelSource:
         """The same network and rows under another defense, with no output defenses."""
 
 
@@ -103,7 +94,7 @@ class TokenScorer(Capability):
         """The candidates."""
 
     @abstractmethod
-    def scoring_stages(self, plan: "Plan", data: Data) -> dict[str, Stage]:
+    def scoring_stages(self, plan: Plan, data: Data) -> dict[str, Stage]:
         """The stages that `token_scores` needs."""
 
     @abstractmethod

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.model import Filter, Predict
 from leakgrid.core.notice import Notice
 from leakgrid.core.recipe import AfterEpoch, Recipe
 from leakgrid.core.record import Guarantee
+from leakgrid.core.stage import Artifact
 from leakgrid.utils.seeds import seeded
 
 

@@ -7,14 +7,13 @@ from typing import Any, ClassVar, TypeVar
 
 from torch import nn
 
-from leakgrid.core.capabilities import Capability
 from leakgrid.core.cell import Cell
 from leakgrid.core.component import Component
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.notice import Notice
 from leakgrid.core.stage import Context, Stage
 
-AnyCapability = TypeVar("AnyCapability", bound=Capability)
+AnyCapability = TypeVar("AnyCapability", bound="Capability")
 
 
 class Plan(Component):
@@ -73,11 +72,11 @@ class ModelSource(ABC):
     local: ClassVar[bool] = False
     """Stages that serve the model must run in this process."""
 
-    def lacks(self, capability: type[Capability]) -> Notice | None:
+    def lacks(self, capability: type["Capability"]) -> Notice | None:
         """Why this model does not have the capability, if so."""
         return None if isinstance(self, capability) else capability.missing
 
-    def has(self, capability: type[Capability]) -> bool:
+    def has(self, capability: type["Capability"]) -> bool:
         return not self.lacks(capability)
 
     def as_a(self, capability: type[AnyCapability]) -> AnyCapability:
@@ -107,3 +106,10 @@ class ModelSource(ABC):
     def describe(self, stages: Sequence[Mapping[str, Any]]) -> Description:
         """Given the info of each of the cell's stages, or of none if it did not finish."""
         return Description()
+
+
+class Capability(ModelSource):
+    """Something that only some models can do. `core.capabilities` has them all."""
+
+    missing: ClassVar[Notice]
+    """Why a game cannot be played without it."""

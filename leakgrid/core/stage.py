@@ -1,4 +1,4 @@
-"""A unit of cached work, keyed by a hash of all that decides its result."""
+"""A unit of cached work, keyed by a hash of all that decides its result, and what it produces."""
 
 import hashlib
 import json
@@ -8,10 +8,20 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data
 from leakgrid.utils.fingerprint import code_version
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """Tensors, kept as safetensors, and facts about them, kept as strict JSON (so no NaN or infinity)."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    info: dict[str, Any] = field(default_factory=dict)
+    live: Any = None
+    """An object that only a pickle could store, so it lasts for this run alone."""
 
 
 @dataclass(frozen=True)

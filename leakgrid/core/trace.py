@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.component import Component
+from leakgrid.core.stage import Artifact
 from leakgrid.stats.gaussian import LEAST_DELTA
 
 NOT_FINITE = "the gradients held NaN or infinity"

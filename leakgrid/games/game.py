@@ -9,16 +9,15 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
-from leakgrid.core.capabilities import Capability, Differentiable, Predictor, WithReferences
+from leakgrid.core.capabilities import Differentiable, Predictor, WithReferences
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, DataKind, Split
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import Model
 from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
-from leakgrid.core.source import ModelSource, Plan
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.source import Capability, ModelSource, Plan
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval

@@ -7,16 +7,14 @@ from typing import Any
 
 import torch
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import TokenScorer
-from leakgrid.core.source import ModelSource
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.language.scores import TokenScores
 
 OWN, BASE = "own scores", "base scores"
 
 
-class LanguageSource(ModelSource, TokenScorer, ABC):
+class LanguageSource(TokenScorer, ABC):
     def token_scores(self, context: Context) -> tuple[TokenScores | None, TokenScores | None]:
         return _stored(OWN, context), _stored(BASE, context)
 

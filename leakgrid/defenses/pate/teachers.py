@@ -9,9 +9,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
+from leakgrid.core.stage import Artifact
 from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge, in_parts, raw_features
 from leakgrid.training.stacked import fit_many
 from leakgrid.utils.devices import in_stacks, stack_size

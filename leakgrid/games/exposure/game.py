@@ -12,13 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import TokenScorer, TrainsOnText
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
 from leakgrid.core.notice import Notice
 from leakgrid.core.source import Plan
-from leakgrid.core.stage import Context
+from leakgrid.core.stage import Artifact, Context
 from leakgrid.core.target import Target
 from leakgrid.games.exposure import report
 from leakgrid.games.exposure.attack import ExposureAttack

@@ -8,14 +8,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import Retrainable
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import in_batches
 from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle, WhiteBoxOracle, limited
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.games.extraction.grading import CopyAnswers, ask_copies, grade_copies
 from leakgrid.games.extraction.split import FEWEST_ROWS, split_of
 from leakgrid.games.game import Game, Limits, Score

@@ -11,10 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.recipe import Recipe
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.training.loop import train, weights_of
 from leakgrid.utils.images import blur, resize, smooth_noise
 from leakgrid.utils.seeds import seeded

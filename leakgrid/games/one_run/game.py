@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import Retrainable, TokenScorer
 from leakgrid.core.data import Data, DataKind, Rows
 from leakgrid.core.defense import TrainingDefense
@@ -13,7 +12,7 @@ from leakgrid.core.metric import Metric
 from leakgrid.core.notice import Notice
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import Plan
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.defenses.dp_sgd.defense import DpSgd
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.exposure.canaries import NEEDS_CANARIES

@@ -5,13 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY
 from leakgrid.core.notice import Notice
 from leakgrid.core.source import Description, Plan
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.language.model import LanguageModel
 from leakgrid.language.scores import TokenScores
 from leakgrid.language.texts import RenderedText

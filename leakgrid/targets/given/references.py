@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
 from leakgrid.core.model import in_batches
 from leakgrid.core.recipe import Recipe
-from leakgrid.core.stage import Context
+from leakgrid.core.stage import Artifact, Context
 from leakgrid.models.adapters.adapter import Adapter, Train
 from leakgrid.models.loading import in_memory
 from leakgrid.models.outputs.answers import Answers, Kind, Where

@@ -10,16 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.attack import Allowance
-from leakgrid.core.capabilities import Capability, Differentiable, WithReferences
+from leakgrid.core.capabilities import Differentiable, WithReferences
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2
 from leakgrid.core.model import Filters, Model, in_batches
 from leakgrid.core.notice import Notice
-from leakgrid.core.source import Description, ModelSource, Plan
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.source import Capability, Description, Plan
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.models.adapters.estimator import Clones
 from leakgrid.models.answer_cache import row_keys
 from leakgrid.readers.examples import Inputs
@@ -92,7 +91,7 @@ class GivenModel(Model):
         return torch.from_numpy(self.logits[places.numpy()]).to(inputs.device, self.dtype)
 
 
-class GivenSource(ModelSource, Differentiable, WithReferences):
+class GivenSource(Differentiable, WithReferences):
     local: ClassVar[bool] = True
 
     def __init__(self, cell: Cell, loaded: LoadedModel) -> None:

@@ -11,16 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgrid.core.artifact import Artifact
-from leakgrid.core.capabilities import Capability, Differentiable, Retrainable, TrainsOnText, WithReferences
+from leakgrid.core.capabilities import Differentiable, Retrainable, TrainsOnText, WithReferences
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import IGNORED, Data, Rows
 from leakgrid.core.defense import Job, Preparation, TrainingDefense
 from leakgrid.core.model import Model, Served, in_batches
 from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import CONTROL
-from leakgrid.core.source import ModelSource, Plan
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.source import Capability, Plan
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.core.target import Target
 from leakgrid.language.model import LanguageModel
 from leakgrid.language.texts import RenderedText
@@ -41,7 +40,7 @@ Weights = dict[str, Tensor]
 
 
 @dataclass
-class TrainedSource(ModelSource, Differentiable, Retrainable, WithReferences):
+class TrainedSource(Differentiable, Retrainable, WithReferences):
     cell: Cell
     target: Target
     plan: Plan = field(default_factory=Plan)

@@ -8,13 +8,12 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field
 
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.capabilities import Traced
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.record import Guarantee
-from leakgrid.core.source import Description, ModelSource, Plan
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.source import Description, Plan
+from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.core.target import BaseTarget
 from leakgrid.core.trace import LoopClaim
 
@@ -33,7 +32,7 @@ class Watched(BaseTarget, LoopClaim):
 
 
 @dataclass
-class WatchedSource(ModelSource, Traced):
+class WatchedSource(Traced):
     cell: Cell
     claim: Watched
     local: ClassVar[bool] = True

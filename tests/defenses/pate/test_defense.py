@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import leakgrid
-from leakgrid.core.artifact import Artifact
 from leakgrid.core.data import Rows
 from leakgrid.core.notice import joined
+from leakgrid.core.stage import Artifact
 from leakgrid.data.text import Opticks
 from leakgrid.defenses.pate import Pate
 from leakgrid.defenses.pate.teachers import Teachers
