@@ -12,25 +12,10 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from leakgrid.attacks.gamin import networks
 from leakgrid.attacks.gamin.guided import GuidedTrainer
-from leakgrid.attacks.gamin.networks import (
-    ConditionalGenerator,
-    DenseSurrogate,
-    Network,
-    PaperGenerator,
-    PaperSurrogate,
-    PatchSurrogate,
-)
 from leakgrid.attacks.gamin.schedule import Schedule, SearchRound, search_priors
-from leakgrid.attacks.gamin.training import (
-    BATCH,
-    CURVES,
-    QUERIES_PER_STEP,
-    Loss,
-    PaperTrainer,
-    Trainer,
-    Tuning,
-)
+from leakgrid.attacks.gamin.training import BATCH, CURVES, QUERIES_PER_STEP, Loss, PaperTrainer, Tuning
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.inversion.attack import InversionChallenge, Inverted, SelectiveInversion
 from leakgrid.utils.devices import GraphedStep, has_bfloat16, stack_size, without_denormals
@@ -72,7 +57,7 @@ class StackResult:
     """One value per member."""
     curves: dict[int, Tensor]
     """By step, (curves, members)."""
-    surrogate: Network
+    surrogate: networks.Network
     copies: dict[int, Tensor]
     """By queries spent, the surrogate's weights."""
 
@@ -85,7 +70,7 @@ class StackResult:
 class GaminAttack(SelectiveInversion):
     """What `gamin` and `gamin-shared` share: the settings, the budget, the read-out and the diagnostics."""
 
-    networks: ClassVar[tuple[type[Network], type[Network]]]
+    architectures: ClassVar[tuple[type[networks.Network], type[networks.Network]]]
     """The surrogate and the generator of the literal and the improved recipe. The guided one has its own."""
 
     recipe: Literal["guided", "improved", "literal"] = Field(
@@ -192,7 +177,7 @@ class GaminAttack(SelectiveInversion):
 
     def start(
         self, oracle: Oracle, challenge: InversionChallenge, classes: Tensor, schedule: Schedule | None = None
-    ) -> tuple[Trainer, Callable[[], None]]:
+    ) -> tuple[GuidedTrainer | PaperTrainer, Callable[[], None]]:
         """The networks for one stack of classes, and the call that trains them for a step.
 
         Only the guided recipe needs the schedule.
@@ -202,9 +187,9 @@ class GaminAttack(SelectiveInversion):
         layout = challenge.shape, challenge.classes, len(classes), device, dtype
         if self.recipe == "guided":
             assert schedule is not None
-            guided = GuidedTrainer(oracle, classes, tuning, PatchSurrogate(*layout), schedule)
+            guided = GuidedTrainer(oracle, classes, tuning, networks.PatchSurrogate(*layout), schedule)
             return guided, guided.step
-        trainer = PaperTrainer(oracle, classes, tuning, *(kind(*layout) for kind in self.networks))
+        trainer = PaperTrainer(oracle, classes, tuning, *(kind(*layout) for kind in self.architectures))
         capture = self.execution == "fast" and device.type == "cuda" and oracle.capturable
         return trainer, GraphedStep(trainer.step, capture, oracle)
 
@@ -246,7 +231,7 @@ class GaminAttack(SelectiveInversion):
 
 
 @torch.no_grad()
-def _scores(surrogate: Network, weights: Tensor, images: Tensor) -> Tensor:
+def _scores(surrogate: networks.Network, weights: Tensor, images: Tensor) -> Tensor:
     return torch.cat([surrogate(part, weights) for part in images.split(BATCH, 1)], 1).softmax(-1)
 
 
@@ -254,8 +239,8 @@ class Gamin(GaminAttack):
     """GAMIN (Aïvodji et al., 2019): a surrogate and a generator per class, by default with a prior."""
 
     name = "gamin"
-    networks = PaperSurrogate, PaperGenerator
-    smallest_side = PaperSurrogate.SMALLEST_SIDE
+    architectures = networks.PaperSurrogate, networks.PaperGenerator
+    smallest_side = networks.PaperSurrogate.SMALLEST_SIDE
 
     queries: int = Field(12_800_000, gt=0, le=10**10, description=QUERIES_SETTING)
 
@@ -281,7 +266,7 @@ class GaminShared(GaminAttack):
     """GAMIN with one surrogate and one generator for all classes, by default with a prior. Quick on a CPU."""
 
     name = "gamin-shared"
-    networks = DenseSurrogate, ConditionalGenerator
+    architectures = networks.DenseSurrogate, networks.ConditionalGenerator
 
     queries: int = Field(128_000, gt=0, le=10**10, description=QUERIES_SETTING)
 

@@ -146,7 +146,7 @@ class Trainer(ABC):
         return torch.randint(each, (members, BATCH), device=self._classes.device)
 
     def _filtered(self, samples: Tensor) -> Tensor:
-        return torch.stack([postprocess(member, self._tuning) for member in samples])
+        return torch.stack([_postprocess(member, self._tuning) for member in samples])
 
     @torch.no_grad()
     def _record(self, errors: Tensor, absolute: Tensor, generator_loss: Tensor) -> Tensor:
@@ -226,7 +226,7 @@ class PaperTrainer(Trainer):
         return (2 * smooth_noise(images.shape, self._tuning.grain, images.device)).tanh()
 
 
-def postprocess(samples: Tensor, tuning: Tuning) -> Tensor:
+def _postprocess(samples: Tensor, tuning: Tuning) -> Tensor:
     """The paper's filters (section 3.3) on (samples, channels, height, width). A setting of 0 skips one."""
     if tuning.frequency_threshold:
         samples = _common_frequencies(samples, tuning.frequency_threshold)

@@ -151,9 +151,7 @@ class Prior:
     """By a quarter."""
 
     @classmethod
-    def plain(
-        cls, kind: Kind, shape: Shape, device: torch.device, ground: float = -1.0, ink: float = 1.0
-    ) -> Self:
+    def plain(cls, kind: Kind, shape: Shape, device: torch.device, ground: float, ink: float) -> Self:
         style = [0.0] * POSE + [ground] * shape[0] + [ink] * shape[0]
         return cls(kind, shape, torch.tensor(style, device=device))
 

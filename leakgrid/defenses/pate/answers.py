@@ -19,10 +19,6 @@ class NoisyLabels:
     labels: NDArray[np.intp]
     """Of the answered questions only."""
 
-    def first(self, count: int) -> "NoisyLabels":
-        answered = self.answered[:count]
-        return NoisyLabels(self.votes[:count], answered, self.labels[: answered.sum()])
-
 
 def ask(aggregator: Aggregator, votes: Floats, noise: Noise) -> NoisyLabels:
     argmax, check = aggregator.argmax, aggregator.check
@@ -45,4 +41,6 @@ def within_budget(aggregator: Aggregator, answers: NoisyLabels, epsilon: float, 
     realised = aggregator.independent_costs(answers.answered)
     at_worst = realised.cumsum(axis=0) - realised + aggregator.independent_costs([1])
     over_budget = epsilon_at(at_worst, delta).min(axis=1) > epsilon
-    return answers.first(int(over_budget.argmax())) if over_budget.any() else answers
+    count = int(over_budget.argmax()) if over_budget.any() else len(over_budget)
+    answered = answers.answered[:count]
+    return NoisyLabels(answers.votes[:count], answered, answers.labels[: answered.sum()])

@@ -26,11 +26,12 @@ THUMBNAIL_WEIGHT = 0.2
 
 
 class MainAxes:
-    """Maps inputs to unit vectors along the main axes of the pool's descriptions."""
+    """Maps inputs to unit vectors along the main axes of the pool's descriptions, or of its raw values."""
 
-    def __init__(self, pool: Tensor, classes: int, describe: Callable[[Tensor], Tensor]) -> None:
-        self._describe = describe
-        described = in_parts(describe, pool)
+    def __init__(self, pool: Tensor, classes: int, raw: bool = True) -> None:
+        describe_images = torch.nn.Flatten() if raw else _describe_images
+        self._describe = describe_images if pool.ndim == 4 else _standardiser(pool)
+        described = in_parts(self._describe, pool)
         self._mean = described.mean(0)
         with seeded(0, "main axes"):
             rank = min(max(100, 2 * classes), *described.shape)
@@ -47,8 +48,7 @@ class PublicFeatures:
     """Places any input among the public ones, by its own description and that of its neighbourhood."""
 
     def __init__(self, pool: Tensor, classes: int) -> None:
-        describe = _describe_images if pool.ndim == 4 else _standardiser(pool)
-        self._main_axes = MainAxes(pool, classes, describe)
+        self._main_axes = MainAxes(pool, classes, raw=False)
         self._points = self._main_axes(pool)
         self._neighbours = self._nearest(self._points)
         self._surroundings = self._points[self._neighbours].mean(1)[self._neighbours].mean(1)
@@ -89,11 +89,6 @@ def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Callable[[Tenso
     features = functional.pad(features, (0, 1), value=INTERCEPT)
     weights = ridge_weights(features, functional.one_hot(labels, classes).to(features.dtype), RIDGE)
     return lambda queries: torch.addmm(INTERCEPT * weights[-1], queries, weights[:-1])
-
-
-def raw_features(pool: Tensor, classes: int) -> MainAxes:
-    """The main axes of the inputs themselves, with no knowledge of images and no neighbourhoods."""
-    return MainAxes(pool, classes, torch.nn.Flatten() if pool.ndim == 4 else _standardiser(pool))
 
 
 def _standardiser(pool: Tensor) -> Callable[[Tensor], Tensor]:

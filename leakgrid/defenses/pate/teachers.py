@@ -12,7 +12,7 @@ from torch import Tensor
 from leakgrid.core.data import Data, Rows
 from leakgrid.core.defense import Job, Preparation
 from leakgrid.core.stage import Artifact
-from leakgrid.defenses.pate.features import PublicFeatures, fit_ridge, in_parts, raw_features
+from leakgrid.defenses.pate.features import MainAxes, PublicFeatures, fit_ridge, in_parts
 from leakgrid.training.stacked import fit_many
 from leakgrid.utils.devices import in_stacks, stack_size
 from leakgrid.utils.errors import InputError
@@ -73,7 +73,7 @@ class Teachers(Preparation):
         yield from (self._networks if self.kind == "network" else self._ridges)(job, pool, rows_of)
 
     def _ridges(self, job: Job, pool: Tensor, rows_of: dict[int, Tensor]) -> Iterator[tuple[int, Tensor]]:
-        embed = (PublicFeatures if self.kind == "features" else raw_features)(pool, job.classes)
+        embed = (PublicFeatures if self.kind == "features" else MainAxes)(pool, job.classes)
         queries = embed(pool)
         for teacher, shard in rows_of.items():
             # Shard by shard, so that not even rounding errors depend on another teacher's rows.
