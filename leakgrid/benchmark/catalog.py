@@ -33,15 +33,16 @@ class Catalog:
 
     noun: str
     package: str
+    """Holds the built-in ones, and names the group of entry points."""
     bases: tuple[type, ...]
     built_in: dict[str, str]
-    group: str
 
     @cached_property
     def entries(self) -> dict[str, EntryPoint]:
         """An installed plug-in takes a built-in's place, so that it keeps its name as leakgrid grows."""
-        found = {n: EntryPoint(n, f"{self.package}.{path}", self.group) for n, path in self.built_in.items()}
-        for entry in entry_points(group=self.group):
+        group = self.package
+        found = {name: EntryPoint(name, f"{group}.{path}", group) for name, path in self.built_in.items()}
+        for entry in entry_points(group=group):
             for name in [name for name in found if bare(name) == bare(entry.name)]:
                 if name in RESERVED or not found.pop(name).module.startswith(f"{self.package}."):
                     raise InputError(f"the plug-in {entry.value} takes the name of the {self.noun} {name!r}")
@@ -61,9 +62,8 @@ class Catalog:
         try:
             found = entry.load()
         except Exception as error:
-            raise InputError(
-                f"the {self.noun} {name!r} ({entry.value}) cannot be loaded: {error!r}"
-            ) from error
+            fault = f"the {self.noun} {name!r} ({entry.value}) cannot be loaded: {error!r}"
+            raise InputError(fault) from error
         if getattr(self._checked(found, entry.value), "name", None) != entry.name:
             raise InputError(f"the {self.noun} {entry.value} must set its `name` to {entry.name!r}")
         return found
@@ -96,7 +96,6 @@ MODELS = Catalog(
         "given": "given.target:Given",
         "factory": "trained.factory:Factory",
     },
-    group="leakgrid.targets",
 )
 DATA = Catalog(
     "data set",
@@ -117,7 +116,6 @@ DATA = Catalog(
         "arrays": "own:Arrays",
         "images": "own:ImageFolder",
     },
-    group="leakgrid.data",
 )
 DEFENSES = Catalog(
     "defense",
@@ -143,7 +141,6 @@ DEFENSES = Catalog(
         "hamp": "hamp:Hamp",
         "memguard": "memguard:MemGuard",
     },
-    group="leakgrid.defenses",
 )
 ATTACKS = Catalog(
     "attack",
@@ -175,5 +172,4 @@ ATTACKS = Catalog(
         "weighted-csmia": "csmia:WeightedCsmia",
         "one-run": "membership.one_run:OneRun",
     },
-    group="leakgrid.attacks",
 )

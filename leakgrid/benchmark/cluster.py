@@ -10,14 +10,15 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -83,9 +84,8 @@ class Cluster(Executor):
             client.publish_dataset(cloudpickle.dumps(data.load()), name=name)
             self._users[name] = []
         shared = progress.resolve() if self._workers else None  # Others' workers do not see this disk.
-        packages = {
-            name: package_digest(name) for name in KEYED_PACKAGES if not name.startswith(("__main__", OWN))
-        }
+        importable = [package for package in KEYED_PACKAGES if not package.startswith(("__main__", OWN))]
+        packages = {package: package_digest(package) for package in importable}
         arguments = packed, name, self.device.type, self.bfloat16, shared, keyed_files(), packages
         future = client.get_executor(pure=False).submit(_work, *arguments)
         self._users[name].append(future)
@@ -110,7 +110,7 @@ class Cluster(Executor):
     def _has_gpu(self) -> bool:
         if self._scheduler is None:
             return super()._has_gpu()
-        lacking = [worker for worker, has in self._client.run(_sees_gpu).items() if not has]
+        lacking = [worker for worker, has in self._client.run(torch.cuda.is_available).items() if not has]
         if lacking and self.asked == "cuda":
             raise InputError(f"the device cuda was asked for, but the worker {lacking[0]} has no GPU")
         return not lacking
@@ -128,11 +128,10 @@ class Cluster(Executor):
     def _start(self, workers: int) -> "distributed.Client":
         # torch and NumPy read these as they load, and would each take every core in every worker.
         threads = max(1, min(torch.get_num_threads(), dask.system.CPU_COUNT) // workers)
-        self._opened.enter_context(_changed(os.environ, dict.fromkeys(THREAD_VARIABLES, str(threads))))
+        self._opened.enter_context(patch.dict(os.environ, dict.fromkeys(THREAD_VARIABLES, str(threads))))
         # Or each worker would run the caller's script again, and wait for ever on the results folder.
-        self._opened.enter_context(
-            _changed(vars(sys.modules["__main__"]), {"__spec__": ModuleSpec("__main__", None)})
-        )
+        main = sys.modules["__main__"]
+        self._opened.enter_context(patch.object(main, "__spec__", ModuleSpec("__main__", None), create=True))
         cluster = distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -147,9 +146,7 @@ class Cluster(Executor):
 
     def _join(self) -> "distributed.Client":
         # A lost scheduler is reported once, by us, and not as Dask's tracebacks.
-        self._opened.enter_context(
-            _changed(vars(logging.getLogger("distributed.client")), {"disabled": True})
-        )
+        self._opened.enter_context(patch.object(logging.getLogger("distributed.client"), "disabled", True))
         try:
             client = self._opened.enter_context(distributed.Client(self._scheduler, set_as_default=False))
         except (OSError, ValueError) as error:
@@ -167,18 +164,6 @@ class Cluster(Executor):
                 raise InputError(f"the worker {worker} has another build of leakgrid; install the same one")
         _withdraw_orphans(client)
         return client
-
-
-@contextmanager
-def _changed(mapping: MutableMapping[str, Any], values: Mapping[str, Any]) -> Iterator[None]:
-    before = {key: mapping[key] for key in values if key in mapping}
-    mapping.update(values)
-    try:
-        yield
-    finally:
-        for key in values:
-            mapping.pop(key, None)
-        mapping.update(before)
 
 
 def _packed(value: Any) -> bytes | None:
@@ -205,10 +190,6 @@ def _withdraw_orphans(client: "distributed.Client") -> None:
 
 _ONE_AT_A_TIME = threading.Lock()
 """torch's random generators are global, so two stages in one process would change each other's results."""
-
-
-def _sees_gpu() -> bool:
-    return torch.cuda.is_available()
 
 
 @lru_cache(maxsize=2)

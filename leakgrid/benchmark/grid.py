@@ -62,13 +62,10 @@ class Grid:
     @property
     def files(self) -> list[Path]:
         """All that it reads of the user's."""
-        components = {
-            id(c): c for cell in self.cells for c in (cell.target, cell.training, *cell.outputs, cell.attack)
-        }
-        return [
-            *filter(None, [self.path]),
-            *(path for component in components.values() for path in component.files()),
-        ]
+        parts = ((cell.target, cell.training, *cell.outputs, cell.attack) for cell in self.cells)
+        distinct = {id(component): component for each in parts for component in each}
+        named = [path for component in distinct.values() for path in component.files()]
+        return [self.path, *named] if self.path else named
 
     def with_ceilings(self, given: Iterable[str]) -> "Grid":
         """Those given on the command line take the place of the file's, metric by metric."""
@@ -101,7 +98,7 @@ def given_model(arguments: Mapping[str, Any]) -> Given:
     try:
         return Given.model_validate(arguments)
     except ValidationError as error:
-        raise InputError("; ".join(map(describe, error.errors()))) from None
+        raise InputError(describe(error)) from None
 
 
 def cells_for(given: Given, defenses: Any, attacks: Any) -> list[Cell]:
@@ -144,11 +141,9 @@ class _Reader:
             top = known_keys(content, [*AXES, "parts", "max", "description"])
             # A part is a grid of its own, which takes from the top the axes that it does not give.
             parts = [top | known_keys(as_table(part), AXES) for part in listed(top.get("parts", {}))]
-            cells = [
-                cell
-                for part in parts
-                for cell in self.cells(self._axis("targets", part.get("targets", []), self._targets), part)
-            ]
+            cells = []
+            for part in parts:
+                cells += self.cells(self._axis("targets", part.get("targets", []), self._targets), part)
             ceilings = _ceilings(top.get("max", {}))
         except InputError as error:
             self.faults.append(str(error))
@@ -159,22 +154,16 @@ class _Reader:
         return Grid(Path(self.name).stem, str(top.get("description", "")), _distinct(cells), ceilings)
 
     def cells(self, targets: list[BaseTarget], part: Mapping[str, Any]) -> list[Cell]:
-        axes = [
-            targets,
-            self._axis("defenses", part.get("defenses", UNDEFENDED), self._defenses),
-            self._axis(
-                "attacks", part.get("attacks", []), lambda e: components(ATTACKS, as_table(e), self.folder)
-            ),
-            self._axis("seeds", part.get("seeds", 0), _seed),
-        ]
-        if (count := len(axes[0]) * len(axes[1]) * len(axes[2]) * len(axes[3])) > MAX_CELLS:
+        defenses = self._axis("defenses", part.get("defenses", UNDEFENDED), self._defenses)
+        attacks = self._axis("attacks", part.get("attacks", []), self._attacks)
+        seeds = self._axis("seeds", part.get("seeds", 0), _seed)
+        if (count := len(targets) * len(defenses) * len(attacks) * len(seeds)) > MAX_CELLS:
             raise InputError(f"{count:,} cells pass the limit of {MAX_CELLS:,}")
         return [
             Cell(target, training, outputs, attack, _own_seed(target, seed))
             for target in targets
-            for (training, outputs), attack, seed in product(
-                axes[1], _with_sensitive(target, axes[2]), axes[3]
-            )
+            for training, outputs in defenses
+            for attack, seed in product(_with_sensitive(target, attacks), seeds)
         ]
 
     def _axis(self, axis: str, entries: Any, read: Callable[[Any], list[Any]]) -> list[Any]:
@@ -190,10 +179,8 @@ class _Reader:
 
     def _targets(self, entry: Any) -> list[BaseTarget]:
         table = as_table(entry, "model")
-        names = [
-            as_table(name, "model")["model"] for name in take(dict(table), "model") if isinstance(name, str)
-        ]
-        if Given in [MODELS.find(name, self.folder) for name in names]:
+        entries = [name for name in take(dict(table), "model") if isinstance(name, str)]
+        if Given in [MODELS.find(as_table(name, "model")["model"], self.folder) for name in entries]:
             if tried := take(table, "settings"):
                 table["settings"] = [each for settings in tried for each in combinations_of(settings)]
             return [self._named(given) for given in components(MODELS, table, self.folder, name_key="model")]
@@ -226,18 +213,17 @@ class _Reader:
         except InputError as error:
             raise InputError(f"data: {error}") from error
 
+    def _attacks(self, entry: Any) -> list[Attack]:
+        return components(ATTACKS, as_table(entry), self.folder)
+
     def _defenses(self, entry: Any) -> list[tuple[TrainingDefense, tuple[ServingDefense, ...]]]:
         table = as_table(entry)
         following = [components(DEFENSES, as_table(step), self.folder) for step in take(table, "then")]
         for defense in (defense for step in following for defense in step):
             if not isinstance(defense, ServingDefense):
                 raise InputError(f"then: {defense.name} trains the model, so it must come first")
-        return [
-            (DEFENSES[UNDEFENDED](), (first, *rest))
-            if isinstance(first, ServingDefense)
-            else (first, tuple(rest))
-            for first, *rest in product(components(DEFENSES, table, self.folder), *following)
-        ]
+        chains, plain = product(components(DEFENSES, table, self.folder), *following), DEFENSES[UNDEFENDED]()
+        return [(plain, c) if isinstance(c[0], ServingDefense) else (c[0], c[1:]) for c in chains]
 
 
 def _with_sensitive(target: BaseTarget, attacks: list[Attack]) -> list[Attack]:

@@ -18,6 +18,7 @@ from leakgrid.utils.errors import InputError, suggest
 
 MAX_CELLS = 20_000
 MAX_SETTINGS = 256
+TEXT_OR_WORD = r"""("[^"]*"|'[^']*')|(?<=[=\[,])\s*(?!true\b|false\b)([A-Za-z][\w-]*)(?=\s*[,\])])"""
 
 
 def listed(value: Any) -> list[Any]:
@@ -59,11 +60,7 @@ def as_table(entry: Any, name_key: str = "name") -> dict[str, Any]:
     if not bracket:
         return {name_key: entry}
     # Words may go without quotes, as the boards show them.
-    quoted = re.sub(
-        r"""("[^"]*"|'[^']*')|(?<=[=\[,])\s*(?!true\b|false\b)([A-Za-z][\w-]*)(?=\s*[,\])])""",
-        _in_quotes,
-        settings,
-    )
+    quoted = re.sub(TEXT_OR_WORD, _in_quotes, settings)
     try:
         table = tomllib.loads(f"table = {{{quoted.removesuffix(')')}}}")["table"]
     except tomllib.TOMLDecodeError:
@@ -105,13 +102,8 @@ def combinations_of(settings: Any) -> list[dict[str, Any]]:
     choices = [values if isinstance(values, list) else [values] for values in settings.values()]
     if not 0 < prod(map(len, choices)) <= MAX_SETTINGS:
         raise InputError(f"settings: a sweep holds 1 to {MAX_SETTINGS} combinations, and no empty list")
-    return [
-        {
-            key: None if isinstance(v, str) and v == "None" else v
-            for key, v in zip(settings, values, strict=True)
-        }
-        for values in product(*choices)
-    ]
+    choices = [[None if isinstance(v, str) and v == "None" else v for v in values] for values in choices]
+    return [dict(zip(settings, values, strict=True)) for values in product(*choices)]
 
 
 def missing(key: str, table: Mapping[str, Any]) -> str:
@@ -132,7 +124,7 @@ def _sweep(component: type[Component], table: Mapping[str, Any], folder: Path) -
         try:
             return [component.model_validate(each, context={"folder": folder}) for each in tables]
         except ValidationError as error:
-            raise InputError("; ".join(map(describe, error.errors()))) from error
+            raise InputError(describe(error)) from error
 
 
 def _choices(key: str, value: Any, annotation: Any) -> list[Any]:
@@ -144,13 +136,16 @@ def _choices(key: str, value: Any, annotation: Any) -> list[Any]:
         return value if all(isinstance(item, list) for item in listed(value)) else [listed(value)]
     if bool not in types and any(isinstance(item, bool) for item in listed(value)):
         raise InputError(f"{key}: true or false is not a value that it takes")
-    words = {
-        bare(str(word)): word for kind in types if get_origin(kind) is Literal for word in get_args(kind)
-    }
+    literals = [kind for kind in types if get_origin(kind) is Literal]
+    words = {bare(str(word)): word for kind in literals for word in get_args(kind)}
     return [words.get(bare(item), item) if isinstance(item, str) else item for item in listed(value)]
 
 
-def describe(fault: Any) -> str:
+def describe(error: ValidationError) -> str:
+    return "; ".join(map(_described, error.errors()))
+
+
+def _described(fault: Any) -> str:
     message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if not fault["loc"]:
         return message

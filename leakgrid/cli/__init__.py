@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import leakgrid
-from leakgrid.cli import audit, gate, grids, plant
+from leakgrid.cli import audit, grids, plant
 from leakgrid.cli.common import BAD_INPUT, FAILED, can_resume, withdraw_old_passes
 from leakgrid.utils.errors import InputError
 
@@ -38,8 +38,8 @@ def _options(
 app.command()(grids.run)
 app.command("list")(grids.list_components)
 app.command()(grids.report)
-app.command()(gate.compare)
-app.command()(gate.check)
+app.command()(grids.compare)
+app.command()(grids.check)
 app.command()(audit.audit)
 app.command()(plant.plant)
 

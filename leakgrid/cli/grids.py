@@ -1,14 +1,17 @@
-"""The commands that run and show grids."""
+"""The commands that run grids, and that show, compare and check their results."""
 
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryDirectory
+from typing import Annotated, Literal
 
 import typer
 
 from leakgrid.cli.common import (
+    STATUS,
     AcceptLossOnly,
     DataDir,
     Device,
+    Junit,
     Max,
     Out,
     Scheduler,
@@ -17,10 +20,17 @@ from leakgrid.cli.common import (
     importing,
     typed,
 )
+from leakgrid.utils.errors import InputError
+
+GridName = Annotated[str, typer.Argument(help="A suite's name or a grid file.")]
+Folder = Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")]
+Baseline = Annotated[Path | None, typer.Option(help="An earlier run's results.csv.", metavar="FILE")]
+NewOut = Annotated[Path | None, typer.Option(help="Keep the results in this new folder.", metavar="DIR")]
+SHARE = "Write DIR/report-shared.html, with no rows, texts, names or paths."
 
 
 def run(
-    grid: Annotated[str, typer.Argument(help="A suite's name or a grid file.")] = "quickstart",
+    grid: GridName = "quickstart",
     out: Out = Path("leakgrid-out"),
     data_dir: DataDir = None,
     device: Device = "auto",
@@ -28,7 +38,7 @@ def run(
     scheduler: Scheduler = None,
     ceilings: Max = None,
     accept_loss_only: AcceptLossOnly = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the grid and show the plan.")] = False,
+    dry_run: bool = typer.Option(False, "--dry-run", help="Check the grid and show the plan."),
 ) -> None:
     """Train, defend and attack every cell of a grid. Running it again resumes."""
     with importing():
@@ -58,11 +68,8 @@ def list_components() -> None:
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")],
-    share: Annotated[
-        bool,
-        typer.Option("--share", help="Write DIR/report-shared.html, with no rows, texts, names or paths."),
-    ] = False,
+    folder: Folder,
+    share: bool = typer.Option(False, "--share", help=SHARE),
 ) -> None:
     """Write a results folder's tables, leaderboard and report again."""
     from leakgrid.benchmark.publishing import republish
@@ -74,3 +81,65 @@ def report(
         typer.echo("Send only that file. The rest of the folder is as private as the data.")
     else:
         summarise(*republish(folder))
+
+
+def check(
+    grid: GridName,
+    baseline: Baseline = None,
+    fail_on: Annotated[
+        Literal["weaker", "leakier", "both"],
+        typer.Option(help="Fail when an attack became weaker, when a model leaks more, or on both."),
+    ] = "both",
+    ceilings: Max = None,
+    accept_loss_only: AcceptLossOnly = False,
+    junit: Junit = None,
+    out: NewOut = None,
+    data_dir: DataDir = None,
+    device: Device = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Rerun a grid in a fresh store, and judge it against a baseline and its ceilings."""
+    from leakgrid.benchmark import checking
+    from leakgrid.benchmark.api import Engine
+    from leakgrid.benchmark.grid import read_grid
+    from leakgrid.cli.summary import print_steps
+    from leakgrid.gate.junit import write_junit
+    from leakgrid.reports.blocks import Row, Table, Tone
+    from leakgrid.reports.render import print_tables
+
+    read = read_grid(grid).with_ceilings(ceilings or [])
+    with TemporaryDirectory(prefix="leakgrid-") as scratch:
+        folder = out or Path(scratch)
+        engine = Engine(folder, data_dir, device, workers, scheduler, accept_loss_only, junit, typed())
+        cases, steps = checking.check(read, engine, baseline, fail_on, publish=out is not None)
+    tones: dict[str, Tone] = {"fail": "bad", "inconclusive": "unsure", "pass": "good"}
+    rows = [Row([case.outcome, case.group, case.name, case.message], tones[case.outcome]) for case in cases]
+    print_tables([Table("Check", "", ["Verdict", "Model", "Check", "Why"], rows)])
+    outcome = next(outcome for outcome in tones if any(case.outcome == outcome for case in cases))
+    print_steps(steps)
+    typer.echo(f"Verdict: {outcome}")
+    if junit:
+        write_junit(junit, f"leakgrid check {read.name}", cases)
+    raise typer.Exit(STATUS[outcome])
+
+
+def compare(
+    folder: Folder,
+    other: Annotated[Path | None, typer.Argument(help="A second one.", metavar="[DIR]")] = None,
+) -> None:
+    """Compare the defenses within a run, or two runs: seed by seed, and audits row by row."""
+    from leakgrid.benchmark.publishing import read_results
+    from leakgrid.reports.comparison import compare_defenses, compare_runs
+    from leakgrid.reports.render import print_tables
+
+    first = read_results(folder)
+    if other:
+        tables = compare_runs(first.located(), read_results(other).located(), first.questions)
+    else:
+        tables = compare_defenses(first.located(), first.questions)
+    if not tables:
+        raise InputError(
+            "there is nothing to compare: no target was attacked under two defenses, or in two runs"
+        )
+    print_tables(tables)

@@ -7,39 +7,28 @@ import typer
 
 from leakgrid.cli.common import importing
 
+TEXTS = "The training texts: JSONL, CSV, Parquet or lines."
+SECRET = "The random number is {digits:6}"
+INSERTIONS = "Copies of a secret. Repeatable. Default: 1, 4, 16."
+TOSSES = "Phrases put in by the toss of a coin. Default: 200 to 1,000."
+Out = Annotated[Path, typer.Option(help="Gets train.jsonl and canaries.json.", metavar="DIR")]
+
 
 def plant(
-    texts: Annotated[
-        Path, typer.Argument(help="The training texts: JSONL, CSV, Parquet or lines.", metavar="TEXTS")
-    ],
-    out: Annotated[Path, typer.Option(help="Gets train.jsonl and canaries.json.", metavar="DIR")] = Path(
-        "planted"
+    texts: Annotated[Path, typer.Argument(help=TEXTS, metavar="TEXTS")],
+    out: Out = Path("planted"),
+    text: str | None = typer.Option(None, help="Holds the texts. Default: text.", metavar="COLUMN"),
+    template: str = typer.Option(
+        SECRET, "--format", help="A secret, with holes such as {digits:6}.", metavar="TEXT"
     ),
-    text: Annotated[
-        str | None, typer.Option(help="Holds the texts. Default: text.", metavar="COLUMN")
-    ] = None,
-    template: Annotated[
-        str, typer.Option("--format", help="A secret, with holes such as {digits:6}.", metavar="TEXT")
-    ] = "The random number is {digits:6}",
     insertions: Annotated[
-        list[int] | None,
-        typer.Option(
-            min=1, max=10_000, help="Copies of a secret. Repeatable. Default: 1, 4, 16.", metavar="N"
-        ),
+        list[int] | None, typer.Option(min=1, max=10_000, help=INSERTIONS, metavar="N")
     ] = None,
-    canaries: Annotated[
-        int, typer.Option(min=1, max=50, help="Secrets for each number of insertions.", metavar="N")
-    ] = 4,
-    tosses: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            max=100_000,
-            help="Phrases put in by the toss of a coin. Default: 200 to 1,000.",
-            metavar="N",
-        ),
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Draws the canaries.", metavar="N")] = 0,
+    canaries: int = typer.Option(
+        4, min=1, max=50, help="Secrets for each number of insertions.", metavar="N"
+    ),
+    tosses: int | None = typer.Option(None, min=0, max=100_000, help=TOSSES, metavar="N"),
+    seed: int = typer.Option(0, min=0, help="Draws the canaries.", metavar="N"),
 ) -> None:
     """Add canaries to a language model's training file. Train on it as always, then audit with --canaries."""
     with importing():

@@ -26,7 +26,6 @@ from leakgrid.data.labelled import ClassificationSource, image_rows, place_in_cl
 from leakgrid.readers.arrays import channels_first, read_arrays
 from leakgrid.readers.encoding import Rule, Scale, encode_by, holds_numbers, rule_of
 from leakgrid.readers.examples import Examples, Inputs, ReadOptions, joined, read_examples, select
-from leakgrid.readers.identifiers import identifiers
 from leakgrid.readers.names import (
     as_text,
     classes_of,
@@ -37,7 +36,7 @@ from leakgrid.readers.names import (
     quoted,
     refuse_similar_labels,
 )
-from leakgrid.readers.persons import person_codes
+from leakgrid.readers.persons import identifiers, person_codes
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.hashing import row_hashes
 from leakgrid.utils.seeds import derive

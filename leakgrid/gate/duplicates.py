@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from leakgrid.core.notice import Notice
+from leakgrid.readers.arrays import dense, is_sparse
 from leakgrid.readers.examples import Inputs
-from leakgrid.readers.sparse import dense, is_sparse
 from leakgrid.utils.hashing import joint_hashes, quick_hashes
 
 LEAST_OVERLAP, LEAST_REPEATS = 0.005, 0.15

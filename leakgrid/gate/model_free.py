@@ -5,11 +5,10 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from leakgrid.readers.arrays import channels_first
+from leakgrid.readers.arrays import channels_first, folded, is_sparse
 from leakgrid.readers.candidates import are_images
 from leakgrid.readers.encoding import encode
 from leakgrid.readers.examples import Inputs
-from leakgrid.readers.sparse import folded, is_sparse
 from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import Roc
 from leakgrid.training.ridge import ridge_weights

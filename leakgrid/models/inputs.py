@@ -28,9 +28,8 @@ COMPARED_ROWS = 256
 def read_candidates(model: Adapter, members: Any, non_members: Any, options: ModelOptions) -> Candidates:
     spec = model.specs[0] if len(model.specs) == 1 else None
     size, channels = spec.image() if spec else (None, None)
-    reading = ReadOptions(
-        options.label, options.columns, options.image_size or size, channels, person=options.person
-    )
+    size = options.image_size or size
+    reading = ReadOptions(options.label, options.columns, size, channels, person=options.person)
     first, second = _sides(model, members, non_members, reading, options.groups)
     model.targets = first.labels.shape[1] if first.labels.ndim > 1 else 1
     _refuse_unused(options, first, {_source_kind(members), _source_kind(non_members)})

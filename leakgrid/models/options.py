@@ -41,14 +41,11 @@ def _parts(given: Any, separator: str) -> list[Any]:
     return list(given) if isinstance(given, Iterable) else [given]
 
 
-def _lower(given: Any) -> str:
-    return str(given).lower()
-
-
 def _count(given: Any) -> Any:
     return given.replace(",", "") if isinstance(given, str) else given
 
 
+LOWER_CASE = BeforeValidator(lambda given: str(given).lower())
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Columns = Annotated[tuple[str, ...], BeforeValidator(_columns)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_patterns)]
@@ -74,15 +71,13 @@ class PredictionOptions(BaseOptions):
     label: str | tuple[str, ...] | None = Field(
         None, description="The column that holds the true class or value, or several. Unset: label."
     )
-    outputs: Annotated[Kind, BeforeValidator(_lower)] | None = Field(
-        None, description="What the model gives."
-    )
+    outputs: Annotated[Kind, LOWER_CASE] | None = Field(None, description="What the model gives.")
     classes: Names | None = Field(None, description="The class of each score. Unset: sorted.")
     person: Annotated[str, BeforeValidator(as_text)] | None = Field(
         None, min_length=1, description="The column that says whose each row is, if a person has several."
     )
     groups: Columns = Field((), description="Columns whose groups get figures of their own.")
-    release: Annotated[Literal["model", "answers"], BeforeValidator(_lower)] | None = Field(
+    release: Annotated[Literal["model", "answers"], LOWER_CASE] | None = Field(
         None, description="What others will get. Unset: the model, unless it is a server."
     )
     seed: int | None = Field(None, ge=0, description="Takes the place of the grid's seeds.")
@@ -143,15 +138,12 @@ class Options(LanguageOptions, ServerOptions, ReferenceOptions, ModelOptions):
     @classmethod
     def of(cls, **given: Any) -> "Options":
         if unknown := [name for name in given if name not in cls.model_fields]:
-            raise InputError(
-                f"an audit has no option {unknown[0]!r}; {suggest(unknown[0], [*cls.model_fields, 'train'])}"
-            )
+            nearest = suggest(unknown[0], [*cls.model_fields, "train"])
+            raise InputError(f"an audit has no option {unknown[0]!r}; {nearest}")
         try:
             return cls(**{name: value for name, value in given.items() if not _is_unset(value)})
         except ValidationError as error:
-            faults = {
-                str(fault["loc"][0]): fault["msg"].removeprefix("Value error, ") for fault in error.errors()
-            }
+            faults = {str(f["loc"][0]): f["msg"].removeprefix("Value error, ") for f in error.errors()}
             lines = (f"{flag(name)} cannot be {given[name]!r}: {why}" for name, why in faults.items())
             raise InputError("\n".join(lines)) from None
 

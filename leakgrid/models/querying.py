@@ -13,8 +13,8 @@ from tqdm.auto import tqdm
 from leakgrid.models.adapters.adapter import Adapter
 from leakgrid.models.answer_cache import AnswerCache, row_keys
 from leakgrid.models.outputs.answers import Answers
+from leakgrid.readers.arrays import is_sparse
 from leakgrid.readers.examples import Inputs, take
-from leakgrid.readers.sparse import is_sparse
 from leakgrid.utils.errors import BudgetExceeded
 from leakgrid.utils.meter import Meter
 

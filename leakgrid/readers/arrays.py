@@ -1,13 +1,14 @@
-"""NumPy's npz files. Object arrays are pickles, so they are refused."""
+"""NumPy's npz files, the axes of images, and SciPy's sparse matrices."""
 
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from leakgrid.readers.limits import MOST_BYTES, refuse_beyond
+from leakgrid.readers.limits import MOST_BYTES, MOST_CELLS, refuse_beyond
 from leakgrid.readers.names import quoted
 from leakgrid.utils.errors import InputError
 
@@ -50,6 +51,7 @@ def channels_first(images: np.ndarray) -> np.ndarray:
 
 
 def _array(archive: zipfile.ZipFile, key: str) -> np.ndarray:
+    """Object arrays are pickles, so they are refused."""
     with archive.open(f"{key}.npy") as file:
         first = npy.read_magic(file) == (1, 0)
         if (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)[2].hasobject:
@@ -62,3 +64,27 @@ def _array(archive: zipfile.ZipFile, key: str) -> np.ndarray:
 
 def _named(keys: list[str], names: tuple[str, ...]) -> str | None:
     return next((key for name in names for key in keys if key.lower() == name), None)
+
+
+def is_sparse(values: Any) -> bool:
+    """Such a matrix stays sparse, because a model may read a gap as missing and not as 0."""
+    return hasattr(type(values), "tocsr")  # Importing scipy.sparse would slow every start.
+
+
+def dense(values: Any) -> Any:
+    if not is_sparse(values):
+        return values
+    refuse_beyond(MOST_CELLS, values.shape[0] * values.shape[1], "cells", "the sparse matrix")
+    return values.toarray()
+
+
+def stacked(first: Any, second: Any) -> Any:
+    from scipy.sparse import vstack
+
+    return vstack([first, type(first)(second)], "csr")
+
+
+def folded(matrix: Any, width: int) -> np.ndarray:
+    """Dense, with columns added together where there are more than `width`."""
+    cells, width = matrix.tocoo(), min(width, matrix.shape[1])
+    return type(cells)((cells.data, (cells.row, cells.col % width)), (matrix.shape[0], width)).toarray()

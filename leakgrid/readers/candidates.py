@@ -10,13 +10,12 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from leakgrid.core.data import Grouping
-from leakgrid.readers.arrays import channels_first
+from leakgrid.readers.arrays import channels_first, is_sparse
 from leakgrid.readers.examples import Examples, Inputs, joined, take
 from leakgrid.readers.groups import INPUTS, as_table, grouping
 from leakgrid.readers.limits import MOST_CLASSES
 from leakgrid.readers.names import are_whole, classes_of, codes_of
 from leakgrid.readers.persons import person_codes
-from leakgrid.readers.sparse import is_sparse
 from leakgrid.utils.errors import InputError, suggest
 
 PIXELS = {
@@ -135,12 +134,9 @@ def _scaled(inputs: Inputs, pixels: str, from_image_files: bool) -> np.ndarray:
     values = inputs.transpose(0, 3, 1, 2) if from_image_files else inputs
     values = values.astype(np.float32, order="C")
     offset, divisor = PIXELS[pixels]
-    if pixels == "imagenet":
-        if values.ndim != 4 or channels_first(values).shape[1] != 3:
-            raise InputError("--pixels imagenet needs images of three channels")
-        by_channel = channels_first(values).transpose(0, 2, 3, 1)
-    else:
-        by_channel = values
+    if pixels == "imagenet" and (values.ndim != 4 or channels_first(values).shape[1] != 3):
+        raise InputError("--pixels imagenet needs images of three channels")
+    by_channel = channels_first(values).transpose(0, 2, 3, 1) if pixels == "imagenet" else values
     by_channel -= offset
     by_channel /= divisor
     return values

@@ -93,9 +93,7 @@ def _forget_imports(folder: Path, files: Collection[Path]) -> None:
         if name.partition(".")[0] in names and (file := getattr(imported, "__dict__", {}).get("__file__")):
             if Path(file) in files:
                 del sys.modules[name]
-            elif any(
-                Path(file).parents[name.count(".") + file.endswith("__init__.py")] == f for f in _FOLDERS
-            ):
+            elif _FOLDERS and Path(file).parents[name.count(".") + file.endswith("__init__.py")] in _FOLDERS:
                 del sys.modules[name]
                 _LOADED.clear()
     for file in files:  # Python trusts its bytecode after an edit of the same size within a second.

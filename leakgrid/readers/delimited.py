@@ -54,9 +54,8 @@ def read_delimited(
         fractions = {place for place, cell in figures if "," in cell and re.fullmatch(COMMA, cell)}
         if decimal == ",":  # Only pandas parses these, so it must know every gap among them.
             missing |= {place: [*MISSING, "?"] for place in fractions}
-        text |= {
-            place for place, cell in figures if cell[:1] == "0" and re.fullmatch(PADDED, cell)
-        } - fractions
+        padded = {place for place, cell in figures if cell[:1] == "0" and re.fullmatch(PADDED, cell)}
+        text |= padded - fractions
 
         def parse(empty_rows: Sequence[int]) -> pd.DataFrame:
             file.seek(0)
@@ -181,12 +180,8 @@ def _refuse_stray_quotes(table: pd.DataFrame, keys: list[int], separator: str, n
             first, *others = (line.split(separator) for line in cell.split("\n"))
             lines = [[""] * place + first, *others]
             whole = [line for line in lines[:-1] if len(line) == width]
-            labelled = (
-                line[key].strip() in known[key]
-                for line in (*whole, lines[-1])
-                for key in keys
-                if key < len(line)
-            )
+            keyed = ((key, line[key]) for line in (*whole, lines[-1]) for key in keys if key < len(line))
+            labelled = (label.strip() in known[key] for key, label in keyed)
             if place in keys or (whole and any(labelled)) or len(whole) >= max(10, len(lines) / 2):
                 raise InputError(
                     f"{name}, row {row}, column {place + 1}: a quote opens here, and makes one cell of "

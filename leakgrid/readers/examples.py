@@ -12,13 +12,12 @@ import pandas as pd
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from leakgrid.readers.arrays import read_arrays
+from leakgrid.readers.arrays import dense, is_sparse, read_arrays, stacked
 from leakgrid.readers.delimited import PADDED, IsText, MissingColumn
 from leakgrid.readers.groups import as_table
 from leakgrid.readers.limits import MOST_CLASSES, refuse_beyond
 from leakgrid.readers.names import column_key, find, quoted, unlabelled
 from leakgrid.readers.persons import person_names
-from leakgrid.readers.sparse import dense, is_sparse, stacked
 from leakgrid.readers.tables import read_table, tidy, with_labels, with_numbers
 from leakgrid.utils.errors import InputError
 

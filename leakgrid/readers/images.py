@@ -10,24 +10,17 @@ from PIL import Image, ImageOps
 from leakgrid.readers.limits import MOST_BYTES, refuse_beyond
 from leakgrid.utils.errors import InputError
 
-SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".pbm",
-    ".pgm",
-    ".pnm",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
+FORMATS = {
+    "PNG": (".png",),
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "PPM": (".pbm", ".pgm", ".pnm", ".ppm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "AVIF": (".avif",),
 }
-FORMATS = ["PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF"]
+SUFFIXES = {suffix for suffixes in FORMATS.values() for suffix in suffixes}
 UNREAD = {".heic", ".heif", ".jp2", ".jxl", ".dcm"}
 """Images all the same, so skipping them would lose rows."""
 HIDDEN = (".", "__MACOSX", "@eaDir")
@@ -113,6 +106,5 @@ def _read(path: Path, size: tuple[int, int] | None, channels: int) -> np.ndarray
         if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image = image.convert("L" if channels == 1 else "RGB")
-        return np.atleast_3d(
-            np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image)
-        )
+        image = image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
+        return np.atleast_3d(np.asarray(image))

@@ -1,4 +1,4 @@
-"""The column that says whose each row is."""
+"""Columns that name people or rows: the one that says whose each row is, and identifiers among the inputs."""
 
 import re
 from collections.abc import Callable
@@ -12,6 +12,9 @@ from leakgrid.utils.errors import InputError
 
 ROUNDED = r"\d[.,]\d{1,5}E\+\d+"
 """A long number as a spreadsheet saves it."""
+FEWEST_ROWS = 20
+"""Among fewer, ordinary numbers are often all different too."""
+NEARLY_ALL = 0.98
 
 
 def person_names(cells: pd.Series, where: Callable[[int], str]) -> np.ndarray:
@@ -44,3 +47,21 @@ def person_codes(*sides: np.ndarray) -> np.ndarray:
         places = find(distinct, known, lambda name: name.lstrip("0") if name.isdigit() else name)
         names = np.where(places < 0, distinct, known[places])[codes]
     return pd.factorize(names)[0].astype(np.int64)
+
+
+def identifiers(table: pd.DataFrame) -> list:
+    """The columns of whole numbers or text that differ in nearly every row, as customer numbers do."""
+    return [name for name, cells in table.items() if _identifies(cells)]
+
+
+def _identifies(column: pd.Series) -> bool:
+    cells = column.dropna()
+    if len(cells) < max(FEWEST_ROWS, len(column) / 2):
+        return False
+    values = pd.Series(cells.to_numpy())  # Without the wrapping of categories or of Arrow.
+    kind = pd.api.types.infer_dtype(values)
+    if kind in ("floating", "mixed-integer-float", "decimal"):  # One gap turns whole numbers into floats.
+        fits = bool((values.astype(float) % 1 == 0).all())
+    else:
+        fits = kind in ("integer", "string", "bytes")
+    return fits and values.nunique() >= NEARLY_ALL * len(values)

@@ -55,10 +55,8 @@ class Texts:
 
 def read_texts(source: Any, column: str | None, name: str) -> Texts:
     """From a file, a DataFrame, or any sequence of strings or of rows. `name` is for what is no file."""
-    name, choices = (
-        source.name if isinstance(source, Path) else name,
-        [(column,)] if column else USUAL_COLUMNS,
-    )
+    name = source.name if isinstance(source, Path) else name
+    choices = [(column,)] if column else USUAL_COLUMNS
     rows = {}
     for number, row in _rows(source, choices, name):
         rows[number] = row if isinstance(row, Mapping) else {choices[0][0]: row}
@@ -94,9 +92,8 @@ def _rows(source: Any, choices: Sequence[Sequence[str]], name: str) -> Iterator[
     elif isinstance(source, Iterable) and not isinstance(source, Mapping):
         yield from enumerate(_records(source) if isinstance(source, pd.DataFrame) else source)
     else:
-        raise InputError(
-            f"{name} must be a file, a DataFrame or a list of texts, not {type(source).__name__}"
-        )
+        kind = type(source).__name__
+        raise InputError(f"{name} must be a file, a DataFrame or a list of texts, not {kind}")
 
 
 def _records(table: pd.DataFrame) -> list[Any]:
@@ -195,9 +192,7 @@ def _for_template(row: Mapping[str, Any]) -> dict[str, Any]:
     """The columns that TRL's trainers hand to the chat template."""
     tools, settings = (_plain(row.get(column)) for column in ("tools", "chat_template_kwargs"))
     try:
-        tools, settings = (
-            _decoded(cell) if isinstance(cell, str) and cell else cell for cell in (tools, settings)
-        )
+        tools, settings = (_decoded(c) if isinstance(c, str) and c else c for c in (tools, settings))
         return dict(settings or {}) | ({"tools": tools} if tools else {})
     except (ValueError, TypeError):
         raise ValueError("its `tools` or `chat_template_kwargs` are not valid JSON") from None

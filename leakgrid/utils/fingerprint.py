@@ -33,9 +33,8 @@ def package_digest(name: str) -> str:
     """A hash of the Python files of an imported package, or of the one file of a module."""
     KEYED_PACKAGES.add(name)
     module = sys.modules.get(name)
-    files = [
-        path for folder in getattr(module, "__path__", ()) for path in sorted(Path(folder).rglob("*.py"))
-    ]
+    folders = map(Path, getattr(module, "__path__", ()))
+    files = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     files = files or [Path(getattr(module, "__file__", None) or "")]
     return hashlib.sha256("".join(file_digest(file) for file in files if file.is_file()).encode()).hexdigest()
 
@@ -87,9 +86,8 @@ def _parts(value: Any) -> Any:
     if isinstance(value, type):
         return value.__qualname__, _library_version(value.__module__) or (value.__bases__, _members(value))
     scope = value.__globals__
-    used = _library_version(scope.get("__name__")) or {
-        n: scope[n] for n in _names(value.__code__) if n in scope
-    }
+    version = _library_version(scope.get("__name__"))
+    used = version or {name: scope[name] for name in _names(value.__code__) if name in scope}
     closure = [cell.cell_contents for cell in value.__closure__ or ()]
     return value.__code__, value.__defaults__, value.__kwdefaults__, closure, used
 
@@ -104,10 +102,8 @@ def _members(holder: Any) -> dict[str, Any]:
 
 
 def _names(code: CodeType) -> list[str]:
-    inner = (
-        name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant)
-    )
-    return [*code.co_names, *inner]
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return [*code.co_names, *(name for each in inner for name in _names(each))]
 
 
 def _library_version(module: str | None) -> str | None:

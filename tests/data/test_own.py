@@ -15,7 +15,7 @@ from leakgrid.core.defense import Job
 from leakgrid.core.source import RandomHalf
 from leakgrid.data.own import Arrays, ImageFolder, TableFile
 from leakgrid.defenses.pate.teachers import Teachers
-from leakgrid.readers.identifiers import identifiers
+from leakgrid.readers.persons import identifiers
 from leakgrid.targets.trained.classifiers import Soft
 
 DRAWS = np.random.default_rng(0)

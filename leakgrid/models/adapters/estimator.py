@@ -21,9 +21,9 @@ from leakgrid.models.inspection.stored_rows import stored_rows
 from leakgrid.models.outputs.answers import Answers, Kind, places_of
 from leakgrid.models.outputs.multi_target import label_sets
 from leakgrid.models.outputs.replies import as_answers
+from leakgrid.readers.arrays import dense
 from leakgrid.readers.examples import Inputs, select, take
 from leakgrid.readers.names import codes_of
-from leakgrid.readers.sparse import dense
 from leakgrid.utils.errors import InputError
 
 LIBRARIES = ("sklearn.", "xgboost.", "lightgbm.")

@@ -43,11 +43,11 @@ class Refused(InputError):
 def public_name(url: str) -> str:
     """The URL without its password and its query."""
     try:
-        objects_in = urlsplit(url.strip())
+        parts = urlsplit(url.strip())
         requests.Request("POST", url.strip()).prepare()
     except (ValueError, requests.RequestException):
         raise InputError("the model's URL is not valid; write it as http://HOST:PORT/PATH") from None
-    return f"{objects_in.scheme}://{objects_in.netloc.rpartition('@')[2]}{objects_in.path.rstrip('/')}"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
 
 
 class Endpoint:

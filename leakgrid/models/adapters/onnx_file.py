@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from leakgrid.models.adapters.adapter import Local
-from leakgrid.models.adapters.onnx_session import Session
+from leakgrid.models.adapters.onnx_graph import Session, values_in_graph, words_in_graph
 from leakgrid.models.inspection.columns import Column
-from leakgrid.models.inspection.onnx_graph import values_in_graph, words_in_graph
 from leakgrid.models.inspection.stored_rows import rows_in_graph
 from leakgrid.models.outputs.answers import Answers
 from leakgrid.readers.examples import Inputs
@@ -55,8 +54,5 @@ class OnnxFile(Local):
 
     def content(self) -> Any:
         """Large graphs keep their weights in a file of a like name."""
-        return [
-            content_digest(path)
-            for path in sorted(self._path.parent.iterdir())
-            if path.is_file() and path.name.startswith(self._path.name)
-        ]
+        alike = (path for path in self._path.parent.iterdir() if path.name.startswith(self._path.name))
+        return [content_digest(path) for path in sorted(alike) if path.is_file()]

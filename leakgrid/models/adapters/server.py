@@ -16,9 +16,9 @@ from leakgrid.models.adapters.signature import InputSpec, as_numbers, fill
 from leakgrid.models.options import ServerOptions
 from leakgrid.models.outputs.answers import Answers, Kind
 from leakgrid.models.outputs.replies import score_outputs
+from leakgrid.readers.arrays import dense
 from leakgrid.readers.examples import Inputs
 from leakgrid.readers.names import quoted
-from leakgrid.readers.sparse import dense
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.meter import Meter
 
@@ -151,20 +151,14 @@ class OpenInference(Remote):
         return given
 
 
-def _request(
-    specs: list[InputSpec], types: dict[str, str], outputs: list[str], inputs: Inputs
-) -> dict[str, Any]:
+def _request(specs: list[InputSpec], types: dict[str, str], outputs: list[str], inputs: Inputs) -> Any:
     names = {np.dtype(dtype): name for name, dtype in V2_TYPES.items()}
-    tensors = [
-        {
-            "name": name,
-            "shape": values.shape,
-            "datatype": types.get(name) or names[values.dtype],
-            "data": _plain(values.ravel()).tolist(),
-        }
-        | ({"parameters": {"content_type": "str"}} if values.dtype == object else {})
-        for name, values in fill(specs, inputs).items()
-    ]
+    tensors: list[dict[str, Any]] = []
+    for name, values in fill(specs, inputs).items():
+        datatype, data = types.get(name) or names[values.dtype], _plain(values.ravel()).tolist()
+        tensors.append({"name": name, "shape": values.shape, "datatype": datatype, "data": data})
+        if values.dtype == object:
+            tensors[-1]["parameters"] = {"content_type": "str"}
     request: dict[str, Any] = {"inputs": tensors}
     if len(specs) > 1:
         request["parameters"] = {"content_type": "pd"}

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgrid.readers.arrays import image_axes
+from leakgrid.readers.arrays import dense, image_axes
 from leakgrid.readers.examples import Inputs, select
 from leakgrid.readers.names import as_text, quoted
-from leakgrid.readers.sparse import dense
 from leakgrid.utils.errors import InputError
 
 

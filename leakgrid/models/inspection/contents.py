@@ -58,9 +58,8 @@ def _children(part: Any) -> list[Any]:
         return [vars(part)] if isinstance(part, SimpleNamespace) else [getattr(part, "__wrapped__", None)]
     slots = [getattr(part, name, None) for name in getattr(type(part), "__slots__", ())]
     kinds = [kind for kind in type(part).__mro__ if _is_users(kind.__module__)]
-    shared = [
-        value for kind in kinds for name, value in vars(kind).items() if not re.search(NOT_ANSWERING, name)
-    ]
+    members = (member for kind in kinds for member in vars(kind).items())
+    shared = [value for name, value in members if not re.search(NOT_ANSWERING, name)]
     return [getattr(part, "__dict__", None), *slots, *shared]
 
 

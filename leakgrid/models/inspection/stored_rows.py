@@ -13,11 +13,11 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from leakgrid.models.adapters.onnx_graph import activations, graph_of, nodes_and_constants, read_onnx
 from leakgrid.models.inspection.contents import attributes, objects_in
-from leakgrid.models.inspection.onnx_graph import activations, graph_of, nodes_and_constants, read_onnx
+from leakgrid.readers.arrays import is_sparse
 from leakgrid.readers.code import user_code
 from leakgrid.readers.examples import Inputs, as_array, take
-from leakgrid.readers.sparse import is_sparse
 
 KEPT = {
     "_fit_X": "neighbours",
@@ -68,11 +68,8 @@ def rows_in_graph(source: str | Path | bytes, members: Inputs) -> str | None:
     for node in nodes:
         if any(setting.name == "support_vectors" and setting.floats for setting in node.attribute):
             return f"its {node.op_type} node keeps support vectors"
-    tables = {
-        name: numpy_helper.to_array(tensor)
-        for name, tensor in constants.items()
-        if len(tensor.dims) > 1 and max(tensor.dims) >= FEWEST
-    }
+    large = {name: t for name, t in constants.items() if len(t.dims) > 1 and max(t.dims) >= FEWEST}
+    tables = {name: numpy_helper.to_array(tensor) for name, tensor in large.items()}
     if how := _equal_rows(tables.values(), [members]):
         return how
     # An embedding answers with its own rows, and a convolution's filters are no rows.
@@ -181,9 +178,8 @@ def _matches(table: Any, rows: Any, half: torch.dtype | None) -> int:
     if half and not is_sparse(rows):
         rows = torch.tensor(rows).to(half).float().nan_to_num().numpy()
     largest = as_array(abs(rows).max(axis=0)).ravel().astype(np.float64)
-    directions = (
-        np.random.default_rng(0).normal(size=(len(largest), 6)) / np.where(largest, largest, 1)[:, None]
-    )
+    scales = np.where(largest, largest, 1)[:, None]
+    directions = np.random.default_rng(0).normal(size=(len(largest), 6)) / scales
     # An identity matrix or a table of one-hot labels is nobody's row.
     table = table[np.flatnonzero(np.ravel((table != 0).sum(1)) > 1)]
     ours, theirs = np.unique(rows @ directions, axis=0), np.nan_to_num(table @ directions)

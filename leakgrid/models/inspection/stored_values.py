@@ -18,9 +18,9 @@ import pandas as pd
 import torch
 from scipy import stats
 
+from leakgrid.models.adapters.onnx_graph import graph_of, values_in_graph
 from leakgrid.models.inspection.columns import xgboost_categories
 from leakgrid.models.inspection.contents import attributes, objects_in
-from leakgrid.models.inspection.onnx_graph import graph_of, values_in_graph
 from leakgrid.models.inspection.stored_rows import transformed
 from leakgrid.readers.candidates import Candidates, are_images
 from leakgrid.readers.examples import as_array
@@ -48,15 +48,12 @@ def stored_values(model: Any, all_rows: Candidates) -> str | None:
     # With no more non-members than members, a value that is rare on one side is rare on the other.
     others = np.random.default_rng(0).permutation(np.flatnonzero(~members))[: members.sum()]
     for name, cells in _columns(parts, all_rows):
-        sides = [cells[members], cells.iloc[others]]
-        sides = [_plain(side).dropna() for side in (sides[0], _with_unseen(*sides))]
-        if (
-            count := contents.members_among(*sides)
-            or contents.identifiers_among(*sides)
-            or contents.rescaled(sides[0])
-        ):
+        ours, theirs = cells[members], _with_unseen(cells[members], cells.iloc[others])
+        ours, theirs = _plain(ours).dropna(), _plain(theirs).dropna()
+        listed = contents.members_among(ours, theirs) or contents.identifiers_among(ours, theirs)
+        if count := listed or contents.rescaled(ours):
             return f"it lists {count:,} of their values of {name}"
-        if count := contents.quantiles_of(sides[0]):
+        if count := contents.quantiles_of(ours):
             return f"it has {count:,} quantiles of {name}, which are all but their values"
     return None
 
@@ -68,18 +65,16 @@ class Contents:
         # A booster's thresholds are data values, but it is judged by its leaves and its answers.
         edges = {id(each) for part in parts for each in attributes(part).get("bin_thresholds_", ())}
         found = [values for part in parts if id(part) not in edges for values in _values(part)]
-        self._words = {
-            form for values in found if values.dtype == object for v in values for form in _forms(v)
-        }
+        texts = (text for values in found if values.dtype == object for text in values)
+        self._words = {form for text in texts for form in _forms(text)}
         self._hashes = {word[:DIGITS] for word in self._words if re.fullmatch(f"[0-9a-f]{{{DIGITS},}}", word)}
         arrays = sorted((values for values in found if values.dtype != object and values.size), key=np.size)
         arrays = arrays[: np.cumsum([values.size for values in arrays]).searchsorted(MOST_CELLS)]
         self._numbers = np.unique(np.concatenate([np.empty(0), *(_rounded(a.ravel()) for a in arrays)]))
         long = [side for a in arrays if a.ndim < 3 for side in (np.atleast_2d(a), np.atleast_2d(a).T)]
         self._fractions = [side for side in long if side.dtype.kind == "f"]
-        lines = (
-            side[(side[:, 1:] >= side[:, :-1]).all(1)] for side in long if side.shape[1] >= 2 * FEWEST_NUMBERS
-        )
+        long = [side for side in long if side.shape[1] >= 2 * FEWEST_NUMBERS]
+        lines = (side[(side[:, 1:] >= side[:, :-1]).all(1)] for side in long)
         self._sorted = [line for side in lines for line in side if line[0] < line[-1]]
 
     def members_among(self, *sides: pd.Series) -> int:
@@ -92,9 +87,8 @@ class Contents:
         found = 0 if numeric else self._listed_texts(*(_words_in(side) for side in sides))
         if found or len(counts[0]) < FEWEST_OWN:
             return found
-        numbers = [
-            pd.to_numeric(side.index.astype(object), errors="coerce").to_numpy(float) for side in counts
-        ]
+        distinct = [side.index.astype(object) for side in counts]
+        numbers = [pd.to_numeric(side, errors="coerce").to_numpy(float) for side in distinct]
         found = _significant_count(counts, [self._has_numbers(side) for side in numbers])
         if found >= max(FEWEST_NUMBERS, LEAST_SHARE * len(counts[0])):
             return found
@@ -104,9 +98,7 @@ class Contents:
         """Mail addresses and long numbers that only members have are no rare categories, however few."""
         if pd.api.types.is_numeric_dtype(ours):
             return 0
-        own = [
-            text for text in set(map(as_text, ours)) - set(map(as_text, theirs)) if IDENTIFIER.search(text)
-        ]
+        own = list(filter(IDENTIFIER.search, set(map(as_text, ours)) - set(map(as_text, theirs))))
         return sum(text.casefold() in self._words for text in own) if len(own) < FEWEST_OWN else 0
 
     def rescaled(self, cells: pd.Series) -> int:
@@ -145,9 +137,8 @@ class Contents:
 
     def _has_texts(self, texts: list[str]) -> np.ndarray:
         found = np.array([text.casefold() in self._words for text in texts], bool)
-        for spelt in (
-            [text.encode(errors="replace") for text in each] for each in (texts, map(str.lower, texts))
-        ):
+        for case in (texts, map(str.lower, texts)):
+            spelt = [text.encode(errors="replace") for text in case]
             found |= self._has_numbers(np.array(list(map(zlib.crc32, spelt)), float))
             for name in HASHES if self._hashes else ():
                 hashed = (hashlib.new(name, text, usedforsecurity=False).hexdigest() for text in spelt)
@@ -179,9 +170,8 @@ def _significant_count(counts: Any, listed: list[np.ndarray]) -> int:
     for most in 2 ** np.arange(int(counts[0].max()).bit_length(), -1, -1):
         ours, theirs = (found[rows.to_numpy() <= most] for found, rows in zip(listed, counts, strict=True))
         if own[counts[0].to_numpy() <= most].sum() >= FEWEST_OWN and len(theirs):
-            chance = stats.hypergeom.sf(
-                ours.sum() - 1, len(ours) + len(theirs), ours.sum() + theirs.sum(), len(ours)
-            )
+            total, found = len(ours) + len(theirs), ours.sum() + theirs.sum()
+            chance = stats.hypergeom.sf(ours.sum() - 1, total, found, len(ours))
             if chance < CHANCE and ours.mean() > RATIO * theirs.mean():
                 return int((listed[0] & own).sum())
     return 0
@@ -226,9 +216,8 @@ def _with_unseen(ours: pd.Series, theirs: pd.Series) -> pd.Series:
 
 def _words_in(cells: pd.Series) -> pd.Series:
     """In how many rows each word is."""
-    return pd.Series(
-        [word for cell in cells for word in set(WORD.findall(str(cell)))], dtype=object
-    ).value_counts()
+    words = [word for cell in cells for word in set(WORD.findall(str(cell)))]
+    return pd.Series(words, dtype=object).value_counts()
 
 
 def _values(part: Any) -> Iterator[np.ndarray]:
@@ -253,13 +242,10 @@ def _values(part: Any) -> Iterator[np.ndarray]:
         yield np.asarray(part)
     elif isinstance(part, np.ndarray) and part.dtype.kind in "OUSM":
         yield from _values(pd.Series(part.ravel()).tolist())
-    elif isinstance(
-        part, dict
-    ):  # Its whole numbers are places and counts, unless they are keys or are large.
-        small = range(-1, 2 * len(part))
-        yield from _values(
-            [*part, *(v for v in part.values() if not (isinstance(v, int | np.integer) and int(v) in small))]
-        )
+    elif isinstance(part, dict):
+        small = range(-1, 2 * len(part))  # Such values are places and counts.
+        kept = [v for v in part.values() if not (isinstance(v, int | np.integer) and int(v) in small)]
+        yield from _values([*part, *kept])
     elif isinstance(part, list | tuple | set | frozenset):
         yield np.array([v for v in part if isinstance(v, str | bytes | date)], object)
         yield np.array([v for v in part if isinstance(v, float | np.number) or _is_short(v)], float)

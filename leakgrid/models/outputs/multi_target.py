@@ -52,9 +52,8 @@ def regression_targets(labels: np.ndarray, names: Sequence[str], where: Where) -
     cells = labels.reshape(len(labels), -1)
     targets = np.column_stack([_numbers(column) for column in cells.T])
     wrong = ~np.isfinite(targets)
-    refuse_rows(
-        wrong.any(1), where, lambda row: f"the target {quoted(cells[row][wrong[row]][:1])} is not a number"
-    )
+    first = cells[np.arange(len(cells)), wrong.argmax(1)]
+    refuse_rows(wrong.any(1), where, lambda row: f"the target {quoted([first[row]])} is not a number")
     for name, column in zip(names, targets.T, strict=True):
         if np.ptp(column) == 0:
             raise InputError(

@@ -96,9 +96,8 @@ def _of_targets(
     given = labels.to_numpy()
     truth = regression_targets(given, targets, where) if kind == "values" else label_sets(given, where)
     answers = by_target(Answers(used.to_numpy()), kind, targets, where)
-    return Predictions(
-        answers, truth, members, targets, kind, where, unread=outputs.drop(columns=used.columns)
-    )
+    unread = outputs.drop(columns=used.columns)
+    return Predictions(answers, truth, members, targets, kind, where, unread=unread)
 
 
 def _of_classes(
@@ -226,6 +225,5 @@ def _could_be_scores(column: pd.Series, kind: Kind) -> bool:
 def _refuse_gaps(table: pd.DataFrame, where: Where) -> None:
     if (gaps := table.isna().to_numpy()).any():
         row, column = np.unravel_index(gaps.argmax(), gaps.shape)
-        raise InputError(
-            f"{where(int(row))}, column {quoted([table.columns[column]])}: the value is empty or NaN"
-        )
+        heading = quoted([table.columns[column]])
+        raise InputError(f"{where(int(row))}, column {heading}: the value is empty or NaN")

@@ -42,7 +42,6 @@ def by_label(given: Any, rows: int) -> Any:
 
 
 def _records_as_table(given: Any) -> Any:
-    """Records as a table."""
     if not (isinstance(given, list) and given):
         return given
     if isinstance(given[0], list) and given[0] and isinstance(given[0][0], Mapping):  # Ranked labels.

@@ -12,11 +12,10 @@ from torch import Tensor
 from leakgrid.core.data import DataKind, FinishedData, Rows, Table
 from leakgrid.models.answer_cache import row_keys
 from leakgrid.models.outputs.predictions import Predictions
-from leakgrid.readers.arrays import channels_first
+from leakgrid.readers.arrays import channels_first, dense, is_sparse
 from leakgrid.readers.candidates import Candidates, are_images
+from leakgrid.readers.encoding import are_documents, features_of
 from leakgrid.readers.examples import Inputs, take
-from leakgrid.readers.features import are_documents, features_of
-from leakgrid.readers.sparse import dense, is_sparse
 from leakgrid.utils.fingerprint import fingerprint
 from leakgrid.utils.hashing import quick_hashes
 
