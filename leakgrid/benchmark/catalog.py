@@ -112,9 +112,9 @@ DATA = Catalog(
         "opticks": "text:Opticks",
         "ptb": "text:PennTreebank",
         "text": "text:TextFile",
-        "table": "own:TableFile",
-        "arrays": "own:Arrays",
-        "images": "own:ImageFolder",
+        "table": "table:TableFile",
+        "arrays": "arrays:Arrays",
+        "images": "arrays:ImageFolder",
     },
 )
 DEFENSES = Catalog(

@@ -32,6 +32,7 @@ from leakgrid.games.attribute.attack import AttributeAttack
 from leakgrid.gate.ceilings import parse_ceilings
 from leakgrid.targets.given.target import Given, PathOrObject
 from leakgrid.utils.errors import InputError, suggest
+from leakgrid.utils.files import read_text
 
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.toml"))}
 AXES = ["seeds", "targets", "defenses", "attacks"]
@@ -77,17 +78,13 @@ def read_grid(source: GridSource) -> Grid:
     if isinstance(source, Mapping):
         return _Reader("grid", Path()).grid(source)
     path = _locate(source)
+    if path.stat().st_size > MAX_GRID_BYTES:
+        raise InputError(f"{path.name} is too large for a grid: the limit is {MAX_GRID_BYTES:,} bytes")
+    text = read_text(path)
     try:
-        if path.stat().st_size > MAX_GRID_BYTES:
-            raise InputError(f"{path.name} is too large for a grid: the limit is {MAX_GRID_BYTES:,} bytes")
-        text = path.read_text(encoding="utf-8-sig")
         content = tomllib.loads(text)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path.name} cannot be read as TOML: {error}{_advice_on(text, error)}") from error
-    except OSError as error:
-        raise InputError(f"{path.name} cannot be read as TOML: {error}") from error
     return replace(_Reader(path.name, path.parent).grid(content), path=path)
 
 

@@ -116,9 +116,8 @@ class PilotParliaments(LabelledSource):
         if len(repeated := table.index[table["filename"].duplicated()]):
             raise InputError(f"{metadata.name}, row {repeated[0]}: this portrait is listed twice")
         paths = [metadata.parent / "imgs" / Path(name).name for name in table["filename"]]
-        classes, labels = np.unique(
-            [label_key(as_text(label)) for label in table[heading]], return_inverse=True
-        )
+        names = [label_key(as_text(label)) for label in table[heading]]
+        classes, labels = np.unique(names, return_inverse=True)
         rows = image_rows(read_images(paths, (self.side, self.side), channels=3), labels)
         rows = rows[torch.randperm(len(rows), generator=generator(0, self.name))]
         test = place_in_class(rows.labels) < (PPB_TEST_SHARE * rows.labels.bincount()).round()[rows.labels]

@@ -1,16 +1,15 @@
-"""A user's table, arrays or image folder as the data of a grid.
+"""How a user's own rows become the data of a grid: their classes, and their split.
 
 An epsilon is to hold for the user's file, so a row's own inputs decide where it goes. Under a guarantee, no
 private row decides anything about another: constants come from settings, or from rows declared public.
 """
 
 import logging
-import zlib
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -19,33 +18,25 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from leakgrid.core.component import UserPath
-from leakgrid.core.data import Data, DataKind, Rows
+from leakgrid.core.data import Data, Rows
 from leakgrid.core.notice import Notice
 from leakgrid.core.target import PrivateSource
-from leakgrid.data.labelled import ClassificationSource, image_rows, place_in_class
-from leakgrid.readers.arrays import channels_first, read_arrays
-from leakgrid.readers.encoding import Rule, Scale, encode_by, holds_numbers, rule_of
-from leakgrid.readers.examples import Examples, Inputs, ReadOptions, joined, read_examples, select
+from leakgrid.data.labelled import ClassificationSource, place_in_class
+from leakgrid.readers.examples import Examples, Inputs, ReadOptions, joined, read_examples
 from leakgrid.readers.names import (
-    as_text,
     classes_of,
     codes_of,
-    column_key,
-    find,
     label_key,
     quoted,
     refuse_similar_labels,
 )
-from leakgrid.readers.persons import identifiers, person_codes
+from leakgrid.readers.persons import person_codes
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.hashing import row_hashes
 from leakgrid.utils.seeds import derive
 
 HELD_OUT = 6
 """Without a test file, about one row in so many is for the attacks, and as many are for evaluation."""
-LEAST_SPAN, LEAST_VARIATION = 0.25, 0.05
-"""A column is faint if its range is smaller, or its deviation as a share of its mean."""
-MOST_FAINT = 0.25
 GIVE_PUBLIC = "give the data a `public` file of rows that anyone may see"
 Encoded = tuple[Tensor, list]
 
@@ -111,10 +102,8 @@ class OwnSource(ClassificationSource, PrivateSource):
             raise InputError(
                 f"{(self.test or self.path).name} has too few different rows to hold some out for testing"
             )
-        withheld, kept = (
-            not (self.public or self.public_rows),
-            private[self.kept(labels[private], len(classes))],
-        )
+        withheld = not (self.public or self.public_rows)
+        kept = private[self.kept(labels[private], len(classes))]
         known = public[:0] if withheld and self.under_guarantee else public
         test = torch.cat([evaluation, public])
         sides = (set(labels[rows].tolist()) for rows in (private, test, known))
@@ -223,30 +212,6 @@ class OwnSource(ClassificationSource, PrivateSource):
         gaps = "; ".join(name for name, used in exposed.items() if used)
         return Notice("not covered", unit + "not covered: {gaps}", gaps=gaps)
 
-    def features(self, table: pd.DataFrame, rules: list[Rule], scale: bool, advice: str) -> Encoded:
-        blocks = encode_by(table, rules, scale)
-        if self.under_guarantee and scale:
-            # A model that cannot see its inputs would make the guarantee look dear, and the attacks weak.
-            varying = [
-                (name, rule, b) for name, rule, b in zip(table, rules, blocks, strict=True) if np.ptp(b)
-            ]
-            faint = [name for name, rule, b in varying if rule is None and _is_faint(b)]
-            fault = (
-                f"{self.path.name}: a network can hardly learn from the columns {quoted(faint)} unscaled, "
-                f"and a defense with a guarantee cannot take scales from private rows; {advice}"
-            )
-            if len(faint) > MOST_FAINT * len(varying):
-                raise InputError(fault)
-            if faint:
-                log.warning("%s", fault)
-        return torch.from_numpy(np.hstack(blocks)), [
-            name for name, b in zip(table, blocks, strict=True) for _ in b.T
-        ]
-
-
-def _is_faint(values: np.ndarray) -> bool:
-    return np.ptp(values) < LEAST_SPAN or values.std() < LEAST_VARIATION * abs(values.mean())
-
 
 def _prefix(part: Examples) -> str:
     return part.where(0).removesuffix(str(part.places[0]))
@@ -263,166 +228,3 @@ def _hold_out(hashes: Tensor, labels: Tensor, by_row: bool) -> tuple[Tensor, Ten
         for label in set(labels[~spare].tolist()) - set(labels[evaluation].tolist()):
             evaluation[((labels == label) & ~spare).nonzero()[0]] = True
     return spare | evaluation, spare
-
-
-class TableFile(OwnSource):
-    """Your own CSV or Parquet table. Numbers are standardised, and other columns become one-hot."""
-
-    name: ClassVar[str] = "table"
-    kind: ClassVar[DataKind] = "table"
-    suffixes: ClassVar[tuple[str, ...]] = (".csv", ".tsv", ".parquet")
-
-    label_column: str = Field("label", description="The column that holds the class.")
-    columns: tuple[str, ...] | None = Field(None, exclude=True, description="For a file with no header.")
-    scale: bool = Field(True, description="False leaves numbers as they are.")
-    person: str | None = Field(None, description="The column that says whose each row is. It is no input.")
-    ranges: dict[str, tuple[float, float]] = Field(
-        {},
-        exclude=True,
-        description="For columns of numbers, the usual least and greatest: { age = [18, 90] }.",
-    )
-    categories: dict[str, tuple[str | int, ...]] = Field(
-        {}, exclude=True, description='For other columns, the values to tell apart: { sex = ["f", "m"] }.'
-    )
-
-    @classmethod
-    def sweeps(cls, key: str) -> bool:
-        return key not in ("ranges", "categories")
-
-    def __hash__(self) -> int:
-        return hash(self.path)
-
-    def reading(self) -> ReadOptions:
-        texts = set(map(column_key, self.categories))
-        return ReadOptions(
-            self.label_column, self.columns, is_text=lambda c: column_key(str(c)) in texts, person=self.person
-        )
-
-    def read(self, path: Path) -> Examples:
-        examples = super().read(path)
-        if not isinstance(table := examples.inputs, pd.DataFrame):
-            raise InputError(f"{path.name} is not a CSV or Parquet table")
-        if self.person:
-            if (place := find([self.person], list(table.columns), column_key)[0]) < 0 or table.shape[1] == 1:
-                raise InputError(f"{path.name} needs a column each for its people, its labels and an input")
-            table = table.drop(columns=table.columns[place])
-        for column, cells in table.items():
-            if len(given := cells.dropna()) and pd.api.types.is_list_like(given.iloc[0]):
-                raise InputError(
-                    f"{path.name}, column {column!r}: a cell holds several values; give each a column"
-                )
-        # Or one gap would make words of a column of flags, and so change every row.
-        flags = [name for name, cells in table.items() if pd.api.types.infer_dtype(cells) == "boolean"]
-        return replace(examples, inputs=table.astype(dict.fromkeys(flags, "boolean")))
-
-    def hashes(self, inputs: Inputs) -> Tensor:
-        return super().hashes(
-            np.column_stack([_cell_codes(cells) for _, cells in pd.DataFrame(inputs).items()])
-        )
-
-    def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
-        table = pd.DataFrame(inputs)
-        if named := identifiers(table):
-            log.warning(
-                "%s: %s differs in nearly every row, as an identifier does. A model would learn its rows by "
-                "it, and it hides repeated rows. If it is no real feature, remove it from the file.",
-                self.path.name,
-                quoted(named),
-            )
-        given = self._given_rules(table)
-        rules = {name: given.get(name) or rule_of(cells.iloc[known]) for name, cells in table.items()}
-        if self.under_guarantee and (words := [name for name, rule in rules.items() if rule == []]):
-            raise InputError(
-                f"{self.path.name}: a defense with a guarantee cannot take the categories of {quoted(words)} "
-                f'from private rows; list them, as in categories = {{ "{words[0]}" = ["a", "b"] }}, '
-                f"or {GIVE_PUBLIC}"
-            )
-        advice = f"give their `ranges`, as in ranges = {{ age = [18, 90] }}, or {GIVE_PUBLIC}"
-        return self.features(table, list(rules.values()), self.scale, advice)
-
-    def _given_rules(self, table: pd.DataFrame) -> dict[Any, Rule]:
-        given: dict[str, Rule] = {}
-        for name, (low, high) in self.ranges.items():
-            if low >= high or not holds_numbers(select(table, [name], self.path.name)[name]):
-                raise InputError(
-                    f"ranges: {name!r} needs a column of numbers, and its least before its greatest"
-                )
-            given[name] = Scale((low + high) / 2, (high - low) / 4)
-        for name, values in self.categories.items():
-            if not values or name in given:
-                raise InputError(f"categories: {name!r} needs some values, and no range")
-            given[name] = sorted(set(map(as_text, values)))
-        select(table, list(given), self.path.name)
-        return dict(
-            zip(table.columns[find(given, list(table.columns), column_key)], given.values(), strict=True)
-        )
-
-
-def _cell_codes(cells: pd.Series) -> np.ndarray:
-    """A number for each cell that depends on its value alone, and not on how the file spells or types it."""
-    if pd.api.types.is_numeric_dtype(cells) or pd.api.types.is_bool_dtype(cells):
-        with np.errstate(over="ignore"):
-            return np.nan_to_num(cells.to_numpy(np.float32, na_value=np.nan), nan=-np.pi).astype(float) + 0.0
-    codes, distinct = pd.factorize(cells)
-    return np.array([*(zlib.crc32(label_key(as_text(value)).encode()) for value in distinct), -1.0])[codes]
-
-
-class Arrays(OwnSource):
-    """Your own npz file, with inputs `x` and labels `y`: a table if x has two axes, else images."""
-
-    name: ClassVar[str] = "arrays"
-    suffixes: ClassVar[tuple[str, ...]] = (".npz",)
-
-    scale: bool = Field(True, description="False leaves values as they are.")
-
-    @property
-    def kind(self) -> DataKind:  # type: ignore[override]
-        return "images" if read_arrays(self.path)[0].ndim > 2 else "table"
-
-    def reading(self) -> ReadOptions:
-        return ReadOptions()
-
-    def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
-        values = np.asarray(inputs)
-        if values.dtype.kind not in "biuf" or not 2 <= values.ndim <= 4:
-            raise InputError(
-                f"{self.path.name} must hold numbers on 2 to 4 axes, not {values.dtype} {values.shape}"
-            )
-        advice = f"scale them by constants of your own and set scale = false, or {GIVE_PUBLIC}"
-        if values.ndim == 2:
-            rules = [rule_of(cells) for _, cells in pd.DataFrame(values[known]).items()]
-            return self.features(pd.DataFrame(values), rules, self.scale, advice)
-        images = torch.from_numpy(np.ascontiguousarray(channels_first(values), np.float32))
-        if not (finite := images.isfinite().flatten(1).all(1)).all():
-            raise InputError(f"{self.path.name}, row {int(finite.int().argmin())}: a pixel is not finite")
-        if not self.scale:
-            return images, []
-        if values.dtype != np.uint8 and not len(known):
-            return images.asinh(), []
-        low, high = (0, 255) if values.dtype == np.uint8 else map(float, images[known].aminmax())
-        return images.sub(low).div_((high - low) / 2 or 1).sub_(1).clamp_(-1, 1), []
-
-
-class ImageFolder(OwnSource):
-    """Your own images, in one folder per class."""
-
-    name: ClassVar[str] = "images"
-
-    size: int | None = Field(None, ge=1, le=4096, description="Resize to so many pixels a side.")
-    channels: Literal[1, 3] | None = Field(None, description="Unset: 3 if any picture has colour.")
-
-    def reading(self) -> ReadOptions:
-        if not self.path.is_dir():
-            raise InputError(f"{self.path.name} is not a folder")
-        return ReadOptions(size=(self.size, self.size) if self.size else None, channels=self.channels)
-
-    def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
-        pixels = np.asarray(inputs)
-        # Two folders must agree on their channels, so there no one picture decides them.
-        alone = self.under_guarantee and not (self.channels or self.test or self.public)
-        if alone and pixels.shape[3] == 3 and 2 * np.ptp(pixels, axis=3).any((1, 2)).sum() < len(pixels):
-            raise InputError(
-                f"{self.path.name}: under a guarantee, a few private pictures must not decide that all are "
-                "read in colour; set the data's `channels` to 1 or 3"
-            )
-        return image_rows(pixels, np.empty(0)).inputs, []

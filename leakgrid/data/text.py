@@ -16,6 +16,7 @@ from leakgrid.core.target import DataSource, PrivateSource
 from leakgrid.data.download import fetch, mirrors_field
 from leakgrid.data.labelled import SHIPPED
 from leakgrid.utils.errors import InputError
+from leakgrid.utils.files import read_text
 
 SHORTEST, LONGEST = 1_000, 20_000_000
 _PASSAGES = 100
@@ -37,15 +38,7 @@ class TextSource(DataSource):
         return Data("text", private, evaluation, public, classes=())
 
     def read(self, path: Path) -> str:
-        try:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(self.characters or LONGEST + 1)
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        if "\0" in text:
-            raise InputError(f"{path} is not UTF-8 text, since it holds NUL bytes; save it as UTF-8")
+        text = read_text(path, self.characters or LONGEST + 1)
         if not text.strip():
             raise InputError(f"{path} is empty: it holds no text")
         if len(text) < SHORTEST:

@@ -21,6 +21,7 @@ from leakgrid.readers.limits import refuse_beyond
 from leakgrid.readers.names import column_key, quoted
 from leakgrid.readers.tables import read_table
 from leakgrid.utils.errors import InputError
+from leakgrid.utils.files import read_text
 
 MOST_BYTES, MOST_TEXTS = 2**30, 2_000_000
 JSON_LINES, LONGEST_HEADER = (".jsonl", ".ndjson", ".json"), 2**16
@@ -101,15 +102,9 @@ def _records(table: pd.DataFrame) -> list[Any]:
 
 
 def _content(path: Path) -> str:
-    try:
+    with suppress(OSError):  # Reading it names the cause.
         refuse_beyond(MOST_BYTES, path.stat().st_size, "bytes", path.name)
-        if "\0" in (content := path.read_text(encoding="utf-8-sig")):
-            raise UnicodeError
-    except UnicodeError:
-        raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from None
-    return content
+    return read_text(path)
 
 
 def _cells(content: str, choices: Sequence[Sequence[str]], name: str) -> Iterator[tuple[int, Any]]:

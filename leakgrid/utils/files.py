@@ -1,7 +1,23 @@
-"""Writing files so that a crash or a full disk leaves the old content or the new, never a part."""
+"""Read a user's text, and write so that a crash or a full disk leaves the old content or the new."""
 
 import os
 from pathlib import Path
+
+from leakgrid.utils.errors import InputError
+
+
+def read_text(path: Path, characters: int = -1) -> str:
+    """All of it, or its first so many characters."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(characters)
+    except UnicodeError:
+        raise InputError(f"{path.name} is not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+    if "\0" in text:
+        raise InputError(f"{path.name} is not UTF-8 text, since it holds NUL bytes; save it as UTF-8")
+    return text
 
 
 def write_durably(path: Path, content: bytes, *, private: bool = False) -> None:

@@ -15,8 +15,9 @@ from leakgrid import InputError
 from leakgrid.attacks.membership.loss import Loss
 from leakgrid.benchmark.loading import Loader
 from leakgrid.core.cell import Cell
+from leakgrid.data.arrays import Arrays, ImageFolder
 from leakgrid.data.mnist import MnistSample
-from leakgrid.data.own import Arrays, ImageFolder, TableFile
+from leakgrid.data.table import TableFile
 from leakgrid.data.text import TextFile
 from leakgrid.defenses.dp_sgd import DpSgd
 from leakgrid.defenses.plain import Plain

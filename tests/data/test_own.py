@@ -13,7 +13,8 @@ import leakgrid
 from leakgrid import InputError
 from leakgrid.core.defense import Job
 from leakgrid.core.source import RandomHalf
-from leakgrid.data.own import Arrays, ImageFolder, TableFile
+from leakgrid.data.arrays import Arrays, ImageFolder
+from leakgrid.data.table import TableFile
 from leakgrid.defenses.pate.teachers import Teachers
 from leakgrid.readers.persons import identifiers
 from leakgrid.targets.trained.classifiers import Soft
@@ -131,7 +132,7 @@ def test_a_grid_shows_the_caveat_and_warns_once_of_an_identifier(source, tmp_pat
     results = leakgrid.run(grid, out=tmp_path / "out", device="cpu")
     assert results.epsilon_caveat.str.startswith("not covered: the public rows").all()
     assert "not covered: the public rows" in (tmp_path / "out/leaderboard.md").read_text()
-    (warning,) = [record.getMessage() for record in caplog.records if record.name == "leakgrid.data.own"]
+    (warning,) = [record.getMessage() for record in caplog.records if record.name == "leakgrid.data.table"]
     assert "'customer'" in warning
     assert "remove it" in warning
 

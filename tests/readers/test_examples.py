@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 
 from leakgrid import InputError
-from leakgrid.data.own import Arrays, ImageFolder, TableFile
+from leakgrid.data.arrays import Arrays, ImageFolder
+from leakgrid.data.table import TableFile
 from leakgrid.readers.candidates import Candidates
 from leakgrid.readers.examples import ReadOptions, read_examples
 from tests.audited import people

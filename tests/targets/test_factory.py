@@ -9,8 +9,8 @@ from torch import nn
 import leakgrid
 from leakgrid import InputError
 from leakgrid.core.recipe import Recipe
+from leakgrid.data.arrays import Arrays
 from leakgrid.data.mnist import MnistSample
-from leakgrid.data.own import Arrays
 from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow, clipped_gradients
 from leakgrid.targets.trained.factory import Factory, load_weights
 from leakgrid.training.loop import fit
