@@ -21,8 +21,8 @@ from leakgrid.core.source import Capability, Description, Plan
 from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.models.adapters.estimator import Clones
 from leakgrid.models.answer_cache import row_keys
+from leakgrid.readers.encoding import are_documents
 from leakgrid.readers.examples import Inputs
-from leakgrid.readers.features import are_documents
 from leakgrid.stats.chance import r_squared
 from leakgrid.targets.given.loaded import LoadedModel
 from leakgrid.targets.given.references import Design, answers_of, as_served, generic_references
