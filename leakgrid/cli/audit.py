@@ -5,19 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from leakgrid.cli.common import (
-    AcceptLossOnly,
-    DataDir,
-    Device,
-    Junit,
-    Max,
-    Out,
-    Scheduler,
-    Workers,
-    conclude,
-    importing,
-    typed,
-)
+from leakgrid.cli import common
 
 MODEL = (
     "A CSV or Parquet table of predictions (member, label, one score column per class), an ONNX file, "
@@ -52,8 +40,8 @@ def audit(
     non_members: Annotated[Path | None, _file("Like rows that it was not trained on.")] = None,
     label: str | None = _option("COLUMN", "Holds the true class or value; A,B for several. Default: label."),
     outputs: str | None = _option("probabilities|logits|labels|values", "What the model gives."),
-    ceilings: Max = None,
-    accept_loss_only: AcceptLossOnly = False,
+    ceilings: common.Max = None,
+    accept_loss_only: common.AcceptLossOnly = False,
     person: str | None = _option("COLUMN", "Says whose each row is, if a person has several rows."),
     groups: Annotated[
         Several, _repeatable("--group", "COLUMN", "Give figures for each of its groups.")
@@ -93,15 +81,15 @@ def audit(
     retries: int | None = _option("N", "Further tries of a failed request. Default: 4."),
     concurrency: int | None = _option("N", "Requests sent at a time. Default: 4."),
     seed: int | None = _option("N", "Default: 0."),
-    data_dir: DataDir = None,
-    device: Device = "auto",
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    junit: Junit = None,
-    out: Out = Path("leakgrid-out"),
+    data_dir: common.DataDir = None,
+    device: common.Device = "auto",
+    workers: common.Workers = None,
+    scheduler: common.Scheduler = None,
+    junit: common.Junit = None,
+    out: common.Out = Path("leakgrid-out"),
 ) -> None:
     """Attack your own model as strongly as the access allows. LEAKGRID_TOKEN holds a server's token."""
-    with importing():
+    with common.importing():
         from leakgrid.benchmark.api import Engine
         from leakgrid.benchmark.audit import run_audit
         from leakgrid.gate.ceilings import parse_ceilings
@@ -110,9 +98,9 @@ def audit(
 
     given = (*Options.model_fields, "members", "non_members", "train")
     arguments = {name: context.params[name] for name in given} | {"source": model}
-    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, junit, typed())
+    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, junit, common.typed())
     limits = parse_ceilings(ceilings or [])
     results, verdict = run_audit(engine, arguments, limits, attacks or [], defenses or [])
     if junit:
         write_junit(junit, f"leakgrid {results.title}", ceiling_cases(verdict))
-    conclude(results, verdict)
+    common.conclude(results, verdict)

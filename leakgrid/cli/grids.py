@@ -6,20 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from leakgrid.cli.common import (
-    STATUS,
-    AcceptLossOnly,
-    DataDir,
-    Device,
-    Junit,
-    Max,
-    Out,
-    Scheduler,
-    Workers,
-    conclude,
-    importing,
-    typed,
-)
+from leakgrid.cli import common
 from leakgrid.utils.errors import InputError
 
 GridName = Annotated[str, typer.Argument(help="A suite's name or a grid file.")]
@@ -31,24 +18,24 @@ SHARE = "Write DIR/report-shared.html, with no rows, texts, names or paths."
 
 def run(
     grid: GridName = "quickstart",
-    out: Out = Path("leakgrid-out"),
-    data_dir: DataDir = None,
-    device: Device = "auto",
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    ceilings: Max = None,
-    accept_loss_only: AcceptLossOnly = False,
+    out: common.Out = Path("leakgrid-out"),
+    data_dir: common.DataDir = None,
+    device: common.Device = "auto",
+    workers: common.Workers = None,
+    scheduler: common.Scheduler = None,
+    ceilings: common.Max = None,
+    accept_loss_only: common.AcceptLossOnly = False,
     dry_run: bool = typer.Option(False, "--dry-run", help="Check the grid and show the plan."),
 ) -> None:
     """Train, defend and attack every cell of a grid. Running it again resumes."""
-    with importing():
+    with common.importing():
         from leakgrid.benchmark.api import Engine
         from leakgrid.benchmark.grid import read_grid
         from leakgrid.reports.blocks import Row, Table
         from leakgrid.reports.render import print_tables
 
     read = read_grid(grid).with_ceilings(ceilings or [])
-    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, command=typed())
+    engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, command=common.typed())
     if dry_run:
         plan = engine.preview(read)
         rows = [Row([str(value) for value in row]) for row in plan.itertuples(index=False)]
@@ -56,7 +43,7 @@ def run(
         cached = (plan.state == "cached").sum()
         typer.echo(f"{len(plan):,} cells, {cached:,} cached; at most {plan.queries.sum():,} queries in all.")
         return
-    conclude(*engine.execute(read))
+    common.conclude(*engine.execute(read))
 
 
 def list_components() -> None:
@@ -90,14 +77,14 @@ def check(
         Literal["weaker", "leakier", "both"],
         typer.Option(help="Fail when an attack became weaker, when a model leaks more, or on both."),
     ] = "both",
-    ceilings: Max = None,
-    accept_loss_only: AcceptLossOnly = False,
-    junit: Junit = None,
+    ceilings: common.Max = None,
+    accept_loss_only: common.AcceptLossOnly = False,
+    junit: common.Junit = None,
     out: NewOut = None,
-    data_dir: DataDir = None,
-    device: Device = "auto",
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    data_dir: common.DataDir = None,
+    device: common.Device = "auto",
+    workers: common.Workers = None,
+    scheduler: common.Scheduler = None,
 ) -> None:
     """Rerun a grid in a fresh store, and judge it against a baseline and its ceilings."""
     from leakgrid.benchmark import checking
@@ -111,7 +98,7 @@ def check(
     read = read_grid(grid).with_ceilings(ceilings or [])
     with TemporaryDirectory(prefix="leakgrid-") as scratch:
         folder = out or Path(scratch)
-        engine = Engine(folder, data_dir, device, workers, scheduler, accept_loss_only, junit, typed())
+        engine = Engine(folder, data_dir, device, workers, scheduler, accept_loss_only, junit, common.typed())
         cases, steps = checking.check(read, engine, baseline, fail_on, publish=out is not None)
     tones: dict[str, Tone] = {"fail": "bad", "inconclusive": "unsure", "pass": "good"}
     rows = [Row([case.outcome, case.group, case.name, case.message], tones[case.outcome]) for case in cases]
@@ -121,7 +108,7 @@ def check(
     typer.echo(f"Verdict: {outcome}")
     if junit:
         write_junit(junit, f"leakgrid check {read.name}", cases)
-    raise typer.Exit(STATUS[outcome])
+    raise typer.Exit(common.STATUS[outcome])
 
 
 def compare(

@@ -5,9 +5,10 @@ import logging
 import os
 import re
 import time
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Lock, Thread
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, unquote_plus, urlsplit
 
 import requests
@@ -30,6 +31,9 @@ ESCAPED = r"(?:(?:%(?:25)?\w\w){1,4}|\\u\w{4}|&#?\w+;|\\?.)"
 """One character of a secret, which a server may echo escaped for a URL, for JSON or for HTML."""
 
 log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Reply = TypeVar("Reply")
 
 
 class Refused(InputError):
@@ -163,3 +167,12 @@ def _retry_after(reply: requests.Response) -> float:
         return Retry().parse_retry_after(reply.headers.get("Retry-After", "0"))
     except InvalidHeader:
         return 0.0
+
+
+def several_at_a_time(send: Callable[[Item], Reply], items: Sequence[Item], most: int) -> list[Reply]:
+    """The replies in order. After a failure, what has not been sent is not."""
+    pool = ThreadPoolExecutor(most)
+    try:
+        return list(pool.map(send, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

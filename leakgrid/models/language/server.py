@@ -15,8 +15,7 @@ from leakgrid.language.network import CausalNetwork
 from leakgrid.language.scores import TokenScores, windows
 from leakgrid.language.texts import WORDS, RenderedText
 from leakgrid.language.tokenizers import Tokenised
-from leakgrid.models.adapters.concurrency import several_at_a_time
-from leakgrid.models.adapters.http import Endpoint, Refused
+from leakgrid.models.adapters.http import Endpoint, Refused, several_at_a_time
 from leakgrid.models.options import Options
 from leakgrid.readers.names import quoted
 from leakgrid.utils.errors import InputError
