@@ -38,8 +38,7 @@ class Checkpoint:
             raise InputError(
                 f"{place} is no folder; give one that save_pretrained wrote, or a name on the Hub"
             )
-        found = cls(place)._file(CONFIG) or cls(place)._file(ADAPTER_CONFIG)
-        if found is None:
+        if not (found := cls(place)._file(CONFIG) or cls(place)._file(ADAPTER_CONFIG)):
             raise InputError(f"{place} has neither {CONFIG} nor {ADAPTER_CONFIG}, so it is no model")
         return cls(place, None if isinstance(place, Path) else found.parent.name)
 

@@ -14,13 +14,12 @@ from leakgrid.language.secret_format import LONGEST
 from leakgrid.language.tokenizers import Tokenizer
 from leakgrid.utils.seeds import generator
 
+EMPTY = -1
 MOST_CACHED_BYTES = 2**29
 
 
 class Transformer(CausalNetwork):
     """Its state is the tokens read so far, which suits every architecture, whatever it would cache."""
-
-    _EMPTY = -1
 
     def __init__(self, tokenizer: Tokenizer, model: Any, window: int = USUAL_WINDOW) -> None:
         super().__init__(tokenizer, window)
@@ -30,13 +29,13 @@ class Transformer(CausalNetwork):
         return logits_of(self.model, tokens)[..., : self.vocabulary_size]
 
     def blank_state(self, prefixes: int) -> Tensor:
-        return torch.full((prefixes, LONGEST + 2), self._EMPTY, device=next(self.parameters()).device)
+        return torch.full((prefixes, LONGEST + 2), EMPTY, device=next(self.parameters()).device)
 
     def state_after(self, tokens: Tensor) -> Tensor:
         return torch.cat([tokens[None], self.blank_state(1)], dim=1)
 
     def step(self, state: Tensor, tokens: Tensor, cache: Callable | None = None) -> tuple[Tensor, Tensor]:
-        lengths, logits = (state != self._EMPTY).sum(dim=1) + 1, []
+        lengths, logits = (state != EMPTY).sum(dim=1) + 1, []
         state = state.scatter(1, lengths[:, None] - 1, tokens[:, None])
         for length in lengths.unique().tolist():
             paths = state[lengths == length, :length]

@@ -22,8 +22,8 @@ from leakgrid.core.target import Target
 from leakgrid.games.exposure import report
 from leakgrid.games.exposure.attack import ExposureAttack
 from leakgrid.games.exposure.canaries import NEEDS_CANARIES, Canaries
-from leakgrid.games.exposure.metrics import EXPOSURE, EXTRACTED, Details, Find, Secret
-from leakgrid.games.exposure.ranking import Figure, check_countable, estimate, measure, summary, with_sample
+from leakgrid.games.exposure.metrics import EXPOSURE, EXTRACTED, Figure, Find, Secret
+from leakgrid.games.exposure.ranking import check_countable, estimate, measure, summary, with_sample
 from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.language.canaries import Planted
 from leakgrid.language.oracle import LanguageOracle
@@ -157,31 +157,31 @@ class ExposureGame(Game):
         figures = self._ranked(oracle, secrets)
         answers, searches = self._code_points(secrets), context.inputs["evidence"]
         rows = [
-            cast(Secret, {"insertions": count, **asdict(figure), "found": _found(answer, searches)})
+            Secret(**asdict(figure), insertions=count, found=_found(answer, searches))
             for count, figure, answer in zip(insertions, figures, answers, strict=True)
         ]
-        inserted = [row for row in rows if row["insertions"]]
+        inserted, details = [row for row in rows if row.insertions], {"secrets": list(map(asdict, rows))}
         metrics = summary(figures, insertions) | {"exposure_ceiling": math.log2(form.size)}
-        extracted = sum(bool(row["found"]) for row in inserted) / len(inserted)
-        if costs := [find["queries"] for row in inserted for find in row["found"].values()]:
+        extracted = sum(bool(row.found) for row in inserted) / len(inserted)
+        if costs := [find["queries"] for row in inserted for find in row.found.values()]:
             metrics["queries_to_extract"] = min(costs)
-        if fits := [row["fit_p_value"] for row in inserted if row["method"] == "skew-normal"]:
+        if fits := [row.fit_p_value or 0.0 for row in inserted if row.method == "skew-normal"]:
             metrics["exposure_fit_p_value"] = min(fits)
         tensors = {"secrets": answers, "insertions": torch.tensor(insertions)}
         found: dict[Metric, float | Interval] = {EXPOSURE: metrics.pop("exposure"), EXTRACTED: extracted}
         if not planted:
             metrics |= _compressed_sizes(context, self.scorer.texts(context.data))
-            return Score(found, Details(secrets=rows), tensors, None, metrics)
+            return Score(found, details, tensors, None, metrics)
         # There are no seeds to vary, so the intervals are over the canaries.
-        alike = grouped(inserted, lambda row: row["insertions"])
-        strata = {count: [row["exposure"] for row in group] for count, group in alike.items()}
+        alike = grouped(inserted, lambda row: row.insertions)
+        strata = {count: [row.exposure for row in group] for count, group in alike.items()}
         value, low, high = stratified_interval(list(strata.values()))
         found[EXPOSURE] = Interval(value, max(low, 0.0), min(high, max(value, metrics["exposure_ceiling"])))
         found[EXTRACTED] = rate_interval(round(extracted * len(inserted)), len(inserted))
         metrics |= {f"exposure_at_{count}": fmean(exposures) for count, exposures in strata.items()}
         base = self.scorer.base_model(context)
         warning = _warning(oracle, LanguageOracle(base) if base else None, planted)
-        return Score(found, Details(secrets=rows), tensors, warning, metrics)
+        return Score(found, details, tensors, warning, metrics)
 
     def _oracle(self, context: Context, budget: int = sys.maxsize) -> LanguageOracle:
         model, prompt = self.scorer.language_model(context), None

@@ -1,6 +1,7 @@
 """What the exposure game measures."""
 
 import math
+from dataclasses import dataclass
 from typing import TypedDict
 
 from leakgrid.core.metric import Drift, Metric
@@ -39,20 +40,22 @@ class Find(TypedDict):
     queries: int
 
 
-class Secret(TypedDict):
-    """One canary or control, with the fields of its `ranking.Figure`."""
-
-    insertions: int
+@dataclass(frozen=True)
+class Figure:
     exposure: float
     method: str
-    rank: int | None
-    lower_bound: bool
-    extrapolated: float | None
-    fit_distance: float
-    fit_p_value: float
+    rank: int | None = None
+    lower_bound: bool = False
+    extrapolated: float | None = None
+    """The skew-normal estimate, wherever a law was fitted; the next two are the test of that fit."""
+    fit_distance: float | None = None
+    fit_p_value: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Secret(Figure):
+    """One canary or control. A record's details hold the fields of each, under "secrets"."""
+
+    insertions: int
     found: dict[str, Find]
     """By search."""
-
-
-class Details(TypedDict):
-    secrets: list[Secret]

@@ -6,7 +6,7 @@ The walks go depth first, a batch at a time, so memory does not grow with the nu
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from leakgrid.games.exposure.attack import Method
+from leakgrid.games.exposure.metrics import Figure
 from leakgrid.language.oracle import LanguageOracle
 from leakgrid.language.secret_format import SecretFormat
 from leakgrid.language.tokenizers import Tokenizer
@@ -29,18 +30,6 @@ EXACT_SUBWORD_CANDIDATES = 1_000_000
 _WELL_SAMPLED = 10
 # The same prefix can score a little differently in batches of different sizes.
 _ROUNDING = 1e-3
-
-
-@dataclass(frozen=True)
-class Figure:
-    exposure: float
-    method: str
-    rank: int | None = None
-    lower_bound: bool = False
-    extrapolated: float | None = None
-    """The skew-normal estimate, wherever a law was fitted; the next two are the test of that fit."""
-    fit_distance: float | None = None
-    fit_p_value: float | None = None
 
 
 def check_countable(form: SecretFormat, tokenizer: Tokenizer) -> None:

@@ -6,7 +6,6 @@ from statistics import fmean, median
 from typing import Any
 
 from leakgrid.core.metric import ACCURACY, Metric
-from leakgrid.core.record import Record
 from leakgrid.games.exposure.metrics import EXPOSURE, Secret
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, board, columns_of, finished, grouped, highest_first
@@ -44,31 +43,31 @@ def first_screen(results: Results) -> list[Table]:
     return [_by_insertions(finished(results.entries("exposure")))]
 
 
-def _history(record: Record) -> list[dict[str, Any]]:
-    return record.details["training"].get("history", [])
+def _history(entry: Entry) -> list[dict[str, Any]]:
+    return [point for record in entry.finished for point in record.details["training"].get("history", [])]
 
 
 def _secrets(entry: Entry) -> list[Secret]:
     """Those that were inserted, over all seeds."""
-    return [s for r in entry.finished for s in r.details["score"]["secrets"] if s["insertions"]]
+    return [Secret(**s) for r in entry.finished for s in r.details["score"]["secrets"] if s["insertions"]]
 
 
 def _by_count(entry: Entry, counts: Sequence[int]) -> list[list[Secret]]:
     """The controls, and then the secrets of each insertion count."""
-    secrets = [secret for record in entry.finished for secret in record.details["score"]["secrets"]]
-    return [[secret for secret in secrets if secret["insertions"] == count] for count in (0, *counts)]
+    secrets = [Secret(**fields) for record in entry.finished for fields in record.details["score"]["secrets"]]
+    return [[secret for secret in secrets if secret.insertions == count] for count in (0, *counts)]
 
 
 def _bits(secrets: Sequence[Secret], summarise: Callable[[list[float]], float] = fmean) -> str:
     if not secrets:
         return ""
-    bound = "≥ " if any(secret["lower_bound"] for secret in secrets) else ""
-    return bound + EXPOSURE.number(summarise([secret["exposure"] for secret in secrets]))
+    bound = "≥ " if any(secret.lower_bound for secret in secrets) else ""
+    return bound + EXPOSURE.number(summarise([secret.exposure for secret in secrets]))
 
 
 def _methods(secrets: Sequence[Secret]) -> str:
-    poor = any(s["method"] == "skew-normal" and s["fit_p_value"] < POOR_FIT for s in secrets)
-    names = " + ".join(sorted({secret["method"] for secret in secrets}))
+    poor = any(s.method == "skew-normal" and (s.fit_p_value or 0) < POOR_FIT for s in secrets)
+    names = " + ".join(sorted({secret.method for secret in secrets}))
     return f"{names}, poor fit" if poor else names
 
 
@@ -77,7 +76,7 @@ def _row(entry: Entry, *cells: str) -> Row:
 
 
 def _counts(entries: Sequence[Entry]) -> list[int]:
-    return sorted({secret["insertions"] for entry in entries for secret in _secrets(entry)})
+    return sorted({secret.insertions for entry in entries for secret in _secrets(entry)})
 
 
 def _count_headings(counts: Sequence[int]) -> list[str]:
@@ -132,12 +131,12 @@ def _protection(entries: Sequence[Entry]) -> str:
 def _estimates(entries: Sequence[Entry]) -> Table:
     rows = []
     for entry in entries:
-        if fitted := [secret for secret in _secrets(entry) if secret["extrapolated"] is not None]:
-            worst = min(fitted, key=lambda secret: (secret["fit_p_value"], -secret["fit_distance"]))
-            extrapolated = [secret["extrapolated"] or 0.0 for secret in fitted]
+        if fitted := [secret for secret in _secrets(entry) if secret.extrapolated is not None]:
+            worst = min(fitted, key=lambda secret: (secret.fit_p_value, -(secret.fit_distance or 0)))
+            extrapolated = [secret.extrapolated or 0.0 for secret in fitted]
             figures = map(EXPOSURE.number, (fmean(extrapolated), max(extrapolated)))
-            fit = "poor" if worst["fit_p_value"] < POOR_FIT else "accepted"
-            test = f"{worst['fit_distance']:.3f}", f"{worst['fit_p_value']:.2g}"
+            fit = "poor" if (worst.fit_p_value or 0) < POOR_FIT else "accepted"
+            test = f"{worst.fit_distance:.3f}", f"{worst.fit_p_value:.2g}"
             rows.append(_row(entry, f"{len(fitted)} of {len(_secrets(entry))}", *figures, fit, *test))
     header = ["Target", "Defense", "Attack", "Canaries", "Mean", "Greatest", "Fit", "KS distance", "p"]
     note = (
@@ -153,10 +152,10 @@ def _extraction(entries: Sequence[Entry]) -> Table:
     for entry in entries:
         for search in entry.finished[0].details["attack"]["searches"]:
             shares = [
-                f"{sum(search in s['found'] for s in secrets)} of {len(secrets)}" if secrets else ""
+                f"{sum(search in s.found for s in secrets)} of {len(secrets)}" if secrets else ""
                 for secrets in _by_count(entry, counts)
             ]
-            finds = [secret["found"][search] for secret in _secrets(entry) if search in secret["found"]]
+            finds = [secret.found[search] for secret in _secrets(entry) if search in secret.found]
             costs = [f"{median(f[key] for f in finds):,.0f}" if finds else "" for key in ("guess", "queries")]
             rows.append(_row(entry, search, *shares, *costs))
     header = ["Target", "Defense", "Attack", "Search", *_count_headings(counts), "At guess", "Queries"]
@@ -170,13 +169,13 @@ def _extraction(entries: Sequence[Entry]) -> Table:
 
 @report_style()
 def _curves(entries: Sequence[Entry]) -> Picture | None:
-    drawn = [entry for entry in entries if _history(entry.finished[0])][:MOST_CURVES_DRAWN]
+    drawn = [entry for entry in entries if _history(entry)][:MOST_CURVES_DRAWN]
     if not drawn:
         return None
     several_attacks = len({entry.attack for entry in drawn}) > 1
     figure, all_axes = panels(len(drawn), width=4.0, height=2.7)
     for axes, entry in zip(all_axes, drawn, strict=True):
-        history = [point for record in entry.finished for point in _history(record)]
+        history = _history(entry)
         by_epoch = grouped(history, lambda point: point["epoch"])
         losses = axes.twinx()
         for where, key, label, style in (

@@ -10,12 +10,11 @@ BOUNDS = EPSILON_LOWER, EPSILON_GAUSSIAN, EPSILON_POWER
 
 
 def section(results: Results) -> Section:
-    entries = results.entries("one-run")
     return Section.of(
         "Auditing ε: the claim against a measurement",
         "Made-up rows are planted by the toss of a coin, and the attacker guesses which. Many correct "
         "guesses prove a lower bound on ε. It can refute a claim, but never confirm one.",
-        _table(entries).shareable(),
+        _table(results.entries("one-run")).shareable(),
     )
 
 

@@ -116,20 +116,19 @@ class VerbatimGame(Game):
             if f"{role}written" in found and texts.any()
         }
         own, rendered = sides[MEMBERS], self.scorer.texts(data)
-        where = data.place_of
         show = str if self.scorer.show_personal else masked
         out = [(n, trials[n]) for n in found["written"].nonzero()[:, 0].tolist() if members[trials[n].text]]
         items = [
             Item(
                 kind=trial.kind,
                 shown=show(rendered[trial.text].text[slice(*trial.span)]),
-                place=where(trial.text),
+                place=data.place_of(trial.text),
                 by_base=bool(found["base_written"][number]) if "base" in sides else None,
             )
             for number, trial in [pair for pair in out if pair[1].kind][:MOST_SHOWN]
         ]
         completed = list(dict.fromkeys(trial.text for _, trial in out if not trial.kind))
-        places = list(map(where, completed[:MOST_SHOWN]))
+        places = list(map(data.place_of, completed[:MOST_SHOWN]))
         personal = sum(count for count, _ in own["personal"].values())
         figures: dict[Metric, float | Interval] = {EXTRACTED: own["extracted"], PERSONAL: personal}
         figures |= {} if own["sampled"] is None else {SAMPLED: own["sampled"]}

@@ -100,12 +100,10 @@ class Server(LanguageModel):
 
     def _model(self, root: str, name: str | None) -> dict[str, str]:
         if name is None:
-            try:
+            served = []
+            # A gateway may pass on completions alone.
+            with suppress(LookupError, TypeError), _unless_disliked(405):
                 served = [str(each["id"]) for each in self._endpoint.get(f"{root}/models")["data"]]
-            except (Refused, LookupError, TypeError) as error:  # A gateway may pass on completions alone.
-                if isinstance(error, Refused) and error.status not in (*DISLIKED, 405):
-                    raise
-                served = []
             if len(served) > 1:
                 raise InputError(f"{self.name} serves {quoted(served)}; choose one with --served-model")
             name = served[0] if served else None
@@ -215,11 +213,11 @@ class Server(LanguageModel):
 
 
 @contextmanager
-def _unless_disliked() -> Iterator[None]:
+def _unless_disliked(*also: int) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        if refusal.status not in DISLIKED:
+        if refusal.status not in (*DISLIKED, *also):
             raise
 
 

@@ -93,8 +93,9 @@ class LoadedModel(ExitStack):
     def content_digest(self) -> str:
         """For attacks that make up rows, since a changed model may differ on those alone."""
         content = self.model and self.model.content()
-        is_unknown = self.model and content is None
-        return unique() if is_unknown else fingerprint((content, self.options.output_name))
+        return (
+            unique() if self.model and content is None else fingerprint((content, self.options.output_name))
+        )
 
     @cached_property
     def recipe(self) -> Retraining | None:
@@ -112,8 +113,7 @@ class LoadedModel(ExitStack):
     @property
     def released(self) -> Adapter | None:
         """The model, if others will get its file."""
-        is_local = isinstance(self.model, Local)
-        return self.model if is_local and self.options.release != "answers" else None
+        return self.model if isinstance(self.model, Local) and self.options.release != "answers" else None
 
     @cached_property
     def leaf_sizes(self) -> np.ndarray | None:

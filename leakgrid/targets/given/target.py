@@ -87,9 +87,8 @@ class Given(BaseTarget):
         source, hints = given.get("source"), [given.get(key) for key in ("base", "text", "canaries")]
         hinted = any(hints) or (are_texts(given.get("members")) and not given.get("label"))
         language = is_language(source, folder, hinted)
-        fields = {
-            key: PathOrObject(_located(given.pop(key), folder)) for key in FILES_OR_OBJECTS if key in given
-        }
+        keys = [key for key in FILES_OR_OBJECTS if key in given]
+        fields = {key: PathOrObject(_located(given.pop(key), folder)) for key in keys}
         if language and not is_url(source):
             fields["source"] = PathOrObject(folder_or_name(source or "", folder))
         for key, locate in (("base", folder_or_name), ("canaries", _located)):

@@ -2,9 +2,10 @@
 
 import inspect
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -131,15 +132,11 @@ class Factory(Target):
         shapes = [tuple(tensor.shape) for tensor in network.state_dict().values()]
         return re.sub("0x[0-9a-f]+", "", f"{network} {shapes}")
 
-    def build(self, data: Data) -> nn.Module:
-        return self._assemble(data)[0]
-
     def utility(self, model: Served, data: Data) -> dict[str, Any]:
-        with seeded(0, "swaps"):
-            swaps = self._assemble(data)[1]
+        swaps = cast(OwnNetwork, model.network).swaps
         return super().utility(model, data) | ({"layers_swapped": "; ".join(swaps)} if swaps else {})
 
-    def _assemble(self, data: Data) -> tuple[nn.Module, list[str]]:
+    def build(self, data: Data) -> nn.Module:
         function, classes = load_function(self.path, self.function), len(data.classes)
         with user_code(f"{self.function}() in {self.path.name}"):
             wanted = inspect.signature(function).parameters
@@ -160,7 +157,7 @@ class Factory(Target):
             load_weights(network, self.weights)
         swaps = swap_layers(network) if self._clipped else []
         probabilities = bool((scores >= 0).all() and (scores.sum(1) - 1).abs().max() < 1e-4)
-        return OwnNetwork(network, probabilities).train(), swaps
+        return OwnNetwork(network, probabilities, swaps).train()
 
 
 def _trial_inputs(data: Data) -> Tensor:
@@ -180,9 +177,9 @@ class OwnNetwork(nn.Module):
 
     row_wise = True
 
-    def __init__(self, network: nn.Module, gives_probabilities: bool) -> None:
+    def __init__(self, network: nn.Module, gives_probabilities: bool, swaps: Sequence[str] = ()) -> None:
         super().__init__()
-        self.network, self.gives_probabilities = network, gives_probabilities
+        self.network, self.gives_probabilities, self.swaps = network, gives_probabilities, swaps
 
     def forward(self, inputs: Tensor) -> Tensor:
         scores = self.network(inputs.clone())  # Its first layer may work in place.

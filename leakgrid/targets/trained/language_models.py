@@ -41,10 +41,8 @@ class TextTarget(Target):
     def prepare(self, data: Data) -> Data:
         """A source's characters as records of tokens."""
         tokenizer = self.tokenizer(data)
-        texts = [text_of(rows) for rows in (data.private, data.evaluation, data.public)]
-        private, evaluation, public = (
-            records(tokens, self.window, tokenizer.start) for tokens in tokenizer.encode(texts)
-        )
+        encoded = tokenizer.encode([text_of(rows) for rows in (data.private, data.evaluation, data.public)])
+        private, evaluation, public = (records(tokens, self.window, tokenizer.start) for tokens in encoded)
         pieces = tuple(tokenizer.pieces)
         return Data("text", private, evaluation, public, pieces, own_file=data.own_file, caveat=data.caveat)
 
@@ -120,7 +118,7 @@ class HuggingFace(TextTarget):
     epochs: int = Field(3, ge=1, le=10_000, description="Passes over the private text.")
     batch_size: int = Field(8, ge=1, description="Records per step.")
     learning_rate: float = Field(2e-4, gt=0, description="The optimizer's initial rate.")
-    _revision: str | None = PrivateAttr(None)
+    _checkpoint: Checkpoint = PrivateAttr()
 
     @field_validator("checkpoint")
     @classmethod
@@ -130,14 +128,19 @@ class HuggingFace(TextTarget):
 
     def model_post_init(self, context: Any) -> None:
         # A name on the Hub may come to mean other weights. Settled once, so that every worker loads the same.
-        if isinstance(self.checkpoint, str):
-            self._revision = Checkpoint.settled(self.checkpoint).revision
+        place = self.checkpoint
+        self._checkpoint = Checkpoint.settled(place) if isinstance(place, str) else Checkpoint(place)
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | ({"revision": self._revision} if self._revision else {})
+        revision = self._checkpoint.revision
+        return super().settings() | ({"revision": revision} if revision else {})
 
     def prepare_key(self) -> Any:
-        return {"tokenizer": str(self.checkpoint), "revision": self._revision, "tokens": self.window}
+        return {
+            "tokenizer": str(self.checkpoint),
+            "revision": self._checkpoint.revision,
+            "tokens": self.window,
+        }
 
     def tokenizer(self, data: Data) -> Tokenizer:
         return _subwords(self._checkpoint, _modified(self.checkpoint))
@@ -151,10 +154,6 @@ class HuggingFace(TextTarget):
 
     def build(self, data: Data) -> Transformer:
         return Transformer(self.tokenizer(data), self._checkpoint.model(), self.window + 1)
-
-    @property
-    def _checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.checkpoint, self._revision)
 
 
 @functools.cache
