@@ -31,7 +31,7 @@ from xgboost import XGBClassifier, XGBRegressor
 from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import read_grid
 from leakgrid.core.record import Record
-from leakgrid.gate.ceilings import judge
+from leakgrid.gate.ceilings import Gate
 
 COLUMNS = "age work weight education years marital occupation family race sex gain loss hours country income"
 REGRESSORS = {
@@ -120,7 +120,7 @@ def audit(arguments: dict[str, Any], seed: int) -> list[Record]:
 
 def judged(audits: pd.DataFrame, metric: str) -> pd.DataFrame:
     def passes(records: list[Record], ceiling: float) -> bool:
-        return judge(records, {metric: ceiling}).outcome == "pass"
+        return Gate(ceilings={metric: ceiling}).judge(records).outcome == "pass"
 
     found = audits.assign(
         ceiling=f"`{metric}`", figure=[max(r.metrics.get(metric, 0) for r in each) for each in audits.records]

@@ -1,7 +1,7 @@
 """Run a grid: the library's side of `leakgrid run`, and the engine of an audit too."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,8 +19,7 @@ from leakgrid.benchmark.store import Store
 from leakgrid.core.cell import Cell
 from leakgrid.core.record import Record
 from leakgrid.games.registry import QUESTIONS
-from leakgrid.gate.ceilings import Verdict
-from leakgrid.gate.rules import Gate
+from leakgrid.gate.ceilings import Gate, Verdict
 from leakgrid.reports.commands import without_addresses
 from leakgrid.reports.folder import DEFAULT_OUT
 from leakgrid.reports.overruling import overrule_pass
@@ -30,6 +29,10 @@ from leakgrid.targets.given.target import Given
 from leakgrid.utils.errors import InputError
 
 SLOW_SECONDS = 3600
+SLOW = (
+    "These attacks will take about %.1f hours on two CPU cores. "
+    "A GPU, fewer queries or gamin-shared would be far quicker."
+)
 
 log = logging.getLogger(__name__)
 
@@ -118,9 +121,7 @@ class Engine:
             return self.finish(grid, loader, executor, publish=publish)
 
     @contextmanager
-    def started(
-        self, cells: Sequence[Cell] = (), ceilings: Mapping[str, float] | None = None
-    ) -> Iterator[tuple[Loader, Executor]]:
+    def started(self, cells: Sequence[Cell], ceilings: Collection[str]) -> Iterator[tuple[Loader, Executor]]:
         """The folder is closed first, since planning already stores a server's answers."""
         data = [cell.target.all_settings().get("data", {}) for cell in cells] or [{}]
         with private_unless_published(self.out, data), self._opened(reuse_answers=not ceilings) as opened:
@@ -152,10 +153,9 @@ class Engine:
 
     def check_outputs(self, inputs: Iterable[Path]) -> None:
         """Before the work, so that none is lost."""
-        if blocking := next(
-            (p for p in (self.out, *self.out.parents) if p.exists() and not p.is_dir()), None
-        ):
-            raise InputError(f"{self.out} cannot be used as the results folder: {blocking} is a file")
+        for path in (self.out, *self.out.parents):
+            if path.exists() and not path.is_dir():
+                raise InputError(f"{self.out} cannot be used as the results folder: {path} is a file")
         read, written = {path.resolve() for path in inputs}, {(self.out / name).resolve() for name in WRITTEN}
         if both := read & written:
             raise InputError(f"{min(both)} would be overwritten by the results; give another --out")
@@ -167,14 +167,9 @@ class Engine:
             planned = plan_cells(cells, loader, executor.device)
         if executor.device.type == "cpu" and sum(cell.cpu_seconds for cell in planned) > SLOW_SECONDS:
             missing = missing_stages(planned, Store(self.out)).values()
-            if (
-                seconds := sum(cell.cpu_seconds for stage, cell in missing if stage.kind == "attack")
-            ) > SLOW_SECONDS:
-                log.warning(
-                    "These attacks will take about %.1f hours on two CPU cores. "
-                    "A GPU, fewer queries or gamin-shared would be far quicker.",
-                    seconds / 3600,
-                )
+            seconds = sum(cell.cpu_seconds for stage, cell in missing if stage.kind == "attack")
+            if seconds > SLOW_SECONDS:
+                log.warning(SLOW, seconds / 3600)
         return planned
 
     def _executor(self) -> Executor:
@@ -193,13 +188,12 @@ def _records(planned: list[PlannedCell], store: Store, executor: Executor) -> li
 def _confirmations(planned: list[PlannedCell], verdict: Verdict) -> list[Cell]:
     """A setting that was picked for passing may have been lucky, so it is trained and attacked again."""
     chosen = {sweep.chosen.model for sweep in verdict.sweeps if sweep.chosen}
-    return [
-        replace(
-            cell, target=(fresh := cell.target.on_a_fresh_split()), shown_as=(fresh.label, *cell.names[1:])
-        )
-        for cell in (each.cell for each in planned)
-        if cell.names[:2] in chosen and isinstance(cell.target, Given)
-    ]
+    again = []
+    for cell in (each.cell for each in planned):
+        if cell.names[:2] in chosen and isinstance(cell.target, Given):
+            fresh = cell.target.on_a_fresh_split()
+            again.append(replace(cell, target=fresh, shown_as=(fresh.label, *cell.names[1:])))
+    return again
 
 
 def _rows_to_pay_for(cell: Cell, loader: Loader) -> int:
@@ -211,15 +205,12 @@ def _rows_to_pay_for(cell: Cell, loader: Loader) -> int:
     opened = loader.opened(cell.target, cell.seed)
     if not (opened.model and opened.all_rows) or opened.model.free:
         return 0
-    return min(
-        opened.queries.meter.budget, len(opened.all_rows) + cell.attack.made_up_rows(len(opened.all_rows))
-    )
+    rows = len(opened.all_rows)
+    return min(opened.queries.meter.budget, rows + cell.attack.made_up_rows(rows))
 
 
 def _progress(planned: PlannedCell, store: Store) -> tuple[int, str]:
     if planned.why_not_applicable:
         return 0, f"not applicable: {planned.why_not_applicable}"
-    stored = [stage.key in store for stage in planned.all_stages()]
-    return planned.budget, "cached" if all(
-        stored
-    ) else f"to run: {stored.count(False)} of {len(stored)} stages"
+    lacking = [stage.key not in store for stage in planned.all_stages()]
+    return planned.budget, f"to run: {sum(lacking)} of {len(lacking)} stages" if any(lacking) else "cached"

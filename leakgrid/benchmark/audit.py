@@ -87,17 +87,12 @@ def audit(
 
 
 def run_audit(
-    engine: Engine,
-    arguments: Mapping[str, Any],
-    ceilings: dict[str, float],
-    attacks: Entries,
-    defenses: Entries,
+    engine: Engine, arguments: dict[str, Any], ceilings: dict[str, float], attacks: Entries, defenses: Entries
 ) -> tuple[Results, Verdict]:
     given, defenses = given_model(arguments), [UNDEFENDED, *listed(defenses or ())]
     cells = cells_for(given, defenses, attacks or _usual_attacks(given))
-    refuse_unused(
-        given.options, given.train.value, [cell.attack for cell in with_companions(cells, ceilings)]
-    )
+    to_run = [cell.attack for cell in with_companions(cells, ceilings)]
+    refuse_unused(given.options, given.train.value, to_run)
     engine.check_outputs(given.files())
     with engine.started(cells, ceilings) as (loader, executor):
         name = given.label

@@ -1,15 +1,13 @@
 """The library's side of `leakgrid check`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import Grid
-from leakgrid.core.record import Record
 from leakgrid.gate.advice import Step, baseline_step, ceiling_steps, crash_steps
 from leakgrid.gate.baseline import read_baseline
 from leakgrid.gate.junit import Case, ceiling_cases
-from leakgrid.gate.regression import FailOn, regression_cases
+from leakgrid.gate.regression import FailOn, crash_cases, regression_cases
 from leakgrid.reports.overruling import overrule_pass
 from leakgrid.utils.errors import InputError
 
@@ -19,20 +17,15 @@ def check(
 ) -> tuple[list[Case], list[Step]]:
     """Run the grid from nothing, and judge it against the baseline and against its ceilings."""
     if baseline is None and not grid.ceilings:
-        raise InputError(
-            "there is nothing to check against: give --baseline, or a ceiling with --max or [max]"
-        )
-    if engine.out.is_dir() and any(engine.out.iterdir()):
-        raise InputError(
-            f"{engine.out} must be new or empty, so that no stored stage can hide a change in code"
-        )
+        remedy = "give --baseline, or a ceiling with --max or [max]"
+        raise InputError(f"there is nothing to check against: {remedy}")
+    if (out := engine.out).is_dir() and any(out.iterdir()):
+        raise InputError(f"{out} must be new or empty, so that no stored stage can hide a change in code")
     if baseline:
         engine.check_outputs([baseline / "results.csv" if baseline.is_dir() else baseline])
-    before = read_baseline(baseline) if baseline else None
+    before = read_baseline(baseline) if baseline else []
     results, verdict = engine.execute(grid, publish=publish)
-    cells = (
-        _failures(results.records) if before is None else regression_cases(results.records, before, fail_on)
-    )
+    cells = regression_cases(results.records, before, fail_on) if baseline else crash_cases(results.records)
     steps = ceiling_steps(results, verdict) + crash_steps(results)
     if baseline and any(case.outcome != "pass" for case in cells):
         steps.append(baseline_step(results, baseline))
@@ -40,13 +33,3 @@ def check(
         outcome = "fail" if "fail" in unmet else "inconclusive"
         overrule_pass(engine.out, outcome, "These results did not pass the check, whose output says why.")
     return [*cells, *ceiling_cases(verdict)], steps
-
-
-def _failures(records: Sequence[Record]) -> list[Case]:
-    return [
-        Case(
-            f"{r.target}, {r.defense}", f"{r.attack}: seed {r.seed}", "fail", f"it did not finish: {r.reason}"
-        )
-        for r in records
-        if r.status == "failed"
-    ]

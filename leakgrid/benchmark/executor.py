@@ -19,8 +19,6 @@ from leakgrid.utils.errors import InputError
 from leakgrid.utils.keyed_files import keyed_files, unchanged
 from leakgrid.utils.progress import progress_in
 
-Work = Callable[[Context], Artifact]
-
 
 class Executor:
     def __init__(self, device: str) -> None:
@@ -67,7 +65,7 @@ class Executor:
         return torch.cuda.is_available()
 
 
-def perform(work: Work, context: Context) -> Artifact:
+def perform(work: Callable[[Context], Artifact], context: Context) -> Artifact:
     """One stage, in whichever process runs it."""
     on_gpu, start = context.device.type == "cuda", time.perf_counter()
     if on_gpu:
@@ -90,9 +88,6 @@ def perform(work: Work, context: Context) -> Artifact:
         "torch": str(torch.__version__),
         "device": torch.cuda.get_device_name() if on_gpu else f"{platform.machine()} CPU",
     }
-    tensors = {
-        key: t.detach().cpu().clone(memory_format=torch.contiguous_format) for key, t in made.tensors.items()
-    }
-    return Artifact(
-        tensors, made.info | {"seconds": time.perf_counter() - start, "provenance": provenance}, made.live
-    )
+    tensors = {k: t.detach().to("cpu", copy=True).contiguous() for k, t in made.tensors.items()}
+    info = made.info | {"seconds": time.perf_counter() - start, "provenance": provenance}
+    return Artifact(tensors, info, made.live)

@@ -12,13 +12,9 @@ from leakgrid.targets.given.target import PathOrObject
 
 def listing() -> list[Table]:
     titles = {"Models": MODELS, "Data sets": DATA, "Defenses": DEFENSES, "Attacks": ATTACKS}
-    suites = [
-        Row([name, tomllib.loads(path.read_text("utf-8"))["description"]]) for name, path in SUITES.items()
-    ]
-    return [
-        *(_table(title, catalog) for title, catalog in titles.items()),
-        Table("Suites", "", ["Name", "What it runs"], suites),
-    ]
+    tables = [_table(title, catalog) for title, catalog in titles.items()]
+    suites = {name: tomllib.loads(path.read_text("utf-8"))["description"] for name, path in SUITES.items()}
+    return [*tables, Table("Suites", "", ["Name", "What it runs"], list(map(Row, suites.items())))]
 
 
 def _table(title: str, catalog: Catalog) -> Table:
@@ -33,8 +29,6 @@ def _table(title: str, catalog: Catalog) -> Table:
 
 
 def _default(value: Any) -> str:
-    return (
-        "unset"
-        if value is None or isinstance(value, PathOrObject)
-        else repr(list(value) if isinstance(value, tuple) else value)
-    )
+    if value is None or isinstance(value, PathOrObject):
+        return "unset"
+    return repr(list(value) if isinstance(value, tuple) else value)

@@ -46,7 +46,7 @@ class Loader(ExitStack):
         if data_dir is not None and Path(data_dir).is_file():
             raise InputError(f"the data folder {data_dir} is a file")
         self._store, self._device, self._reuse_answers = store, device, reuse_answers
-        self._loaded = lru_cache(maxsize=2)(lambda source: _load(source, _folder(data_dir)))
+        self._loaded = lru_cache(maxsize=2)(lambda source: _load(source, data_dir))
         self._latest: tuple[tuple[DataSource, str, object], Data] | None = None
         self._opened: dict[Given, LoadedModel] = {}
         self._languages: dict[Given, LoadedLanguageModel] = {}
@@ -79,11 +79,8 @@ class Loader(ExitStack):
             return NO_DATA
         assert isinstance(target, Target)
         plant = None if target.finished else game_of(cell.attack).planting(cell)
-        source = (
-            target.data.for_guarantee()
-            if cell.training.gives_guarantee and not target.finished
-            else target.data
-        )
+        guaranteed = cell.training.gives_guarantee and not target.finished
+        source = target.data.for_guarantee() if guaranteed else target.data
         key = source, json.dumps(target.prepare_key()), plant
         if self._latest is None or self._latest[0] != key:
             data = target.prepare(loaded := self._loaded(source))
@@ -117,16 +114,13 @@ class Loader(ExitStack):
         return DataHandle(digest, load)
 
 
-def _load(source: DataSource, data_dir: Path) -> Data:
-    if is_built_in(type(source)):
-        return source.load(data_dir)
-    with user_code(f"loading {source.name}"):
-        if not isinstance(data := source.load(data_dir), Data):
-            raise InputError(f"{source.name}: load must return Data, not {type(data).__name__}")
-    return data
-
-
-def _folder(data_dir: str | Path | None) -> Path:
+def _load(source: DataSource, data_dir: str | Path | None) -> Data:
     import pooch
 
-    return Path(data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid"))
+    folder = Path(data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid"))
+    if is_built_in(type(source)):
+        return source.load(folder)
+    with user_code(f"loading {source.name}"):
+        if not isinstance(data := source.load(folder), Data):
+            raise InputError(f"{source.name}: load must return Data, not {type(data).__name__}")
+    return data

@@ -1,6 +1,6 @@
 """From cells to the stages that they need. All input is checked here, before any training."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -19,12 +19,14 @@ from leakgrid.core.source import ModelSource
 from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.games.game import Game
 from leakgrid.games.registry import GAMES, METRICS, game_of
-from leakgrid.gate.setup import Inspector, Setup
+from leakgrid.gate.setup import Setup, inspect
 from leakgrid.reports.boards import grouped
 from leakgrid.stats.chance import follows_labels
 from leakgrid.targets.given.target import Given
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import seeded
+
+NO_SCORES = "output defenses filter a classifier's scores, and have no meaning for a language model here"
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,13 @@ def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Ce
 
 
 def plan_cells(cells: Sequence[Cell], loader: Loader, device: torch.device) -> list[PlannedCell]:
-    planned, inspector = [], Inspector()
+    planned: list[PlannedCell] = []
+    setups: dict[Hashable, Setup] = {}
     faults: dict[str, None] = {}
     for cell in chain(cells, _on_other_parts(cells, loader)):
         data = loader.data(cell)  # Data that cannot be read is one fault, not one for each cell.
         try:
-            planned.append(_plan(game_of(cell.attack)(loader.source(cell)), data, loader, inspector, device))
+            planned.append(_plan(game_of(cell.attack)(loader.source(cell)), data, loader, setups, device))
         except InputError as error:
             faults[f"{cell.target.label}: {error}"] = None
     if faults:
@@ -97,9 +100,9 @@ def _on_other_parts(cells: Sequence[Cell], loader: Loader) -> Iterator[Cell]:
                     yield replace(cell, part=part, shown_as=(target, defense, f"{attack} on {part}"))
 
 
-def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: torch.device) -> PlannedCell:
+def _plan(game: Game, data: Data, loader: Loader, setups: dict, device: torch.device) -> PlannedCell:
     cell, source, handle = game.cell, game.source, loader.handle(game.cell)
-    if reason := _why_not_applicable(game, data):
+    if reason := next(filter(None, _why_not_applicable(game, data)), None):
         return PlannedCell(source, handle, why_not_applicable=Notice.of(reason))
     model = source.model_stage(game.plan(), data)
     served = {"outputs": [output.identity() for output in cell.outputs], "seed": cell.seed_for("attack")}
@@ -114,48 +117,33 @@ def _plan(game: Game, data: Data, loader: Loader, inspector: Inspector, device: 
         "evidence": evidence,
         "score": stage("score", game.score_identity(data), partial(_score, game), needs),
     }
-    setup = inspector.inspect(cell, data, game.question.about_records)
+    setup = inspect(cell, data, game.question.about_records, setups)
     return PlannedCell(source, handle, stages, None, setup, game.budget(data), game.cpu_seconds(data))
 
 
-def _why_not_applicable(game: Game, data: Data) -> Notice | str | None:
-    if data.kind not in (reads := [kind for kind in game.reads if kind in game.cell.attack.reads]):
-        return Notice(
-            "other data",
-            "{attack} attacks models of {reads}, not of {data}",
-            attack=game.cell.attack.name,
-            reads=" or ".join(reads),
-            data=data.kind,
-        )
-    if data.kind == "text" and game.cell.outputs:
-        return Notice(
-            "other data",
-            "output defenses filter a classifier's scores, and have no meaning for a language model here",
-        )
-    narrow = [output.name for output in game.cell.outputs if not output.any_task]
-    narrow += [] if game.cell.attack.any_task else [game.cell.attack.name]
-    if narrow and data.task != "classification":
-        return Notice(
-            "other task",
-            "{name} is for models that choose one class, and this is a {task} model",
-            name=narrow[0],
-            task=data.task,
-        )
-    needs = [
-        TokenScorer if each is Predictor and data.kind == "text" else each for each in game.capabilities()
-    ]
-    lacks = filter(None, map(game.source.lacks, needs))
-    if reason := game.why_not_applicable(data) or game.source.why_not_applicable(data) or next(lacks, None):
-        return reason
-    if reasons := [found for output in game.cell.outputs if (found := output.why_not_applicable(data))]:
-        return reasons[0]
+def _why_not_applicable(game: Game, data: Data) -> Iterator[Notice | str | None]:
+    """The outcome of each check in turn. A check may take it that the earlier ones found nothing."""
+    attack, outputs = game.cell.attack, game.cell.outputs
+    if data.kind not in (reads := [kind for kind in game.reads if kind in attack.reads]):
+        wording = "{attack} attacks models of {reads}, not of {data}"
+        yield Notice("other data", wording, attack=attack.name, reads=" or ".join(reads), data=data.kind)
+    if data.kind == "text" and outputs:
+        yield Notice("other data", NO_SCORES)
+    for part in (*outputs, attack):
+        if not part.any_task and data.task != "classification":
+            wording = "{name} is for models that choose one class, and this is a {task} model"
+            yield Notice("other task", wording, name=part.name, task=data.task)
+    yield game.why_not_applicable(data)
+    yield game.source.why_not_applicable(data)
+    for needed in game.capabilities():
+        yield game.source.lacks(TokenScorer if needed is Predictor and data.kind == "text" else needed)
+    yield from (output.why_not_applicable(data) for output in outputs)
     try:
         game.check(data)
     except InputError as error:
         if not game.cell.target.finished:
             raise
-        return error.args[0]  # The other attacks can still say something about the rows that there are.
-    return None
+        yield error.args[0]  # The other attacks can still say something about the rows that there are.
 
 
 def _attack(game: Game, context: Context) -> Artifact:
@@ -181,11 +169,7 @@ def _utility(source: ModelSource, context: Context) -> Artifact:
 
 
 def _made_useless(model: Model, rows: Rows) -> Notice | None:
-    before, after = (
-        follows_labels(
-            in_batches(predict, rows.inputs).double().numpy(force=True), rows.labels.numpy(force=True)
-        )
-        for predict in (model.probabilities, model)
-    )
+    answers = (in_batches(predict, rows.inputs).double() for predict in (model.probabilities, model))
+    before, after = (follows_labels(a.numpy(force=True), rows.labels.numpy(force=True)) for a in answers)
     warning = Notice(UNLEARNT, "behind its output defenses, the model does no better than chance")
     return warning if before and not after else None

@@ -11,8 +11,7 @@ from leakgrid.benchmark.store import Store
 from leakgrid.defenses.pate import report as pate_report
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import sweep_report, verdict_report
-from leakgrid.gate.ceilings import Verdict
-from leakgrid.gate.rules import Gate
+from leakgrid.gate.ceilings import Gate, Verdict
 from leakgrid.reports.folder import FILES, OVERRULED, SHARED_PAGE, kept_private
 from leakgrid.reports.publish import publish
 from leakgrid.reports.results import Results
@@ -68,11 +67,10 @@ def _check_store(results: Results) -> None:
     """The whole store may have been deleted. A report from a part of it would be worse than the old one."""
     paths = sorted({path for r in results.records for path in (r.evidence, r.answers) if path})
     stages, store = [(results.folder / path).parent for path in paths], Store(results.folder)
-    if any(stage.exists() for stage in stages) and (
-        damaged := next((stage for stage in stages if not store.has_tensors(stage.name)), None)
-    ):
+    damaged = [stage for stage in stages if not store.has_tensors(stage.name)]
+    if damaged and any(stage.exists() for stage in stages):
         raise InputError(
-            f"{damaged} is damaged or missing, so the report was left as it is; "
+            f"{damaged[0]} is damaged or missing, so the report was left as it is; "
             "run the grid or the audit again to rebuild it"
         )
 

@@ -4,8 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from graphlib import TopologicalSorter
-from heapq import heappop, heappush
+from functools import partial
 
 from tqdm.auto import tqdm
 
@@ -36,15 +35,7 @@ def missing_stages(planned: Sequence[PlannedCell], store: Store) -> dict[str, tu
 def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor) -> dict[str, Notice]:
     """Gives the cause of each stage that failed, by key. Failures are not stored, so a rerun tries again."""
     missing = missing_stages(planned, store)
-    places = {key: place for place, key in enumerate(missing)}
-    graph = TopologicalSorter(
-        {
-            key: [s.key for s in stage.inputs.values() if s.key in missing]
-            for key, (stage, _) in missing.items()
-        }
-    )
-    graph.prepare()
-    ready: list[tuple[int, str]] = []  # In the grid's order, so that one data set is finished with first.
+    waiting, unfinished = dict(missing), set(missing)  # In the grid's order: one data set after another.
     running: dict[Future, Stage] = {}
     failures: dict[str, Notice] = {}
     watched = sys.stderr.isatty()
@@ -54,9 +45,8 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
         if cause := next((failures[s.key] for s in stage.inputs.values() if s.key in failures), None):
             failures[stage.key] = cause
             return finish(stage)
-        progress.set_postfix_str(
-            f"{stage.kind}: {owner.cell.label}"[:70], refresh=watched and progress.format_dict["elapsed"] > 1
-        )
+        shown = watched and progress.format_dict["elapsed"] > 1
+        progress.set_postfix_str(f"{stage.kind}: {owner.cell.label}"[:70], refresh=shown)
         inputs = {role: store.load(needed.key) for role, needed in stage.inputs.items()}
         running[executor.submit(stage, owner.data, inputs, store.progress(stage.key))] = stage
 
@@ -74,23 +64,17 @@ def run_stages(planned: Sequence[PlannedCell], store: Store, executor: Executor)
         finish(stage)
 
     def finish(stage: Stage) -> None:
-        graph.done(stage.key)
+        unfinished.remove(stage.key)
         progress.update()
 
-    with tqdm(
-        total=len(missing),
-        unit="stage",
-        disable=not missing,
-        leave=False,
-        mininterval=pause,
-        miniters=1,
-        delay=1,
-    ) as progress:
-        while graph.is_active():
-            for key in graph.get_ready():
-                heappush(ready, (places[key], key))
-            while ready and len(running) < executor.capacity():
-                start(*missing[heappop(ready)[1]])
+    def is_ready(key: str) -> bool:
+        return unfinished.isdisjoint(needed.key for needed in waiting[key][0].inputs.values())
+
+    bar = partial(tqdm, unit="stage", leave=False, mininterval=pause, miniters=1, delay=1)
+    with bar(total=len(missing), disable=not missing) as progress:
+        while unfinished:
+            while len(running) < executor.capacity() and (key := next(filter(is_ready, waiting), None)):
+                start(*waiting.pop(key))
             for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                 collect(future)
     return failures

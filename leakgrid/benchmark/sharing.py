@@ -5,6 +5,7 @@ itself ship. Of what the games make from those, only the blocks that are vouched
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,8 +19,8 @@ from leakgrid.core.notice import WITHHELD, Notice
 from leakgrid.core.record import AS_GIVEN, Guarantee, Record
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import verdict_report
+from leakgrid.gate.ceilings import Gate
 from leakgrid.gate.findings import Cause, Finding
-from leakgrid.gate.rules import Gate
 from leakgrid.reports.folder import SHARED_PAGE
 from leakgrid.reports.publish import publish_shared
 from leakgrid.reports.results import Results
@@ -49,11 +50,7 @@ class _Names:
 
     def __init__(self) -> None:
         self._words = set(_shipped_words())
-        self._aliases: dict[str, dict[str, str]] = {
-            "Model": {},
-            "Defense": {AS_GIVEN: AS_GIVEN},
-            "Attack": {},
-        }
+        self._aliases: dict[str, dict[str, str]] = defaultdict(dict, Defense={AS_GIVEN: AS_GIVEN})
 
     def alias(self, kind: str, label: str, *settings: Any) -> str:
         aliases = self._aliases[kind]
@@ -115,14 +112,12 @@ def _public(record: Record, names: _Names) -> Record:
 def _public_guarantee(record: Record) -> Guarantee | None:
     if not (guarantee := record.guarantee) or {caveat.kind for caveat in guarantee.caveat} - PUBLIC_CAVEATS:
         return None
-    if not any(PLUG_IN in part for part in _parts(record.settings)):
+    settings = record.settings
+    parts = settings.get("data", {}), settings.get("training", {}), *settings.get("outputs", [])
+    if not any(PLUG_IN in part for part in parts):
         return guarantee
     caveat = guarantee.caveat and (Notice.of(f"with a caveat; {WITHHELD}"),)  # It may name the plug-in.
     return guarantee.model_copy(update={"accountant": NOT_SHARED, "caveat": caveat})
-
-
-def _parts(settings: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    return [settings.get("data", {}), settings.get("training", {}), *settings.get("outputs", [])]
 
 
 def _without_messages(details: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,10 +58,8 @@ class Store:
         if key not in self._intact:
             try:
                 header = self._header(key)
-                if header["format"] != FORMAT:
-                    raise InputError(
-                        f"{self.out} was written by a newer leakgrid (format {header['format']})"
-                    )
+                if (written := header["format"]) != FORMAT:
+                    raise InputError(f"{self.out} was written by a newer leakgrid (format {written})")
                 if self.has_tensors(key) and header["info_sha256"] == _digest(header["info"]):
                     self._intact.add(key)
             except DAMAGE:
@@ -79,11 +77,8 @@ class Store:
         return self._header(key)["info"]
 
     def load(self, key: str) -> Artifact:
-        return Artifact(
-            safetensors.torch.load((self.folder / key / TENSORS).read_bytes()),
-            self.info(key),
-            self._live.get(key),
-        )
+        tensors = safetensors.torch.load((self.folder / key / TENSORS).read_bytes())
+        return Artifact(tensors, self.info(key), self._live.get(key))
 
     def tensors_path(self, key: str) -> str:
         """Relative to the results folder."""
@@ -95,12 +90,8 @@ class Store:
 
     def save(self, key: str, artifact: Artifact) -> None:
         tensors = safetensors.torch.save(artifact.tensors)
-        header = {
-            "format": FORMAT,
-            "sha256": hashlib.sha256(tensors).hexdigest(),
-            "info_sha256": _digest(artifact.info),
-            "info": artifact.info,
-        }
+        digests = {"sha256": hashlib.sha256(tensors).hexdigest(), "info_sha256": _digest(artifact.info)}
+        header = {"format": FORMAT, **digests, "info": artifact.info}
         partial = self.folder / PARTIAL
         partial.mkdir(exist_ok=True)
         write_durably(partial / TENSORS, tensors)

@@ -58,13 +58,8 @@ class Component(BaseModel):
     def label(self) -> str:
         """The name, then the settings that tell this component from the default one."""
         fields = type(self).model_fields
-        shown = [
-            f"{key}={_show(value)}"
-            for key, value in self
-            if value is not None
-            and not fields[key].exclude
-            and (key in self.headline or value != fields[key].default)
-        ]
+        telling = [(k, v) for k, v in self if k in self.headline or v != fields[k].default]
+        shown = [f"{k}={_show(v)}" for k, v in telling if v is not None and not fields[k].exclude]
         return f"{self.name}({', '.join(shown)})" if shown else self.name
 
     def settings(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -128,18 +128,19 @@ class Data:
     evaluation: Rows
     public: Rows
     classes: tuple[str, ...]
-    own_file: bool = field(default=False, kw_only=True)
-    caveat: Notice | str | None = field(default=None, kw_only=True)
-    published: bool = field(default=False, kw_only=True)
-    withheld: bool = field(default=False, kw_only=True)
-    auxiliary_images: Tensor | None = field(default=None, kw_only=True)
-    pinned: int = field(default=0, kw_only=True)
-    persons: Tensor | None = field(default=None, kw_only=True)
-    hashes: Tensor | None = field(default=None, kw_only=True)
-    places: Sequence[object] | np.ndarray = field(default=(), kw_only=True)
-    groups: Sequence[Grouping] = field(default=(), kw_only=True)
-    cells: "pd.DataFrame | None" = field(default=None, kw_only=True)
-    sources: Sequence[object] = field(default=(), kw_only=True)
+    _: KW_ONLY
+    own_file: bool = False
+    caveat: Notice | str | None = None
+    published: bool = False
+    withheld: bool = False
+    auxiliary_images: Tensor | None = None
+    pinned: int = 0
+    persons: Tensor | None = None
+    hashes: Tensor | None = None
+    places: Sequence[object] | np.ndarray = ()
+    groups: Sequence[Grouping] = ()
+    cells: "pd.DataFrame | None" = None
+    sources: Sequence[object] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -168,9 +169,8 @@ class Data:
         """A random half of the private rows are members."""
         count = len(self.private)
         if self.own_file:  # Or the epsilon would not hold: no row may decide another's side.
-            half = (
-                row_hashes(self.private.inputs if self.hashes is None else self.hashes, seed, "half") % 2 == 1
-            )
+            rows = self.private.inputs if self.hashes is None else self.hashes
+            half = row_hashes(rows, seed, "half") % 2 == 1
         else:
             half = random_half(count, seed)
         numbers = torch.arange(count)

@@ -82,11 +82,8 @@ class WhiteBoxOracle(Oracle):
 
 def winners(scores: Tensor) -> Tensor:
     """The winning class alone, as a one-hot row. A broken model stays visibly broken."""
-    return (
-        torch.zeros_like(scores)
-        .scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
-        .where(scores.isfinite(), scores)
-    )
+    one_hot = torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
+    return one_hot.where(scores.isfinite(), scores)
 
 
 def limited(model: Model, access: Access) -> Predict:

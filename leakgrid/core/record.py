@@ -90,6 +90,10 @@ class Record(BaseModel):
     """The defense that its cost in accuracy is measured against, where plain training would not be fair."""
 
     @property
+    def model(self) -> tuple[str, str]:
+        return self.target, self.defense
+
+    @property
     def cell(self) -> tuple[str, str, str]:
         return self.target, self.defense, self.attack
 

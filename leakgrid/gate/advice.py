@@ -1,7 +1,7 @@
 """What to do about each ceiling that did not pass, with the command that does it."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from leakgrid.games.registry import METRICS, QUESTIONS
 from leakgrid.gate.ceilings import Verdict
 from leakgrid.gate.findings import Cause, Finding
 from leakgrid.reports.boards import grouped
-from leakgrid.reports.commands import again, without_option
+from leakgrid.reports.commands import again, without_options
 from leakgrid.reports.overview import short_names, standings_by_question
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import MORE_SEEDS
@@ -38,6 +38,8 @@ ACTIONS = {
     Cause.ONE_SEED: MORE_SEEDS,
     Cause.STRADDLES: "Add the rows or the seeds that the Why column asks for, and run again.",
 }
+KEEP_PRIVATE = "Keep the model's file private, and audit its answers alone"
+RENEW = "Find the change that moved the figure. If it was meant, or if you add seeds, renew the baseline."
 
 
 class Step(NamedTuple):
@@ -48,21 +50,18 @@ class Step(NamedTuple):
 
 def steps(results: Results, verdict: Verdict) -> list[Step]:
     """Where there are ceilings they decide, so a defense's unsure standing calls for nothing."""
-    found = ceiling_steps(results, verdict) if verdict.findings else _standing_steps(results)
-    return found + crash_steps(results)
+    if verdict.findings:
+        return ceiling_steps(results, verdict) + crash_steps(results)
+    advised = [(q.game, s.advice) for q, found in standings_by_question(results) for s in found if s.advice]
+    return _merged(Step(*each, again(results)) for each in advised) + crash_steps(results)
 
 
 def ceiling_steps(results: Results, verdict: Verdict) -> list[Step]:
     unmet = sorted((f for f in verdict.findings if f.outcome != "pass"), key=lambda f: f.outcome != "fail")
-    several = len({(f.target, f.defense) for f in verdict.findings}) > 1
+    several = len({f.model for f in verdict.findings}) > 1
     models = short_names(f.target for f in unmet)
-    return _merged(
-        Step(
-            f"{f.metric} of {models[f.target]}, {f.defense}" if several else f.metric,
-            *_advice(f, results, verdict),
-        )
-        for f in unmet
-    )
+    names = {f: f"{f.metric} of {models[f.target]}, {f.defense}" if several else f.metric for f in unmet}
+    return _merged(Step(names[found], *_advice(found, results, verdict)) for found in unmet)
 
 
 def crash_steps(results: Results) -> list[Step]:
@@ -71,24 +70,10 @@ def crash_steps(results: Results) -> list[Step]:
 
 
 def baseline_step(results: Results, baseline: Path) -> Step:
-    kept = list(results.command[1:])
-    for flag in ("--baseline", "--fail-on", "--junit", "--out"):
-        kept = without_option(kept, flag)
+    kept = without_options(results.command[1:], "--baseline", "--fail-on", "--junit", "--out")
     run = shlex.join(["leakgrid", "run", *kept, "--out", "renewed"])
     copy = shlex.join(["cp", "renewed/results.csv", str(baseline)])
-    action = (
-        "Find the change that moved the figure. If it was meant, or if you add seeds, renew the baseline."
-    )
-    return Step("the baseline", action, f"{run} && {copy}")
-
-
-def _standing_steps(results: Results) -> list[Step]:
-    return _merged(
-        Step(question.game, standing.advice, again(results))
-        for question, found in standings_by_question(results)
-        for standing in found
-        if standing.advice
-    )
+    return Step("the baseline", RENEW, f"{run} && {copy}")
 
 
 def _merged(found: Iterable[Step]) -> list[Step]:
@@ -107,11 +92,10 @@ def _advice(found: Finding, results: Results, verdict: Verdict) -> tuple[str, st
     match found.cause:
         case Cause.ABOVE:
             return _against_leak(found, metric, verdict), again(results)
+        case Cause.STORED_ROWS if results.is_audit:
+            return f"{KEEP_PRIVATE}.", again(results, [("--release", "answers")], drop="--release")
         case Cause.STORED_ROWS:
-            action = "Keep the model's file private, and audit its answers alone"
-            if results.is_audit:
-                return f"{action}.", again(results, [("--release", "answers")], drop="--release")
-            return f'{action}: set release = "answers" in the grid.', again(results)
+            return f'{KEEP_PRIVATE}: set release = "answers" in the grid.', again(results)
         case Cause.UNASKED if results.is_audit:
             return "Name the column to measure.", again(results, [(metric.needs, "COLUMN")])
         case Cause.UNASKED:
@@ -133,7 +117,7 @@ def _against_leak(found: Finding, metric: Metric, verdict: Verdict) -> str:
 
 
 def _stronger_attack(found: Finding, metric: Metric, results: Results) -> tuple[str, str]:
-    records = [r for r in results.records if (r.target, r.defense) == (found.target, found.defense)]
+    records = [r for r in results.records if r.model == found.model]
     question = next(question for question in QUESTIONS if metric in question.metrics)
     advised = metric.attack or question.metric.attack
     able = [r for r in records if metric.column in r.clears or _name(r) == advised]
@@ -157,9 +141,7 @@ def _what_it_lacks(record: Record, results: Results) -> tuple[str, str]:
     action = f"Let {_name(record)} run: {record.reason}."
     if not results.is_audit:
         return action, again(results)
-    words: Sequence[str] = results.command
-    for flag in flags:
-        words = without_option(words, flag)
+    words = without_options(results.command, *flags)
     if "--members" in flags:  # A table of predictions must give way to the model itself.
         words = ["MODEL" if Path(word).name == record.target else word for word in words]
     return action, again(replace(results, command=tuple(words)), [(f, PLACEHOLDERS[f]) for f in flags])

@@ -10,9 +10,9 @@ from leakgrid.core.record import Record
 from leakgrid.gate.regression import GUARDED
 from leakgrid.readers.names import column_key, label_key
 from leakgrid.readers.tables import numbers, read_table
+from leakgrid.reports.results import KEYS
 from leakgrid.utils.errors import InputError, suggest
 
-KEYS = ["target", "defense", "attack", "seed", "status"]
 STATUSES = ["ok", "not_applicable", "failed"]
 
 
@@ -22,10 +22,8 @@ def read_baseline(path: Path) -> list[Record]:
     table = read_table(path, KEYS)
     spellings = {column_key(column): column for column in [*KEYS, *GUARDED, "reason"]}
     table = table.rename(columns=lambda column: spellings.get(column_key(column), column))
-    if table.columns.has_duplicates:
-        raise InputError(
-            f"{path.name} has two columns named {table.columns[table.columns.duplicated()][0]!r}"
-        )
+    if repeated := table.columns[table.columns.duplicated()].tolist():
+        raise InputError(f"{path.name} has two columns named {repeated[0]!r}")
     for column in ["seed", *table.columns.intersection(list(GUARDED))]:
         table[column] = numbers(table[column], path.name)
     records: dict[tuple, Record] = {}
@@ -47,24 +45,17 @@ def _record(row: dict[str, Any]) -> Record:
     if lacking := [key for key in KEYS if key not in row]:
         raise InputError(f"the {lacking[0]} is missing")
     # results.csv puts an apostrophe before text that a spreadsheet would run as a formula.
-    target, defense, attack = (str(row[key]).strip().removeprefix("'") for key in KEYS[:3])
-    if (status := re.sub("[ -]", "_", label_key(str(row["status"]).strip()))) not in STATUSES:
+    cell: dict[str, Any] = {key: str(row[key]).strip().removeprefix("'") for key in KEYS[:3]}
+    status: Any = re.sub("[ -]", "_", label_key(str(row["status"]).strip()))
+    if status not in STATUSES:
         raise InputError(f"there is no status {row['status']!r}; {suggest(status, STATUSES)}")
     if not float(row["seed"]).is_integer():
         raise InputError(f"a seed is a whole number, not {row['seed']}")
-    metrics = {metric: float(row[metric]) for metric in GUARDED if metric in row}
+    metrics: dict[str, Any] = {metric: float(row[metric]) for metric in GUARDED if metric in row}
     for metric, value in metrics.items():
         if not math.isfinite(value) or abs(value) > GUARDED[metric].most + 1e-6:
             raise InputError(f"{metric} cannot be {value:g}; rates are fractions")
     if status == "ok" and not metrics.keys() - {"epsilon"}:
         raise InputError("the status is ok, but no leakage figure, such as auc or likeness, is given")
-    return Record(
-        target=target,
-        defense=defense,
-        attack=attack,
-        seed=int(row["seed"]),
-        game="",
-        status=status,  # type: ignore[arg-type]
-        warnings=(Notice.of(row["reason"]),) if status == "ok" and "reason" in row else (),
-        metrics=dict(metrics),
-    )
+    warnings = (Notice.of(row["reason"]),) if status == "ok" and "reason" in row else ()
+    return Record(**cell, seed=int(row["seed"]), game="", status=status, warnings=warnings, metrics=metrics)

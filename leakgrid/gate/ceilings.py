@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel
 
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
@@ -15,11 +18,17 @@ from leakgrid.games.registry import GAMES, METRICS
 from leakgrid.gate import classes
 from leakgrid.gate.findings import SEVERITY, Cause, Finding, Outcome, worst_outcome
 from leakgrid.gate.sweeps import Sweep, sweeps_of
-from leakgrid.reports.boards import Entry, entries_of, grouped
+from leakgrid.reports.boards import Entry, applicable, entries_of, grouped
+from leakgrid.reports.folder import CEILINGS, write_result
+from leakgrid.stats.intervals import Interval
 from leakgrid.utils.errors import InputError, suggest
 
 GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
 OUTCOMES: dict[Cause, Outcome] = {Cause.BELOW: "pass", Cause.ABOVE: "fail"}
+NOISY = (
+    "an attacker who asks many times can average the defense's noise away, and these did not try; "
+    "audit the model without it, or give --accept-loss-only if repeats are prevented"
+)
 
 
 def parse_ceilings(given: Mapping[str, Any] | Iterable[str]) -> dict[str, float]:
@@ -63,112 +72,115 @@ class Verdict:
         return worst_outcome(self.findings)
 
 
-def judge(
-    records: Sequence[Record], ceilings: Mapping[str, float], *, accept_loss_only: bool = False
-) -> Verdict:
-    """Every ceiling, on every target and defense but the control. A claimed epsilon is a ceiling too."""
-    models = grouped([r for r in records if not r.is_control] or records, lambda r: (r.target, r.defense))
-    findings = [
-        finding for found in models.values() for finding in _of_model(found, ceilings, accept_loss_only)
-    ]
-    sweeps = sweeps_of(records, findings)
-    set_aside = {finding for sweep in sweeps for finding in sweep.set_aside}
-    return Verdict(
-        [*_claims(records), *(f for f in findings if f not in set_aside)], sweeps, accept_loss_only
-    )
+class Gate(BaseModel):
+    """What a run is judged by. Its folder keeps this, so that the report can be written again."""
+
+    ceilings: dict[str, float] = {}
+    accept_loss_only: bool = False
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / CEILINGS
+        try:
+            gate = cls.model_validate_json(path.read_bytes())
+            parse_ceilings(gate.ceilings)
+        except FileNotFoundError:
+            return cls()
+        except ValueError as error:
+            raise InputError(f"{path} is damaged; run the grid or the audit again to rebuild it") from error
+        return gate
+
+    def write(self, folder: Path) -> None:
+        if self.ceilings:
+            write_result(folder, CEILINGS, self.model_dump_json())
+        else:
+            (folder / CEILINGS).unlink(missing_ok=True)
+
+    def judge(self, records: Sequence[Record]) -> Verdict:
+        """Every ceiling, on every target and defense but the control. A claimed epsilon is a ceiling too."""
+        models = grouped([r for r in records if not r.is_control] or records, lambda record: record.model)
+        findings = [found for of_model in models.values() for found in self._of_model(of_model)]
+        sweeps = sweeps_of(records, findings)
+        set_aside = {found for sweep in sweeps for found in sweep.set_aside}
+        counted = [found for found in findings if found not in set_aside]
+        return Verdict([*_claims(records), *counted], sweeps, self.accept_loss_only)
+
+    def _of_model(self, records: list[Record]) -> Iterator[Finding]:
+        limits = {GATED[column]: ceiling for column, ceiling in self.ceilings.items()}
+        for metric, of_people in BY_PERSON.items():
+            if metric in limits and any(of_people.column in record.metrics for record in records):
+                limits.setdefault(of_people, limits[metric])
+        if WORST_GROUP_AUC in limits and limits.keys() & classes.HELD_TO.keys():
+            records = [classes.as_groups(record) for record in records]
+        for metric, ceiling in limits.items():
+            # The game that ranks by the metric decides. Any other that measures it can still fail the model.
+            games = [game for game in GAMES.values() if metric in game.question.metrics]
+            games.sort(key=lambda game: game.question.metric != metric)
+            by_game = [self._in_game(game, records, metric, ceiling) for game in games]
+            found = next((each for each in by_game if each.outcome == "fail"), by_game[0])
+            if found.outcome == "pass" and (above := classes.above(records, metric, limits)):
+                found = replace(found, outcome="inconclusive", reason=above, cause=Cause.CLASS, caveat=None)
+            yield found
+
+    def _in_game(self, game: type[Game], records: list[Record], metric: Metric, ceiling: float) -> Finding:
+        first, of_game = records[0], game.question.answers(records)
+        entries = entries_of(applicable(of_game))
+
+        def finding(cause: Cause, reason: str, attack: str = "", interval: Interval | None = None) -> Finding:
+            outcome = OUTCOMES.get(cause, "inconclusive")
+            return Finding(*first.model, metric.column, ceiling, outcome, reason, attack, interval, cause)
+
+        if first.is_control:
+            return finding(Cause.CONTROL_ONLY, Cause.CONTROL_ONLY.value)
+        if gap := _unmeasured(of_game, metric):
+            return finding(*gap)
+        weighed = [(entry, _weigh(entry, metric, ceiling, game.limits)) for entry in entries]
+        found = [finding(*why, entry.attack, entry.widest_interval(metric)) for entry, why in weighed]
+        worst = max(found, key=lambda f: (SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
+        if worst.outcome != "fail" and game.question.about_records and first.stored_rows:
+            return replace(worst, outcome="fail", reason=str(first.stored_rows), cause=Cause.STORED_ROWS)
+        if worst.outcome != "pass":
+            return worst
+        if gap := next(self._against_a_pass(game, records, entries, metric), None):
+            return finding(gap[0], f"below the ceiling, but {gap[1]}", worst.attack, worst.interval)
+        if first.caveat:
+            return replace(worst, reason=f"{worst.reason}, {first.caveat}; run it again", caveat=first.caveat)
+        return worst
+
+    def _against_a_pass(
+        self, game: type[Game], records: Sequence[Record], entries: Sequence[Entry], metric: Metric
+    ) -> Iterator[tuple[Cause, str]]:
+        """Each reason why figures below the ceiling do not clear the model, the gravest first."""
+        for failed in (record for record in records if record.status == "failed"):
+            yield Cause.CRASHED, f"{failed.attack} failed: {failed.reason}"
+        for entry in entries_of(r for r in records if r.game == "membership" and r.status == "ok"):
+            if game.limits.rests_on_members and (problem := entry.problem or swapped(entry)):
+                yield Cause.WARNING, problem
+        if self.accept_loss_only:
+            return
+        clears = any(metric.column in e.records[0].clears and game.limits.can_clear(e) for e in entries)
+        if lack := game.limits.unchecked(records) if clears else game.limits.weak:
+            yield Cause.WEAK, f"{lack}, or give --accept-loss-only"
+        if any(record.noisy for record in game.question.answers(records)):
+            yield Cause.NOISY, NOISY
 
 
 def _claims(records: Sequence[Record]) -> Iterator[Finding]:
     for record in records:
         limits = GAMES[record.game].limits if record.game in GAMES else Limits()
         if claim := limits.claim(record):
-            ceiling = record.target, record.defense, "epsilon_lower", claim.epsilon
+            ceiling = *record.model, "epsilon_lower", claim.epsilon
             yield Finding(*ceiling, claim.outcome, claim.reason, record.attack, claim.measured)
 
 
-def _of_model(
-    records: Sequence[Record], ceilings: Mapping[str, float], accept_loss_only: bool
-) -> Iterator[Finding]:
-    limits = {GATED[column]: ceiling for column, ceiling in ceilings.items()}
-    for metric, of_people in BY_PERSON.items():
-        if metric in limits and any(of_people.column in record.metrics for record in records):
-            limits.setdefault(of_people, limits[metric])
-    if WORST_GROUP_AUC in limits and limits.keys() & classes.HELD_TO.keys():
-        records = [classes.as_groups(record) for record in records]
-    for metric, ceiling in limits.items():
-        found = _worst(records, metric, ceiling, accept_loss_only)
-        if found.outcome == "pass" and (above := classes.above(records, metric, limits)):
-            found = replace(found, outcome="inconclusive", reason=above, cause=Cause.CLASS, caveat=None)
-        yield found
-
-
-def _worst(records: Sequence[Record], metric: Metric, ceiling: float, accept_loss_only: bool) -> Finding:
-    """The game that ranks by the metric decides. Any other that measures it too can still fail the model."""
-    games = [game for game in GAMES.values() if metric in game.question.metrics]
-    games.sort(key=lambda game: game.question.metric != metric)
-    own, *others = (_in_game(game, records, metric, ceiling, accept_loss_only) for game in games)
-    return next((f for f in (own, *others) if f.outcome == "fail" and f.attack), own)
-
-
-def _in_game(
-    game: type[Game], records: Sequence[Record], metric: Metric, ceiling: float, accept_loss_only: bool
-) -> Finding:
-    model = records[0].target, records[0].defense, metric.column, ceiling
-    of_game = game.question.answers(records)
-    entries = entries_of(record for record in of_game if record.status != "not_applicable")
-    if records[0].is_control:
-        return Finding(*model, "inconclusive", Cause.CONTROL_ONLY.value, cause=Cause.CONTROL_ONLY)
-    unasked = all(
-        record.status == "ok" and metric.column not in record.metrics for e in entries for record in e.records
-    )
-    if metric.needs and unasked and (entries or not of_game):
-        reason = f"nothing measured {metric.column}: give {metric.needs} COLUMN"
-        return Finding(*model, "inconclusive", reason, cause=Cause.UNASKED)
-    if not entries:
-        why = "".join(f": {record.reason}" for record in of_game[:1])
-        return Finding(
-            *model, "inconclusive", f"no attack that measures {metric.column} ran{why}", cause=Cause.NOT_RUN
-        )
-    findings = []
-    for entry in entries:
-        cause, reason = _weigh(entry, metric, ceiling, game.limits)
-        outcome = OUTCOMES.get(cause, "inconclusive")
-        findings.append(Finding(*model, outcome, reason, entry.attack, entry.widest_interval(metric), cause))
-    worst = max(findings, key=lambda f: (SEVERITY.index(f.outcome), f.interval.value if f.interval else 0))
-    if worst.outcome != "fail" and game.question.about_records and records[0].stored_rows:
-        return replace(worst, outcome="fail", reason=str(records[0].stored_rows), cause=Cause.STORED_ROWS)
-    if worst.outcome != "pass":
-        return worst
-    gap = _unsound(game, records) or (None if accept_loss_only else _weak(game, records, entries, metric))
-    if gap:
-        return replace(worst, outcome="inconclusive", reason=f"below the ceiling, but {gap[1]}", cause=gap[0])
-    if caveat := records[0].caveat:
-        return replace(worst, reason=f"{worst.reason}, {caveat}; run it again", caveat=caveat)
-    return worst
-
-
-def _unsound(game: type[Game], records: Sequence[Record]) -> tuple[Cause, str] | None:
-    """What the model's other cells say against a pass."""
-    if failed := next((record for record in records if record.status == "failed"), None):
-        return Cause.CRASHED, f"{failed.attack} failed: {failed.reason}"
-    attacks = entries_of(r for r in records if r.game == "membership" and r.status == "ok")
-    problems = filter(None, (entry.problem or swapped(entry) for entry in attacks))
-    return next(((Cause.WARNING, problem) for problem in problems if game.limits.rests_on_members), None)
-
-
-def _weak(
-    game: type[Game], records: Sequence[Record], entries: Sequence[Entry], metric: Metric
-) -> tuple[Cause, str] | None:
-    """Why these attacks cannot clear the model, if so."""
-    clears = any(metric.column in e.records[0].clears and game.limits.can_clear(e) for e in entries)
-    if lack := game.limits.unchecked(records) if clears else game.limits.weak:
-        return Cause.WEAK, f"{lack}, or give --accept-loss-only"
-    if any(record.noisy for record in game.question.answers(records)):
-        return Cause.NOISY, (
-            "an attacker who asks many times can average the defense's noise away, and these did not try; "
-            "audit the model without it, or give --accept-loss-only if repeats are prevented"
-        )
-    return None
+def _unmeasured(of_game: Sequence[Record], metric: Metric) -> tuple[Cause, str] | None:
+    """Why the game has no figure to judge, if so."""
+    ran = applicable(of_game)
+    unasked = all(record.status == "ok" and metric.column not in record.metrics for record in ran)
+    if metric.needs and unasked and (ran or not of_game):
+        return Cause.UNASKED, f"nothing measured {metric.column}: give {metric.needs} COLUMN"
+    why = f": {of_game[0].reason}" if of_game else ""
+    return None if ran else (Cause.NOT_RUN, f"no attack that measures {metric.column} ran{why}")
 
 
 def _weigh(entry: Entry, metric: Metric, ceiling: float, limits: Limits) -> tuple[Cause, str]:

@@ -31,11 +31,8 @@ def overlap(
         usual = min(among_members, 1 - (1 - among_others) ** max(1, len(inside) / len(outside)))
         shared, rows = _shared(keys, members), min(len(inside), len(outside))
         if shared - usual > LEAST_OVERLAP + 0.1 * usual + 5 * np.sqrt(min(shared, 0.25) / rows):
-            return Notice(
-                "overlap",
-                "{shared:.0%} of the non-members are also among the members; remove them",
-                shared=shared,
-            )
+            wording = "{shared:.0%} of the non-members are also among the members; remove them"
+            return Notice("overlap", wording, shared=shared)
     return None
 
 
@@ -73,13 +70,11 @@ def _views(inputs: Inputs, labels: np.ndarray, members: np.ndarray) -> Iterator[
     columns = [_hashes(cells) for _, cells in table.items()]
     yield [*columns, label]
     # An identifier may run on through both files, or start again in the second.
-    running = np.array([_differs(column) for column in columns])
-    restarting = np.array(
-        [
-            _is_whole_or_text(cells) and _differs(column[members]) and _differs(column[~members])
-            for (_, cells), column in zip(table.items(), columns, strict=True)
-        ]
-    )
+    running = [_differs(column) for column in columns]
+    restarting = [
+        _is_whole_or_text(cells) and _differs(column[members]) and _differs(column[~members])
+        for (_, cells), column in zip(table.items(), columns, strict=True)
+    ]
     for dropped in {tuple(running), tuple(restarting)}:
         if any(dropped) and not all(dropped):
             yield [*(column for column, drop in zip(columns, dropped, strict=True) if not drop), label]

@@ -42,6 +42,7 @@ class Finding:
     defense: str
     metric: str
     ceiling: float
+    """NaN in a shared report, if it is an epsilon that must stay private."""
     outcome: Outcome
     reason: str
     attack: str = ""
@@ -49,6 +50,10 @@ class Finding:
     cause: Cause = Cause.CLAIM
     caveat: Notice | None = None
     """Of a pass."""
+
+    @property
+    def model(self) -> tuple[str, str]:
+        return self.target, self.defense
 
     @property
     def measured(self) -> str:

@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
+from leakgrid.core.notice import Notice
 from leakgrid.readers.arrays import channels_first, folded, is_sparse
 from leakgrid.readers.candidates import are_images
 from leakgrid.readers.encoding import encode
@@ -18,6 +19,8 @@ FEWEST, MOST = 10, 4000
 """Rows of each side."""
 SIDE, MOST_VALUES, MOST_FEATURES = 8, 256, 1500
 RIDGE = 0.3
+DIFFERENT_IN_KIND = 0.55
+"""The model-free AUC that must surely be passed. Honest splits of real data sets often differ a little."""
 
 
 def model_free_auc(
@@ -50,6 +53,17 @@ def model_free_auc(
     weights = ridge_weights(known, torch.from_numpy(inside[learning]).double(), RIDGE * len(known)).numpy()
     graded = None if persons is None else persons[rows][~learning]
     return Roc((features[~learning] @ weights).round(9), inside[~learning], graded).auc()
+
+
+def unlike_in_kind(baseline: Interval | None) -> Notice | None:
+    if baseline is None or baseline.low <= DIFFERENT_IN_KIND:
+        return None
+    return Notice(
+        "different in kind",
+        "members and non-members differ in kind: with no model at all, their rows are told apart with AUC "
+        "{auc:.2f}, so the attacks measure that difference too; draw both from one population",
+        auc=baseline.value,
+    )
 
 
 def _table(inputs: Inputs, rows: np.ndarray) -> pd.DataFrame:

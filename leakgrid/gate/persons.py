@@ -34,9 +34,8 @@ def split_by_column(inputs: pd.DataFrame, unread: pd.DataFrame, members: np.ndar
     # A person's name groups the rows, and so does any measure that is the same in all their rows.
     for name, cells in sorted([*unread.items(), *inputs.items()], key=lambda each: each[1].dtype.kind == "f"):
         codes = _codes(cells)
-        sizes = np.stack(
-            [np.bincount(codes[side], minlength=codes.max() + 1)[1:] for side in (members, ~members)]
-        )
+        values = codes.max() + 1
+        sizes = np.stack([np.bincount(codes[side], minlength=values)[1:] for side in (members, ~members)])
         repeated = min((sizes * (sizes > 1)).sum(1) / [members.sum(), (~members).sum()])
         across = sizes[:, sizes.min(0) > 0].sum() / len(cells)
         plain = (sizes > 1).sum(1).min() >= FEWEST_GROUPS and repeated >= max(LEAST_REPEATED, 10 * across)

@@ -27,13 +27,14 @@ ROUNDING = 1e-9
 BySeed = Mapping[int, float]
 
 GUARDED = {m.column: m for m in (*METRICS.values(), EPSILON) if m.drift}
+DRIFTS = {column: metric.drift for column, metric in GUARDED.items() if metric.drift}
 
 
 def regression_cases(records: Sequence[Record], baseline: Sequence[Record], fail_on: FailOn) -> list[Case]:
     """One case for each leakage metric of each cell, or one for a cell that cannot be compared."""
     records = [_with_epsilon(record) for record in records]
     metrics = [metric for metric in GUARDED if metric != "epsilon" or fail_on != "weaker"]
-    now, before = ({e.records[0].cell: e for e in entries_of(found)} for found in (records, baseline))
+    now, before = ({e.cell: e for e in entries_of(found)} for found in (records, baseline))
     now = {cell: entry for cell, entry in now.items() if cell in before or not entry.records[0].added}
     cases, figures = [], []
     for cell in dict.fromkeys([*before, *now]):
@@ -46,10 +47,16 @@ def regression_cases(records: Sequence[Record], baseline: Sequence[Record], fail
         old, new = (entries[cell].by_seed(metric) for entries in (before, now))
         # A lower epsilon says nothing against the attack.
         direction: FailOn = "leakier" if metric == "epsilon" else fail_on
-        cases.append(_case(cell, metric, *_weigh(old, new, GUARDED[metric].drift, chance, direction)))
+        cases.append(_case(cell, metric, *_weigh(old, new, DRIFTS[metric], chance, direction)))
     if not figures and all(case.outcome == "pass" for case in cases):
         cases.append(Case("all", "runs", "inconclusive", "no cell but the control has a leakage figure"))
     return cases
+
+
+def crash_cases(records: Sequence[Record]) -> list[Case]:
+    """Where there is no baseline, a cell fails only by not finishing."""
+    failed = [record for record in records if record.status == "failed"]
+    return [_case(r.cell, f"seed {r.seed}", "fail", f"it did not finish: {r.reason}") for r in failed]
 
 
 def _with_epsilon(record: Record) -> Record:
@@ -93,10 +100,7 @@ def _warnings(record: Record) -> dict[str, str]:
     return {re.sub(r"[\W\d]+", " ", warning).strip(): warning for warning in warnings}
 
 
-def _weigh(
-    old: BySeed, new: BySeed, drift: Drift | None, chance: float, fail_on: FailOn
-) -> tuple[Outcome, str]:
-    assert drift is not None
+def _weigh(old: BySeed, new: BySeed, drift: Drift, chance: float, fail_on: FailOn) -> tuple[Outcome, str]:
     if not new:
         return "fail", "it is in the baseline, but no longer measured"
     figures = f"{fmean(old.values()):z.3f} to {fmean(new.values()):z.3f}"

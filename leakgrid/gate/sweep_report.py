@@ -17,11 +17,11 @@ def section(sweeps: Sequence[Sweep], *, drawn: bool = True) -> Section:
     blocks: list[Table | Picture] = []
     for sweep in sweeps:
         trials = sorted(sweep.trials, key=lambda trial: (trial.utility is None, -(trial.utility or 0.0)))
-        ceilings = {METRICS[found.metric]: found.ceiling for found in trials[0].findings}
+        gated = list(dict.fromkeys(METRICS[found.metric] for found in trials[0].findings))
         played = {entry.records[0].game for entry in trials[0].entries}
-        metrics = list(ceilings) or [question.metric for question in QUESTIONS if question.game in played]
+        metrics = gated or [question.metric for question in QUESTIONS if question.game in played]
         blocks += [_table(sweep, trials, metrics)]
-        blocks += [_picture(sweep, trials, metrics, ceilings)] if drawn else []
+        blocks += [_picture(sweep, trials, metrics)] if drawn else []
     return Section("Which setting passes?", " ".join(map(conclusion, sweeps)), blocks)
 
 
@@ -49,15 +49,12 @@ def _table(sweep: Sweep, trials: Sequence[Trial], metrics: Sequence[Metric]) -> 
         cells = [str(number), trial.name, trial.measured.show(utility), *figures, verdict, why]
         rows.append(Row(cells, TONES[trial.outcome] if trial.findings else "plain"))
     header = ["No.", "Setting", utility.title, *(metric.title for metric in metrics), "Verdict", "Why"]
-    return Table(
-        f"Settings of {sweep.name}", "The most useful first, each by its worst attack.", header, rows
-    )
+    note = "The most useful first, each by its worst attack."
+    return Table(f"Settings of {sweep.name}", note, header, rows)
 
 
 @report_style()
-def _picture(
-    sweep: Sweep, trials: Sequence[Trial], metrics: Sequence[Metric], ceilings: dict[Metric, float]
-) -> Picture:
+def _picture(sweep: Sweep, trials: Sequence[Trial], metrics: Sequence[Metric]) -> Picture:
     figure, all_axes = panels(len(metrics), 4.2, 3.4)
     utility = trials[0].measured.utility
     for axes, metric in zip(all_axes, metrics, strict=True):
@@ -67,14 +64,13 @@ def _picture(
             colour, marker = STYLES[trial.outcome] if trial.findings else ("C0", "o")
             errors = [[found.value - found.low], [found.high - found.value]]
             label = trial.outcome if trial.findings else "a setting"
-            axes.errorbar(
-                trial.utility, found.value, errors, fmt=marker, color=colour, capsize=2, label=label
-            )
-            axes.annotate(str(number), (trial.utility, found.value), (5, 2), textcoords="offset points")
+            point = trial.utility, found.value
+            axes.errorbar(*point, errors, fmt=marker, color=colour, capsize=2, label=label)
+            axes.annotate(str(number), point, (5, 2), textcoords="offset points")
             if trial is sweep.chosen:
-                axes.scatter(trial.utility, found.value, 220, "none", edgecolors="0.1", label="chosen")
-        if metric in ceilings:
-            axes.axhline(ceilings[metric], color="0.4", linestyle="--", label="ceiling")
+                axes.scatter(*point, 220, "none", edgecolors="0.1", label="chosen")
+        for ceiling in (found.ceiling for found in trials[0].findings if found.metric == metric.column):
+            axes.axhline(ceiling, color="0.4", linestyle="--", label="ceiling")
         axes.set(xlabel=utility.title, ylabel=metric.title)
         axes.locator_params("x", nbins=5)
         for axis, shown in ((axes.xaxis, utility), (axes.yaxis, metric)):

@@ -17,7 +17,7 @@ class Trial:
 
     @property
     def model(self) -> tuple[str, str]:
-        return self.entries[0].target, self.entries[0].defense
+        return self.entries[0].model
 
     @property
     def name(self) -> str:
@@ -65,9 +65,9 @@ class Sweep:
 
 
 def sweeps_of(records: Sequence[Record], findings: Sequence[Finding]) -> list[Sweep]:
-    by_model, found = grouped(findings, lambda finding: (finding.target, finding.defense)), []
+    by_model, found = grouped(findings, lambda finding: finding.model), []
     for name, swept in grouped((r for r in records if r.sweep), lambda record: str(record.sweep)).items():
-        models = grouped(entries_of(swept), lambda entry: (entry.target, entry.defense))
+        models = grouped(entries_of(swept), lambda entry: entry.model)
         trials = [Trial(entries, by_model.get(model, [])) for model, entries in models.items()]
         again = [trial for trial in trials if trial.entries[0].records[0].is_confirmation]
         found.append(Sweep(name, [trial for trial in trials if trial not in again], next(iter(again), None)))

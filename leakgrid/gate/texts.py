@@ -54,9 +54,8 @@ def told_apart(blind: Interval | None) -> Notice | None:
 
 def copies(texts: Sequence[str], members: np.ndarray) -> Notice | None:
     """Non-members that were trained on after all, whole or as a part of a longer text."""
-    others = [
-        _shingles(texts[row]) for row in np.random.default_rng(0).permutation(np.flatnonzero(~members))[:MOST]
-    ]
+    drawn = np.random.default_rng(0).permutation(np.flatnonzero(~members))[:MOST]
+    others = [_shingles(texts[row]) for row in drawn]
     # What many different texts share is a template, and says nothing of copying.
     counts = Counter(shingle for text in set(others) for shingle in text)
     own = [{shingle for shingle in text if counts[shingle] <= 2} for text in others]
@@ -64,13 +63,8 @@ def copies(texts: Sequence[str], members: np.ndarray) -> Notice | None:
     for row in np.flatnonzero(members).tolist():
         seen |= sought & _shingles(texts[row])
     share = np.mean([bool(text) and len(text & seen) >= COPIED * len(text) for text in own])
-    if share <= MOST_COPIES:
-        return None
-    return Notice(
-        "overlap",
-        "{share:.0%} of the non-members are among the members too, which hides a leak; remove them",
-        share=share,
-    )
+    wording = "{share:.0%} of the non-members are among the members too, which hides a leak; remove them"
+    return None if share <= MOST_COPIES else Notice("overlap", wording, share=share)
 
 
 def _shingles(text: str) -> frozenset[int]:

@@ -1,5 +1,7 @@
 """The report's opening: the verdict, each defense against each kind of leak, and what to do next."""
 
+import math
+
 from leakgrid.games.registry import METRICS
 from leakgrid.gate.advice import steps
 from leakgrid.gate.ceilings import Verdict
@@ -15,9 +17,8 @@ def section(results: Results, verdict: Verdict, *, remark: str = "") -> Section:
     leaking = sum(any(standing.leaks for standing in standings) for _, standings in found)
     title, text, tone = _judged(verdict) if verdict.findings else _unjudged(leaking, len(found))
     if failed := sum(record.status == "failed" for record in results.records):
-        text += (
-            f" {failed:,} of {len(results.records):,} cells did not finish, and say nothing about leakage."
-        )
+        cells = f"{failed:,} of {len(results.records):,} cells"
+        text += f" {cells} did not finish, and say nothing about leakage."
     tables = [matrix(found), ceilings(verdict), _next_steps(results, verdict)]
     return Section.of(title, f"{text} {remark}".strip(), *tables, tone=tone)
 
@@ -26,8 +27,9 @@ def ceilings(verdict: Verdict) -> Table:
     header = ["Verdict", "Target", "Defense", "Ceiling", "Measured (95% interval)", "Attack", "Why"]
     rows = []
     for found in sorted(verdict.findings, key=lambda found: -SEVERITY.index(found.outcome)):
-        figures = f"{found.metric} ≤ {found.ceiling:g}", found.measured
-        cells = [found.outcome, found.target, found.defense, *figures, found.attack, found.reason]
+        most = "(not shared)" if math.isnan(found.ceiling) else f"{found.ceiling:g}"
+        figures = f"{found.metric} ≤ {most}", found.measured
+        cells = [found.outcome, *found.model, *figures, found.attack, found.reason]
         rows.append(Row(cells, TONES[found.outcome]))
     metrics = [METRICS[column] for column in dict.fromkeys(found.metric for found in verdict.findings)]
     note = "A ceiling is the most that a figure may be. Rates are fractions."
@@ -42,14 +44,12 @@ def _judged(verdict: Verdict) -> tuple[str, str, Tone]:
         "fail": f"Do not release as it is: {count} failed.",
         "inconclusive": f"Do not release yet: the evidence does not settle {count}. This is not a pass.",
     }[verdict.outcome]
-    if verdict.outcome != "pass":
-        first = next(found for found in verdict.findings if found.outcome == verdict.outcome)
-        if first.interval:
-            metric = METRICS[first.metric]
-            text += (
-                f" For {first.target} ({first.defense}), {metric.title} is "
-                f"{metric.number(first.interval.value)}, against a ceiling of {metric.number(first.ceiling)}."
-            )
+    first = verdict.findings[outcomes.index(verdict.outcome)]
+    if verdict.outcome != "pass" and first.interval:
+        metric = METRICS[first.metric]
+        figure = f"{metric.title} is {metric.number(first.interval.value)}"
+        most = "that is not shared" if math.isnan(first.ceiling) else f"of {metric.number(first.ceiling)}"
+        text += f" For {first.target} ({first.defense}), {figure}, against a ceiling {most}."
     if verdict.accepts_weak_attacks:
         text += " Weak attacks were accepted as evidence, with --accept-loss-only."
     return f"Verdict: {verdict.outcome}", text, TONES[verdict.outcome]
@@ -60,18 +60,14 @@ def _unjudged(leaking: int, tested: int) -> tuple[str, str, Tone]:
     if not leaking:
         return "No leak was shown, which is not a pass", text, "unsure"
     if leaking < tested:
-        return (
-            f"The attacks found {leaking} of the {tested} kinds of leak tested",
-            f"The others are not cleared. {text}",
-            "bad",
-        )
+        title = f"The attacks found {leaking} of the {tested} kinds of leak tested"
+        return title, f"The others are not cleared. {text}", "bad"
     kinds = "the one kind" if tested == 1 else "both kinds" if tested == 2 else f"all {tested} kinds"
     return f"The attacks found {kinds} of leak tested", text, "bad"
 
 
 def _next_steps(results: Results, verdict: Verdict) -> Table:
     rows = [Row(step) for step in steps(results, verdict)]
-    note = (
-        "Words in capitals are yours to fill in. To change a suite, save the grid under Method and run that."
-    )
+    note = "Words in capitals are yours to fill in."
+    note += " To change a suite, save the grid under Method and run that."
     return Table("What to do next", note, ["For", "Do this", "Command"], rows, prose=True)

@@ -75,6 +75,5 @@ class Section:
     @classmethod
     def of(cls, title: str, introduction: str, *blocks: Block | None, tone: Tone = "plain") -> "Section":
         """Without the blocks that are missing, and the tables that have no rows."""
-        return cls(
-            title, introduction, [b for b in blocks if b and (not isinstance(b, Table) or b.rows)], tone
-        )
+        kept = [block for block in blocks if block and (not isinstance(block, Table) or block.rows)]
+        return cls(title, introduction, kept, tone)

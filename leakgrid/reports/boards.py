@@ -36,6 +36,10 @@ class Entry:
     records: Sequence[Record]
 
     @property
+    def model(self) -> tuple[str, str]:
+        return self.target, self.defense
+
+    @property
     def cell(self) -> tuple[str, str, str]:
         return self.target, self.defense, self.attack
 
@@ -73,9 +77,8 @@ class Entry:
     def epsilon(self) -> str:
         """The greatest epsilon spent, with its caveat."""
         guarantees = [record.guarantee for record in self.finished if record.guarantee]
-        if not guarantees:
+        if not (greatest := max(guarantees, key=lambda guarantee: guarantee.epsilon, default=None)):
             return "none"
-        greatest = max(guarantees, key=lambda guarantee: guarantee.epsilon)
         return f"{greatest.epsilon:.2f}" + (f" ({joined(greatest.caveat, ', ')})" if greatest.caveat else "")
 
     def by_seed(self, column: str) -> dict[int, float]:
@@ -101,8 +104,7 @@ class Entry:
         return Interval(seeds.value, max(metric.least, low), min(metric.most, high))
 
     def mean(self, column: str) -> float | None:
-        interval = self.interval(column)
-        return interval.value if interval else None
+        return interval.value if (interval := self.interval(column)) else None
 
     def mean_or_zero(self, column: str) -> float:
         """For sorting, where an entry without the figure must have a place too."""
@@ -121,6 +123,11 @@ class Entry:
 
 def entries_of(records: Iterable[Record]) -> list[Entry]:
     return [Entry(*cell, group) for cell, group in grouped(records, lambda record: record.cell).items()]
+
+
+def applicable(records: Iterable[Record]) -> list[Record]:
+    """Those that finished or failed. A failure stays on the boards, so that it is seen."""
+    return [record for record in records if record.status != "not_applicable"]
 
 
 def finished(entries: Iterable[Entry]) -> list[Entry]:

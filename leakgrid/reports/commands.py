@@ -2,9 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from leakgrid.reports.results import Results
+
+KEYWORDS = {"--attack": "attacks", "--group": "groups"}
 
 
 def without_addresses(arguments: Sequence[str]) -> tuple[str, ...]:
@@ -16,26 +18,21 @@ def without_addresses(arguments: Sequence[str]) -> tuple[str, ...]:
     return tuple(re.sub(r"(?is)\b[a-z][a-z0-9+]*://.*", "URL", argument) for argument in arguments)
 
 
-def without_option(arguments: Sequence[str], flag: str) -> list[str]:
+def without_options(arguments: Sequence[str], *flags: str) -> list[str]:
     """
-    >>> without_option(["run", "--out", "a", "--out=b", "grid.toml"], "--out")
+    >>> without_options(["run", "--out", "a", "--out=b", "grid.toml"], "--out")
     ['run', 'grid.toml']
     """
     pairs = zip(["", *arguments], arguments, strict=False)
-    return [word for before, word in pairs if flag not in (before, word.partition("=")[0])]
+    return [word for before, word in pairs if before not in flags and word.partition("=")[0] not in flags]
 
 
 def again(results: Results, options: Sequence[tuple[str, str]] = (), drop: str = "") -> str:
     """The same command, with those options added. A run from Python has none, so it gets the keywords."""
     if not results.command:
-        keywords = ", ".join(
-            dict.fromkeys(_KEYWORDS.get(flag, flag[2:].replace("-", "_")) for flag, _ in options)
-        )
-        return "the same call in Python" + f", with {keywords}" * bool(options)
-    words = without_option(results.command, drop) if drop else list(results.command)
+        keywords = dict.fromkeys(KEYWORDS.get(flag, flag[2:].replace("-", "_")) for flag, _ in options)
+        return "the same call in Python" + f", with {', '.join(keywords)}" * bool(options)
+    words = without_options(results.command, drop) if drop else list(results.command)
     if words[0] == "check":  # It takes only a new folder.
-        words = without_option(words, "--out")
+        words = without_options(words, "--out")
     return shlex.join(["leakgrid", *words, *(word for option in options for word in option)])
-
-
-_KEYWORDS: Mapping[str, str] = {"--attack": "attacks", "--group": "groups"}

@@ -1,7 +1,7 @@
 """Defenses within a run, or the cells of two runs, compared seed by seed or row by row."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
 from leakgrid.reports.blocks import Row, Table, Tone
-from leakgrid.reports.boards import Entry, entries_of, first_problem, grouped, paired_difference
+from leakgrid.reports.boards import Entry, applicable, entries_of, first_problem, grouped, paired_difference
 from leakgrid.reports.differences import above_control, baseline_of, is_negligible
 from leakgrid.reports.results import Question
 from leakgrid.reports.standings import worst_case
@@ -20,6 +20,7 @@ MOST_IN_ALL_PAIRS = 6
 
 _CELL = ["Target", "Defense", "Attack"]
 
+Names = tuple[str, str]
 Attacked = list[Entry]
 """One model, under each attack of one game."""
 
@@ -43,15 +44,13 @@ def compare_defenses(records: Sequence[Record], questions: Sequence[Question]) -
     return [table for table in tables if table.rows]
 
 
-def compare_runs(
-    first: Sequence[Record], second: Sequence[Record], questions: Sequence[Question]
-) -> list[Table]:
+def compare_runs(first: list[Record], second: list[Record], questions: Sequence[Question]) -> list[Table]:
     """Runs with no cell in common are taken as one, so that their defenses are compared."""
     if len({r.target for r in first}) == len({r.target for r in second}) == 1 and first[0].is_given:
         # Two audits are of two models, whatever their names.
         name = " against ".join(dict.fromkeys([first[0].target, second[0].target]))
         first, second = ([r.model_copy(update={"target": name}) for r in run] for run in (first, second))
-    old, new = ({e.cell: e for e in entries_of(_applicable(run))} for run in (first, second))
+    old, new = ({e.cell: e for e in entries_of(applicable(run))} for run in (first, second))
     if not old.keys() & new.keys():
         return compare_defenses([*first, *second], questions)
     tables, names = [], ("the first run", "the second run")
@@ -60,13 +59,12 @@ def compare_runs(
         for model, cells in grouped((entry.cell for entry in entries), lambda cell: cell[:2]).items():
             rows += [_row(cell, [old[cell]], [new[cell]], question, names) for cell in cells]
             if len(cells) > 1 and old[cells[0]].is_given:
-                sides = ([run[cell] for cell in cells] for run in (old, new))
-                rows.append(_row([*model, "the worst on each"], next(sides), next(sides), question, names))
+                before, after = ([run[cell] for cell in cells] for run in (old, new))
+                rows.append(_row([*model, "the worst on each"], before, after, question, names))
         title = _title(question.metric, "second run minus first", entries)
         tables.append(Table(title, "", [*_CELL, *_change(entries)], rows))
-    alone = [
-        Row([*cell, names[cell in new]], "unsure") for cell in old | new if cell not in old or cell not in new
-    ]
+    unpaired = [cell for cell in old | new if cell not in old or cell not in new]
+    alone = [Row([*cell, names[cell in new]], "unsure") for cell in unpaired]
     return [*tables, Table("Not compared", "", [*_CELL, "Only in"], alone)] if alone else tables
 
 
@@ -79,14 +77,8 @@ def _title(metric: Metric, order: str, entries: Sequence[Entry]) -> str:
     return f"{metric.title}: {order}, {pairing}, with 95% intervals"
 
 
-def _applicable(records: Sequence[Record]) -> list[Record]:
-    return [record for record in records if record.status != "not_applicable"]
-
-
-def _by_game(
-    records: Sequence[Record], questions: Sequence[Question]
-) -> Iterator[tuple[Question, list[Entry]]]:
-    return ((q, entries_of(found)) for q in questions if (found := q.answers(_applicable(records))))
+def _by_game(records: Sequence[Record], questions: Sequence[Question]) -> list[tuple[Question, list[Entry]]]:
+    return [(q, entries_of(found)) for q in questions if (found := q.answers(applicable(records)))]
 
 
 def _leakiest_first(entries: Sequence[Entry], metric: Metric) -> list[Attacked]:
@@ -109,26 +101,24 @@ def _pairs(models: Sequence[Attacked]) -> list[tuple[Attacked, Attacked]]:
 class Difference(NamedTuple):
     leakage: Interval
     utility: Interval | None
-    by_row: bool = False
-    above_control: bool = False
+    by_row: bool
+    above_control: bool
     """The second is the control, and the first is clear of it."""
 
 
 def _difference(first: Attacked, second: Attacked, question: Question) -> Difference | str:
-    """Second minus first, or why there is none.
-
-    Each side counts by its worst case, over the attacks that both faced.
-    """
+    """Second minus first, each by its worst case over the attacks that both faced. Or why there is none."""
     if problem := first_problem([*first, *second]):
         return problem
-    column = question.metric.column
-    shared = {entry.attack for entry in first} & {entry.attack for entry in second}
-    if not shared:
+    metric, column = question.metric, question.metric.column
+    if not (shared := {entry.attack for entry in first} & {entry.attack for entry in second}):
         return "they faced different attacks"
     old, new = (worst_case([e for e in side if e.attack in shared], column) for side in (first, second))
-    leakage, by_row = paired_difference(new, old, column), False
-    if old.is_given and new.is_given:
-        leakage, by_row = _over_rows(new, old, question, leakage)
+    leakage, by_row = paired_difference(new, old, column), None
+    if old.is_given and new.is_given:  # Their seeds share the rows, and alone would understate the noise.
+        by_row = _row_by_row(new, old, question, leakage)
+        ours, theirs = new.widest_interval(metric), old.widest_interval(metric)
+        leakage = by_row or (difference_interval(ours, theirs) if ours and theirs else leakage)
     if leakage is None:
         return "they have no seed in common"
     if (new if leakage.value <= 0 else old).is_lower_bound(column):
@@ -136,45 +126,39 @@ def _difference(first: Attacked, second: Attacked, question: Question) -> Differ
     # A defense that brings features of its own would seem to gain accuracy.
     alike = len({baseline_of(entry.records[0]) in (UNDEFENDED, AS_GIVEN) for entry in (old, new)}) == 1
     utility = paired_difference(new, old, new.utility.column) if alike else None
-    clear = new.is_control and not old.is_control and above_control(old, new, question.metric)
-    return Difference(leakage, utility, by_row, clear and leakage.value < 0)
+    clear = new.is_control and not old.is_control and above_control(old, new, metric)
+    return Difference(leakage, utility, bool(by_row), clear and leakage.value < 0)
 
 
-def _over_rows(
-    new: Entry, old: Entry, question: Question, over_seeds: Interval | None
-) -> tuple[Interval | None, bool]:
-    """A given model's seeds share its rows, so they alone would understate the uncertainty."""
+def _row_by_row(new: Entry, old: Entry, question: Question, over_seeds: Interval | None) -> Interval | None:
+    """None if the two were not attacked on the same rows."""
     pairs = [question.paired(*pair) for pair in zip(new.finished, old.finished, strict=False)]
     if None in pairs:
-        ours, theirs = (entry.widest_interval(question.metric) for entry in (new, old))
-        return (difference_interval(ours, theirs) if ours and theirs else over_seeds), False
+        return None
     value, low, high = map(fmean, zip(*filter(None, pairs), strict=True))
     if over_seeds and math.isfinite(over_seeds.high):
         low, high = min(low, over_seeds.low), max(high, over_seeds.high)
-    return Interval(value, low, high), True
+    return Interval(value, low, high)
 
 
-def _row(
-    leading: Sequence[str], first: Attacked, second: Attacked, question: Question, names: tuple[str, str]
-) -> Row:
-    found = _difference(first, second, question)
+def _row(cells: Sequence[str], first: Attacked, second: Attacked, question: Question, names: Names) -> Row:
+    found, metric = _difference(first, second, question), question.metric
     if isinstance(found, str):
-        return Row([*leading, "n/a", "n/a", f"No verdict: {found}"], "unsure")
-    verdict, tone = _verdict(found, question.metric, names)
+        return Row([*cells, "n/a", "n/a", f"No verdict: {found}"], "unsure")
+    verdict, tone = _verdict(found, metric, names)
     utility = _show(found.utility, 1, 100) if second[0].utility == ACCURACY else _show(found.utility, 3)
-    leakage = _show(found.leakage, 3 if question.metric.percent else question.metric.decimals + 1)
-    return Row([*leading, leakage, utility, verdict + ", paired row by row" * found.by_row], tone)
+    leakage = _show(found.leakage, 3 if metric.percent else metric.decimals + 1)
+    return Row([*cells, leakage, utility, verdict + ", paired row by row" * found.by_row], tone)
 
 
-def _verdict(found: Difference, metric: Metric, names: tuple[str, str]) -> tuple[str, Tone]:
-    leakage = found.leakage
-    if math.isinf(leakage.high):
+def _verdict(found: Difference, metric: Metric, names: Names) -> tuple[str, Tone]:
+    if math.isinf(found.leakage.high):
         return "One seed cannot tell them apart", "unsure"
-    if leakage.low <= 0 <= leakage.high and not found.above_control:
+    if found.leakage.low <= 0 <= found.leakage.high and not found.above_control:
         return "The data cannot tell them apart", "unsure"
-    if is_negligible(leakage, metric):
+    if is_negligible(found.leakage, metric):
         return "No difference that matters", "plain"
-    return f"Less leaks from {names[leakage.value < 0]}", "plain"
+    return f"Less leaks from {names[found.leakage.value < 0]}", "plain"
 
 
 def _show(change: Interval | None, decimals: int, factor: int = 1) -> str:

@@ -1,14 +1,13 @@
 """A figure against the queries spent on it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from leakgrid.core.metric import Metric
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.boards import Entry, grouped
-from leakgrid.reports.plots import log_axis, panels, report_style, shared_legend, wrapped
+from leakgrid.reports.plots import DASHES, MARKERS, log_axis, panels, report_style, shared_legend, wrapped
 
 
 @report_style()
@@ -17,7 +16,8 @@ def against_queries(metric: Metric, goal: float, groups: Sequence[Sequence[Entry
     if not groups:
         return None
     curve = f"{metric.column}_curve"
-    entries = [entry for group in groups for entry in group]
+    defenses = list(dict.fromkeys(entry.defense for group in groups for entry in group))
+    attacks = list(dict.fromkeys(entry.attack for group in groups for entry in group))
     one_attack_each = all(entry.attack == group[0].attack for group in groups for entry in group)
     figure, all_axes = panels(len(groups))
     for axes, group in zip(all_axes, groups, strict=True):
@@ -25,8 +25,11 @@ def against_queries(metric: Metric, goal: float, groups: Sequence[Sequence[Entry
             points = [point for record in entry.finished for point in record.details["score"][curve]]
             by_queries = sorted(grouped(points, lambda point: point[0]).items())
             means = np.array([np.mean(found, axis=0) for _, found in by_queries])
-            style = _line_style(entry, entries)
-            axes.plot(*means.T, **style | (_by_defense(entry) if one_attack_each else {}))
+            # A colour for each defense, and a dash and marker for each attack.
+            attack = 0 if one_attack_each else attacks.index(entry.attack)
+            style, colour = MARKERS[attack % 5] + DASHES[attack % 4], f"C{defenses.index(entry.defense) % 10}"
+            label = entry.defense if one_attack_each else f"{entry.defense}, {entry.attack}"
+            axes.plot(*means.T, style, color=colour, markersize=2, label=label)
         axes.axhline(goal, color="0.6", linewidth=0.8)
         title = group[0].target + f", {group[0].attack}" * one_attack_each
         axes.set(title=wrapped(title), xlabel="Queries", ylabel=metric.title)
@@ -34,20 +37,3 @@ def against_queries(metric: Metric, goal: float, groups: Sequence[Sequence[Entry
         log_axis(axes, "x")
     shared_legend(figure)
     return Picture.of(f"{metric.title} against queries", "Means over seeds.", figure).shareable()
-
-
-def _by_defense(entry: Entry) -> dict[str, Any]:
-    return {"linestyle": "-", "marker": "o", "label": entry.defense}
-
-
-def _line_style(entry: Entry, among: Sequence[Entry]) -> dict[str, Any]:
-    """A colour for each defense, and a dash and marker for each attack."""
-    defense = list(dict.fromkeys(other.defense for other in among)).index(entry.defense)
-    attack = list(dict.fromkeys(other.attack for other in among)).index(entry.attack)
-    return {
-        "color": f"C{defense % 10}",
-        "linestyle": ["-", "--", ":", "-."][attack % 4],
-        "marker": "osD^v"[attack % 5],
-        "markersize": 2,
-        "label": f"{entry.defense}, {entry.attack}",
-    }

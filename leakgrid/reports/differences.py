@@ -79,9 +79,8 @@ def show_points(paid: Interval | None, *, noiseless: bool = False) -> str:
         return points
     if abs(paid.value) < 2 * NEGLIGIBLE_COST:
         return "no difference"
-    return (
-        f"no difference beyond noise ({100 * paid.value:.1f} ± {100 * (paid.high - paid.value):.1f} points)"
-    )
+    half = paid.high - paid.value
+    return f"no difference beyond noise ({100 * paid.value:.1f} ± {100 * half:.1f} points)"
 
 
 def _holds_zero(interval: Interval) -> bool:

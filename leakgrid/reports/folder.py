@@ -55,9 +55,8 @@ def kept_private(folder: Path, sheets: Collection[str]) -> Iterator[None]:
 
 def _close(folder: Path, sheets: Collection[str]) -> None:
     has_results = (folder / RECORDS).exists()
-    if not has_results and any(
-        not re.search(r"-[0-9a-f]{24}$", path.name) for path in folder.glob(f"{STORE}/[!.]*")
-    ):
+    stored = folder.glob(f"{STORE}/[!.]*")
+    if not has_results and any(not re.search(r"-[0-9a-f]{24}$", path.name) for path in stored):
         raise InputError(f"{folder / STORE} holds files that are not leakgrid's; give another --out")
     try:
         folder.mkdir(parents=True, exist_ok=True)

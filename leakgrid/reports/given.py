@@ -1,7 +1,7 @@
 """The section for given models: what the attacks found, and what was not tried."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from leakgrid.core.metric import ACCURACY, MEMBER_ACCURACY, MEMBER_R2, R2, Metric
@@ -18,37 +18,31 @@ def findings(results: Results) -> Section:
     results = replace(results, records=[r for r in results.records if r.is_given and not r.is_tried])
     records = results.records
     targets = grouped(records, lambda record: record.target)
-    several = len({record.cell[:2] for record in records}) > 1
-
-    def about(record: Record) -> list[str]:
-        return [record.target] * (len(targets) > 1)
-
-    def model(record: Record) -> list[str]:
-        return [record.target, record.defense] * several
-
-    warnings = [[*about(r), warning] for r in records for warning in _warnings(r)]
-    lacks = [[*model(r), r.attack, str(r.reason)] for r in records if r.status == "not_applicable"]
-    facts = [[*about(group[0]), *fact] for group in targets.values() for fact in _facts(group).items()]
+    several = len({record.model for record in records}) > 1
+    # A column that would say the same in every row is left out.
     first, leading = ["Model"] * (len(targets) > 1), ["Model", "Defense"] * several
+    warnings = [(*r.model[: len(first)], warning) for r in records for warning in _warnings(r)]
+    skipped = [record for record in records if record.status == "not_applicable"]
+    lacks = [(*r.model[: len(leading)], r.attack, str(r.reason)) for r in skipped]
+    facts = [(*[name] * len(first), *fact) for name, own in targets.items() for fact in _facts(own).items()]
     note = "No ceiling passes while one of these stands."
-    tables = [Table("Warnings", note, [*first, "Warning"], _rows(warnings, "unsure")).shareable()]
+    tables = [_table("Warnings", note, [*first, "Warning"], warnings, "unsure")]
     for question in results.questions:
         entries = results.entries(question.game)
         tables += [_ranking(question, entries)] * several + [_attacks(question, entries, leading)]
         tables += question.tables(results)
     tables += [
-        Table(
-            "Attacks that could not run", "They might find more.", [*leading, "Attack", "Why"], _rows(lacks)
-        ).shareable(),
-        Table("What was audited", "", [*first, "Fact", "Value"], _rows(facts)).shareable(),
+        _table("Attacks that could not run", "They might find more.", [*leading, "Attack", "Why"], lacks),
+        _table("What was audited", "", [*first, "Fact", "Value"], facts),
     ]
     title = f"What does {records[0].target} leak?" if len(targets) == 1 else "What do these models leak?"
     introduction = "An attack shows only what leaks at the least: a low figure is not proof of safety."
     return Section.of(title, introduction, *tables)
 
 
-def _rows(rows: Sequence[Sequence[str]], tone: Tone = "plain") -> list[Row]:
-    return [Row(cells, tone) for cells in dict.fromkeys(map(tuple, rows))]
+def _table(title: str, note: str, header: list[str], rows: Iterable[tuple], tone: Tone = "plain") -> Table:
+    """With each row once, though every seed and attack may give it."""
+    return Table(title, note, header, [Row(cells, tone) for cells in dict.fromkeys(rows)]).shareable()
 
 
 def _warnings(record: Record) -> list[str]:
@@ -58,10 +52,10 @@ def _warnings(record: Record) -> list[str]:
 
 
 def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
-    metric, models = question.metric, grouped(entries, lambda entry: (entry.target, entry.defense))
+    metric, models = question.metric, grouped(entries, lambda entry: entry.model)
     worst = {model: worst_case(attacked, metric.column) for model, attacked in models.items()}
     judged = standings([record for entry in entries for record in entry.records], metric)
-    verdicts = {(each.worst.target, each.worst.defense): each.verdict for each in judged}
+    verdicts = {each.worst.model: each.verdict for each in judged}
     rows, rank = [], 0
     for model, entry in sorted(worst.items(), key=lambda item: -item[1].mean_or_zero(metric.column)):
         problem = first_problem(models[model])
@@ -71,9 +65,8 @@ def _ranking(question: Question, entries: Sequence[Entry]) -> Table:
         rows.append(Row(cells, "unsure" if problem else "plain"))
     useful = [utility.title for utility in utilities(entries)]
     header = ["Rank", "Model", "Defense", metric.title, "Strongest attack", *useful, "Finding"]
-    return Table(
-        f"Ranked by {metric.title}", "Leakiest first, each by its worst case over the attacks.", header, rows
-    ).shareable()
+    note = "Leakiest first, each by its worst case over the attacks."
+    return Table(f"Ranked by {metric.title}", note, header, rows).shareable()
 
 
 def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str]) -> Table:
@@ -81,8 +74,8 @@ def _attacks(question: Question, entries: Sequence[Entry], leading: Sequence[str
     measured = [m for m in gated if not m.needs or measuring(m, entries)]
     metrics = [question.metric, *measured, *question.beside]
     rows = []
-    for group in grouped(entries, lambda entry: (entry.target, entry.defense)).values():
-        model = [group[0].target, group[0].defense][: len(leading)]
+    for group in grouped(entries, lambda entry: entry.model).values():
+        model = group[0].model[: len(leading)]
         for entry in sorted(finished(group), key=lambda entry: -entry.mean_or_zero(question.metric.column)):
             figures = [_show(entry, metric) for metric in metrics]
             cells = [*model, entry.attack, *figures, f"{entry.finished[0].queries:,}"]
@@ -110,7 +103,6 @@ def _facts(records: Sequence[Record]) -> dict[str, str]:
     for record in records:
         if control := record.details.get("score", {}).get("control"):
             found = ", ".join(f"{column} {figure[0]:.3f}" for column, figure in control.items())
-            facts.setdefault(
-                f"Positive control of {record.attack}", f"references in the model's place give {found}"
-            )
+            name = f"Positive control of {record.attack}"
+            facts.setdefault(name, f"references in the model's place give {found}")
     return facts

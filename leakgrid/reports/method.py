@@ -1,7 +1,7 @@
 """How a run was made, in enough detail for another person to repeat it."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from leakgrid.core.component import PLUG_IN
@@ -39,9 +39,7 @@ def _run(results: Results) -> Table:
     records = results.records
     facts = {"Seeds": ", ".join(map(str, sorted({record.seed for record in records})))}
     for name, pairs in grouped((p for r in records for p in r.provenance.items()), lambda p: p[0]).items():
-        facts[name.capitalize() if name == "device" else name] = "; ".join(
-            sorted({value for _, value in pairs})
-        )
+        facts["Device" if name == "device" else name] = "; ".join(sorted({value for _, value in pairs}))
     for record in records:
         if revision := record.settings.get("target", {}).get("revision"):
             facts[f"Revision of {record.target}"] = revision
@@ -64,38 +62,32 @@ def _settings(records: Sequence[Record]) -> Table:
         for name, settings in parts:
             if shown := ", ".join(_pairs({k: v for k, v in settings.items() if k != "name" and v != []})):
                 rows[name, shown] = Row([name, shown])
-    return Table(
-        "Settings", "Those that are not shown were left unset.", ["Of", "Settings"], [*rows.values()]
-    )
+    note = "Those that are not shown were left unset."
+    return Table("Settings", note, ["Of", "Settings"], list(rows.values()))
 
 
 def grid_text(records: Sequence[Record], ceilings: Mapping[str, float]) -> str:
     """A grid of exactly these cells. Defenses that faced the same attacks and seeds share a part."""
-    cells = grouped(
-        records, lambda r: (_target(r.settings), _defense(r.settings), _toml(r.settings["attack"]))
-    )
+    cells = grouped(records, lambda record: _cell(record.settings))
     seeds = {cell: _toml(sorted(record.seed for record in group)) for cell, group in cells.items()}
     models = grouped(cells, lambda cell: (*cell[:2], seeds[cell]))
     attacks = {model: tuple(cell[2] for cell in group) for model, group in models.items()}
     parts = [f"max = {_toml(ceilings)}"] if ceilings else []
     for (target, some_seeds, faced), group in grouped(models, lambda m: (m[0], m[2], attacks[m])).items():
         axes = {"targets": [target], "defenses": [model[1] for model in group], "attacks": faced}
-        lists = (
-            f"{axis} = [\n" + "".join(f"    {e},\n" for e in entries) + "]" for axis, entries in axes.items()
-        )
+        lines = {axis: "".join(f"    {entry},\n" for entry in entries) for axis, entries in axes.items()}
+        lists = (f"{axis} = [\n{text}]" for axis, text in lines.items())
         parts.append("\n".join(["[[parts]]", f"seeds = {some_seeds}", *lists]))
     return "\n\n".join(parts)
 
 
-def _target(settings: Mapping[str, Any]) -> str:
+def _cell(settings: Mapping[str, Any]) -> tuple[str, str, str]:
+    """Its target, its defense and its attack, each as TOML."""
     recipe = {key: value for key, value in settings["target"].items() if key not in ("name", "revision")}
-    return _toml({"model": settings["target"]["name"], "data": settings["data"]} | recipe)
-
-
-def _defense(settings: Mapping[str, Any]) -> str:
+    target = {"model": settings["target"]["name"], "data": settings["data"]} | recipe
     steps = [settings["training"], *settings["outputs"]]
     first, *then = steps[1:] if len(steps) > 1 and steps[0]["name"] == UNDEFENDED else steps
-    return _toml(first | {"then": then or None})
+    return _toml(target), _toml(first | {"then": then or None}), _toml(settings["attack"])
 
 
 def _toml(value: Any) -> str:
@@ -106,9 +98,6 @@ def _toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _pairs(settings: Mapping[str, Any]) -> Iterator[str]:
-    return (
-        f"{key} = {_toml(value)}"
-        for key, value in settings.items()
-        if value is not None and key not in ("version", PLUG_IN)
-    )
+def _pairs(settings: Mapping[str, Any]) -> list[str]:
+    given = {key: value for key, value in settings.items() if value is not None}
+    return [f"{key} = {_toml(value)}" for key, value in given.items() if key not in ("version", PLUG_IN)]

@@ -41,6 +41,5 @@ def as_it_stands(folder: Path, page: str) -> str:
 
 def _overruled(page: str, verdict: str, reason: str) -> str:
     page = page.replace(f'"good">\n<h2>{PASS}', f'"unsure">\n<h2>{PASS}')
-    return _HEADING.sub(lambda _: f"Verdict: {verdict}", page).replace(
-        ALL_PASSED, f"{reason} They met their ceilings."
-    )
+    page = _HEADING.sub(lambda _: f"Verdict: {verdict}", page)
+    return page.replace(ALL_PASSED, f"{reason} They met their ceilings.")

@@ -11,6 +11,7 @@ from leakgrid.reports.boards import grouped
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.standings import Standing, standings
 
+IN_WORDS = {UNDEFENDED: "No defense", AS_GIVEN: "As given"}
 StandingsByQuestion = list[tuple[Question, list[Standing]]]
 
 
@@ -39,12 +40,10 @@ def matrix(found: StandingsByQuestion) -> Table:
     keys = dict.fromkeys(key for column in columns for key in column)
     rows = []
     for target, defense in (key for group in grouped(keys, lambda key: key[0]).values() for key in group):
-        names = [*[models.get(target, "")] * by_model, _in_words(defense)]
-        cells = [
-            _cell(q, column.get((target, defense))) for (q, _), column in zip(found, columns, strict=True)
-        ]
-        plain: list[Tone] = ["plain"] * len(names)
-        rows.append(Row([*names, *(text for text, _ in cells)], tones=[*plain, *(tone for _, tone in cells)]))
+        names = [*[models.get(target, "")] * by_model, IN_WORDS.get(defense, defense)]
+        cells: list[tuple[str, Tone]] = [(name, "plain") for name in names]
+        cells += [_cell(column.get((target, defense))) for column in columns]
+        rows.append(Row([text for text, _ in cells], tones=[tone for _, tone in cells]))
     note = (
         "Each defense is judged by the attack that got the most out of it. An attack shows that something "
         "leaks, never that nothing does."
@@ -57,14 +56,11 @@ def matrix(found: StandingsByQuestion) -> Table:
     return Table("Defenses against kinds of leak", note, header, rows, True, figures).shareable()
 
 
-def _cell(question: Question, standing: Standing | None) -> tuple[str, Tone]:
+def _cell(standing: Standing | None) -> tuple[str, Tone]:
     if standing is None:
         return "Not tested", "control"
-    lines = [f"{standing.verdict}."]
-    if (figure := standing.worst.mean(question.metric.column)) is not None:
-        lines.append(f"{question.metric.title}: {_figure(question, standing, figure)}.")
-    if standing.cost:
-        lines.append(f"Cost in accuracy: {standing.cost}.")
+    facts = {standing.metric.title: standing.figure, "Cost in accuracy": standing.cost}
+    lines = [f"{standing.verdict}.", *(f"{name}: {fact}." for name, fact in facts.items() if fact)]
     return "\n".join(lines), standing.tone
 
 
@@ -74,21 +70,17 @@ def compact_tables(found: StandingsByQuestion) -> list[Table]:
     models, defenses = short_names(e.target for e in everyone), short_names(e.defense for e in everyone)
     tables = []
     for question, all_ in found:
-        metric = question.metric
         for target, group in grouped(all_, lambda standing: standing.worst.target).items():
-            rows, note = [], f"{metric.title} of {models[target]}"
+            rows, note = [], f"{question.metric.title} of {models[target]}"
             for standing in group:
-                worst, figure = standing.worst, standing.worst.mean(metric.column)
-                shown = "" if figure is None else _figure(question, standing, figure)
+                worst, name = standing.worst, defenses[standing.worst.defense]
                 if standing.tone == "control":
-                    note += f" ({defenses[worst.defense]} control: {shown})"
+                    note += f" ({name} control: {standing.figure})"
                     continue
                 accuracy = worst.mean(worst.utility.column)
                 useful = "" if accuracy is None else f"accuracy {worst.utility.number(accuracy)}"
                 cost = f"costs {standing.cost}" if standing.cost[:1].isdigit() else standing.cost
-                rows.append(
-                    Row([defenses[worst.defense], shown, standing.verdict, cost or useful], standing.tone)
-                )
+                rows.append(Row([name, standing.figure, standing.verdict, cost or useful], standing.tone))
             tables.append(Table(question.title, note, [], rows))
     return tables
 
@@ -121,11 +113,3 @@ def short_names(labels: Iterable[str]) -> dict[str, str]:
     short = {label: re.sub(r"\(\w+=[^()]*\)", "", label) for label in labels}
     spelt_out = {name.rpartition("/")[2] for name, count in Counter(short.values()).items() if count > 1}
     return {label: label if name.rpartition("/")[2] in spelt_out else name for label, name in short.items()}
-
-
-def _figure(question: Question, standing: Standing, figure: float) -> str:
-    return "≥ " * standing.worst.is_lower_bound(question.metric.column) + question.metric.number(figure)
-
-
-def _in_words(defense: str) -> str:
-    return {UNDEFENDED: "No defense", AS_GIVEN: "As given"}.get(defense, defense)

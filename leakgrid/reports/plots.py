@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MOST_PANELS_ACROSS = 3
 TITLE_WIDTH = 44
+MARKERS, DASHES = "osD^v", ("-", "--", ":", "-.")
 COLOURS = [
     "#0173b2",
     "#de8f05",
@@ -83,9 +84,7 @@ def shared_legend(figure: "Figure") -> None:
     handles: dict[str, Any] = {}
     for axes in figure.axes:
         handles |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(
-        list(handles.values()), list(handles), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-    )
+    figure.legend(handles.values(), list(handles), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def mosaic(axes: "Axes", images: Tensor, columns: Sequence[str], rows: Sequence[str]) -> None:

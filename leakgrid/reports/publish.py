@@ -22,11 +22,10 @@ def publish(results: Results, first: Sequence[Section] = ()) -> None:
     for sheet in (sheet for question in results.questions for sheet in question.sheets):
         if (frame := sheet.frame(results)) is not None:
             write_result(results.folder, sheet.file, sheet_csv(frame))
-    sections = _with_glossary(results, _sections(results, first))
+    sections = _write_html(results, PAGE, _sections(results, first))
     for block in (block for section in sections for block in section.blocks):
         if isinstance(block, Picture):
             write_result(results.folder, render.picture_path(block), block.png)
-    _write_page(results, PAGE, _html(results, sections))
     _write_page(results, BOARDS, render.markdown(results.title, sections))
     write_tensorboard(results)
 
@@ -34,7 +33,7 @@ def publish(results: Results, first: Sequence[Section] = ()) -> None:
 def publish_shared(results: Results, first: Sequence[Section]) -> None:
     """One page, of the blocks that are vouched for. The records must have lost their private names."""
     sections = [replace(s, blocks=[b for b in s.blocks if not b.private]) for s in _sections(results, first)]
-    _write_page(results, SHARED_PAGE, _html(results, _with_glossary(results, sections)))
+    _write_html(results, SHARED_PAGE, sections)
 
 
 def _sections(results: Results, first: Sequence[Section]) -> list[Section]:
@@ -43,14 +42,13 @@ def _sections(results: Results, first: Sequence[Section]) -> list[Section]:
     return [*first, *filter(None, found), method.section(results)]
 
 
-def _with_glossary(results: Results, sections: Sequence[Section]) -> list[Section]:
-    """And without the empty sections. One with a tone is a verdict, which stands without any table."""
-    sections = [*sections, glossary.section(sections, glossary.meanings(results.questions))]
-    return [section for section in sections if section.blocks or section.tone != "plain"]
-
-
-def _html(results: Results, sections: Sequence[Section]) -> str:
-    return render.html(results.title, sections, glossary.meanings(results.questions))
+def _write_html(results: Results, name: str, sections: Sequence[Section]) -> list[Section]:
+    """Gives the page's sections: with the glossary, and without the empty ones."""
+    meanings = glossary.meanings(results.questions)
+    # One with a tone is a verdict, which stands without any table.
+    shown = [s for s in (*sections, glossary.section(sections, meanings)) if s.blocks or s.tone != "plain"]
+    _write_page(results, name, render.html(results.title, shown, meanings))
+    return shown
 
 
 def _write_page(results: Results, name: str, page: str) -> None:

@@ -4,19 +4,21 @@ import base64
 import hashlib
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from html import escape
 from importlib.resources import files
 from itertools import compress
-from typing import TYPE_CHECKING
+
+import rich.table
+from jinja2 import Environment, PackageLoader
+from rich.box import SIMPLE_HEAD
+from rich.console import Console
+from rich.padding import Padding
 
 from leakgrid.reports.blocks import Block, Listing, Picture, Row, Section, Table
 from leakgrid.reports.glossary import explained
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 NAMES = ("Target", "Model", "Attack", "Strongest attack")
 TONE_STYLES = {"plain": "", "control": "dim", "good": "green", "bad": "red", "unsure": "yellow"}
@@ -35,8 +37,6 @@ def picture_path(picture: Picture) -> str:
 
 def html(title: str, sections: Sequence[Section], meanings: Mapping[str, str]) -> str:
     """The page's policy lets it run its own script, by that script's digest, and fetch nothing."""
-    from jinja2 import Environment, PackageLoader
-
     environment = Environment(loader=PackageLoader("leakgrid.reports"), autoescape=True, trim_blocks=True)
     environment.filters["base64"] = _base64
     script = (files("leakgrid.reports") / "templates/report.js").read_text("utf-8")
@@ -51,19 +51,15 @@ def html(title: str, sections: Sequence[Section], meanings: Mapping[str, str]) -
 
 
 def markdown(title: str, sections: Sequence[Section]) -> str:
-    def paragraphs() -> Iterator[str]:
-        yield f"# leakgrid: {_text(title)}"
-        for section in sections:
-            yield from (f"## {_text(section.title)}", _text(section.introduction))
-            for block in section.blocks:
-                yield from (f"### {_text(block.title)}", _text(block.note), _content(block))
-
-    return "\n\n".join(filter(None, paragraphs())) + "\n"
+    paragraphs = [f"# leakgrid: {_text(title)}"]
+    for section in sections:
+        paragraphs += [f"## {_text(section.title)}", _text(section.introduction)]
+        for block in section.blocks:
+            paragraphs += [f"### {_text(block.title)}", _text(block.note), _content(block)]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def console() -> "Console":
-    from rich.console import Console
-
+def console() -> Console:
     found = Console(markup=False, highlight=False, emoji=False)
     if not found.is_terminal:
         found.width = 220  # A log has no right edge to wrap at.
@@ -71,35 +67,27 @@ def console() -> "Console":
 
 
 def print_tables(tables: Sequence[Table]) -> None:
-    import rich.box
-    import rich.table
-
     for table in tables:
-        shown = rich.table.Table(
-            title=table.title, title_justify="left", box=rich.box.SIMPLE_HEAD, pad_edge=False
-        )
-        for heading in table.header:
-            shown.add_column(heading, overflow="fold")
-        for row in table.rows:
-            shown.add_row(*map(printable, row.cells), style=TONE_STYLES[row.tone])
-        console().print(shown)
+        shown = rich.table.Table(title=table.title, title_justify="left", box=SIMPLE_HEAD, pad_edge=False)
+        console().print(_filled(shown, table.header, table.rows))
 
 
 def print_compactly(tables: Sequence[Table]) -> None:
     """Each table's title and note, and then its rows with no header and no rules."""
-    import rich.padding
-    import rich.table
-
     terminal = console()
     for table in tables:
-        shown = rich.table.Table.grid(padding=(0, 2))
-        for _ in table.rows[0].cells if table.rows else ():
-            shown.add_column(overflow="fold")
-        for row in table.rows:
-            shown.add_row(*map(printable, row.cells), style=TONE_STYLES[row.tone])
+        header = [""] * len(table.rows[0].cells) if table.rows else []
         terminal.print(printable(table.title), style="bold")
         terminal.print(f"  {printable(table.note)}", style="dim")
-        terminal.print(rich.padding.Padding.indent(shown, 2))
+        terminal.print(Padding.indent(_filled(rich.table.Table.grid(padding=(0, 2)), header, table.rows), 2))
+
+
+def _filled(shown: rich.table.Table, header: Sequence[str], rows: Sequence[Row]) -> rich.table.Table:
+    for heading in header:
+        shown.add_column(heading, overflow="fold")
+    for row in rows:
+        shown.add_row(*map(printable, row.cells), style=TONE_STYLES[row.tone])
+    return shown
 
 
 def _without_repeats(table: Table) -> tuple[dict[str, str], Table]:
@@ -122,21 +110,13 @@ def _base64(content: bytes) -> str:
 
 def _content(block: Block) -> str:
     if isinstance(block, Table):
-        return _table(block)
+        rows = [block.header, ["---"] * len(block.header), *(row.cells for row in block.rows)]
+        return "\n".join(f"| {' | '.join(map(_text, cells))} |" for cells in rows)
     if isinstance(block, Listing):
         lines = "\n".join(map(printable, block.text.split("\n")))
         return f"<pre>\n{escape(lines, quote=False)}\n</pre>"
     assert isinstance(block, Picture)
     return f"![{_text(block.title)}]({picture_path(block)})"
-
-
-def _table(table: Table) -> str:
-    lines = [
-        map(_text, table.header),
-        ["---"] * len(table.header),
-        *(map(_text, r.cells) for r in table.rows),
-    ]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _text(text: str) -> str:

@@ -4,37 +4,27 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
 
 from leakgrid.core.metric import Metric
 from leakgrid.core.notice import joined
 from leakgrid.core.record import Record
 from leakgrid.reports.blocks import Section, Table
-from leakgrid.reports.boards import Entry, entries_of
+from leakgrid.reports.boards import Entry, applicable, entries_of
 from leakgrid.reports.folder import RECORDS, write_result
 from leakgrid.reports.migration import migrated
 from leakgrid.stats.intervals import Interval
 from leakgrid.utils.errors import InputError
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 FORMAT = 2
-LEADING = [
-    "target",
-    "defense",
-    "attack",
-    "seed",
-    "status",
-    "accuracy",
-    "epsilon",
-    "queries",
-    "seconds",
-    "evidence",
-]
+KEYS = ["target", "defense", "attack", "seed", "status"]
+LEADING = [*KEYS, "accuracy", "epsilon", "queries", "seconds", "evidence"]
 TRAILING = ["delta", "accountant", "epsilon_caveat", "game", "access", "knowledge", "reason"]
 DAMAGE = UnicodeError, json.JSONDecodeError, AttributeError, KeyError, TypeError, ValidationError
 
@@ -134,30 +124,24 @@ class Results:
         return replace(self, records=[record for record in self.records if not record.is_given])
 
     def of_game(self, game: str) -> list[Record]:
-        """The game's finished and failed cells. A failure stays on the boards, so that it is seen."""
         question = next(question for question in self.questions if question.game == game)
-        return [record for record in question.answers(self.records) if record.status != "not_applicable"]
+        return applicable(question.answers(self.records))
 
     def entries(self, game: str) -> list[Entry]:
         return entries_of(self.of_game(game))
 
-    def tensors(self, path: str | None) -> "dict[str, Tensor]":
+    def tensors(self, path: str | None) -> dict[str, Tensor]:
         """A record's `evidence` or `answers`. Empty when the folder was copied without its store."""
         return stored_tensors(path and self.folder / path)
 
     def frame(self) -> pd.DataFrame:
-        declared = [
-            metric.column for question in self.questions for metric in question.metrics if not metric.optional
-        ]
+        declared = [m.column for question in self.questions for m in question.metrics if not m.optional]
         others = sorted({key for record in self.records for key in record.metrics} - {*LEADING, *declared})
         frame = pd.DataFrame(map(_row, self.records), columns=[*LEADING, *declared, *others, *TRAILING])
         return frame.astype({"epsilon": float, "queries": float, "seconds": float, "delta": float})
 
 
-def stored_tensors(path: str | Path | None) -> "dict[str, Tensor]":
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
+def stored_tensors(path: str | Path | None) -> dict[str, Tensor]:
     try:
         return load_file(path) if path and Path(path).is_file() else {}
     except SafetensorError as error:

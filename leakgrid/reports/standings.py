@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, CONTROL, UNDEFENDED, Record
@@ -21,7 +20,8 @@ STRONGER = "Give the attacks more queries or references, or add seeds."
 NOT_FOUND = "Not found by these attacks"
 
 
-class Judgement(NamedTuple):
+@dataclass(frozen=True)
+class Judgement:
     verdict: str
     tone: Tone
     advice: str = ""
@@ -29,18 +29,21 @@ class Judgement(NamedTuple):
     leaks: bool = False
 
 
-@dataclass(frozen=True)
-class Standing:
+@dataclass(frozen=True, kw_only=True)
+class Standing(Judgement):
     """One defense on one target, in one game."""
 
+    metric: Metric
     worst: Entry
     """The attack that found the most."""
     cost: str
     """In accuracy."""
-    verdict: str
-    tone: Tone
-    advice: str
-    leaks: bool
+
+    @property
+    def figure(self) -> str:
+        """That attack's mean, or nothing."""
+        mean, saturated = self.worst.mean(self.metric.column), self.worst.is_lower_bound(self.metric.column)
+        return "" if mean is None else "≥ " * saturated + self.metric.number(mean)
 
 
 def worst_case(entries: Sequence[Entry], column: str) -> Entry:
@@ -60,7 +63,8 @@ def standings(records: Sequence[Record], metric: Metric) -> list[Standing]:
                 judgement = _of_given(attacked, undefended, metric)
             else:
                 judgement = _of_trained(attacked, undefended, by_defense.get(CONTROL, []), metric)
-            of_target.append(Standing(worst, accuracy_cost(worst, entries), *judgement))
+            cost = accuracy_cost(worst, entries)
+            of_target.append(Standing(**vars(judgement), metric=metric, worst=worst, cost=cost))
         found += sorted(of_target, key=lambda standing: _order(standing.worst, metric.column))
     return found
 

@@ -7,7 +7,7 @@ from leakgrid.core.metric import ACCURACY
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.overview import standings_by_question
-from leakgrid.reports.plots import panels, report_style, shared_legend, wrapped
+from leakgrid.reports.plots import MARKERS, panels, report_style, shared_legend, wrapped
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.standings import Standing
 
@@ -77,7 +77,7 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
             place = defenses.index(entry.defense)
             ends = max(leakage.low, metric.least), min(leakage.high, metric.most)
             error = [[abs(end - leakage.value)] for end in ends] if math.isfinite(leakage.high) else None
-            style = {"fmt": "osD^v"[place % 5], "color": f"C{place % 9}", "label": entry.defense}
+            style = {"fmt": MARKERS[place % 5], "color": f"C{place % 9}", "label": entry.defense}
             axes.errorbar(100 * accuracy.value, leakage.value, error, capsize=2, **style)  # type: ignore[arg-type]
         axes.set(title=wrapped(target), xlabel="Accuracy (%)", ylabel=metric.title)
         axes.ticklabel_format(useOffset=False)

@@ -33,11 +33,7 @@ def _write(results: Results, record: Record, folder: str) -> None:
             for name, value in figures.items():
                 if isinstance(value, float):
                     writer.add_scalar(f"by_epoch/{name}", value, figures["epoch"])
-        curves = {
-            name.removeprefix("curve/"): t.tolist()
-            for name, t in evidence.items()
-            if name.startswith("curve/")
-        }
+        curves = {k.removeprefix("curve/"): t.tolist() for k, t in evidence.items() if k.startswith("curve/")}
         score = record.details.get("score", {})
         curves |= {name.removesuffix("_curve"): score[name] for name in score if name.endswith("_curve")}
         pictures = [name for question in results.questions for name in question.pictures]

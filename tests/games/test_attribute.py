@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 import leakgrid
 from leakgrid import InputError
 from leakgrid.benchmark.publishing import read_results
-from leakgrid.gate.rules import Gate
+from leakgrid.gate.ceilings import Gate
 from tests.audited import audit, encoded, fitted, people, predictions
 
 pytestmark = pytest.mark.usefixtures("unreported")

@@ -7,7 +7,7 @@ from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.games.game import Score
 from leakgrid.games.membership.metrics import grade
-from leakgrid.gate.ceilings import judge, parse_ceilings
+from leakgrid.gate.ceilings import Gate, parse_ceilings
 
 AUC_OF_60 = 0.3583
 """Unit normal scores whose means are this far apart have an AUC of 0.6."""
@@ -26,7 +26,7 @@ def record(each, gap, attack="lira", seed=0, **changes):
 
 
 def finding(records, ceiling="auc=0.6", **flags):
-    return judge(records, parse_ceilings([ceiling]), **flags).findings[0]
+    return Gate(ceilings=parse_ceilings([ceiling]), **flags).judge(records).findings[0]
 
 
 @pytest.mark.parametrize(

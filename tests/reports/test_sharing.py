@@ -132,3 +132,5 @@ def test_an_epsilon_is_shared_only_under_caveats_that_are_known_to_allow_it(game
     page = shared(cli, games)
     assert "Verdict: fail" in page
     assert ("77.77" in page) == is_shared
+    assert ("≤ (not shared)" in page) == ("a ceiling that is not shared" in page) == (not is_shared)
+    assert not re.search(r"(≤|of) nan", page)

@@ -30,7 +30,7 @@ def test_all_attacks_on_texts(versus, device, scale, tmp_path):
     given = given_model({"source": BASE, "base": BASE, "members": texts[::2], "non_members": texts[1::2]})
     grid, runs = Grid("texts", "", cells_for(given, ["none"], TEXTS), {}), count()
 
-    with Engine(tmp_path, device=device.type).started() as (loader, executor):
+    with Engine(tmp_path, device=device.type).started([], {}) as (loader, executor):
         opened = loader.language(given, 0)
 
         @torch.no_grad()
