@@ -16,7 +16,7 @@ from typing import Any
 from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import read_grid
 from leakgrid.core.record import Record
-from leakgrid.gate.regression import regression_cases
+from leakgrid.gate.baseline import regression_cases
 
 SEEDS, TRIALS = range(100, 120), 1000
 DATA = {"name": "mnist-sample", "private_rows": 1000}

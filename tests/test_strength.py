@@ -10,8 +10,7 @@ from leakgrid.benchmark.catalog import ATTACKS
 from leakgrid.benchmark.checking import check
 from leakgrid.benchmark.grid import read_grid
 from leakgrid.games.registry import GAMES, game_of
-from leakgrid.gate.baseline import read_baseline
-from leakgrid.gate.regression import regression_cases
+from leakgrid.gate.baseline import read_baseline, regression_cases
 from tests.harness import ROOT
 
 pytestmark = pytest.mark.slow

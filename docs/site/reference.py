@@ -14,8 +14,8 @@ from leakgrid.benchmark.listing import listing
 from leakgrid.benchmark.watch import Watcher
 from leakgrid.cli import app
 from leakgrid.games.registry import QUESTIONS
+from leakgrid.gate.baseline import GUARDED
 from leakgrid.gate.ceilings import GATED
-from leakgrid.gate.regression import GUARDED
 
 UNDECLARED = tomllib.loads(Path(__file__).with_name("columns.toml").read_text("utf-8"))
 

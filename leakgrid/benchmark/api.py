@@ -13,11 +13,9 @@ from leakgrid.benchmark.grid import Grid, GridSource, read_grid
 from leakgrid.benchmark.loading import Loader
 from leakgrid.benchmark.planning import PlannedCell, plan_cells, with_companions
 from leakgrid.benchmark.publishing import WRITTEN, private_unless_published, publish_judged
-from leakgrid.benchmark.recording import record_of
-from leakgrid.benchmark.runner import missing_stages, run_stages
+from leakgrid.benchmark.runner import missing_stages, run_cells
 from leakgrid.benchmark.store import Store
 from leakgrid.core.cell import Cell
-from leakgrid.core.record import Record
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate.ceilings import Gate, Verdict
 from leakgrid.reports.commands import without_addresses
@@ -144,9 +142,9 @@ class Engine:
             overrule_pass(self.out)  # The run that held the lock may have left one.
             if self.junit:
                 self.junit.unlink(missing_ok=True)
-            records = _records(planned, store, executor)
+            records = run_cells(planned, store, executor)
             if again := _confirmations(planned, gate.judge(records)):
-                records += _records(self._plan(again, loader, executor), store, executor)
+                records += run_cells(self._plan(again, loader, executor), store, executor)
             command = without_addresses(self.command)
             results = Results(self.out, grid.name, records, QUESTIONS, command, grid.is_audit)
             return results, publish_judged(results, gate) if publish else gate.judge(results.records)
@@ -178,11 +176,6 @@ class Engine:
         from leakgrid.benchmark.cluster import Cluster
 
         return Cluster(self.workers, self.scheduler, self.device)
-
-
-def _records(planned: list[PlannedCell], store: Store, executor: Executor) -> list[Record]:
-    failures = run_stages(planned, store, executor)
-    return [record_of(cell, store, failures) for cell in planned]
 
 
 def _confirmations(planned: list[PlannedCell], verdict: Verdict) -> list[Cell]:

@@ -5,9 +5,8 @@ from pathlib import Path
 from leakgrid.benchmark.api import Engine
 from leakgrid.benchmark.grid import Grid
 from leakgrid.gate.advice import Step, baseline_step, ceiling_steps, crash_steps
-from leakgrid.gate.baseline import read_baseline
+from leakgrid.gate.baseline import FailOn, crash_cases, read_baseline, regression_cases
 from leakgrid.gate.junit import Case, ceiling_cases
-from leakgrid.gate.regression import FailOn, crash_cases, regression_cases
 from leakgrid.reports.overruling import overrule_pass
 from leakgrid.utils.errors import InputError
 

@@ -10,7 +10,7 @@ from leakgrid.benchmark.catalog import DATA
 from leakgrid.benchmark.store import Store
 from leakgrid.defenses.pate import report as pate_report
 from leakgrid.games.registry import QUESTIONS
-from leakgrid.gate import sweep_report, verdict_report
+from leakgrid.gate import sweeps, verdict_report
 from leakgrid.gate.ceilings import Gate, Verdict
 from leakgrid.reports.folder import FILES, OVERRULED, SHARED_PAGE, kept_private
 from leakgrid.reports.publish import publish
@@ -77,6 +77,6 @@ def _check_store(results: Results) -> None:
 
 def _publish(results: Results, gate: Gate) -> Verdict:
     verdict = gate.judge(results.records)
-    first = [verdict_report.section(results, verdict), sweep_report.section(verdict.sweeps)]
+    first = [verdict_report.section(results, verdict), sweeps.section(verdict.sweeps)]
     publish(replace(results, ceilings=gate.ceilings, sections=SECTIONS), first=first)
     return verdict

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import typer
 
-from leakgrid.gate import advice, sweep_report, verdict_report
+from leakgrid.gate import advice, sweeps, verdict_report
 from leakgrid.gate.ceilings import Verdict
-from leakgrid.reports import given, overview, summary
+from leakgrid.reports import given, overview
 from leakgrid.reports.blocks import Table
 from leakgrid.reports.folder import PAGE
 from leakgrid.reports.overruling import as_it_stands
@@ -19,14 +19,14 @@ def summarise(results: Results, verdict: Verdict) -> None:
     trained = results.trained()
     blocks = [
         *given.findings(results).blocks,
-        summary.unfinished(trained, "not_applicable"),
-        summary.unfinished(trained, "failed"),
-        *sweep_report.section(verdict.sweeps, drawn=False).blocks,
+        overview.unfinished(trained, "not_applicable"),
+        overview.unfinished(trained, "failed"),
+        *sweeps.section(verdict.sweeps, drawn=False).blocks,
     ]
     print_tables([block for block in blocks if isinstance(block, Table) and block.rows])
     found = overview.standings_by_question(trained)
     print_compactly(overview.compact_tables(found))
-    for line in (*overview.legend(found), *map(sweep_report.conclusion, verdict.sweeps)):
+    for line in (*overview.legend(found), *map(sweeps.conclusion, verdict.sweeps)):
         typer.echo(printable(line))
     if verdict.findings:
         print_tables([verdict_report.ceilings(verdict)])

@@ -1,23 +1,44 @@
-"""Read an earlier run's `results.csv`, also after a spreadsheet has saved it."""
+"""Has a run's leakage moved from its baseline's? A pass must rule out any move that matters."""
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from statistics import fmean, variance
+from typing import Any, Literal
 
-from leakgrid.core.notice import Notice
+from scipy import special
+
+from leakgrid.core.metric import EPSILON, Drift
+from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import Record
-from leakgrid.gate.regression import GUARDED
+from leakgrid.games.registry import GAMES, METRICS
+from leakgrid.gate.findings import Outcome
+from leakgrid.gate.junit import Case
 from leakgrid.readers.names import column_key, label_key
 from leakgrid.readers.tables import numbers, read_table
+from leakgrid.reports.boards import Entry, entries_of
 from leakgrid.reports.results import KEYS
 from leakgrid.utils.errors import InputError, suggest
 
 STATUSES = ["ok", "not_applicable", "failed"]
 
+FailOn = Literal["weaker", "leakier", "both"]
+
+FALSE_ALARMS = 0.05
+"""The chance that unchanged code fails a whole check on new seeds, at most, if seed noise is normal."""
+MISSES = 0.05
+"""The level of the bound that rules out a change that matters. All must hold, so they need not share it."""
+ROUNDING = 1e-9
+
+BySeed = Mapping[int, float]
+
+GUARDED = {m.column: m for m in (*METRICS.values(), EPSILON) if m.drift}
+DRIFTS = {column: metric.drift for column, metric in GUARDED.items() if metric.drift}
+
 
 def read_baseline(path: Path) -> list[Record]:
-    """The file's records, with their leakage metrics alone. A results folder stands for its `results.csv`."""
+    """The leakage figures in a `results.csv` or its folder, also after a spreadsheet has saved it."""
     path = path / "results.csv" if path.is_dir() else path
     table = read_table(path, KEYS)
     spellings = {column_key(column): column for column in [*KEYS, *GUARDED, "reason"]}
@@ -59,3 +80,131 @@ def _record(row: dict[str, Any]) -> Record:
         raise InputError("the status is ok, but no leakage figure, such as auc or likeness, is given")
     warnings = (Notice.of(row["reason"]),) if status == "ok" and "reason" in row else ()
     return Record(**cell, seed=int(row["seed"]), game="", status=status, warnings=warnings, metrics=metrics)
+
+
+def regression_cases(records: Sequence[Record], baseline: Sequence[Record], fail_on: FailOn) -> list[Case]:
+    """One case for each leakage metric of each cell, or one for a cell that cannot be compared."""
+    records = [_with_epsilon(record) for record in records]
+    metrics = [metric for metric in GUARDED if metric != "epsilon" or fail_on != "weaker"]
+    now, before = ({e.cell: e for e in entries_of(found)} for found in (records, baseline))
+    now = {cell: entry for cell, entry in now.items() if cell in before or not entry.records[0].added}
+    cases, figures = [], []
+    for cell in dict.fromkeys([*before, *now]):
+        if gap := _gap(now.get(cell), before.get(cell)):
+            cases.append(_case(cell, "runs", *gap))
+        elif not now[cell].is_control:
+            figures += [(cell, metric) for metric in metrics if before[cell].by_seed(metric)]
+    chance = FALSE_ALARMS / max(1, len(figures)) / (2 if fail_on == "both" else 1)
+    for cell, metric in figures:
+        old, new = (entries[cell].by_seed(metric) for entries in (before, now))
+        # A lower epsilon says nothing against the attack.
+        direction: FailOn = "leakier" if metric == "epsilon" else fail_on
+        cases.append(_case(cell, metric, *_weigh(old, new, DRIFTS[metric], chance, direction)))
+    if not figures and all(case.outcome == "pass" for case in cases):
+        cases.append(Case("all", "runs", "inconclusive", "no cell but the control has a leakage figure"))
+    return cases
+
+
+def crash_cases(records: Sequence[Record]) -> list[Case]:
+    """Where there is no baseline, a cell fails only by not finishing."""
+    failed = [record for record in records if record.status == "failed"]
+    return [_case(r.cell, f"seed {r.seed}", "fail", f"it did not finish: {r.reason}") for r in failed]
+
+
+def _with_epsilon(record: Record) -> Record:
+    spent = {"epsilon": record.guarantee.epsilon} if record.guarantee else {}
+    return record.model_copy(update={"metrics": record.metrics | spent})
+
+
+def _gap(now: Entry | None, before: Entry | None) -> tuple[Outcome, str] | None:
+    """Why the cell's figures cannot be compared with its baseline's, if so."""
+    if now is None:
+        return "fail", "it is in the baseline, but missing from the grid"
+    if unfinished := [record for record in now.records if record.status != "ok"]:
+        if any(record.status == "failed" for record in unfinished) or (before and before.finished):
+            return "fail", f"it did not finish: {unfinished[0].reason}"
+        if before:
+            return "pass", f"it does not apply: {unfinished[0].reason}"
+    game = GAMES.get(now.records[0].game)
+    if before is None or not before.finished or (game and not before.by_seed(game.question.metric.column)):
+        return "inconclusive", "the baseline has no figures for it; renew the baseline"
+    seeds, old_seeds = ({record.seed for record in entry.records} for entry in (now, before))
+    if seeds < old_seeds:
+        return "fail", f"seeds of the baseline are missing: {', '.join(map(str, sorted(old_seeds - seeds)))}"
+    return None if now.is_control else _warned(now, before)
+
+
+def _warned(now: Entry, before: Entry) -> tuple[Outcome, str] | None:
+    """A baseline waives only the warnings that it has itself, and on a seed of its own only that seed's."""
+    known = {record.seed: _warnings(record).keys() for record in before.records}
+    for record in now.records:
+        waived = known.get(record.seed, set().union(*known.values()))
+        if new := [warning for words, warning in _warnings(record).items() if words not in waived]:
+            return "fail", new[0]
+    if unlearnt := [r for r in now.records if any(warning.kind == UNLEARNT for warning in r.warnings)]:
+        return "inconclusive", str(unlearnt[0].warning)
+    return None
+
+
+def _warnings(record: Record) -> dict[str, str]:
+    """Each by its words without the figures, which vary. A baseline's CSV holds no kinds to go by."""
+    warnings = record.warning.split("; also, ") if record.warning else []
+    return {re.sub(r"[\W\d]+", " ", warning).strip(): warning for warning in warnings}
+
+
+def _weigh(old: BySeed, new: BySeed, drift: Drift, chance: float, fail_on: FailOn) -> tuple[Outcome, str]:
+    if not new:
+        return "fail", "it is in the baseline, but no longer measured"
+    figures = f"{fmean(old.values()):z.3f} to {fmean(new.values()):z.3f}"
+    rises = {}
+    if fail_on != "weaker":
+        rises["the model leaks more"] = _rise(old, new, drift, chance)
+    if fail_on != "leakier":
+        rises["the attack became weaker"] = _rise(_negated(old), _negated(new), drift, chance)
+    for meaning, (least, _) in rises.items():
+        if least > 0:
+            return "fail", f"{figures}: {meaning}"
+    meaning, most = max(((meaning, most) for meaning, (_, most) in rises.items()), key=lambda pair: pair[1])
+    if most > drift.margin:
+        size = f", by up to {most:.3f}" if math.isfinite(most) else ""
+        return "inconclusive", f"{figures}: perhaps {meaning}{size}; more seeds are needed to tell"
+    change = {"leakier": "rise", "weaker": "fall", "both": "change"}[fail_on]
+    return "pass", f"{figures}, with no {change} above {max(most, drift.negligible):.3f}"
+
+
+def _rise(old: BySeed, new: BySeed, drift: Drift, chance: float) -> tuple[float, float]:
+    """The least and the most that the figure rose by. A negligible rise has no least above zero."""
+    before, now = list(old.values()), list(new.values())
+    change, scale = fmean(now) - fmean(before), 1 / len(before) + 1 / len(now)
+    # An attack that breaks on some seeds widens the pooled spread, so the baseline's alone is tried too.
+    estimates = [(change, [before], scale), (change, [before, now], scale)]
+    paired = [new[seed] - old[seed] for seed in old if seed in new]
+    if len(paired) > 1:
+        estimates.append((fmean(paired), [paired], 1 / len(paired)))
+    chance /= 4 if len(paired) > 1 else 2  # Any of the estimates can raise the alarm.
+    least = max(
+        rise - _noise(samples, scale, chance) if rise > drift.negligible + ROUNDING else 0.0
+        for rise, samples, scale in estimates
+    )
+    # Shared seeds cannot add noise, so pairs that seem to are no reason to distrust the pooled bound.
+    most = min(rise + _noise(samples, scale, MISSES) for rise, samples, scale in estimates[1:])
+    if len(paired) == len(old) and max(paired) <= drift.negligible + ROUNDING:
+        most = min(most, max(paired))  # It rose on none of the baseline's seeds, however few they are.
+    return least, max(most, change) if change > drift.large else most
+
+
+def _noise(samples: Sequence[Sequence[float]], scale: float, chance: float) -> float:
+    """The one-sided t bound on an estimate whose variance is `scale` times that within the samples."""
+    if not (freedom := sum(len(sample) - 1 for sample in samples)):
+        return math.inf
+    spread = sum((len(sample) - 1) * variance(sample) for sample in samples if len(sample) > 1) / freedom
+    return float(special.stdtrit(freedom, 1 - chance)) * math.sqrt(spread * scale)
+
+
+def _negated(figures: BySeed) -> BySeed:
+    return {seed: -figure for seed, figure in figures.items()}
+
+
+def _case(cell: tuple[str, str, str], subject: str, outcome: Outcome, message: str) -> Case:
+    target, defense, attack = cell
+    return Case(f"{target}, {defense}", f"{attack}: {subject}", outcome, message)

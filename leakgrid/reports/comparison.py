@@ -10,9 +10,8 @@ from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED, Record
 from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import Entry, applicable, entries_of, first_problem, grouped, paired_difference
-from leakgrid.reports.differences import above_control, baseline_of, is_negligible
 from leakgrid.reports.results import Question
-from leakgrid.reports.standings import worst_case
+from leakgrid.reports.standings import above_control, baseline_of, is_negligible, worst_case
 from leakgrid.stats.intervals import Interval, difference_interval
 
 MOST_IN_ALL_PAIRS = 6

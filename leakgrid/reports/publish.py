@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from leakgrid.reports import given, glossary, method, render, summary
+from leakgrid.reports import given, glossary, method, overview, render
 from leakgrid.reports.blocks import Picture, Section
 from leakgrid.reports.folder import BOARDS, CSV, PAGE, SHARED_PAGE, write_result
 from leakgrid.reports.overruling import as_it_stands
@@ -14,7 +14,7 @@ from leakgrid.reports.tensorboard import write_tensorboard
 def in_depth(results: Results) -> list[Section | None]:
     played = [question for question in results.questions if results.of_game(question.game)]
     sections = [*(question.section for question in played), *results.sections]
-    return [summary.trade_offs(results.trained()), *(section(results) for section in sections)]
+    return [overview.trade_offs(results.trained()), *(section(results) for section in sections)]
 
 
 def publish(results: Results, first: Sequence[Section] = ()) -> None:
@@ -38,7 +38,8 @@ def publish_shared(results: Results, first: Sequence[Section]) -> None:
 
 def _sections(results: Results, first: Sequence[Section]) -> list[Section]:
     trained = results.trained()
-    found = [given.findings(results), summary.section(trained), *in_depth(results), summary.skipped(trained)]
+    skipped = Section.of("Not tested", "", overview.unfinished(trained, "not_applicable"))
+    found = [given.findings(results), overview.section(trained), *in_depth(results), skipped]
     return [*first, *filter(None, found), method.section(results)]
 
 

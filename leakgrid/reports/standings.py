@@ -1,5 +1,6 @@
-"""Did a defense help? Judged on its worst case over the attacks, and never from missing evidence."""
+"""Did a defense help, and at what cost? Judged on its worst attack, and never from missing evidence."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,10 +8,11 @@ from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import AS_GIVEN, CONTROL, UNDEFENDED, Record
 from leakgrid.reports.blocks import Tone
 from leakgrid.reports.boards import Entry, entries_of, first_problem, grouped, paired_difference
-from leakgrid.reports.differences import above_control, accuracy_cost, differ
+from leakgrid.stats.intervals import Interval, difference_interval
 
 NO_GAIN, SMALL_GAIN = 0.05, 0.25
 """Shares of the leakage. A change below the first is no difference, and below the second little help."""
+NEGLIGIBLE_COST = 0.005
 
 MORE_SEEDS = "Add seeds to the grid, as in seeds = [0, 1, 2, 3, 4]."
 ADD_CONTROL = f"Add the defense {CONTROL} to the grid, with the same attacks and seeds."
@@ -157,3 +159,79 @@ def _same_attacks(entries: Sequence[Entry], attacked: Sequence[Entry]) -> list[E
     """A defense gets no credit for attacks that were run only against the others."""
     attacks = {entry.attack for entry in attacked}
     return [entry for entry in entries if entry.attack in attacks and entry.finished]
+
+
+def differ(first: Entry, second: Entry, metric: Metric) -> bool:
+    """Beyond the noise of the seeds and of the rows. A few seeds that happen to agree prove nothing."""
+    change = paired_difference(first, second, metric.column)
+    if change is None or _holds_zero(change) or is_negligible(change, metric):
+        return False
+    ours, theirs = (entry.interval_over_rows(metric.column) for entry in (first, second))
+    return not (ours and theirs and _holds_zero(difference_interval(ours, theirs)))
+
+
+def above_control(entry: Entry, control: Entry, metric: Metric) -> bool:
+    """Surely above what no leakage scores.
+
+    An untrained network favours classes at random, and its noise must not hide a steady figure. So it is
+    enough to be clear of the control's highest seed, or of the figure's own chance where that is measured.
+    """
+    excess, own = paired_difference(entry, control, metric.column), entry.widest_interval(metric)
+    if excess is None or own is None or math.isinf(excess.high):
+        return False
+    floors = control.by_seed(metric.column), entry.by_seed(metric.by_chance)
+    floor = min(max(by_seed.values()) for by_seed in floors if by_seed)
+    return excess.low > 0 or own.low > floor + (metric.drift.negligible if metric.drift else 0)
+
+
+def is_negligible(change: Interval, metric: Metric) -> bool:
+    return bool(metric.drift and abs(change.value) <= metric.drift.negligible)
+
+
+def baseline_of(record: Record) -> str:
+    """The defense whose accuracy this one's is measured against."""
+    return record.baseline or (AS_GIVEN if record.is_given else UNDEFENDED)
+
+
+def like_for_like(entry: Entry, among: Sequence[Entry]) -> Entry | None:
+    """The same target without the defense, but with any advantage that came with it."""
+    name = baseline_of(entry.records[0])
+    names = (name, UNDEFENDED) if name == AS_GIVEN else (name,)
+    alike = [other for other in among if other.target == entry.target and other.defense in names]
+    return max(alike, key=lambda other: len(other.finished), default=None)
+
+
+def accuracy_cost(entry: Entry, among: Sequence[Entry]) -> str:
+    """In words. The entries must be of one game, since each game chooses its own training rows."""
+    baseline, wanted = like_for_like(entry, among), baseline_of(entry.records[0])
+    if entry.is_control or (baseline and baseline.defense == entry.defense):
+        return ""
+    if baseline is None:
+        return "" if wanted == AS_GIVEN else f"unknown without the defense {wanted}"
+    cost = show_points(paired_difference(baseline, entry, ACCURACY.column), noiseless=entry.is_given)
+    return f"{cost} against {wanted}" if cost and wanted not in (UNDEFENDED, AS_GIVEN) else cost
+
+
+def show_points(paid: Interval | None, *, noiseless: bool = False) -> str:
+    """
+    >>> costs = Interval(0.03, 0.02, 0.04), Interval(0.006, -0.01, 0.02), Interval(0.1, -0.1, 0.3)
+    >>> list(map(show_points, costs))
+    ['3.0 points', 'no difference', 'no difference beyond noise (10.0 ± 20.0 points)']
+    """
+    if paid is None:
+        return ""
+    points = f"{100 * paid.value:.1f} points" if paid.value > 0 else f"gains {-100 * paid.value:.1f} points"
+    if abs(paid.value) < NEGLIGIBLE_COST:
+        return "no difference"
+    if math.isinf(paid.high):
+        return points if noiseless else f"{points} on one seed"
+    if not _holds_zero(paid):
+        return points
+    if abs(paid.value) < 2 * NEGLIGIBLE_COST:
+        return "no difference"
+    half = paid.high - paid.value
+    return f"no difference beyond noise ({100 * paid.value:.1f} ± {100 * half:.1f} points)"
+
+
+def _holds_zero(interval: Interval) -> bool:
+    return interval.low <= 0 <= interval.high

@@ -146,4 +146,5 @@ def test_the_store_holds_only_safetensors_and_strict_json(grid, tmp_path):
     run(grid, tmp_path)
     assert {path.name for path in tmp_path.glob("store/*/*")} == {"info.json", "tensors.safetensors"}
     for path in tmp_path.rglob("*.json"):
-        assert json.loads(path.read_text(), parse_constant=pytest.fail)["format"] == 1
+        written = json.loads(path.read_text(), parse_constant=pytest.fail)["format"]
+        assert written == (2 if path.name == "records.json" else 1)

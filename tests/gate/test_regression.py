@@ -3,7 +3,7 @@ import pytest
 
 from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import Guarantee, Record
-from leakgrid.gate.regression import FALSE_ALARMS, regression_cases
+from leakgrid.gate.baseline import FALSE_ALARMS, regression_cases
 
 OVERLAP = "12 rows are on both sides"
 STEADY = [0.60, 0.62, 0.61]

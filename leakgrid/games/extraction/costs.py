@@ -9,7 +9,7 @@ from leakgrid.core.record import Record
 from leakgrid.games.extraction.metrics import COST, COST_IS_UPPER_BOUND
 from leakgrid.reports.blocks import Row, Table, Tone
 from leakgrid.reports.boards import Entry, paired_difference
-from leakgrid.reports.differences import show_points
+from leakgrid.reports.standings import show_points
 from leakgrid.stats.intervals import Interval, mean_interval
 
 HEADER = ["Target", "Defense", "Attack", "Finding", "Without", "With", "Times as many", "More queries"]

@@ -18,7 +18,7 @@ from leakgrid.reports.boards import (
     measuring,
     spans_of,
 )
-from leakgrid.reports.curves import against_queries
+from leakgrid.reports.plots import against_queries
 from leakgrid.reports.results import Results
 
 MOST_PANELS = 12

@@ -33,8 +33,7 @@ from leakgrid.reports.boards import (
     measuring,
     spans_of,
 )
-from leakgrid.reports.curves import against_queries
-from leakgrid.reports.plots import mosaic, report_style
+from leakgrid.reports.plots import against_queries, mosaic, report_style
 from leakgrid.reports.results import Results
 
 CLASSES_ACROSS, MOST_CLASSES_DRAWN, MOST_ROWS_DRAWN, MOST_TARGETS_DRAWN = 20, 40, 30, 12
