@@ -129,10 +129,10 @@ def _why_not_applicable(game: Game, data: Data) -> Iterator[Notice | str | None]
         yield Notice("other data", wording, attack=attack.name, reads=" or ".join(reads), data=data.kind)
     if data.kind == "text" and outputs:
         yield Notice("other data", NO_SCORES)
-    for part in (*outputs, attack):
-        if not part.any_task and data.task != "classification":
-            wording = "{name} is for models that choose one class, and this is a {task} model"
-            yield Notice("other task", wording, name=part.name, task=data.task)
+    narrow = [output.name for output in outputs if not output.any_task]
+    if (narrow or not attack.any_task) and data.task != "classification":
+        wording = "{name} is for models that choose one class, and this is a {task} model"
+        yield Notice("other task", wording, name=narrow[0] if narrow else attack.name, task=data.task)
     yield game.why_not_applicable(data)
     yield game.source.why_not_applicable(data)
     for needed in game.capabilities():

@@ -123,6 +123,7 @@ class Gate(BaseModel):
             yield found
 
     def _in_game(self, game: type[Game], records: list[Record], metric: Metric, ceiling: float) -> Finding:
+        """One ceiling on one model, by the game's attack that comes out worst."""
         first, of_game = records[0], game.question.answers(records)
         entries = entries_of(applicable(of_game))
 
