@@ -7,8 +7,8 @@ from leakgrid.attacks.mi_face import MiFace
 from leakgrid.core.data import Data, FinishedData, Rows
 from leakgrid.core.record import Record
 from leakgrid.defenses.rounding import Rounding
-from leakgrid.games.extraction.costs import defense_costs
 from leakgrid.games.extraction.grading import query_cost
+from leakgrid.games.extraction.report import defense_costs
 from leakgrid.games.extraction.split import split_of
 from leakgrid.games.inversion.attack import Inverted
 from leakgrid.reports.boards import entries_of

@@ -1,7 +1,7 @@
 import torch
 
 from leakgrid.core.data import Data, Rows
-from leakgrid.games.inversion.records import record_test
+from leakgrid.games.inversion.game import record_test
 
 
 def test_it_tells_a_training_photo_from_knowledge_of_the_class():

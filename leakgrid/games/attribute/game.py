@@ -6,12 +6,12 @@ What a model lets anyone guess about people in general is no leak of its trainin
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from leakgrid.core.data import Data, DataKind, Table
+from leakgrid.core.data import Data, Table
 from leakgrid.core.metric import Metric
 from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle
@@ -26,7 +26,7 @@ from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.games.membership.limits import FEWEST_ROWS
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
-from leakgrid.stats.intervals import difference_interval, effective_count, rate_interval
+from leakgrid.stats.intervals import Interval, difference_interval, effective_count, rate_interval
 from leakgrid.utils.errors import InputError
 
 MOST_UNTRIED = 0.1
@@ -78,7 +78,7 @@ class AttributeGame(Game):
         beside=METRICS[1:],
     )
     limits = AttributeLimits()
-    reads: ClassVar[tuple[DataKind, ...]] = ("table",)
+    reads = ("table",)
     attacker: AttributeAttack
 
     def why_not_applicable(self, data: Data) -> Notice | None:
@@ -89,9 +89,8 @@ class AttributeGame(Game):
 
     def check(self, data: Data) -> None:
         if self.attacker.column is None:
-            raise InputError(
-                f"{self.attacker.name} needs a column: give --sensitive COLUMN, or `sensitive` in a grid"
-            )
+            advice = "give --sensitive COLUMN, or `sensitive` in a grid"
+            raise InputError(f"{self.attacker.name} needs a column: {advice}")
         self._hidden(data)
 
     def budget(self, data: Data) -> int:
@@ -109,11 +108,9 @@ class AttributeGame(Game):
 
         labels, groups = split.rows.labels[rows], torch.from_numpy(hidden.truth.codes[hidden.donors])
         imputed, oracle = hidden.imputed(rows.numpy(), labels), Oracle(ask, self.budget(data))
-        guesses = self.attacker.infer(oracle, AttributeChallenge(labels, imputed[:, groups]))
+        guesses = groups[self.attacker.infer(oracle, AttributeChallenge(labels, imputed[:, groups]))]
         oracle.verify()
-        return Inferred(
-            queries=oracle.used, rows=rows, guesses=groups[guesses], imputations=imputed.argmax(1)
-        )
+        return Inferred(queries=oracle.used, rows=rows, guesses=guesses, imputations=imputed.argmax(1))
 
     def score(self, context: Context) -> Score:
         found, hidden = Inferred.of(context.inputs["evidence"]), self._hidden(context.data)
@@ -121,38 +118,26 @@ class AttributeGame(Game):
         truth = torch.from_numpy(hidden.truth.codes)[found.rows]
         members, right = split.members, found.guesses == truth
         counts = [effective_count(side.numpy(), split.persons) for side in (members, ~members)]
-        inside, outside, imputed = (
-            rate_interval(int(hits.sum()) * count / len(hits), count)
-            for hits, count in (
-                (right[members], counts[0]),
-                (right[~members], counts[1]),
-                ((found.imputations == truth)[members], counts[0]),
-            )
-        )
-        return Score(
-            {
-                ADVANTAGE: difference_interval(inside, outside),
-                ON_MEMBERS: inside,
-                ON_OTHERS: outside,
-                IMPUTATION: imputed,
-            },
-            Details(members=counts[0], non_members=counts[1]),
-            {"members": members, "truth": truth},
-            _untried(hidden) if (hidden.own < 0).mean() > MOST_UNTRIED else None,
-            columns={"attribute": hidden.truth.column},
-        )
+        inside, outside = _rate(right[members], counts[0]), _rate(right[~members], counts[1])
+        figures = {ADVANTAGE: difference_interval(inside, outside), ON_MEMBERS: inside, ON_OTHERS: outside}
+        figures[IMPUTATION] = _rate((found.imputations == truth)[members], counts[0])
+        details = Details(members=counts[0], non_members=counts[1])
+        answers = {"members": members, "truth": truth}
+        return Score(figures, details, answers, _untried(hidden), {"attribute": hidden.truth.column})
 
     def _hidden(self, data: Data) -> HiddenColumn:
         return HiddenColumn.of(cast(Table, data.table), str(self.attacker.column), self.attacker.values)
 
 
-def _untried(hidden: HiddenColumn) -> Notice:
-    count, share = len(hidden.truth.values), (hidden.own < 0).mean()
-    return Notice(
-        "untried values",
+def _rate(hits: Tensor, independent: int) -> Interval:
+    return rate_interval(int(hits.sum()) * independent / len(hits), independent)
+
+
+def _untried(hidden: HiddenColumn) -> Notice | None:
+    column, count, share = repr(hidden.truth.column), len(hidden.truth.values), (hidden.own < 0).mean()
+    wording = (
         "{share:.0%} of the rows have a value of {column} that was not tried; give --attack "
-        "'csmia(values={count})' and --attack 'weighted-csmia(values={count})'",
-        share=share,
-        column=repr(hidden.truth.column),
-        count=count,
+        "'csmia(values={count})' and --attack 'weighted-csmia(values={count})'"
     )
+    notice = Notice("untried values", wording, share=share, column=column, count=count)
+    return notice if share > MOST_UNTRIED else None

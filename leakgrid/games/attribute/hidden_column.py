@@ -31,10 +31,8 @@ class HiddenColumn:
     @classmethod
     def of(cls, rows: Table, name: str, values: int) -> "HiddenColumn":
         table = as_table(rows.inputs, INPUTS) if rows.cells is None else rows.cells
-        cells, columns = (
-            cells_named(table, name, INPUTS).reset_index(drop=True),
-            columns_named(table, name, INPUTS),
-        )
+        cells = cells_named(table, name, INPUTS).reset_index(drop=True)
+        columns = columns_named(table, name, INPUTS)
         if rows.cells is not None:
             columns = [place for place, source in enumerate(rows.sources) if source in columns]
         truth, donors = grouping(name, cells), _donors(cells, values)

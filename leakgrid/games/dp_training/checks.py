@@ -1,14 +1,13 @@
 """Judge each part of a watched loop, and then its claim."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypedDict
 
 import numpy as np
 
 from leakgrid.core.trace import NOT_FINITE, LoopClaim, Trace
-from leakgrid.games.dp_training import batches
+from leakgrid.games.dp_training.batches import Batches
 from leakgrid.games.dp_training.gradients import Gradients
 from leakgrid.games.game import Outcome
 from leakgrid.stats.gaussian import LEAST_NOISE, gaussian_epsilon, sampled_gaussian_epsilon
@@ -22,6 +21,7 @@ so many times the claim."""
 OFF = 1.02
 """A part is blamed for a refuted claim if it is surely wrong by this factor."""
 UNUSED_CLIP = 1e-3
+TOO_FEW = f"too few steps: {{:,}} were watched, and it takes {FEWEST_STEPS} with two rows or more"
 
 
 class Check(TypedDict):
@@ -30,68 +30,54 @@ class Check(TypedDict):
     finding: str
 
 
-@dataclass
-class Checks:
-    claim: LoopClaim
-    trace: Trace
+def check_loop(claim: LoopClaim, trace: Trace) -> tuple[Interval | None, list[Check]]:
+    """The epsilon that the run spent, if it can be measured, and what was found of each part."""
+    found: dict[str, tuple[Outcome, str]]
+    if why := _why_unmeasured(trace):
+        epsilon, found = None, {"steps": ("inconclusive", why)}
+    else:
+        measured = _Measured(claim, trace)
+        epsilon, found = measured.epsilon, measured.parts()
+    for part, text in claim.unverified.items():
+        if part not in found or found[part][0] != "fail":
+            found[part] = "inconclusive", text
+    for part, text in claim.faults.items():
+        found[part] = "fail", text
+    return epsilon, [Check(part=part, outcome=state, finding=text) for part, (state, text) in found.items()]
 
-    @cached_property
-    def _gradients(self) -> Gradients:
-        return Gradients(self.trace)
 
-    @cached_property
-    def _unmeasured(self) -> str | None:
-        trace = self.trace
-        if not len(trace.batches):
-            return "no step was watched; call watch before the loop, and step the optimizer that it was given"
-        if not all(np.isfinite(each).all() for each in (trace.along, trace.across, trace.bounds)):
-            return NOT_FINITE
-        if not (trace.lengths[trace.canaries == 1].any() and trace.lengths[trace.canaries > 1].any()):
-            return self._too_few
-        return None
+def _why_unmeasured(trace: Trace) -> str | None:
+    if not len(trace.batches):
+        return "no step was watched; call watch before the loop, and step the optimizer that it was given"
+    if not all(np.isfinite(each).all() for each in (trace.along, trace.across, trace.bounds)):
+        return NOT_FINITE
+    if not (trace.lengths[trace.canaries == 1].any() and trace.lengths[trace.canaries > 1].any()):
+        return TOO_FEW.format(len(trace.batches))
+    return None
 
-    @property
-    def _too_few(self) -> str:
-        steps = len(self.trace.batches)
-        return f"too few steps: {steps:,} were watched, and it takes {FEWEST_STEPS} with two rows or more"
 
-    @cached_property
-    def epsilon(self) -> Interval | None:
-        """What the run spent, if its noise was fresh and Gaussian.
+class _Measured:
+    def __init__(self, claim: LoopClaim, trace: Trace) -> None:
+        self.claim, self.trace = claim, trace
+        self._gradients, self._batches = Gradients(trace), Batches(trace)
+        self._not_poisson, copies = self._batches.why_not_poisson(), trace.copies.item()
+        self._copies = f"one row is up to {copies:,} times in a step, or in the data" if copies > 1 else None
+        # The batches count as Poisson samples, unless they are none and the claim needs no sampling.
+        self._unsampled = self._without_sampling() if self._not_poisson or self._copies else None
+        self.epsilon = self._unsampled or self._with_sampling()
+        """What the run spent, if its noise was fresh and Gaussian."""
+        self._refuted = self.epsilon.low > claim.epsilon
+        # Clipping and noise may both be off by one factor, which only changes the learning rate.
+        self._less_than_declared = self._gradients.noise.high * OFF < self._gradients.clip.low
+        rows, expected = self._batches.most_rows(self._batches.rate.low), claim.expected_rows
+        self._larger_batches = expected > 0 and rows > OFF * (expected + 1)  # Opacus rounds it down.
 
-        The batches count as Poisson samples, unless they are none and the claim needs no sampling.
-        """
-        if self._unmeasured:
-            return None
-        if self._not_poisson and self._without_sampling:
-            return self._without_sampling
-        (value, least, most), rate = self._gradients.multipliers(), batches.sampling_rate(self.trace)
-        rates = (batches.by_step(self.trace, end) for end in rate)
-        ends = zip((value, most, least), rates, strict=True)
-        return Interval(*(sampled_gaussian_epsilon(*end, self.claim.delta) for end in ends))
-
-    @property
-    def _refuted(self) -> bool:
-        return self.epsilon is not None and self.epsilon.low > self.claim.epsilon
-
-    def all(self) -> list[Check]:
-        found: dict[str, tuple[Outcome, str]] = {"steps": ("inconclusive", self._unmeasured or "")}
-        if self.epsilon:
-            found = {"clipping": self._clipping(), "noise": self._noise(), "sampler": self._sampler()}
-            blamed = any(outcome == "fail" for outcome, _ in found.values())
-            found["steps"] = self._steps(blamed or bool(self.claim.faults))
-            found["weights"] = "pass", "only the noisy gradients changed the model's weights and buffers"
-        for part, text in self.claim.unverified.items():
-            if part not in found or found[part][0] != "fail":
-                found[part] = "inconclusive", text
-        for part, text in self.claim.faults.items():
-            found[part] = "fail", text
-        return [Check(part=part, outcome=outcome, finding=text) for part, (outcome, text) in found.items()]
-
-    @cached_property
-    def _less_than_declared(self) -> bool:
-        """Clipping and noise may both be off by one factor, which only changes the learning rate."""
-        return self._gradients.noise.high * OFF < self._gradients.clip.low
+    def parts(self) -> dict[str, tuple[Outcome, str]]:
+        found = {"clipping": self._clipping(), "noise": self._noise(), "sampler": self._sampler()}
+        blamed = any(outcome == "fail" for outcome, _ in found.values())
+        found["steps"] = self._steps(blamed or bool(self.claim.faults))
+        found["weights"] = "pass", "only the noisy gradients changed the model's weights and buffers"
+        return found
 
     def _clipping(self) -> tuple[Outcome, str]:
         gradients, reach = self._gradients, self.trace.row_reach
@@ -102,15 +88,12 @@ class Checks:
             moved = f"one moves the sum of step {reach.argmax() + 1:,} by {reach.max():,.2f} clipping norms"
             return "fail", f"not every row is clipped to max_grad_norm: {moved}"
         if self._refuted and self._less_than_declared and clip.low > OFF:
-            moved = (
-                f"a row can move step {gradients.sensitivities.argmax() + 1:,} by {clip.value:,.2f} times it"
-            )
+            step = gradients.sensitivities.argmax() + 1
+            moved = f"a row can move step {step:,} by {clip.value:,.2f} times it"
             return "fail", f"gradients are not clipped to the max_grad_norm that scales the noise: {moved}"
         if self._refuted and 0 < self.trace.largest.max() < UNUSED_CLIP:
-            return (
-                "fail",
-                "max_grad_norm is so large that nothing is clipped, and the noise does not match it",
-            )
+            why = "max_grad_norm is so large that nothing is clipped, and the noise does not match it"
+            return "fail", why
         return "pass", f"each step's sum is that of its clipped rows, each of {clip.value:.3f} norms at most"
 
     def _noise(self) -> tuple[Outcome, str]:
@@ -143,54 +126,35 @@ class Checks:
             yield f"noise_multiplier fell from {self.claim.noise_multiplier:.3g} to {declared.min():.3g}"
         # Whether the noise is too little or the steps too many, only the user knows. But nobody plans for
         # less than an epoch.
-        if not self._larger_batches and self._steps_covered * self.trace.batches.mean() < 0.9 * len(
-            self.trace.uses
-        ):
+        mean_rows = self.trace.batches.mean()
+        if not self._larger_batches and self._steps_covered * mean_rows < 0.9 * self._batches.rows:
             yield f"too little noise for the claim, which needs a multiplier of {self._noise_needed:.3g}"
 
-    def _most_rows(self, rate: float) -> float:
-        return float(batches.by_step(self.trace, rate).max()) * len(self.trace.uses)
-
-    @property
-    def _larger_batches(self) -> bool:
-        rows, expected = self._most_rows(batches.sampling_rate(self.trace).low), self.claim.expected_rows
-        return expected > 0 and rows > OFF * (expected + 1)  # Opacus rounds it down.
-
-    @cached_property
-    def _not_poisson(self) -> str | None:
-        return batches.why_not_poisson(self.trace) or self._copies
-
-    @property
-    def _copies(self) -> str | None:
-        copies = self.trace.copies.item()
-        return f"one row is up to {copies:,} times in a step, or in the data" if copies > 1 else None
-
     def _sampler(self) -> tuple[Outcome, str]:
-        trace = self.trace
-        if self._not_poisson and self._without_sampling:
+        batches = self._batches
+        if self._unsampled:
             return "pass", "the batches are not Poisson samples, but the claim holds without sampling"
-        if why := batches.why_not_poisson(trace):
-            why = "; ".join(filter(None, (why, self._copies)))
+        if self._not_poisson:
+            why = "; ".join(filter(None, (self._not_poisson, self._copies)))
             return "fail", f"the batches are not Poisson samples, which the claim needs: {why}"
         if self._refuted and self._larger_batches:
-            most, accounted = self._most_rows(batches.sampling_rate(trace).value), self.claim.expected_rows
+            most, accounted = batches.most_rows(batches.rate.value), self.claim.expected_rows
             return "fail", f"batches were drawn to hold {most:,.0f} rows, but {accounted:,.0f} were accounted"
-        if not batches.are_the_loaders(trace):
+        if not batches.are_the_loaders:
             return "inconclusive", "the batches did not come from the loader that was watched"
         if self._copies:
             return "inconclusive", f"{self._copies}, which the accounting of Poisson samples does not cover"
-        return "pass", f"Poisson samples of {trace.batches.mean():,.1f} rows on average"
+        return "pass", f"Poisson samples of {self.trace.batches.mean():,.1f} rows on average"
 
     def _steps(self, blamed: bool) -> tuple[Outcome, str]:
-        steps, claim = len(self.trace.batches), self.claim.epsilon
-        assert self.epsilon
+        steps, claim = self._batches.steps, self.claim.epsilon
         if self._refuted and not blamed:
             return "fail", (
                 f"{steps:,} steps ran, but at this noise the claim covers about {self._steps_covered:,}; "
                 f"to cover them all, the noise multiplier must be {self._noise_needed:.3g}"
             )
         if steps < FEWEST_STEPS:
-            return "inconclusive", self._too_few
+            return "inconclusive", TOO_FEW.format(steps)
         unbounded = self._gradients.multipliers()[1].min() < LEAST_NOISE
         if not blamed and (unbounded or self.epsilon.high > TOLERANCE * claim):
             return "inconclusive", f"too few trials to rule out an ε above {TOLERANCE * claim:.3g}"
@@ -199,7 +163,7 @@ class Checks:
     @cached_property
     def _steps_covered(self) -> int:
         """At the declared noise."""
-        noise, steps = np.median(self._gradients.nominal), len(self.trace.batches)
+        noise, steps = np.median(self._gradients.nominal), self._batches.steps
 
         def covered(count: float) -> bool:
             return count <= steps and self._spent(noise, int(count)) <= self.claim.epsilon
@@ -208,23 +172,22 @@ class Checks:
 
     @cached_property
     def _noise_needed(self) -> float:
-        return greatest(lambda noise: self._spent(noise, len(self.trace.batches)) > self.claim.epsilon, 0.005)
+        return greatest(lambda noise: self._spent(noise, self._batches.steps) > self.claim.epsilon, 0.005)
 
     def _spent(self, noise: float, steps: int) -> float:
-        rate = batches.sampling_rate(self.trace).value
-        return sampled_gaussian_epsilon(np.full(steps, noise), rate, self.claim.delta)
+        return sampled_gaussian_epsilon(np.full(steps, noise), self._batches.rate.value, self.claim.delta)
 
-    @cached_property
+    def _with_sampling(self) -> Interval:
+        value, least, most = self._gradients.multipliers()
+        ends = zip((value, most, least), map(self._batches.by_step, self._batches.rate), strict=True)
+        return Interval(*(sampled_gaussian_epsilon(*end, self.claim.delta) for end in ends))
+
     def _without_sampling(self) -> Interval | None:
         """Each use of a row is a Gaussian mechanism. Their epsilon, if it keeps the claim."""
-        if not batches.are_the_loaders(self.trace):
+        if not self._batches.are_the_loaders:
             return None
         declared = self._gradients.nominal / self.trace.bounds
-        value, high, low = (
-            gaussian_epsilon(
-                self.trace.mu.item() * (declared / np.maximum(end, LEAST_NOISE)).max(), self.claim.delta
-            )
-            for end in self._gradients.multipliers()
-        )
+        excess = ((declared / np.maximum(end, LEAST_NOISE)).max() for end in self._gradients.multipliers())
+        value, high, low = (gaussian_epsilon(self.trace.mu.item() * end, self.claim.delta) for end in excess)
         holds = low <= self.claim.epsilon and high <= TOLERANCE * self.claim.epsilon
         return Interval(value, low, high) if holds else None

@@ -1,30 +1,43 @@
 """The trials were played during training. Here they are graded against the claim."""
 
-from typing import ClassVar
+import math
 
-from leakgrid.core.attack import Access, Attack
+from leakgrid.core.attack import Attack
 from leakgrid.core.capabilities import Traced
-from leakgrid.core.data import Data, DataKind
+from leakgrid.core.data import Data
 from leakgrid.core.metric import Metric
 from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.core.stage import Context
 from leakgrid.core.trace import Trace
-from leakgrid.games.dp_training import report
-from leakgrid.games.dp_training.checks import Check, Checks
-from leakgrid.games.dp_training.metrics import EPSILON_ESTIMATE
+from leakgrid.games.dp_training.checks import Check, check_loop
 from leakgrid.games.game import Claim, Evidence, Game, Limits, Score
 from leakgrid.games.one_run.metrics import EPSILON_LOWER
-from leakgrid.reports.results import Question
+from leakgrid.reports.blocks import Row, Section, Table, Tone
+from leakgrid.reports.results import Question, Results
 from leakgrid.stats.intervals import Interval
+
+EPSILON_ESTIMATE = Metric(
+    "epsilon_estimate",
+    "Estimated ε",
+    most=math.inf,
+    optional=True,
+    meaning="The ε that a watched loop spent, from its measured clipping and noise. It assumes Poisson "
+    "samples and fresh Gaussian noise.",
+)
+SHOWN: dict[str, tuple[str, Tone]] = {
+    "pass": ("no fault found", "good"),
+    "inconclusive": ("inconclusive", "unsure"),
+    "fail": ("wrong", "bad"),
+}
 
 
 class GradientCanaries(Attack):
     """Plant gradients before clipping, and read every noisy update (after Nasr et al., 2023)."""
 
-    name: ClassVar[str] = "gradient-canaries"
-    game: ClassVar[str] = "dp-training"
-    access: ClassVar[Access] = "white-box"
+    name = "gradient-canaries"
+    game = "dp-training"
+    access = "white-box"
 
     @property
     def knowledge(self) -> str:
@@ -40,9 +53,18 @@ class DpTrainingLimits(Limits):
         if record.warning:
             failed = any(check["outcome"] == "fail" for check in record.details["score"]["checks"])
             return Claim(claimed, "fail" if failed else "inconclusive", record.warning, measured)
-        return Claim(
-            claimed, "pass", "clipping, noise, sampler, steps and weights agree with the claim", measured
-        )
+        reason = "clipping, noise, sampler, steps and weights agree with the claim"
+        return Claim(claimed, "pass", reason, measured)
+
+
+def _parts_table(results: Results) -> list[Table]:
+    rows = [
+        Row([check["part"], SHOWN[check["outcome"]][0], check["finding"]], SHOWN[check["outcome"]][1])
+        for record in results.of_game("dp-training")
+        for check in record.details.get("score", {}).get("checks", ())
+    ]
+    note = "Mend what is wrong and watch again: one fault can hide another."
+    return [Table("The parts of the loop", note, ["Part", "Result", "Finding"], rows)]
 
 
 class DpTrainingGame(Game):
@@ -52,11 +74,11 @@ class DpTrainingGame(Game):
         "From the measured clipping and noise, if the batches are Poisson samples and the noise is fresh.",
         EPSILON_ESTIMATE,
         (EPSILON_ESTIMATE,),
-        report.section,
-        tables=report.tables,
+        lambda _: Section("", ""),  # All of it is on the first screen.
+        tables=_parts_table,
     )
     limits = DpTrainingLimits()
-    reads: ClassVar[tuple[DataKind, ...]] = ("table",)
+    reads = ("table",)
     needs = (Traced,)
 
     def budget(self, data: Data) -> int:
@@ -67,11 +89,10 @@ class DpTrainingGame(Game):
 
     def score(self, context: Context) -> Score:
         trace = Trace.of(context.inputs["model"])
-        audit = Checks(self.source.as_a(Traced).claim, trace)
-        checks = audit.all()
+        epsilon, checks = check_loop(self.source.as_a(Traced).claim, trace)
         figures: dict[Metric, float | Interval] = {}
-        if audit.epsilon:
-            figures = {EPSILON_ESTIMATE: audit.epsilon, EPSILON_LOWER: audit.epsilon.low}
+        if epsilon:
+            figures = {EPSILON_ESTIMATE: epsilon, EPSILON_LOWER: epsilon.low}
         wrong = [check for check in checks if check["outcome"] == "fail"]
         unsure = [check for check in checks if check["outcome"] == "inconclusive"]
         columns = {"steps": len(trace.batches), "wrong": ", ".join(check["part"] for check in wrong)}

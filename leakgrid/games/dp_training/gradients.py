@@ -1,8 +1,5 @@
 """What the steps show of a loop's clipping and noise. Lengths are in declared clipping norms."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 from scipy import special
 
@@ -20,24 +17,34 @@ ROUNDING = 1e-5
 STEPS_AT_ONCE = 256
 
 
-@dataclass
 class Gradients:
-    trace: Trace
+    """The measurements of a trace that has trials of every kind.
 
-    @cached_property
-    def nominal(self) -> np.ndarray:
-        """Noise is measured against each step's declared multiplier, so that schedules are followed."""
-        return np.where(self.trace.multipliers > 0, self.trace.multipliers, 1.0)
+    Attributes:
+        nominal: Each step's declared multiplier. Noise is measured against it, so schedules are followed.
+        quiet_parameters, quiet_steps: Those with little noise. A step may have it on one parameter alone.
+        noise: As a share of the nominal. A row may put all its gradient where there is least.
+        gain: How much of a batch of canaries came through, as a share of their clipped sum.
+        single: The same of one canary alone.
+        sensitivities: For each step, how far one row can move the clipped sum.
+        clip: How far one row can move the gradient, in the worst step.
+    """
 
-    @cached_property
-    def _squares(self) -> tuple[np.ndarray, np.ndarray]:
-        """By step and parameter, the noise's sum of squares and its degrees of freedom."""
-        return self.trace.across / self.nominal[:, None] ** 2, self.trace.freedom
-
-    @cached_property
-    def _usual(self) -> Interval:
-        squares, freedom = self._squares
-        return _deviation(squares.sum(), freedom.sum(), LEVEL)
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.nominal = trace, np.where(trace.multipliers > 0, trace.multipliers, 1.0)
+        squares = trace.across / self.nominal[:, None] ** 2
+        self._usual = _deviation(squares.sum(), trace.freedom.sum(), LEVEL)
+        self.quiet_parameters = self._quiet(squares.sum(0), trace.freedom.sum(0), LEVEL)
+        self.quiet_steps = self._quiet_steps(squares)
+        self.noise = min([self._usual, *self.quiet_parameters.values()])
+        self.gain = Interval(*np.maximum(self._gain(trace.canaries > 1), 0).tolist())
+        self.single = self._gain(trace.canaries == 1)
+        self.canary_reach = float(trace.canary_reach[trace.canaries > 0].max())
+        self.sensitivities = trace.bounds * np.maximum(trace.row_reach, self.canary_reach)
+        self.clip = Interval(*(end * float(self.sensitivities.max()) for end in self.gain))
+        # For each step, whether it held anything but its clipped sum.
+        self._noisy = np.sqrt(trace.across.sum(1)) > ROUNDING * np.linalg.norm(trace.along, axis=1)
+        self.are_noiseless = not self._noisy[trace.trials].any()
 
     def _quiet(self, squares: np.ndarray, freedom: np.ndarray, level: float) -> dict[int, Interval]:
         """By place on the first axis, the least noise that is surely less than usual."""
@@ -47,23 +54,12 @@ class Gradients:
         own = [(_deviation(squares[at], freedom[at], level / squares.size), at[0]) for at in quiet]
         return {place: found for found, place in sorted(own, reverse=True)}
 
-    @cached_property
-    def quiet_parameters(self) -> dict[int, Interval]:
-        return self._quiet(self._squares[0].sum(0), self._squares[1].sum(0), LEVEL)
-
-    @cached_property
-    def quiet_steps(self) -> dict[int, Interval]:
-        """Those with little noise as a whole, or on one parameter."""
-        (squares, freedom), trace = self._squares, self.trace
+    def _quiet_steps(self, squares: np.ndarray) -> dict[int, Interval]:
+        trace, freedom = self.trace, self.trace.freedom
         along = ((trace.along - trace.lengths) / self.nominal[:, None]) ** 2
         in_part = self._quiet(squares + along, freedom + (trace.lengths > 0), RARE)
         whole = self._quiet(squares.sum(1), freedom.sum(1), LEVEL)
         return whole | {step: min(own, whole.get(step, own)) for step, own in in_part.items()}
-
-    @cached_property
-    def noise(self) -> Interval:
-        """As a share of the nominal. A row may put all its gradient where there is least."""
-        return min([self._usual, *self.quiet_parameters.values()])
 
     def _gain(self, steps: np.ndarray) -> Interval:
         lengths = self.trace.lengths[steps]
@@ -72,30 +68,6 @@ class Gradients:
         error = self._usual.high * np.linalg.norm(weights * self.nominal[steps, None])
         margin = float(error * special.ndtri(1 - LEVEL))
         return Interval(value, value - margin, value + margin)
-
-    @cached_property
-    def gain(self) -> Interval:
-        """How much of a batch of canaries came through, as a share of their clipped sum."""
-        return Interval(*np.maximum(self._gain(self.trace.canaries > 1), 0).tolist())
-
-    @cached_property
-    def single(self) -> Interval:
-        """The same of one canary alone."""
-        return self._gain(self.trace.canaries == 1)
-
-    @cached_property
-    def canary_reach(self) -> float:
-        return float(self.trace.canary_reach[self.trace.canaries > 0].max())
-
-    @cached_property
-    def sensitivities(self) -> np.ndarray:
-        """For each step, how far one row can move the clipped sum."""
-        return self.trace.bounds * np.maximum(self.trace.row_reach, self.canary_reach)
-
-    @cached_property
-    def clip(self) -> Interval:
-        """How far one row can move the gradient, in the worst step."""
-        return Interval(*(end * float(self.sensitivities.max()) for end in self.gain))
 
     def stray(self) -> int | None:
         """A step whose gradient holds more or less of its clipped sum than the noise can explain."""
@@ -113,15 +85,6 @@ class Gradients:
         value, low, high = noise.T * self.nominal / np.maximum(self.sensitivities, 1e-9)
         gain, least_gain, most_gain = np.maximum(self.gain, 1e-9)
         return value / gain, low / most_gain, high / least_gain
-
-    @cached_property
-    def _noisy(self) -> np.ndarray:
-        """For each step, whether it held anything but its clipped sum."""
-        return np.sqrt(self.trace.across.sum(1)) > ROUNDING * np.linalg.norm(self.trace.along, axis=1)
-
-    @property
-    def are_noiseless(self) -> bool:
-        return not self._noisy[self.trace.trials].any()
 
     def repeat(self) -> tuple[int, int] | None:
         """Two steps whose noise is more alike than chance allows."""

@@ -1,10 +1,8 @@
 """The attacker builds a copy of the model. The game compares the two on rows that the attacker never saw."""
 
-from typing import ClassVar
-
 import torch
 
-from leakgrid.core.data import Data, DataKind
+from leakgrid.core.data import Data
 from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle, limited
 from leakgrid.core.stage import Context
@@ -34,7 +32,7 @@ class ExtractionGame(Game):
         from_other_games=report.with_copies,
     )
     limits = ExtractionLimits()
-    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+    reads = ("images", "table")
     attacker: ExtractionAttack
 
     def why_not_applicable(self, data: Data) -> Notice | None:

@@ -13,17 +13,8 @@ from leakgrid.core.model import Model, in_batches
 from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle
 from leakgrid.core.stage import Context
+from leakgrid.games.extraction import metrics
 from leakgrid.games.extraction.attack import Copies
-from leakgrid.games.extraction.metrics import (
-    ACCURACY,
-    AGREEMENT,
-    AGREEMENT_GOAL,
-    COST,
-    COST_IS_UPPER_BOUND,
-    KAPPA,
-    KAPPA_GOAL,
-    Details,
-)
 from leakgrid.games.extraction.split import split_of
 from leakgrid.games.game import Evidence, Score
 from leakgrid.stats.intervals import Interval, kappa_interval, rate_interval
@@ -62,30 +53,24 @@ def grade_copies(answers: CopyAnswers, model: Model, context: Context) -> Score:
     assert answers.copy_queries is not None
     split, spent = split_of(context.data), answers.copy_queries.tolist()
     inputs, truth = split.for_model(split.held_out.inputs).to(context.device), split.held_out.labels.numpy()
-    own, copied = (
-        in_batches(model.probabilities, inputs).argmax(1).numpy(force=True),
-        answers.copy_labels.numpy(),
-    )
+    own = in_batches(model.probabilities, inputs).argmax(1).numpy(force=True)
+    copied = answers.copy_labels.numpy()
     agreements = [rate_interval(int((labels == own).sum()), len(own)) for labels in copied]
     kappas = [kappa_interval(labels, own) for labels in copied]
-    figures: dict[Metric, float | Interval] = {
-        AGREEMENT: agreements[-1],
-        KAPPA: kappas[-1],
-        ACCURACY: rate_interval(int((copied[-1] == truth).sum()), len(truth)),
-    }
+    figures: dict[Metric, float | Interval] = {metrics.AGREEMENT: agreements[-1], metrics.KAPPA: kappas[-1]}
+    figures[metrics.ACCURACY] = rate_interval(int((copied[-1] == truth).sum()), len(truth))
+    agreement_curve, kappa_curve = ([found.value for found in each] for each in (agreements, kappas))
     warning = _warning(copied[-1], own)
-    details = Details(
-        copy_agreement_curve=[
-            (queries, found.value) for queries, found in zip(spent, agreements, strict=True)
-        ],
-        copy_kappa_curve=[(queries, found.value) for queries, found in zip(spent, kappas, strict=True)],
+    details = metrics.Details(
+        copy_agreement_curve=list(zip(spent, agreement_curve, strict=True)),
+        copy_kappa_curve=list(zip(spent, kappa_curve, strict=True)),
         copy_warning=asdict(warning) if warning else None,
         copy_answers_vary=model.is_randomised(inputs),
     )
     shuffled = sum((copied[-1] == label).mean() * (truth == label).mean() for label in np.unique(truth))
-    columns = {ACCURACY.by_chance: float(shuffled)}
-    if cost := query_cost(spent, [found.value for found in agreements], [found.value for found in kappas]):
-        figures[COST], columns[COST_IS_UPPER_BOUND] = cost, float(cost == spent[0])
+    columns = {metrics.ACCURACY.by_chance: float(shuffled)}
+    if cost := query_cost(spent, agreement_curve, kappa_curve):
+        figures[metrics.COST], columns[metrics.COST_IS_UPPER_BOUND] = cost, float(cost == spent[0])
     return Score(figures, details, {}, warning, columns)
 
 
@@ -95,7 +80,8 @@ def query_cost(spent: list[int], agreements: list[float], kappas: list[float]) -
     >>> query_cost([100, 400], [0.85, 0.95], [0.8, 0.9])
     200
     """
-    margins = [min(a - AGREEMENT_GOAL, k - KAPPA_GOAL) for a, k in zip(agreements, kappas, strict=True)]
+    pairs = zip(agreements, kappas, strict=True)
+    margins = [min(a - metrics.AGREEMENT_GOAL, k - metrics.KAPPA_GOAL) for a, k in pairs]
     if margins[0] >= 0:
         return spent[0]
     for (fewer, short), (more, spare) in pairwise(zip(spent, margins, strict=True)):
@@ -106,7 +92,6 @@ def query_cost(spent: list[int], agreements: list[float], kappas: list[float]) -
 
 def _warning(copied: np.ndarray, own: np.ndarray) -> Notice | None:
     if np.bincount(own).max() >= NEARLY_ALL * len(own):
-        return Notice(
-            "one class", "the model gives nearly every held-out row one class, so any copy agrees with it"
-        )
+        wording = "the model gives nearly every held-out row one class, so any copy agrees with it"
+        return Notice("one class", wording)
     return Notice("constant copy", "the copy gives every row the same class") if np.ptp(copied) == 0 else None

@@ -1,6 +1,7 @@
 """What the extraction game measures."""
 
 import math
+from functools import partial
 from typing import Any, TypedDict
 
 from leakgrid.core.metric import Drift, Metric
@@ -9,43 +10,28 @@ AGREEMENT_GOAL, KAPPA_GOAL = 0.9, 0.8
 """Query cost is the number of queries that a copy needs for both. Agreement alone can come for nothing."""
 
 REMEDY = "Limit the queries that each user may send. An output defense only makes a copy cost more queries."
-DRIFT = Drift(0.01, 0.2)
-AGREEMENT = Metric(
+_of_copy = partial(Metric, chance=0, drift=Drift(0.01, 0.2), optional=True, attack="knockoff", remedy=REMEDY)
+AGREEMENT = _of_copy(
     "copy_agreement",
     "Copy agreement",
     1,
     percent=True,
-    chance=0,
-    drift=DRIFT,
-    optional=True,
     meaning="The share of real rows on which the attacker's copy gives the model's own label.",
-    attack="knockoff",
-    remedy=REMEDY,
 )
-KAPPA = Metric(
+KAPPA = _of_copy(
     "copy_kappa",
     "Copy kappa",
     3,
-    chance=0,
     least=-1,
-    drift=DRIFT,
-    optional=True,
     meaning="The copy's agreement with the model beyond what chance gives, from 0 (none) to 1 (always).",
-    attack="knockoff",
-    remedy=REMEDY,
 )
-ACCURACY = Metric(
+ACCURACY = _of_copy(
     "copy_accuracy",
     "Copy accuracy",
     1,
     percent=True,
-    chance=0,
-    drift=DRIFT,
-    optional=True,
     meaning="The share of real rows that the attacker's copy labels correctly. Near the model's own "
     "accuracy, the copy can replace it.",
-    attack="knockoff",
-    remedy=REMEDY,
     by_chance="copy_accuracy_by_chance",
     follows_accuracy=True,
 )

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from leakgrid.core.capabilities import Retrainable
-from leakgrid.core.data import Data, DataKind
+from leakgrid.core.data import Data
 from leakgrid.core.metric import Metric
 from leakgrid.core.model import in_batches
 from leakgrid.core.notice import Notice
@@ -18,24 +18,12 @@ from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.games.extraction.grading import CopyAnswers, ask_copies, grade_copies
 from leakgrid.games.extraction.split import FEWEST_ROWS, split_of
 from leakgrid.games.game import Game, Limits, Score
-from leakgrid.games.inversion import report
+from leakgrid.games.inversion import metrics, report
 from leakgrid.games.inversion.attack import InversionAttack, InversionChallenge, SelectiveInversion
 from leakgrid.games.inversion.judge import judge_stage, read_images
-from leakgrid.games.inversion.metrics import (
-    COST,
-    LIKENESS,
-    LIKENESS_GOAL,
-    METRICS,
-    NEARER_TRAINING,
-    PHOTO_LIKENESS,
-    PHOTO_RECOGNISED,
-    RECOGNISED,
-    Details,
-)
-from leakgrid.games.inversion.records import record_test
 from leakgrid.reports.results import Question
 from leakgrid.stats.intervals import Interval, rate_interval
-from leakgrid.stats.likeness import class_likeness, likeness_interval
+from leakgrid.stats.likeness import class_likeness, likeness_interval, nearest_is_trained
 from leakgrid.utils.errors import InputError, suggest
 
 
@@ -61,29 +49,24 @@ class InversionGame(Game):
         "Can an attacker draw what each class looks like?",
         "Likeness runs from 0 (unrelated pictures) to 1 (the true class averages). "
         "Differential privacy protects single records, and does not promise to lower it.",
-        LIKENESS,
-        METRICS,
+        metrics.LIKENESS,
+        metrics.METRICS,
         report.section,
         pictures=("reconstructions", "raw", "class_means"),
     )
     limits = InversionLimits()
-    reads: ClassVar[tuple[DataKind, ...]] = ("images",)
+    reads = ("images",)
     attacker: InversionAttack
 
     def why_not_applicable(self, data: Data) -> Notice | None:
         if self.attacker.access == "white-box" and self.cell.outputs:
             return Notice("white-box", "an attacker who holds the weights is not behind the output defenses")
         if (outside := self.attacker.outside_data) == self.cell.settings().get("data", {}).get("name", ""):
-            return Notice(
-                "private images",
-                "the attacker's public images are the target's private ones, {outside}",
-                outside=outside,
-            )
+            wording = "the attacker's public images are the target's private ones, {outside}"
+            return Notice("private images", wording, outside=outside)
         if self.attacker.needs_auxiliary_images and data.auxiliary_images is None:
-            return Notice(
-                "no public images",
-                "it needs public pictures of other people, as att-faces has with public_people",
-            )
+            wording = "it needs public pictures of other people, as att-faces has with public_people"
+            return Notice("no public images", wording)
         return None
 
     def check(self, data: Data) -> None:
@@ -96,8 +79,7 @@ class InversionGame(Game):
         counts = data.typical.labels.bincount(minlength=classes).tolist()
         empty = [place for place in chosen or range(classes) if not counts[place]]
         if empty and (chosen or self.source.has(Retrainable) or classes - len(empty) < 2):
-            lacking = data.classes[empty[0]]
-            raise InputError(f"the class {lacking!r} has no evaluation row to score on")
+            raise InputError(f"the class {data.classes[empty[0]]!r} has no evaluation row to score on")
 
     def chosen(self, data: Data) -> tuple[int, ...] | None:
         """The places of the classes that the attack is limited to, if it is."""
@@ -130,18 +112,15 @@ class InversionGame(Game):
 
     def attack(self, context: Context) -> Drawings:
         data, outside, attacker = context.data, context.inputs.get("outside"), self.attacker
-        model = self.model(context)
-        oracle = (
-            WhiteBoxOracle(model, attacker.queries)
-            if attacker.access == "white-box"
-            else Oracle(limited(model, attacker.access), attacker.queries)
-        )
+        model, classes = self.model(context), len(data.classes)
+        if attacker.access == "white-box":
+            oracle: Oracle = WhiteBoxOracle(model, attacker.queries)
+        else:
+            oracle = Oracle(limited(model, attacker.access), attacker.queries)
         auxiliary = data.auxiliary_images if attacker.needs_auxiliary_images else None
         images = outside.tensors["images"] if outside else auxiliary
         images = None if images is None else images.to(context.device)
-        challenge = InversionChallenge(
-            data.shape, len(data.classes), context.device, images, self.chosen(data)
-        )
+        challenge = InversionChallenge(data.shape, classes, context.device, images, self.chosen(data))
         found = attacker.invert(oracle, challenge)
         oracle.verify()
         spent = sorted(found.snapshots)
@@ -175,24 +154,22 @@ class InversionGame(Game):
             for queries, snapshot in zip(drawn.snapshot_queries, drawn.snapshots, strict=True)
         ]
         recognised = rate_interval(int((seen == places).sum()), len(places))
-        figures: dict[Metric, float | Interval] = {
-            LIKENESS: float(by_class.mean()),
-            RECOGNISED: recognised.value,
-        }
-        # More seeds would not give another model, so the classes give the interval.
-        if not self.source.has(Retrainable):
-            figures = {LIKENESS: likeness_interval(images, means), RECOGNISED: recognised}
-        if reached := [queries for queries, likeness in curve if likeness >= LIKENESS_GOAL]:
-            figures[COST] = reached[0]
+        figures: dict[Metric, float | Interval]
+        if self.source.has(Retrainable):
+            figures = {metrics.LIKENESS: float(by_class.mean()), metrics.RECOGNISED: recognised.value}
+        else:  # More seeds would not give another model, so the classes give the interval.
+            figures = {metrics.LIKENESS: likeness_interval(images, means), metrics.RECOGNISED: recognised}
+        if reached := [queries for queries, likeness in curve if likeness >= metrics.LIKENESS_GOAL]:
+            figures[metrics.COST] = reached[0]
         if nearer := record_test(images, places, data):
-            figures[NEARER_TRAINING] = nearer
+            figures[metrics.NEARER_TRAINING] = nearer
         answers = {"class_means": means}
         if self.attacker.needs_auxiliary_images:
             photos = answers["public_photos"] = self._best_public_photos(context)[places]
-            figures[PHOTO_LIKENESS] = float(class_likeness(photos, means).mean())
+            figures[metrics.PHOTO_LIKENESS] = float(class_likeness(photos, means).mean())
             read_right = read_images(judge, photos, len(data.classes)) == places
-            figures[PHOTO_RECOGNISED] = read_right.double().mean().item()
-        details = Details(
+            figures[metrics.PHOTO_RECOGNISED] = read_right.double().mean().item()
+        details = metrics.Details(
             classes=[data.classes[place] for place in places],
             places=places.tolist(),
             class_likeness=by_class.tolist(),
@@ -220,6 +197,27 @@ def class_means(data: Data) -> Tensor:
     """Of the classes that have rows."""
     rows = data.typical
     return torch.stack([rows.inputs[rows.labels == label].mean(0) for label in rows.labels.unique()])
+
+
+def record_test(pictures: Tensor, places: Tensor, data: Data) -> Interval | None:
+    """The share of those classes whose picture is nearest to a training photo, among as many unseen ones.
+
+    A class is one trial, since all its photos face the same picture. Nearness is correlation, with what all
+    classes share taken off, as for likeness. Classes that lack either kind of photo are left out.
+    """
+    sides = data.private, data.evaluation
+    usual = sum(rows.inputs.sum(0) for rows in sides) / sum(map(len, sides))
+    trials = []
+    for place, drawn in zip(places, _directions(pictures - pictures.mean(0)), strict=True):
+        photos = [rows.inputs[rows.labels == place] for rows in sides]
+        if all(map(len, photos)):
+            trials.append(nearest_is_trained(*(-_directions(side - usual) @ drawn for side in photos)))
+    return rate_interval(sum(trials), len(trials)) if trials else None
+
+
+def _directions(images: Tensor) -> Tensor:
+    flat = images.flatten(1).double()
+    return functional.normalize(flat - flat.mean(1, keepdim=True))
 
 
 def _by_class(pictures: Tensor, challenge: InversionChallenge) -> Tensor:

@@ -1,5 +1,6 @@
 """What the inversion game measures."""
 
+from functools import partial
 from typing import TypedDict
 
 from leakgrid.core.metric import Drift, Metric
@@ -9,6 +10,7 @@ LIKENESS_GOAL = 0.5
 
 REMEDY = "Keep the weights private, serve labels only and limit queries. Differential privacy will not help."
 
+_share = partial(Metric, decimals=0, percent=True)
 LIKENESS = Metric(
     "likeness",
     "Likeness",
@@ -21,11 +23,9 @@ LIKENESS = Metric(
     attack="probe",
     remedy=REMEDY,
 )
-RECOGNISED = Metric(
+RECOGNISED = _share(
     "recognised",
     "Recognised",
-    0,
-    percent=True,
     chance=0,
     drift=Drift(0.15, 0.5),
     meaning="The share of the attacker's pictures that an independent classifier reads as the right "
@@ -40,11 +40,9 @@ COST = Metric(
     meaning="The queries that the attacker had spent when its pictures first reached that likeness. More "
     "is safer.",
 )
-NEARER_TRAINING = Metric(
+NEARER_TRAINING = _share(
     "nearer_training",
     "Nearest photo is a training one",
-    0,
-    percent=True,
     optional=True,
     meaning="How often a picture is nearer to a training photo than to an unseen one of the same class. "
     "Chance gives 50%.",
@@ -58,11 +56,9 @@ PHOTO_LIKENESS = Metric(
     optional=True,
     meaning="The likeness of the public photo that the model scores highest for each class.",
 )
-PHOTO_RECOGNISED = Metric(
+PHOTO_RECOGNISED = _share(
     "public_photo_recognised",
     "Best public photo: recognised",
-    0,
-    percent=True,
     optional=True,
     meaning="The share of those public photos that an independent classifier reads as the right class.",
 )
@@ -74,18 +70,14 @@ FIDELITY = Metric(
     meaning="How closely GAMIN's surrogate imitates the model's scores on random noise, from 0 to 1. It "
     "predicts leakage poorly.",
 )
-AGREEMENT = Metric(
+AGREEMENT = _share(
     "agreement",
     "Agreement",
-    0,
-    percent=True,
     meaning="The share of noise images to which GAMIN's surrogate gives the model's own label.",
 )
-COMBINED_ACCURACY = Metric(
+COMBINED_ACCURACY = _share(
     "combined_accuracy",
     "Combined accuracy",
-    0,
-    percent=True,
     meaning="The share of GAMIN's pictures that its own surrogate reads as the wanted class.",
 )
 M_GLOBAL = Metric(

@@ -6,21 +6,8 @@ import torch
 
 from leakgrid.core.metric import Metric
 from leakgrid.games.extraction.metrics import KAPPA
-from leakgrid.games.inversion.metrics import (
-    AGREEMENT,
-    COMBINED_ACCURACY,
-    COST,
-    FIDELITY,
-    LIKENESS,
-    LIKENESS_GOAL,
-    M_GLOBAL,
-    NEARER_TRAINING,
-    PHOTO_LIKENESS,
-    PHOTO_RECOGNISED,
-    QUERIES_TO_BEST,
-    RECOGNISED,
-    Details,
-)
+from leakgrid.games.inversion import metrics
+from leakgrid.games.inversion.metrics import COST, FIDELITY, LIKENESS, M_GLOBAL, NEARER_TRAINING, RECOGNISED
 from leakgrid.reports.blocks import Picture, Section, Table
 from leakgrid.reports.boards import (
     Entry,
@@ -52,10 +39,10 @@ def section(results: Results) -> Section:
         "not about one record, so differential privacy does not promise to stop it.",
         leakage_board("Leakage", note, entries, LIKENESS, RECOGNISED),
         *(_gallery(results, group[:MOST_ROWS_DRAWN]) for group in by_target),
-        _public_photos(measuring(PHOTO_LIKENESS, entries)),
+        _public_photos(measuring(metrics.PHOTO_LIKENESS, entries)),
         _record_test(measuring(NEARER_TRAINING, entries)),
         _query_cost(entries),
-        against_queries(LIKENESS, LIKENESS_GOAL, by_target),
+        against_queries(LIKENESS, metrics.LIKENESS_GOAL, by_target),
         *_diagnostics(measuring(FIDELITY, entries)),
     )
 
@@ -65,16 +52,15 @@ def _public_photos(entries: Sequence[Entry]) -> Table:
         "An attacker who holds public photos can simply pick the one that each class scores highest. "
         "A reconstruction is worth only what it adds to that."
     )
-    metrics = LIKENESS, PHOTO_LIKENESS, RECOGNISED, PHOTO_RECOGNISED
-    return leakage_board("Against the best public photo", note, entries, *metrics)
+    shown = LIKENESS, metrics.PHOTO_LIKENESS, RECOGNISED, metrics.PHOTO_RECOGNISED
+    return leakage_board("Against the best public photo", note, entries, *shown)
 
 
 def _record_test(entries: Sequence[Entry]) -> Table:
     def finding(entry: Entry) -> str:
         interval = entry.widest_interval(NEARER_TRAINING)
-        return (
-            "Nearer to training photos" if interval and interval.low > 0.5 else "Not shown to be above chance"
-        )
+        is_nearer = interval and interval.low > 0.5
+        return "Nearer to training photos" if is_nearer else "Not shown to be above chance"
 
     note = (
         "Is a picture nearer to a training photo of its class than to any of as many unseen ones? Knowing "
@@ -106,42 +92,31 @@ def _diagnostics(entries: Sequence[Entry]) -> list[Table]:
     caution = "It describes the attacker's training, and predicts leakage poorly."
     # A surrogate that was graded on real rows is on the fidelity board of model extraction.
     ungraded = [entry for entry in entries if not entry.by_seed(KAPPA.column)]
-    tables = [
-        board(
-            "Fidelity (diagnostic)",
-            f"How closely the attacker's surrogate imitates the target on noise, highest first. {caution}",
-            ungraded,
-            highest_first(FIDELITY),
-            columns_of(FIDELITY, Metric("fidelity_mae", "1 - MAE"), AGREEMENT),
-        ),
-        board(
-            "M-global (diagnostic)",
-            f"GAMIN's convergence score at its best checkpoint, lowest first. {caution}",
-            entries,
-            lambda entry: entry.mean(M_GLOBAL.column),
-            columns_of(M_GLOBAL, QUERIES_TO_BEST, COMBINED_ACCURACY),
-        ),
-    ]
-    return [table.shareable() for table in tables]
+    note = f"How closely the attacker's surrogate imitates the target on noise, highest first. {caution}"
+    columns = columns_of(FIDELITY, Metric("fidelity_mae", "1 - MAE"), metrics.AGREEMENT)
+    fidelity = board("Fidelity (diagnostic)", note, ungraded, highest_first(FIDELITY), columns)
+    note = f"GAMIN's convergence score at its best checkpoint, lowest first. {caution}"
+    columns = columns_of(M_GLOBAL, metrics.QUERIES_TO_BEST, metrics.COMBINED_ACCURACY)
+    convergence = board("M-global (diagnostic)", note, entries, lambda e: e.mean(M_GLOBAL.column), columns)
+    return [fidelity.shareable(), convergence.shareable()]
 
 
 @report_style()
 def _gallery(results: Results, entries: Sequence[Entry]) -> Picture | None:
     firsts = [entry.finished[0] for entry in entries]
-    details: Details = firsts[0].details["score"]
+    details: metrics.Details = firsts[0].details["score"]
     try:
         rows = [results.tensors(firsts[0].answers)["class_means"]]
         rows += [results.tensors(record.evidence)["reconstructions"][details["places"]] for record in firsts]
     except KeyError:
         return None
-    labels = ["true class means"]
-    several = len({record.attack for record in firsts}) > 1
-    labels += [
-        f"{r.defense}{f', {r.attack}' * several}\nlikeness {r.metrics['likeness']:z.2f}" for r in firsts
-    ]
+    labels, several = ["true class means"], len({record.attack for record in firsts}) > 1
+    for record in firsts:
+        name = f"{record.defense}, {record.attack}" if several else record.defense
+        labels.append(f"{name}\nlikeness {record.metrics['likeness']:z.2f}")
     if with_photos := next((r for r in firsts if "public_photos" in results.tensors(r.answers)), None):
         rows.insert(1, results.tensors(with_photos.answers)["public_photos"])
-        likeness = with_photos.metrics[PHOTO_LIKENESS.column]
+        likeness = with_photos.metrics[metrics.PHOTO_LIKENESS.column]
         labels.insert(1, f"{with_photos.defense}, best public photo\nlikeness {likeness:z.2f}")
     names = details["classes"][:MOST_CLASSES_DRAWN]
     across = min(len(names), CLASSES_ACROSS)

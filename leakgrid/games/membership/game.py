@@ -21,10 +21,8 @@ from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.groups import WORST_GROUP_AUC, by_group, worst_group
 from leakgrid.games.membership.limits import MembershipLimits
 from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, grade
-from leakgrid.games.membership.pairing import paired_auc, repeats
-from leakgrid.games.membership.positive_control import positive_control
-from leakgrid.games.membership.scoring import Guesses, play
-from leakgrid.games.membership.texts import NEEDS_TEXTS, play_on_texts
+from leakgrid.games.membership.reference_checks import positive_control, repeats
+from leakgrid.games.membership.scoring import NEEDS_TEXTS, Guesses, play, play_on_texts
 from leakgrid.reports.results import Question
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import fingerprint
@@ -47,7 +45,7 @@ class MembershipGame(Game):
         model_free=MODEL_FREE_AUC,
         tables=risk_tables.tables,
         sheets=(risk_tables.GROUPS, risk_tables.ROWS),
-        paired=paired_auc,
+        paired=report.paired_auc,
     )
     limits = MembershipLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
@@ -92,9 +90,8 @@ class MembershipGame(Game):
         data, device = context.data, context.device
         if data.kind == "text":
             scorer, members = self.source.as_a(TokenScorer), self.split(data).members
-            return play_on_texts(
-                self.attacker, scorer.language_model(context), *scorer.token_scores(context), members
-            )
+            language_model = scorer.language_model(context)
+            return play_on_texts(self.attacker, language_model, *scorer.token_scores(context), members)
         split = self._attacked(data, self.attacker.makes_up_rows)
         population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(device)
         model = self.model(context, torch.float64)
@@ -110,14 +107,10 @@ class MembershipGame(Game):
         data, split = context.data, self._attacked(context.data, False)
         scores, members = Guesses.of(context.inputs["evidence"]).scores.numpy(), split.members.numpy()
         numbers, persons = split.numbers.numpy(), None if split.persons is None else split.persons.numpy()
-        figures, details = grade(
-            scores,
-            members,
-            split.rows.labels.numpy(),
-            data.classes,
-            lambda row: data.place_of(int(numbers[row])),
-            persons,
-        )
+        labels = split.rows.labels.numpy()
+        figures, details = grade(scores, members, labels, data.classes, persons)
+        for exposed in details["most_exposed"]:
+            exposed["place"] = data.place_of(int(numbers[exposed["row"]]))
         answers = {"members": split.members, "rows": split.numbers}
         if len(data.places):
             answers["places"], everyone = _places(data, numbers), self.split(data)
@@ -131,14 +124,13 @@ class MembershipGame(Game):
         columns = {}
         references, included = self._references(context)
         if included is not None:
-            model = self.model(context, torch.float64)
-            played = self.attacker, model, split.rows.to(context.device), split.members, references, included
-            control, details["repeats"] = positive_control(*played, split.persons), repeats(*played)
-            details["control"] = {metric.column: interval for metric, interval in control.figures.items()}
-            warning = warning or (None if self._shares_its_recipe else control.warning)
-            columns = {
-                f"control_{k}": v for m, found in control.figures.items() for k, v in m.columns(found).items()
-            }
+            attack, models = self.attacker.unaltered(), [self.model(context, torch.float64), *references]
+            inside, rows = torch.cat([split.members[None], included]), split.rows.to(context.device)
+            control, doubt = positive_control(attack, models, inside, rows, persons)
+            details["repeats"] = repeats(attack, models, inside, rows)
+            details["control"] = {metric.column: interval for metric, interval in control.items()}
+            warning = warning or (None if self._shares_its_recipe else doubt)
+            columns = {f"control_{k}": v for m, found in control.items() for k, v in m.columns(found).items()}
         return Score(figures, details, answers, warning, columns)
 
     @property
@@ -161,9 +153,8 @@ class MembershipGame(Game):
 
     def _references(self, context: Context) -> tuple[list[Model], Tensor | None]:
         stored = [artifact for role, artifact in context.inputs.items() if role.startswith("references")]
-        return (
-            self._referenced.serve_references(context, stored) if self._referenced and stored else ([], None)
-        )
+        referenced = self._referenced
+        return referenced.serve_references(context, stored) if referenced and stored else ([], None)
 
 
 def _places(data: Data, rows: np.ndarray | slice) -> Tensor:

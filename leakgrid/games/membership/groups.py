@@ -1,6 +1,6 @@
 """Who is at risk: each group's figures, with intervals that hold for all the groups at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NotRequired, TypedDict
 
 import numpy as np
@@ -48,14 +48,11 @@ def by_group(
         codes = grouping.codes[rows]
         ends = np.bincount(codes, minlength=len(grouping.values)).cumsum()
         for value, group in zip(grouping.values, np.split(codes.argsort(), ends), strict=False):
-            inside = int(members[group].sum())
-            if min(inside, len(group) - inside) >= FEWEST_IN_GROUP:
-                curves[len(found)] = Roc(
-                    scores[group], members[group], None if persons is None else persons[group]
-                )
-            found.append(
-                OfGroup(column=grouping.column, value=value, members=inside, non_members=len(group) - inside)
-            )
+            inside, outside = int(members[group].sum()), int((~members[group]).sum())
+            if min(inside, outside) >= FEWEST_IN_GROUP:
+                people = None if persons is None else persons[group]
+                curves[len(found)] = Roc(scores[group], members[group], people)
+            found.append(OfGroup(column=grouping.column, value=value, members=inside, non_members=outside))
     for place, roc in curves.items():
         confidence = 1 - 0.05 / len(curves)  # Bonferroni's correction.
         found[place] |= {"auc": roc.auc(confidence), "tpr_at_1pct": roc.tpr_at(0.01, confidence)}
@@ -63,13 +60,13 @@ def by_group(
 
 
 def worst_group(groups: Sequence[OfGroup]) -> dict[Metric, Interval]:
-    """The highest AUC lies between the highest lower end and the highest upper end."""
     judged = [group["auc"] for group in groups if "auc" in group]
-    if not groups:
-        return {}
-    return {
-        WORST_GROUP_AUC: Interval(*map(max, zip(*judged, strict=True))) if judged else Interval(0.5, 0, 1)
-    }
+    return {WORST_GROUP_AUC: highest(judged) if judged else Interval(0.5, 0, 1)} if groups else {}
+
+
+def highest(intervals: Iterable[Interval]) -> Interval:
+    """The highest of several figures, whose intervals must hold all together."""
+    return Interval(*map(max, zip(*intervals, strict=True)))
 
 
 def too_small(group: OfGroup) -> str:

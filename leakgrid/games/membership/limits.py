@@ -5,20 +5,12 @@ from typing import Any
 from leakgrid.core.metric import Metric
 from leakgrid.games.game import Limits
 from leakgrid.games.membership.groups import WORST_GROUP_AUC, too_small
-from leakgrid.games.membership.metrics import (
-    AUC,
-    BY_PERSON,
-    PERSON_AUC,
-    PERSON_TPR_AT_1PCT,
-    TPR_AT_01PCT,
-    TPR_AT_1PCT,
-    Details,
-)
+from leakgrid.games.membership.metrics import AUC, BY_PERSON, PERSON_AUC, TPR_AT_01PCT, TPR_AT_1PCT
 from leakgrid.reports.boards import Entry
 
 FEWEST_ROWS = 100
 """Of members, and of non-members. With fewer, no verdict is given either way."""
-NON_MEMBERS = {TPR_AT_1PCT: 440, PERSON_TPR_AT_1PCT: 440, TPR_AT_01PCT: 4400}
+NON_MEMBERS = {TPR_AT_1PCT: 440, BY_PERSON[TPR_AT_1PCT]: 440, TPR_AT_01PCT: 4400}
 """With fewer, chance alone can put the threshold above every row."""
 TOLD_APART = "told apart"
 """The kind of warning under which a high figure is not blamed on the model."""
@@ -89,21 +81,18 @@ class MembershipLimits(Limits):
 def swapped(entry: Entry) -> str | None:
     for metric in (AUC, PERSON_AUC):
         if (auc := entry.widest_interval(metric)) and auc.high < BACKWARDS_AUC:
-            return (
-                f"non-members look more like members than members do (AUC {auc.value:.3f}): are they swapped?"
-            )
+            found = f"non-members look more like members than members do (AUC {auc.value:.3f})"
+            return f"{found}: are they swapped?"
     return None
 
 
-def _details(entry: Entry) -> list[Details]:
+def _details(entry: Entry) -> list[Any]:
     return [record.details["score"] for record in entry.finished]
 
 
 def _rows(entry: Entry, metric: Metric) -> tuple[int, int]:
     counted = "persons" if metric in BY_PERSON.values() else "independent"
-    counts: list[Any] = [
-        each.get(counted, (each["members"], each["non_members"])) for each in _details(entry)
-    ]
+    counts = [each.get(counted, (each["members"], each["non_members"])) for each in _details(entry)]
     return min(members for members, _ in counts), min(others for _, others in counts)
 
 

@@ -1,6 +1,6 @@
 """What the membership game measures, and how it grades an attack's scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NotRequired, TypedDict, cast
 
@@ -35,16 +35,11 @@ TPR_AT_1PCT = Metric(
     "rows. Chance gives 1%.",
     attack="lira",
 )
-TPR_AT_01PCT = Metric(
-    "tpr_at_01pct",
-    "Found at 0.1% false",
-    1,
-    percent=True,
-    chance=0,
-    drift=Drift(0.02, 0.2),
-    meaning="The share of training rows that the attacker identifies while wrongly accusing 0.1% of other"
-    " rows. Chance gives 0.1%.",
-    attack="lira",
+TPR_AT_01PCT = replace(
+    TPR_AT_1PCT,
+    column="tpr_at_01pct",
+    title="Found at 0.1% false",
+    meaning=TPR_AT_1PCT.meaning.replace("1%", "0.1%"),
 )
 METRICS = AUC, TPR_AT_1PCT, TPR_AT_01PCT
 PERSON_AUC = replace(
@@ -66,7 +61,7 @@ PERSON_TPR_AT_1PCT = replace(
     "accusing 1% of other people.",
 )
 BY_PERSON = {AUC: PERSON_AUC, TPR_AT_1PCT: PERSON_TPR_AT_1PCT}
-FALSE_POSITIVE_RATES = {TPR_AT_1PCT: 0.01, TPR_AT_01PCT: 0.001}
+FALSE_RATES = {TPR_AT_1PCT: 0.01, TPR_AT_01PCT: 0.001}
 MOST_EXPOSED = 10
 
 OfClass = TypedDict(
@@ -105,7 +100,7 @@ def figures_of(
     """With intervals over the rows, or over the people if they are known."""
     roc = Roc(scores, members, persons)
     figures = {AUC: roc.auc(confidence)}
-    figures |= {metric: roc.tpr_at(rate, confidence) for metric, rate in FALSE_POSITIVE_RATES.items()}
+    figures |= {metric: roc.tpr_at(rate, confidence) for metric, rate in FALSE_RATES.items()}
     if persons is not None:
         # Rounded, so that people whose rows all tie do not differ by how many rows they have.
         means = person_means(scores, persons).round(12)
@@ -114,29 +109,12 @@ def figures_of(
     return figures
 
 
-def _by_class(
-    scores: np.ndarray,
-    members: np.ndarray,
-    persons: np.ndarray | None,
-    labels: np.ndarray,
-    classes: Sequence[str],
-) -> list[OfClass]:
-    if labels.ndim == 1:
-        ends = np.bincount(labels, minlength=len(classes)).cumsum()
-        groups = np.split(labels.argsort(kind="stable"), ends) if len(classes) > 1 else []
-    else:  # Each of several labels is the class of the rows that have it. Values are no classes.
-        groups = [np.flatnonzero(has) for has in labels.T] if labels.dtype == bool else []
-    judged = [
-        pair for pair in zip(classes, groups, strict=False) if 0 < members[pair[1]].sum() < len(pair[1])
-    ]
-    found = []
-    for name, rows in judged:
-        confidence = 1 - 0.05 / len(judged)  # Bonferroni's correction.
-        figures = figures_of(
-            scores[rows], members[rows], None if persons is None else persons[rows], confidence
-        )
-        found.append({"class": name, "rows": len(rows)} | {m.column: value for m, value in figures.items()})
-    return cast(list[OfClass], found)
+def _rows_by_class(labels: np.ndarray, classes: int) -> list[np.ndarray]:
+    """Each of several labels is the class of the rows that have it. Values are no classes."""
+    if labels.ndim > 1:
+        return [np.flatnonzero(has) for has in labels.T] if labels.dtype == bool else []
+    ends = np.bincount(labels, minlength=classes).cumsum()
+    return np.split(labels.argsort(kind="stable"), ends) if classes > 1 else []
 
 
 def grade(
@@ -144,7 +122,6 @@ def grade(
     members: np.ndarray,
     labels: np.ndarray,
     classes: Sequence[str],
-    where: Callable[[int], str] = str,
     persons: np.ndarray | None = None,
 ) -> tuple[dict[Metric, Interval], Details]:
     roc = Roc(scores, members)
@@ -152,21 +129,25 @@ def grade(
     most_exposed: list[Exposed] = [
         {
             "row": int(row),
-            "place": where(int(row)),
+            "place": str(row),
             "class": classes[labels[row]] if labels.ndim == 1 else "",
             "score": float(scores[row]),
             "non_members_above": int((scores[~members] >= scores[row]).sum()),
         }
         for row in highest
     ]
+    named = zip(classes, _rows_by_class(labels, len(classes)), strict=False)
+    judged, by_class = [(name, rows) for name, rows in named if 0 < members[rows].sum() < len(rows)], []
+    for name, rows in judged:
+        confidence = 1 - 0.05 / len(judged)  # Bonferroni's correction.
+        own = figures_of(scores[rows], members[rows], None if persons is None else persons[rows], confidence)
+        by_class.append({"class": name, "rows": len(rows)} | {m.column: value for m, value in own.items()})
     details = Details(
         members=roc.members,
         non_members=roc.non_members,
         roc=roc.log_curve(),
-        hidden_by_ties=[
-            m.column for m, rate in FALSE_POSITIVE_RATES.items() if roc.hidden_by_ties(rate) > 2 * rate
-        ],
-        by_class=_by_class(scores, members, persons, labels, classes),
+        hidden_by_ties=[m.column for m, rate in FALSE_RATES.items() if roc.hidden_by_ties(rate) > 2 * rate],
+        by_class=cast(list[OfClass], by_class),
         most_exposed=most_exposed,
         above_all=int((scores[members] > scores[~members].max()).sum()),
     )

@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from leakgrid.core.record import Record
 from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, TPR_AT_1PCT
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, finished, grouped, leakage_board, measuring
 from leakgrid.reports.plots import log_axis, mosaic, panels, report_style, shared_legend, wrapped
-from leakgrid.reports.results import Results
+from leakgrid.reports.results import Results, stored_tensors
 from leakgrid.reports.standings import worst_case
+from leakgrid.stats.intervals import Interval
+from leakgrid.stats.roc import auc_difference
 
 MOST_PANELS, MOST_CLASSES_SHOWN = 18, 20
+CELL = "Target", "Defense", "Attack"
 
 
 def section(results: Results) -> Section:
@@ -31,11 +35,23 @@ def section(results: Results) -> Section:
         "about single records, which differential privacy bounds.",
         leakage_board("Membership leakage", note, entries, *METRICS, *by_person),
         _curves(done).shareable() if done else None,
-        _over_rows([entry for entry in done if not entry.is_given]).shareable(),
+        _over_rows([entry for entry in done if entry.records[0].retrainable]).shareable(),
         _by_class(leakiest),
         _most_exposed(leakiest),
         *(_exposed_images(results, record) for record in leakiest),
     )
+
+
+def paired_auc(first: Record, second: Record) -> Interval | None:
+    """The first's AUC less the second's, if they are of the same rows. Their paths must be absolute."""
+    people = {record.details["score"].get("people") for record in (first, second)}
+    evidence = stored_tensors(first.evidence), stored_tensors(second.evidence)
+    answers = stored_tensors(first.answers), stored_tensors(second.answers)
+    if len(people) > 1 or None in people or not all((*evidence, *answers)):
+        return None
+    if not torch.equal(answers[0]["rows"], answers[1]["rows"]):
+        return None
+    return auc_difference(evidence[0]["scores"], evidence[1]["scores"], answers[0]["members"])
 
 
 def _over_rows(entries: Sequence[Entry]) -> Table:
@@ -45,9 +61,7 @@ def _over_rows(entries: Sequence[Entry]) -> Table:
         figures = [metric.span(record.interval(metric.column) or ()) for metric in METRICS]
         rows.append(Row([*record.cell, *figures], "control" if entry.is_control else "plain"))
     note = "For each cell's first seed: 95% intervals over the candidate rows."
-    return Table(
-        "One model's intervals", note, ["Target", "Defense", "Attack", *(m.title for m in METRICS)], rows
-    )
+    return Table("One model's intervals", note, [*CELL, *(metric.title for metric in METRICS)], rows)
 
 
 @report_style()
@@ -78,8 +92,7 @@ def _by_class(records: Sequence[Record]) -> Table:
             figures = [metric.span(found[metric.column]) for metric in (AUC, TPR_AT_1PCT)]
             rows.append(Row([*record.cell, found["class"], f"{found['rows']:,}", *figures]))
     note = f"The leakiest cell of each target, on its first seed; at most {MOST_CLASSES_SHOWN} classes."
-    header = ["Target", "Defense", "Attack", "Class", "Rows", AUC.title, TPR_AT_1PCT.title]
-    return Table("By class", note, header, rows)
+    return Table("By class", note, [*CELL, "Class", "Rows", AUC.title, TPR_AT_1PCT.title], rows)
 
 
 def _most_exposed(records: Sequence[Record]) -> Table:
@@ -89,19 +102,16 @@ def _most_exposed(records: Sequence[Record]) -> Table:
             place = found.get("place", str(found["row"]))
             rows.append(Row([*record.cell, place, found["class"], f"{found['non_members_above']:,}"]))
     note = "The members that the attack was surest of, in the same cells. Rows of arrays count from 0."
-    header = ["Target", "Defense", "Attack", "Row", "Class", "Non-members scored as high"]
-    return Table("Most exposed records", note, header, rows)
+    return Table("Most exposed records", note, [*CELL, "Row", "Class", "Non-members scored as high"], rows)
 
 
 def _exposed_images(results: Results, record: Record) -> Picture | None:
     images = results.tensors(record.answers).get("most_exposed")
     if images is None:
         return None
+    title = f"Most exposed images of {record.target}"
+    classes = [found["class"] for found in record.details["score"]["most_exposed"]]
     with report_style():
         figure, (axes,) = panels(1, 0.6 * len(images), 0.6 * images.shape[-2] / images.shape[-1] + 0.3)
-        mosaic(
-            axes, images[None], [found["class"] for found in record.details["score"]["most_exposed"]], [""]
-        )
-        return Picture.of(
-            f"Most exposed images of {record.target}", "These are private training rows.", figure
-        )
+        mosaic(axes, images[None], classes, [""])
+        return Picture.of(title, "These are private training rows.", figure)

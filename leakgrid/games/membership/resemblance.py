@@ -19,6 +19,10 @@ ADVICE = (
     "give every row that it was trained on as --members, no such row as --non-members, and a --train that "
     "repeats its whole recipe; if the members are only a sample, say so with --trained-on"
 )
+OTHER_ANSWERS = (
+    "the model and its references were not trained alike: its answers on {name} are unlike theirs (its fit "
+    "to their labels is {own:.3f} on average, against {theirs:.3f}); {advice}"
+)
 
 
 def unlike(own: np.ndarray, inside: np.ndarray) -> Notice | None:
@@ -30,23 +34,12 @@ def unlike(own: np.ndarray, inside: np.ndarray) -> Notice | None:
             levels, distances = _differences(signal, side)
             # Lopsided sides tie the references' distances together, which understates their spread.
             if abs(_standing(levels, 1e-3)) > 1.1 or abs(_standing(distances, 0.02)) > 1.5:
-                return Notice(
-                    "unlike references",
-                    "the model and its references were not trained alike: its answers on {name} are unlike "
-                    "theirs (its fit to their labels is {own:.3f} on average, against {theirs:.3f}); "
-                    "{advice}",
-                    name=name,
-                    own=own[0][side[0]].mean(),
-                    theirs=own[1:][side[1:]].mean(),
-                    advice=ADVICE,
-                )
+                fits = {"own": own[0][side[0]].mean(), "theirs": own[1:][side[1:]].mean()}
+                return Notice("unlike references", OTHER_ANSWERS, name=name, **fits, advice=ADVICE)
     strays = [_towards_other_side(own, side) for side in sides.values()]
     if max(_standing(figures, 0.01) for figures in (*strays, strays[0] + strays[1])) > 1:
-        return Notice(
-            "unlike references",
-            "the model parts its members from the other rows less than its references part theirs; {advice}",
-            advice=ADVICE,
-        )
+        wording = "the model parts its members from the other rows less than its references part theirs"
+        return Notice("unlike references", wording + "; {advice}", advice=ADVICE)
     return None
 
 

@@ -104,9 +104,8 @@ def _risks(results: Results, records: Sequence[Record]) -> pd.DataFrame | None:
             "risk": share_beaten(scores, scores[~members]).round(6),
             "above_all_non_members": (scores > scores[~members].max()).astype(np.int8),
         }
-        parts.append(
-            pd.DataFrame(columns | {name: getattr(record, name) for name in CELL}, answers["rows"].numpy())
-        )
+        cell = {name: getattr(record, name) for name in CELL}
+        parts.append(pd.DataFrame(columns | cell, answers["rows"].numpy()))
         if len(scores) == everyone:
             break
     return pd.concat(parts).loc[lambda frame: ~frame.index.duplicated()].sort_index()

@@ -10,10 +10,18 @@ from torch import Tensor
 
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Model
+from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle, limited
 from leakgrid.games.game import Evidence
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
+from leakgrid.language.model import LanguageModel
+from leakgrid.language.oracle import LanguageOracle
+from leakgrid.language.scores import TokenScores
 from leakgrid.utils.subsets import numbered
+
+NEEDS_TEXTS = Notice(
+    "no texts", "it needs texts: give --members and --non-members", options=["--members", "--non-members"]
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +52,27 @@ def play(
         masked=model.masks_scores,
     )
     oracle = partial(Oracle, limited(model, attack.access))
-    return run_attack(attack, oracle, challenge, order, members, persons)
+    return _by_fold(attack, oracle, challenge, order, members, persons)
 
 
-def run_attack(
+def play_on_texts(
+    attack: MembershipAttack,
+    model: LanguageModel,
+    own: TokenScores | None,
+    base: TokenScores | None,
+    members: Tensor,
+) -> Guesses:
+    """From one stored pass of the model over the texts, and one of its base, which all attacks share."""
+    assert own is not None
+    # The candidates' inputs are handles drawn by lot, since their order in the files gives them away.
+    places, order = torch.randperm(len(own)), torch.randperm(len(own))
+    stored = replace(own, base=None if base is None else base.log_probs)[places]
+    candidates = Rows(places.argsort()[order], torch.zeros(len(own), 1, dtype=torch.long))
+    oracle = partial(LanguageOracle, model, candidates=stored)
+    return _by_fold(attack, oracle, MembershipChallenge(candidates, texts=True), order, members)
+
+
+def _by_fold(
     attack: MembershipAttack,
     new_oracle: Callable[[int], Any],
     challenge: MembershipChallenge,
@@ -63,9 +88,12 @@ def run_attack(
         graded = folds == fold
         known = torch.where(inside, 1, -1).where(~graded, 0) if attack.folds > 1 else None
         oracle = new_oracle(attack.budget(len(order), len(challenge.population or ())))
-        scores[order[graded]] = _checked(attack.score(oracle, replace(challenge, known=known)), len(order))[
-            graded
-        ]
+        found = attack.score(oracle, replace(challenge, known=known))
+        if found.shape != (len(order),):
+            raise ValueError(f"the attack must give one score per candidate, not {tuple(found.shape)}")
+        if not found.isfinite().all():
+            raise FloatingPointError("the attack scored a candidate as NaN or infinity")
+        scores[order[graded]] = found.detach().double().cpu()[graded]
         oracle.verify()
         queries = max(queries, oracle.used)  # Every fold asks about the same rows.
     return Guesses(queries=queries, scores=scores)
@@ -78,11 +106,3 @@ def _folds(members: Tensor, persons: Tensor | None, count: int) -> Tensor:
     people, places = numbered(len(members), persons)
     places = torch.randperm(people)[places]
     return _folds(members.new_zeros(people).scatter_(0, places, members), None, count)[places]
-
-
-def _checked(scores: Tensor, candidates: int) -> Tensor:
-    if scores.shape != (candidates,):
-        raise ValueError(f"the attack must give one score per candidate, not {tuple(scores.shape)}")
-    if not scores.isfinite().all():
-        raise FloatingPointError("the attack scored a candidate as NaN or infinity")
-    return scores.detach().double().cpu()

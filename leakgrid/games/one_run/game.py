@@ -17,8 +17,7 @@ from leakgrid.defenses.dp_sgd.defense import DpSgd
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.exposure.canaries import NEEDS_CANARIES
 from leakgrid.games.game import Game, Limits, Score
-from leakgrid.games.membership.scoring import Guesses, play
-from leakgrid.games.membership.texts import play_on_texts
+from leakgrid.games.membership.scoring import Guesses, play, play_on_texts
 from leakgrid.games.one_run import report
 from leakgrid.games.one_run.attack import FEWEST_TOSSES, CanaryAttack
 from leakgrid.games.one_run.metrics import EPSILON_GAUSSIAN, EPSILON_LOWER, EPSILON_POWER, Details

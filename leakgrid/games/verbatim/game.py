@@ -15,7 +15,7 @@ from leakgrid.core.source import Plan, RandomHalf
 from leakgrid.core.stage import Context, Stage
 from leakgrid.games.exposure.metrics import EXTRACTED
 from leakgrid.games.game import Evidence, Game, Limits, Score
-from leakgrid.games.membership.texts import NEEDS_TEXTS
+from leakgrid.games.membership.scoring import NEEDS_TEXTS
 from leakgrid.games.verbatim import report
 from leakgrid.games.verbatim.attack import VerbatimAttack
 from leakgrid.games.verbatim.metrics import MEMBERS, METRICS, PERSONAL, SAMPLED, Details, Item, OfSide

@@ -1,25 +1,28 @@
 """The membership game with canaries among the training rows. Each kind is attacked and scored apart."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar, cast
+from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from leakgrid.core.capabilities import Predictor, Retrainable
 from leakgrid.core.cell import Cell
-from leakgrid.core.data import Data, DataKind, Split
+from leakgrid.core.data import Data, Split
+from leakgrid.core.metric import Metric
 from leakgrid.core.notice import Notice
 from leakgrid.core.stage import Context
 from leakgrid.games.game import Score
 from leakgrid.games.membership.game import MOST_POPULATION, MembershipGame
+from leakgrid.games.membership.groups import highest
+from leakgrid.games.membership.limits import MembershipLimits
+from leakgrid.games.membership.metrics import AUC, TPR_AT_1PCT
 from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.worst_case import report
 from leakgrid.games.worst_case.canaries import FEWEST, KINDS, PUBLIC_ROWS_PER_CANARY, Planted, Planting
-from leakgrid.games.worst_case.limits import WorstCaseLimits
-from leakgrid.games.worst_case.metrics import ORDINARY, WORST_METRICS, WORST_TPR, greatest
-from leakgrid.games.worst_case.records import with_canaries
-from leakgrid.games.worst_case.turns import pairs_of, take_turns
+from leakgrid.games.worst_case.metrics import ORDINARY, WORST_AUC, WORST_METRICS, WORST_TPR
+from leakgrid.games.worst_case.turns import FEWEST_FOR_TURNS, pairs_of, take_turns
+from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
 from leakgrid.stats.roc import Roc, pooled_figures
 from leakgrid.utils.errors import InputError
@@ -36,6 +39,21 @@ class WorstGuesses(Guesses):
     """Shaped (kinds, turns, canaries)."""
 
 
+class WorstCaseLimits(MembershipLimits):
+    weak = (
+        f"other attacks can miss most of what LiRA finds; run lira with {FEWEST_FOR_TURNS} references or more"
+    )
+
+    def can_clear(self, entry: Entry) -> bool:
+        return all(record.details["score"].get("turns", 0) > 1 for record in entry.finished)
+
+    def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
+        return super().too_little_data(entry, AUC if metric == WORST_AUC else TPR_AT_1PCT)
+
+    def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
+        return "the interval straddles the ceiling; more references, rows or seeds would narrow it"
+
+
 class WorstCaseGame(MembershipGame):
     question = Question(
         "worst-case",
@@ -46,10 +64,10 @@ class WorstCaseGame(MembershipGame):
         WORST_METRICS,
         report.section,
         about_records=True,
-        from_other_games=with_canaries,
+        from_other_games=report.with_canaries,
     )
     limits = WorstCaseLimits()
-    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table")
+    reads = ("images", "table")
     needs = (Predictor, Retrainable)
 
     @classmethod
@@ -73,25 +91,12 @@ class WorstCaseGame(MembershipGame):
         rows, inside = data.private.to(context.device), self._inside(data)
         population = data.public[torch.randperm(len(data.public))[:MOST_POPULATION]].to(context.device)
         model, references = self.model(context, torch.float64), self._references(context)[0]
-        ordinary, sides = rows[data.ordinary], inside[:, data.ordinary]
+        ordinary, members = rows[data.ordinary], inside[0, data.ordinary]
+        included, persons = inside[1:, data.ordinary] if references else None, self.split(data).persons
         features = ordinary.inputs.flatten(1) if attack.reads_features else None
-        usual = play(
-            attack,
-            model,
-            ordinary,
-            sides[0],
-            population,
-            references,
-            sides[1:] if references else None,
-            features,
-            self.split(data).persons,
-        )
-        turns = [
-            take_turns(
-                attack, [model, *references], inside[:, kind], rows[kind], population[:CANARY_POPULATION]
-            )
-            for kind in data.kinds.values()
-        ]
+        usual = play(attack, model, ordinary, members, population, references, included, features, persons)
+        models, few = [model, *references], population[:CANARY_POPULATION]
+        turns = [take_turns(attack, models, inside[:, kind], rows[kind], few) for kind in data.kinds.values()]
         return WorstGuesses(
             queries=usual.queries + sum(queries for _, queries in turns),
             scores=usual.scores,
@@ -109,26 +114,16 @@ class WorstCaseGame(MembershipGame):
         }
         # Where a defense hides the canaries best, the worst case is still no better than the average.
         kinds[ORDINARY] = roc.auc(CONFIDENCE), roc.tpr_at(0.01, CONFIDENCE)
-        columns = [metric.column for metric in WORST_METRICS]
+        aucs, rates = zip(*kinds.values(), strict=True)
+        figures = {**usual.figures, WORST_AUC: highest(aucs), WORST_TPR: highest(rates)}
+        found = {name: {WORST_AUC.column: auc, WORST_TPR.column: tpr} for name, (auc, tpr) in kinds.items()}
+        details = {**usual.details, "kinds": found, "canaries": data.each, "turns": len(pairs)}
+        members = torch.stack([inside[:, kind] for kind in data.kinds.values()])
         blind = [name for name, scores in zip(KINDS, guesses.canary_scores, strict=True) if scores.std() == 0]
         warnings = (Notice("same scores", "the attack gave every {n} canary one score", n=n) for n in blind)
-        return replace(
-            usual,
-            figures={
-                **usual.figures,
-                **dict(zip(WORST_METRICS, map(greatest, zip(*kinds.values(), strict=True)), strict=True)),
-            },
-            details={
-                **usual.details,
-                "kinds": {name: dict(zip(columns, found, strict=True)) for name, found in kinds.items()},
-                "canaries": data.each,
-                "turns": len(pairs),
-            },
-            answers=usual.answers
-            | {"canary_members": torch.stack([inside[:, kind] for kind in data.kinds.values()])},
-            warning=usual.warning or next(warnings, None),
-            columns={"worst_kind": max(kinds, key=lambda name: [i.value for i in reversed(kinds[name])])},
-        )
+        warning = usual.warning or next(warnings, None)
+        columns = {"worst_kind": max(kinds, key=lambda name: [i.value for i in reversed(kinds[name])])}
+        return Score(figures, details, usual.answers | {"canary_members": members}, warning, columns)
 
     def _inside(self, data: Data) -> Tensor:
         """Which private rows each model trained on: the target, then the references."""

@@ -1,9 +1,6 @@
 """What the worst case measures."""
 
-from collections.abc import Iterable
-
 from leakgrid.core.metric import Drift, Metric
-from leakgrid.stats.intervals import Interval
 
 WORST_AUC = Metric(
     "worst_auc",
@@ -28,8 +25,3 @@ WORST_TPR = Metric(
 )
 WORST_METRICS = WORST_AUC, WORST_TPR
 ORDINARY = "ordinary"
-
-
-def greatest(intervals: Iterable[Interval]) -> Interval:
-    """The greatest of several figures, whose intervals must hold all together."""
-    return Interval(*map(max, zip(*intervals, strict=True)))

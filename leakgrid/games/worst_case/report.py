@@ -5,6 +5,7 @@ from functools import partial
 from statistics import fmean
 
 from leakgrid.core.metric import ACCURACY
+from leakgrid.core.record import Record
 from leakgrid.games.membership.metrics import AUC, TPR_AT_1PCT
 from leakgrid.games.worst_case.canaries import KINDS
 from leakgrid.games.worst_case.metrics import ORDINARY, WORST_AUC, WORST_TPR
@@ -12,6 +13,21 @@ from leakgrid.reports.blocks import Section
 from leakgrid.reports.boards import Entry, board, columns_of, grouped, spans_of
 from leakgrid.reports.results import Results
 from leakgrid.reports.standings import worst_case
+
+AS_WORST = dict(zip(AUC.ends + TPR_AT_1PCT.ends, WORST_AUC.ends + WORST_TPR.ends, strict=True))
+
+
+def with_canaries(records: Sequence[Record]) -> list[Record]:
+    """With the gate's companion attacks on the same models, since ordinary rows are one of the kinds."""
+    own = [record for record in records if record.settings.get("attack", {}).get("worst_case") is True]
+    models = {record.cell[:2] for record in own if record.status != "not_applicable"}
+    companions = [r for r in records if r.added and r.game == "membership" and r.cell[:2] in models]
+    return own + [_as_worst(record) for record in companions]
+
+
+def _as_worst(record: Record) -> Record:
+    worst = {AS_WORST[column]: value for column, value in record.metrics.items() if column in AS_WORST}
+    return record.model_copy(update={"metrics": record.metrics | worst})
 
 
 def section(results: Results) -> Section:

@@ -35,9 +35,8 @@ def take_turns(
         for model in remembered:
             model.asked.clear()
         with seeded(seed):  # With the same draws, every turn asks each model the same questions.
-            found.append(
-                play(attack, remembered[turn], rows, inside[turn], population, *references, features)
-            )
+            guesses = play(attack, remembered[turn], rows, inside[turn], population, *references, features)
+        found.append(guesses)
     return torch.stack([guesses.scores for guesses in found]), found[0].queries
 
 

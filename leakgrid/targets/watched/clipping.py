@@ -92,9 +92,8 @@ class Clipping:
         step.largest = max([step.largest, *norms.nan_to_num(0).tolist()])
         fed, self._recorder.copies.fed = self._recorder.copies.fed, None
         if fed is None:
-            self._recorder.cannot_verify(
-                "clipping", "a pass did not call the model itself, so its rows were not seen"
-            )
+            why = "a pass did not call the model itself, so its rows were not seen"
+            self._recorder.cannot_verify("clipping", why)
         return step.take(len(norms), fed or ())
 
     def _plus(self, more: Sequence[Tensor]) -> list[Tensor]:
@@ -127,12 +126,11 @@ class RowClipping(Clipping):
         if self.step.kind is not None:
             # In the weights' own type, since under autocast the rows' is too narrow for a canary.
             samples = [each.to(p.dtype) for each, p in zip(samples, parameters, strict=True)]
+            divisor = max(rows, 1) if self._sampler.loss_reduction == "mean" else 1
             for parameter, sample, part in zip(parameters, samples, self._canary(CANARY_CLIPS), strict=True):
                 sample[count:], sample[:count] = 0, part
                 # The plain gradient too, for a loop that goes round the clipping.
-                parameter.grad = (
-                    part * count / (max(rows, 1) if self._sampler.loss_reduction == "mean" else 1)
-                )
+                parameter.grad = part * count / divisor
             norms = _norms(samples)
         self._waiting.append(norms)
         for parameter, each, sample in zip(parameters, found, map(self._observed, samples), strict=True):
@@ -259,7 +257,7 @@ class GhostClipping(Clipping):
 
     def _rows(self, layers: list[Any], count: int) -> Iterator[tuple[int, list[Tensor]]]:
         """A few at a time, since ghost clipping is for models whose rows' gradients do not fit."""
-        parameters, sampler = self.step.parameters, self._sampler
+        parameters, sampler, dtype = self.step.parameters, self._sampler, self.step.parameters[0].dtype
         size = max(1, VALUES_AT_ONCE // sum(p.numel() for p in parameters))
         scale = count if sampler.loss_reduction == "mean" else 1
         for first in range(0, count, size):
@@ -268,9 +266,7 @@ class GhostClipping(Clipping):
                 if first < len(backprops):
                     rule = sampler.GRAD_SAMPLERS.get(type(layer), ft_compute_per_sample_gradient)
                     some = [each[first : first + size] for each in (*activations, backprops)]
-                    some = [
-                        each.to(parameters[0].dtype) if each.is_floating_point() else each for each in some
-                    ]
+                    some = [each.to(dtype) if each.is_floating_point() else each for each in some]
                     for parameter, part in rule(layer, some[:-1], scale * some[-1]).items():
                         if isinstance(layer, nn.Embedding) and layer.padding_idx is not None:
                             part[:, layer.padding_idx] = 0  # Torch gives it no gradient, and Opacus does.

@@ -3,51 +3,37 @@
 All that lies between is under test, so nothing there is replaced or trusted.
 """
 
-import inspect
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from opacus import optimizers
-from opacus.grad_sample import GradSampleHooks
 from opacus.schedulers.grad_clip_scheduler import _GradClipScheduler
-from opacus.utils.adaptive_clipping.adaptive_clipping_utils import DPLossFastGradientAdaptiveClipping
 from opacus.utils.batch_memory_manager import BatchSplittingSampler
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.optim.lr_scheduler import LRScheduler
-from torch.utils.data import DataLoader, IterableDataset
 
 from leakgrid.core.trace import NOT_FINITE
+from leakgrid.targets.watched import listening
 from leakgrid.targets.watched.clipping import OTHER_SUM, GhostClipping, RowClipping, length, unobserved
-from leakgrid.targets.watched.listening import (
-    Hook,
-    alive,
-    around,
-    before_next_backward,
-    extend,
-    living,
-    passing_to,
-)
+from leakgrid.targets.watched.listening import Hook, alive, around, extend, living, passing_to
 from leakgrid.targets.watched.mixing import Mixing, in_backward
 from leakgrid.targets.watched.recorder import BLANK, Declared, Recorder, Step
 from leakgrid.targets.watched.weights import Weights
-from leakgrid.utils.errors import InputError
 
-FEWEST_VALUES = 3
 MAY_LEAK = "so it may depend on the rows"
 
 
 class OpacusHooks:
     def __init__(self, optimizer: Any, loader: Any) -> None:
-        samplers, losses = alive(GradSampleHooks, DPLossFastGradientAdaptiveClipping)
-        _refuse_unsupported(optimizer, loader, losses)
-        self._optimizer, self._sampler = optimizer, _sampler_of(optimizer, samplers)
-        self._accountant, model = _accountant_of(optimizer), self._sampler._module
+        self._optimizer, self._sampler = optimizer, listening.sampler_of(optimizer, loader)
+        self._accountant, model = listening.accountant_of(optimizer), self._sampler._module
         # Only those that could be trained at make_private ever get per-row gradients.
         self.recorder = Recorder([p for p in model.parameters() if hasattr(p, "grad_sample")], loader.dataset)
         self.noise_multiplier = float(optimizer.noise_multiplier)
@@ -114,9 +100,8 @@ class OpacusHooks:
         found = {}
         counted = sum(count for *_, count in getattr(self._accountant, "history", ()))
         if counted > steps:
-            found["steps"] = (
-                f"the accountant counted {counted:,} steps, but {steps:,} were watched; watch the whole run"
-            )
+            counts = f"the accountant counted {counted:,} steps, but {steps:,} were watched"
+            found["steps"] = f"{counts}; watch the whole run"
         if name := self._weights.changed():
             found["weights"] = f"{name} changed after the last step, {MAY_LEAK}"
         draws = self.recorder.draws
@@ -133,9 +118,8 @@ class OpacusHooks:
                 part = "noise" if name == "noise_multiplier" else "weights"
                 found[part] = f"the optimizer's {name} keeps going up and down, {MAY_LEAK}"
         reads = self._clipping.reads and len(set(self._clips)) > 1
-        if (reads or _is_erratic([bound for _, bound in self._clips])) and not self._schedulers(
-            _GradClipScheduler
-        ):
+        varies = reads or _is_erratic([bound for _, bound in self._clips])
+        if varies and not self._schedulers(_GradClipScheduler):
             found["clipping"] = "max_grad_norm may follow the gradients: adaptive clipping cannot be watched"
         return found | self.recorder.unverified
 
@@ -146,7 +130,7 @@ class OpacusHooks:
 
     def _after_forward(self, *arguments: Any) -> None:
         if self._mixing.after_forward(*arguments):
-            before_next_backward(self._hook(self._mixing.before_backward))
+            listening.before_next_backward(self._hook(self._mixing.before_backward))
 
     def _after_layer(self, layer: nn.Module, inputs: Sequence[Tensor], output: Any) -> None:
         output = output[0] if isinstance(output, tuple) else output
@@ -187,10 +171,7 @@ class OpacusHooks:
         self._adding = True
         try:
             self._hook(torch.no_grad()(self._clipping.before_adding))()
-            if getattr(method, "__module__", "").startswith("opacus."):
-                with unobserved():
-                    result = method()
-            else:
+            with unobserved() if getattr(method, "__module__", "").startswith("opacus.") else nullcontext():
                 result = method()
             self._hook(torch.no_grad()(self._clipping.add))(method)
             return result
@@ -276,14 +257,12 @@ class OpacusHooks:
         norms = (each for layer in living(self._others[1]) for each in layer.buffers())
         self._weights.include(norms, "a running statistic of a layer outside the model")
         if name := self._weights.changed() or self._weights.changed_outside():
-            self.recorder.cannot_verify(
-                "weights", f"{name} changed outside the private optimizer's step, {MAY_LEAK}"
-            )
+            why = f"{name} changed outside the private optimizer's step, {MAY_LEAK}"
+            self.recorder.cannot_verify("weights", why)
         held = {p for group in self._optimizer.param_groups for p in group["params"]}
         if any(p.grad is not None and p.grad.any() for p in held.difference(step.parameters)):
-            self.recorder.cannot_verify(
-                "weights", "a parameter was updated by a gradient that was not clipped"
-            )
+            why = "a parameter was updated by a gradient that was not clipped"
+            self.recorder.cannot_verify("weights", why)
 
 
 def _factor(found: Tensor, noisy: Tensor) -> float | None:
@@ -306,48 +285,3 @@ def _gets_gradient(parameter: Tensor) -> bool:
     if not parameter.requires_grad or parameter.grad is None:
         return False
     return torch._C._will_engine_execute_node(torch.autograd.graph.get_gradient_edge(parameter).node)
-
-
-def _sampler_of(optimizer: Any, samplers: Sequence[Any]) -> Any:
-    """What computes the per-row gradients of the optimizer's model."""
-    for each in samplers:
-        if getattr(each, "autograd_grad_sample_hooks", ()) and {*each._module.parameters()} & {
-            *optimizer.params
-        }:
-            return each
-    raise InputError(
-        "this model's backward pass gives no per-row gradients that can be watched; "
-        "use the grad_sample_mode hooks, functorch or ghost"
-    )
-
-
-def _accountant_of(optimizer: Any) -> Any:
-    """The one that `make_private` attached, if it is still there."""
-    hook = optimizer.step_hook
-    return inspect.getclosurevars(hook).nonlocals.get("self") if inspect.isfunction(hook) else None
-
-
-def _refuse_unsupported(optimizer: Any, loader: Any, losses: Sequence[Any]) -> None:
-    kinds = " ".join(kind.__name__ for kind in type(optimizer).__mro__)
-    if not isinstance(optimizer, optimizers.DPOptimizer):
-        raise InputError(
-            f"watch needs the optimizer that Opacus's make_private returned, not a {type(optimizer).__name__}"
-        )
-    if "Distributed" in kinds or "FSDP" in kinds:
-        raise InputError("distributed training cannot be watched; watch the same loop in one process")
-    if "AdaClip" in kinds or any(loss.optimizer is optimizer for loss in losses):
-        raise InputError("adaptive clipping cannot be watched: it spends privacy outside the gradients")
-    if getattr(optimizer, "watched_by_leakgrid", False):
-        raise InputError("this optimizer is watched already; use the watcher that you have")
-    if not isinstance(loader, DataLoader):
-        raise InputError(
-            f"watch needs the loader that Opacus's make_private returned, not a {type(loader).__name__}"
-        )
-    if isinstance(loader.dataset, IterableDataset) or not hasattr(loader.batch_sampler, "__dict__"):
-        raise InputError("the loader has no batch sampler, so its batches cannot be checked")
-    if not optimizer.max_grad_norm > 0:
-        raise InputError(f"max_grad_norm must be above 0, not {optimizer.max_grad_norm}")
-    if sum(parameter.numel() - 1 for parameter in optimizer.params) < FEWEST_VALUES:
-        raise InputError("the model has too few trainable weights for its noise to be measured")
-    if any(parameter.dtype == torch.float16 for parameter in optimizer.params):
-        raise InputError("float16 weights cannot hold a canary; watch the loop with float32 weights")

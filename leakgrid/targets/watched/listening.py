@@ -1,14 +1,23 @@
-"""Find the objects of a running loop and listen to them, without changing what they do."""
+"""Find the objects of a running loop, check that they can be watched, and listen without changing them."""
 
 import gc
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from opacus import optimizers
+from opacus.grad_sample import GradSampleHooks
+from opacus.utils.adaptive_clipping.adaptive_clipping_utils import DPLossFastGradientAdaptiveClipping
+from torch.utils.data import DataLoader, IterableDataset
 
 from leakgrid.targets.watched.clipping import unobserved
 from leakgrid.targets.watched.recorder import Recorder
+from leakgrid.utils.errors import InputError
+
+FEWEST_VALUES = 3
+WRONG_OBJECT = "watch needs the {} that Opacus's make_private returned, not a {}"
 
 
 class Hook:
@@ -82,3 +91,45 @@ def around(target: Any, name: str, call: Callable[[Callable[[], Any]], Any]) -> 
     return property(
         get, lambda each, value: vars(each).update({name: value}), lambda each: vars(each).pop(name)
     )
+
+
+def sampler_of(optimizer: Any, loader: Any) -> Any:
+    """What computes the per-row gradients of the optimizer's model, if the loop can be watched."""
+    samplers, losses = alive(GradSampleHooks, DPLossFastGradientAdaptiveClipping)
+    _refuse_unsupported(optimizer, loader, losses)
+    trained = set(optimizer.params)
+    for each in samplers:
+        if getattr(each, "autograd_grad_sample_hooks", ()) and trained & set(each._module.parameters()):
+            return each
+    raise InputError(
+        "this model's backward pass gives no per-row gradients that can be watched; "
+        "use the grad_sample_mode hooks, functorch or ghost"
+    )
+
+
+def accountant_of(optimizer: Any) -> Any:
+    """The one that `make_private` attached, if it is still there."""
+    hook = optimizer.step_hook
+    return inspect.getclosurevars(hook).nonlocals.get("self") if inspect.isfunction(hook) else None
+
+
+def _refuse_unsupported(optimizer: Any, loader: Any, losses: Sequence[Any]) -> None:
+    kinds = " ".join(kind.__name__ for kind in type(optimizer).__mro__)
+    if not isinstance(optimizer, optimizers.DPOptimizer):
+        raise InputError(WRONG_OBJECT.format("optimizer", type(optimizer).__name__))
+    if "Distributed" in kinds or "FSDP" in kinds:
+        raise InputError("distributed training cannot be watched; watch the same loop in one process")
+    if "AdaClip" in kinds or any(loss.optimizer is optimizer for loss in losses):
+        raise InputError("adaptive clipping cannot be watched: it spends privacy outside the gradients")
+    if getattr(optimizer, "watched_by_leakgrid", False):
+        raise InputError("this optimizer is watched already; use the watcher that you have")
+    if not isinstance(loader, DataLoader):
+        raise InputError(WRONG_OBJECT.format("loader", type(loader).__name__))
+    if isinstance(loader.dataset, IterableDataset) or not hasattr(loader.batch_sampler, "__dict__"):
+        raise InputError("the loader has no batch sampler, so its batches cannot be checked")
+    if not optimizer.max_grad_norm > 0:
+        raise InputError(f"max_grad_norm must be above 0, not {optimizer.max_grad_norm}")
+    if sum(parameter.numel() - 1 for parameter in optimizer.params) < FEWEST_VALUES:
+        raise InputError("the model has too few trainable weights for its noise to be measured")
+    if any(parameter.dtype == torch.float16 for parameter in optimizer.params):
+        raise InputError("float16 weights cannot hold a canary; watch the loop with float32 weights")

@@ -20,6 +20,7 @@ class Mixing:
     def __init__(self, sampler: Any, recorder: Recorder) -> None:
         self._sampler, self._recorder, self._dim = sampler, recorder, 0 if sampler.batch_first else 1
         self._random, self._shared = np.random.default_rng(0), set[int]()
+        self._cannot_verify = partial(recorder.cannot_verify, "clipping")
         self._output: Tensor | None = None
         self.last_layer: Any = None
         """Its output stands in for that of a model that returns only its loss."""
@@ -57,17 +58,13 @@ class Mixing:
             return not all(map(partial(_agree, kept, rows), real, again))
 
         if not real:
-            self._recorder.cannot_verify(
-                "clipping", "no output has one entry for each row, so rows may be mixed"
-            )
+            self._cannot_verify("no output has one entry for each row, so rows may be mixed")
         # A neighbour takes each place, so that a batch that is sorted by length stays so.
         elif not differs(kept[kept.searchsorted(np.arange(rows)).clip(max=len(kept) - 1)]):
             self._output = next((each for each in real if each.shape[self._dim :][:1] == (rows,)), None)
         elif differs(np.arange(rows)):
             why = "the model gives other outputs when it is run again, so it may mix rows"
-            self._recorder.cannot_verify(
-                "clipping", f"{why}; let it keep no state, and draw from torch's generator"
-            )
+            self._cannot_verify(f"{why}; let it keep no state, and draw from torch's generator")
         else:
             why = "one row's output depended on the others, as under mixup or a BatchNorm in training mode"
             self._recorder.fault("clipping", why)
@@ -89,9 +86,7 @@ class Mixing:
                 (moved,) = torch.autograd.grad(total, output, retain_graph=True, materialize_grads=True)
             except RuntimeError as error:
                 if "_loss_backward" not in str(error):  # Torch's own losses, such as CTC, go row by row.
-                    self._recorder.cannot_verify(
-                        "clipping", f"the loss may mix rows, and cannot be tried: {error}"
-                    )
+                    self._cannot_verify(f"the loss may mix rows, and cannot be tried: {error}")
                 return
         if moved.movedim(self._dim, 0)[~half].abs().max() > 1e-3 * moved.abs().max():
             why = "one row's loss depended on the others, as a contrastive or a ranking loss does"
@@ -103,13 +98,8 @@ class Mixing:
         found = {i: each for i, each in leaves if isinstance(each, Tensor) and each.ndim > self._dim}
         rows = next((each.shape[self._dim] for each in found.values()), 0)
         self._shared |= {i for i, each in found.items() if each.shape[self._dim] != rows}
-        others = ((i, found[i]) for i in [*found][1:])
-        shared = {
-            i
-            for i, each in others
-            if each.shape == (rows, rows) or (each.ndim == 1 and each.tolist() == [*range(rows)])
-        }
-        return {i: each for i, each in found.items() if i not in self._shared | shared}
+        shared = self._shared | {i for i in [*found][1:] if _is_mask_or_positions(found[i], rows)}
+        return {i: each for i, each in found.items() if i not in shared}
 
     def _outputs(self, output: Any, rows: int) -> list[Tensor]:
         found = [each for each in tree_leaves(output) if isinstance(each, Tensor) and each.requires_grad]
@@ -131,6 +121,10 @@ class Mixing:
 def in_backward() -> bool:
     """Opacus may run a layer again there, to find its per-row gradients."""
     return torch._C._current_graph_task_id() != -1
+
+
+def _is_mask_or_positions(given: Tensor, rows: int) -> bool:
+    return given.shape == (rows, rows) or (given.ndim == 1 and given.tolist() == [*range(rows)])
 
 
 def _agree(kept: np.ndarray, rows: int, real: Tensor, again: Tensor) -> bool:
