@@ -4,7 +4,7 @@ Each model is audited in sound set-ups and in broken ones, with the default 16 r
 the worst that the sound audit of all its members finds. A pass is wrong if it is given at a ceiling just
 below that. A sound set-up has no better audit to be held to, so its true figure is its mean over the seeds.
 
-The seeds start at 10, because lower ones were looked at while the rules were made.
+The seeds start at 14, because lower ones were looked at while the rules were made.
 """
 
 import logging
@@ -167,7 +167,7 @@ def _markdown(table: pd.DataFrame) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def main(path: str, seeds: str = "4", first: str = "10") -> None:
+def main(path: str, seeds: str = "4", first: str = "14") -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     found = []

@@ -23,7 +23,7 @@ WRAPPERS = r"^base_model\.model\.|\.(base_layer|original_module|token_adapter)"
 UNREPEATABLE = r"pissa_niter|corda|astra|lora_ga"
 """Ways to start an adapter that write over the base, and depend on chance or on data."""
 SPARE_MEMORY = 1.1
-NEEDS_EXTRA = "Hugging Face models need an extra: pip install 'leakgrid[transformers]'"
+NEEDS_EXTRA = "Hugging Face models need an extra: pip install '.[transformers]' in leakgrid's clone"
 
 
 @dataclass(frozen=True)

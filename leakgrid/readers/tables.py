@@ -120,7 +120,9 @@ def _read_parquet(path: Path, keys: Sequence[str]) -> pd.DataFrame:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError:
-        raise InputError("reading Parquet needs an extra: pip install 'leakgrid[parquet]'") from None
+        raise InputError(
+            "reading Parquet needs an extra: pip install '.[parquet]' in leakgrid's clone"
+        ) from None
     try:
         metadata = parquet.read_metadata(path)
         refuse_beyond(MOST_CELLS, metadata.num_rows * metadata.num_columns, "cells", path.name)

@@ -7,9 +7,10 @@ import torch
 
 from leakgrid.core.record import Record
 from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, TPR_AT_1PCT
+from leakgrid.games.membership.roc_picture import roc_png
 from leakgrid.reports.blocks import Picture, Row, Section, Table
 from leakgrid.reports.boards import Entry, finished, grouped, leakage_board, measuring
-from leakgrid.reports.plots import log_axis, mosaic, panels, report_style, shared_legend, wrapped
+from leakgrid.reports.plots import mosaic, panels, report_style, wrapped
 from leakgrid.reports.results import Results, stored_tensors
 from leakgrid.reports.standings import worst_case
 from leakgrid.stats.intervals import Interval
@@ -35,7 +36,7 @@ def section(results: Results) -> Section:
         "about single records, which differential privacy bounds.",
         leakage_board("Membership leakage", note, entries, *METRICS, *by_person),
         _curves(done).shareable() if done else None,
-        _over_rows([entry for entry in done if entry.records[0].retrainable]).shareable(),
+        _over_rows(finished(results.trained().entries("membership"))).shareable(),
         _by_class(leakiest),
         _most_exposed(leakiest),
         *(_exposed_images(results, record) for record in leakiest),
@@ -64,24 +65,17 @@ def _over_rows(entries: Sequence[Entry]) -> Table:
     return Table("One model's intervals", note, [*CELL, *(metric.title for metric in METRICS)], rows)
 
 
-@report_style()
 def _curves(entries: Sequence[Entry]) -> Picture:
     by_model = list(grouped(entries, lambda entry: (entry.target, entry.defense)).items())[:MOST_PANELS]
-    attacks = list(dict.fromkeys(entry.attack for entry in entries))
-    figure, all_axes = panels(len(by_model), height=3.6)
-    for axes, (model, group) in zip(all_axes, by_model, strict=True):
-        curves = {e.attack: np.mean([r.details["score"]["roc"] for r in e.finished], axis=0) for e in group}
-        lowest = min(0.1, *(curve[0, 0] for curve in curves.values()))
-        axes.plot([lowest, 1], [lowest, 1], color="0.6", linewidth=0.8)
-        for attack, curve in curves.items():
-            axes.plot(*curve.clip(lowest).T, color=f"C{attacks.index(attack)}", label=attack)
-        title = "\n".join(map(wrapped, model))
-        axes.set(title=title, xlabel="False-positive rate", ylabel="True-positive rate")
-        log_axis(axes, "x")
-        log_axis(axes, "y")
-    shared_legend(figure)
+    curves = {
+        "\n".join(map(wrapped, model)): {
+            entry.attack: np.mean([record.details["score"]["roc"] for record in entry.finished], axis=0)
+            for entry in group
+        }
+        for model, group in by_model
+    }
     note = "Means over seeds. The grey diagonal is chance; the left edge is where an attacker is sure."
-    return Picture.of("ROC curves", note, figure)
+    return Picture("ROC curves", note, roc_png(curves))
 
 
 def _by_class(records: Sequence[Record]) -> Table:

@@ -26,7 +26,9 @@ class OnnxFile(Local):
             self.content()  # Before the graph is read, so that the run notices a change from here on.
             self._session = Session(path)
         except ImportError:
-            raise InputError("reading ONNX needs an extra: pip install 'leakgrid[onnx]'") from None
+            raise InputError(
+                "reading ONNX needs an extra: pip install '.[onnx]' in leakgrid's clone"
+            ) from None
         except Exception as error:  # ONNX Runtime's errors share no other base.
             raise InputError(f"{path.name} cannot be read as an ONNX classifier: {error}") from None
         self.declare(self._session.specs)
@@ -48,7 +50,7 @@ class OnnxFile(Local):
         try:
             return rows_in_graph(self._path, members)
         except ImportError:
-            return "it may, and searching its graph needs an extra: pip install 'leakgrid[onnx]'"
+            return "it may, and searching its graph needs an extra: pip install '.[onnx]' in leakgrid's clone"
         except Exception as error:
             return f"it may, since its graph could not be searched ({type(error).__name__})"
 
