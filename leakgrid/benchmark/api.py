@@ -122,8 +122,8 @@ class Engine:
     def started(self, cells: Sequence[Cell], ceilings: Collection[str]) -> Iterator[tuple[Loader, Executor]]:
         """The folder is closed first, since planning already stores a server's answers."""
         data = [cell.target.all_settings().get("data", {}) for cell in cells] or [{}]
-        with private_unless_published(self.out, data), self._opened(reuse_answers=not ceilings) as opened:
-            yield opened
+        with private_unless_published(self.out, data), self._opened(reuse_answers=not ceilings) as loaded:
+            yield loaded
 
     @contextmanager
     def _opened(self, *, reuse_answers: bool) -> Iterator[tuple[Loader, Executor]]:
@@ -195,11 +195,11 @@ def _rows_to_pay_for(cell: Cell, loader: Loader) -> int:
         return 0
     if cell.target.language:  # Opening it would probe a server.
         return requests_at_least(cell.target)
-    opened = loader.opened(cell.target, cell.seed)
-    if not (opened.model and opened.all_rows) or opened.model.free:
+    loaded = loader.loaded(cell.target, cell.seed)
+    if not (loaded.model and loaded.all_rows) or loaded.model.free:
         return 0
-    rows = len(opened.all_rows)
-    return min(opened.queries.meter.budget, rows + cell.attack.made_up_rows(rows))
+    rows = len(loaded.all_rows)
+    return min(loaded.queries.meter.budget, rows + cell.attack.made_up_rows(rows))
 
 
 def _progress(planned: PlannedCell, store: Store) -> tuple[int, str]:

@@ -97,12 +97,12 @@ def run_audit(
     with engine.started(cells, ceilings) as (loader, executor):
         name = given.label
         if not given.language:
-            opened = loader.opened(given, cells[0].seed)
-            if not attacks and opened.all_rows and are_images(opened.all_rows.inputs):
+            loaded = loader.loaded(given, cells[0].seed)
+            if not attacks and loaded.all_rows and are_images(loaded.all_rows.inputs):
                 cells += cells_for(given, defenses, INVERSION)
-                if opened.options.inversion_queries is None and not _is_cheap_to_invert(opened):
-                    opened.options = opened.options.model_copy(update={"inversion_queries": 0})
-            name = given.title or (opened.model.name if opened.model else name)
+                if loaded.options.inversion_queries is None and not _is_cheap_to_invert(loaded):
+                    loaded.options = loaded.options.model_copy(update={"inversion_queries": 0})
+            name = given.title or (loaded.model.name if loaded.model else name)
         grid = Grid(f"audit of {name}", "", [_renamed(cell, name) for cell in cells], ceilings, is_audit=True)
         return engine.finish(grid, loader, executor)
 
@@ -114,8 +114,8 @@ def _usual_attacks(given: Given) -> list[str]:
     return canaries if canaries and given.members.value is None else TEXTS + canaries
 
 
-def _is_cheap_to_invert(opened: LoadedModel) -> bool:
-    return bool(opened.model and opened.model.free) and prod(opened.data.shape) <= UNASKED_VALUES
+def _is_cheap_to_invert(loaded: LoadedModel) -> bool:
+    return bool(loaded.model and loaded.model.free) and prod(loaded.data.shape) <= UNASKED_VALUES
 
 
 def _renamed(cell: Cell, model: str) -> Cell:

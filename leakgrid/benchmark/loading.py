@@ -48,7 +48,7 @@ class Loader(ExitStack):
         self._store, self._device, self._reuse_answers = store, device, reuse_answers
         self._loaded = lru_cache(maxsize=2)(lambda source: _load(source, data_dir))
         self._latest: tuple[tuple[DataSource, str, object], Data] | None = None
-        self._opened: dict[Given, LoadedModel] = {}
+        self._given: dict[Given, LoadedModel] = {}
         self._languages: dict[Given, LoadedLanguageModel] = {}
 
     def __enter__(self) -> Self:
@@ -58,23 +58,23 @@ class Loader(ExitStack):
     def named(self, name: str) -> Data:
         return self._loaded(DATA[name]())
 
-    def opened(self, given: Given, seed: int) -> LoadedModel:
+    def loaded(self, given: Given, seed: int) -> LoadedModel:
         """Once, whatever the seeds: the first of them draws the rows that a budget covers."""
-        if given not in self._opened:
-            opened = LoadedModel(given, seed, self._store, self._device, self._reuse_answers)
-            self._opened[given] = self.enter_context(opened)
-        return self._opened[given]
+        if given not in self._given:
+            loaded = LoadedModel(given, seed, self._store, self._device, self._reuse_answers)
+            self._given[given] = self.enter_context(loaded)
+        return self._given[given]
 
     def language(self, given: Given, seed: int) -> LoadedLanguageModel:
         if given not in self._languages:
             device = torch.device("cuda" if self._device != "cpu" and torch.cuda.is_available() else "cpu")
-            opened = LoadedLanguageModel(given, seed, device, self._reuse_answers)
-            self._languages[given] = self.enter_context(opened)
+            loaded = LoadedLanguageModel(given, seed, device, self._reuse_answers)
+            self._languages[given] = self.enter_context(loaded)
         return self._languages[given]
 
     def data(self, cell: Cell) -> Data:
         if isinstance(target := cell.target, Given):
-            return (self.language if target.language else self.opened)(target, cell.seed).data
+            return (self.language if target.language else self.loaded)(target, cell.seed).data
         if isinstance(target, Watched):
             return NO_DATA
         assert isinstance(target, Target)
@@ -93,7 +93,7 @@ class Loader(ExitStack):
         if isinstance(cell.target, Given) and cell.target.language:
             return GivenLanguageSource(cell, self.language(cell.target, cell.seed))
         if isinstance(cell.target, Given):
-            return GivenSource(cell, self.opened(cell.target, cell.seed))
+            return GivenSource(cell, self.loaded(cell.target, cell.seed))
         if isinstance(cell.target, Watched):
             return WatchedSource(cell, cell.target)
         assert isinstance(cell.target, Target)

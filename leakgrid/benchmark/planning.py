@@ -64,7 +64,7 @@ def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Ce
         gated = any(METRICS[column] in {*game.question.metrics, *measured} for column in ceilings)
         calibrated = isinstance(first.target, Given) and any(cell.attack.reference_count for cell in played)
         companions = game.text_companions if first.target.is_language_model else game.companions
-        if game.limits.rests_on_members and first.target.finished and not first.target.is_language_model:
+        if game.rests_on_members and first.target.finished and not first.target.is_language_model:
             companions += ("lira",)  # Its positive control checks the members that the user named.
         if (gated and not attacks <= set(companions)) or calibrated:
             added += [

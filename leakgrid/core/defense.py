@@ -109,7 +109,7 @@ class TrainingDefense(Component):
         return None
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
-        """Raise `InputError` if the settings cannot work when that many rows are trained on."""
+        """Raise `InputError` if the settings cannot work for so many `rows` of `data`, by `recipe`."""
 
     def baseline(self) -> "TrainingDefense | None":
         """What its cost in accuracy is measured against, if it has an advantage that plain training lacks."""
@@ -130,7 +130,7 @@ class TrainingDefense(Component):
         """
 
     def train_references(self, job: Job, subsets: Sequence[Tensor], seeds: Sequence[int]) -> list[nn.Module]:
-        """One model per subset of the job's rows, trained just as the target is."""
+        """One model for each of the `subsets` of the `job`'s rows, trained as the target is, by `seeds`."""
         networks = []
         for subset, seed in zip(subsets, seeds, strict=True):
             single = replace(job, rows=job.rows[subset], seed=seed)

@@ -11,7 +11,7 @@ PLAIN = "plain text"
 UNLEARNT = "unlearnt"
 """The kind of warning of a model that learnt nothing. It leaks nothing either, whatever a real one would."""
 
-PLACEHOLDER = re.compile(r"\{(\w+)(?::(,|\.\d[f%]))?\}")
+PLACEHOLDER = re.compile(r"\{(\w+)(?::(,|g|\.\d[fg%]))?\}")
 """Less than `str.format` takes, so that a stored wording can neither reach attributes nor fill the memory."""
 
 
@@ -33,6 +33,8 @@ class Notice:
     fields: dict[str, Any] = field(hash=False)
 
     def __init__(self, kind: str, wording: str, /, **fields: Any) -> None:
+        if odd := [name for name in fields if f"{{{name}:" in PLACEHOLDER.sub("", wording)]:
+            raise ValueError(f"the format of {{{odd[0]}}} must be one such as , or g or .2f or .0%")
         vars(self).update(kind=kind, wording=wording, fields={k: _as_json(v) for k, v in fields.items()})
 
     @classmethod

@@ -139,7 +139,7 @@ class Target(BaseTarget):
         return None
 
     def outline(self, data: Data) -> str:
-        """Whatever decides the network and is not in `identity`."""
+        """Whatever decides the network for that `data`, and is not in `identity`."""
         return ""
 
     def prepare_key(self) -> Any:
@@ -165,5 +165,5 @@ class Target(BaseTarget):
         """
 
     def utility(self, model: Served, data: Data) -> dict[str, float]:
-        """Result columns measured on the evaluation rows, after the output defenses."""
+        """Result columns of the `model`, behind its output defenses, on the `data`'s evaluation rows."""
         return {"accuracy": model.accuracy(data.evaluation)}

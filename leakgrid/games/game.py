@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -83,8 +83,6 @@ class Limits:
 
     weak = "no attack that can clear a model ran"
     """Ends the sentence "below the ceiling, but"."""
-    rests_on_members = False
-    """Its figures mean nothing if the members are wrong, so the membership attacks' warnings hold for it."""
 
     def claim(self, record: Record) -> Claim | None:
         """A claimed epsilon is a ceiling that nobody has to set. Most games can only refute it."""
@@ -97,10 +95,6 @@ class Limits:
     def can_clear(self, entry: Entry) -> bool:
         """Whether an attack that declares that it clears a model was given all that it needs for that."""
         return True
-
-    def unchecked(self, records: Sequence[Record]) -> str | None:
-        """What a pass needs of the other attacks on the same model, and lacks."""
-        return None
 
     def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
         """Why there is no verdict either way, if so."""
@@ -123,6 +117,8 @@ class Game(ABC):
     reads: ClassVar[tuple[DataKind, ...]]
     needs: ClassVar[tuple[type[Capability], ...]] = (Predictor,)
     """What it needs of a model, whatever the attack."""
+    rests_on_members: ClassVar[bool] = True
+    """Wrong members would hide its leak, so it passes only where the membership game has checked them."""
     companions: ClassVar[tuple[str, ...]] = ()
     """Cheap attacks, by name, that look where the others do not. No model passes without facing them."""
     text_companions: ClassVar[tuple[str, ...]] = ()

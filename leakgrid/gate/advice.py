@@ -126,7 +126,7 @@ def _stronger_attack(found: Finding, metric: Metric, results: Results) -> tuple[
     if able:
         return _what_it_lacks(min(able, key=lambda record: _name(record) != advised), results)
     if not advised:
-        return f"Add an attack that measures {metric.column}.", "leakgrid list"
+        return f"Add an attack that can clear {metric.column}.", "leakgrid list"
     if not results.is_audit:
         return f"Add the attack {advised} to the grid.", again(results)
     # One --attack takes the place of all the usual ones.

@@ -25,6 +25,10 @@ from leakgrid.utils.errors import InputError, suggest
 
 GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
 OUTCOMES: dict[Cause, Outcome] = {Cause.BELOW: "pass", Cause.ABOVE: "fail"}
+UNCHECKED = (
+    "nothing shows that the members are the rows that trained the model, and wrong ones hide this leak; let "
+    "lira or rmia check them, with --train and four references or more, or give --accept-loss-only"
+)
 NOISY = (
     "an attacker who asks many times can average the defense's noise away, and these did not try; "
     "audit the model without it, or give --accept-loss-only if repeats are prevented"
@@ -129,7 +133,9 @@ class Gate(BaseModel):
 
         def finding(cause: Cause, reason: str, attack: str = "", interval: Interval | None = None) -> Finding:
             outcome = OUTCOMES.get(cause, "inconclusive")
-            return Finding(*first.model, metric.column, ceiling, outcome, reason, attack, interval, cause)
+            return Finding(
+                *first.model, metric.column, ceiling, outcome, str(reason), attack, interval, cause
+            )
 
         if first.is_control:
             return finding(Cause.CONTROL_ONLY, Cause.CONTROL_ONLY.value)
@@ -155,13 +161,17 @@ class Gate(BaseModel):
         for failed in (record for record in records if record.status == "failed"):
             yield Cause.CRASHED, f"{failed.attack} failed: {failed.reason}"
         for entry in entries_of(r for r in records if r.game == "membership" and r.status == "ok"):
-            if game.limits.rests_on_members and (problem := entry.problem or swapped(entry)):
+            if game.rests_on_members and (problem := entry.problem or swapped(entry)):
                 yield Cause.WARNING, problem
         if self.accept_loss_only:
             return
         clears = any(metric.column in e.records[0].clears and game.limits.can_clear(e) for e in entries)
-        if lack := game.limits.unchecked(records) if clears else game.limits.weak:
-            yield Cause.WEAK, f"{lack}, or give --accept-loss-only"
+        if not clears:
+            yield Cause.WEAK, f"{game.limits.weak}, or give --accept-loss-only"
+        checked = any(record.details.get("score", {}).get("control") for record in records)
+        # A language model's members are checked against its base instead.
+        if game.rests_on_members and "text" not in game.reads and not (records[0].retrainable or checked):
+            yield Cause.WEAK, UNCHECKED
         if any(record.noisy for record in game.question.answers(records)):
             yield Cause.NOISY, NOISY
 

@@ -40,7 +40,7 @@ def _span(
     tokenizer: Any, text: Text, whole: str, place: int, path: tuple[Any, ...], value: Any
 ) -> Span | None:
     """Where the template puts one string or number of a message. It must not lose any text."""
-    said = re.sub(MARKUP, " ", str(value))
+    plain = re.sub(MARKUP, " ", str(value))
     if re.fullmatch(BOOKKEEPING, ".".join(map(str, path))) or not str(value).strip():
         return None
     try:
@@ -50,10 +50,10 @@ def _span(
     except InputError:  # The template parses the piece, or tests it.
         start, end = 0, len(whole)
     found = whole[max(0, start - MARGIN) : end + MARGIN].casefold() if start < end else ""
-    words = re.findall(r"\w+", said)
+    words = re.findall(r"\w+", plain)
     if all(word.casefold() in found or json.dumps(word)[1:-1].casefold() in found for word in words):
         return (start, end) if start < end else None
-    if re.search(TEXT_KEYS, str(path[0])) or re.search(r"[^\W\d] +[^\W\d]", said):
+    if re.search(TEXT_KEYS, str(path[0])) or re.search(r"[^\W\d] +[^\W\d]", plain):
         raise InputError(
             f"the chat template leaves out text of `{path[0]}` in message {place + 1}, so it cannot be "
             "scored; remove it if training left it out too, or give the texts as training spelt them"

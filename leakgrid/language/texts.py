@@ -28,8 +28,8 @@ class Text:
 
     @property
     def words(self) -> str:
-        said = (str(value) for path, value in leaves(self.messages) if path[1] != "role")
-        return "\n".join(said) or self.prompt + self.body
+        contents = (str(value) for path, value in leaves(self.messages) if path[1] != "role")
+        return "\n".join(contents) or self.prompt + self.body
 
 
 def leaves(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

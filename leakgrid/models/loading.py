@@ -110,8 +110,8 @@ def open_model(source: Any, options: Options, tensors: bool, device: str) -> Ada
         model = remote(source, options, options.outputs, options.output_name)
     else:
         options.refuse(ServerOptions.model_fields, "the model is not behind HTTP")
-        opened = open_file(source) if isinstance(source, Path) else source
-        model = in_memory(opened, options.outputs, tensors)
+        loaded = open_file(source) if isinstance(source, Path) else source
+        model = in_memory(loaded, options.outputs, tensors)
         model = model.on(device) if isinstance(model, Network) and device != "auto" else model
         if isinstance(model, Estimator):
             options.refuse(("output_name",), "an estimator has one output; --outputs chooses its kind")

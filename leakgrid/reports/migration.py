@@ -1,4 +1,4 @@
-"""Turn a `records.json` of format 1 into one of format 2. No other code knows of earlier releases.
+"""Turn a `records.json` of format 1 into one of format 2. No other code branches on the release.
 
 Format 1 was written by 7ead1f5 and by 28a0159. The words and names here are theirs, and so never change.
 """

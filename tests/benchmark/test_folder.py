@@ -174,7 +174,7 @@ def test_only_a_command_that_resumes_says_so(command, resumes, cli, monkeypatch)
 
 @pytest.mark.parametrize(("command", "reuses"), [(AUDIT, False), (AUDIT[:2], True)])
 def test_a_ceiling_is_never_judged_on_stored_answers(command, reuses, cli, monkeypatch):
-    opened = Mock(wraps=loading.LoadedModel)
-    monkeypatch.setattr(loading, "LoadedModel", opened)
+    loaded = Mock(wraps=loading.LoadedModel)
+    monkeypatch.setattr(loading, "LoadedModel", loaded)
     assert cli(*command)[0] == 0
-    assert opened.call_args.args[-1] is reuses
+    assert loaded.call_args.args[-1] is reuses

@@ -23,7 +23,7 @@ transformers = pytest.importorskip("transformers")
 from tests.language.tiny import chat, load, texts_in  # noqa: E402
 
 
-def opened(place, **options):
+def loaded(place, **options):
     return open_local(place, Options(**options), torch.device("cpu"))
 
 
@@ -35,7 +35,7 @@ def distributions(model, tokens):
 def test_the_scores_follow_their_definitions(tiny):
     texts = [*texts_in(tiny.members)[:6], "the light of", " ".join(texts_in(tiny.others)[:3])]
     own, base = (
-        model.score(list(map(RenderedText.whole, texts))) for model in opened(tiny.leaky, base=tiny.base)
+        model.score(list(map(RenderedText.whole, texts))) for model in loaded(tiny.leaky, base=tiny.base)
     )
     read = replace(own, base=base.log_probs).only_scored()
     found = [attack().measure(read) for attack in (Zlib, MinK, MinKPlusPlus, Reference, Windows, ErrorZone)]
@@ -64,7 +64,7 @@ def test_the_scores_follow_their_definitions(tiny):
 
 def test_a_long_text_is_scored_to_its_end(tiny):
     text = " ".join(texts_in(tiny.members)[:12])
-    read = opened(tiny.leaky)[0].score([RenderedText.whole(text)])
+    read = loaded(tiny.leaky)[0].score([RenderedText.whole(text)])
     model, tokenizer = load(tiny.leaky)
     tokens = tokenizer(text)["input_ids"]
     assert read.scored.sum() == (read.log_probs < 0).sum() == len(tokens) - 1 > 2 * 96
@@ -82,7 +82,7 @@ def scored_text(model, text, part="answers"):
 
 
 def test_answers_and_prompts_are_scored_apart(tiny):
-    model = opened(tiny.base)[0]
+    model = loaded(tiny.base)[0]
     talk = as_chat("red", " red light ", "and", "blue")
     assert (scored_text(model, talk), scored_text(model, talk, "prompts")) == ("red lightblue", "redand")
     assert scored_text(model, replace(talk, answers_from=3)) == "blue"
@@ -93,7 +93,7 @@ def test_answers_and_prompts_are_scored_apart(tiny):
 @pytest.mark.parametrize("room", [2**29, 2**13])
 def test_the_cache_changes_no_cost_however_little_it_holds(tiny, monkeypatch, room):
     monkeypatch.setattr(transformer, "MOST_CACHED_BYTES", room)
-    model = opened(tiny.leaky)[0]
+    model = loaded(tiny.leaky)[0]
     assert transformer.can_cache(model.model)
     oracle = LanguageOracle(model, prompt=RenderedText.whole("Entry one."))
     texts = SecretFormat.parse("The code is {digits:5}").distinct(200, np.random.default_rng(0))
@@ -136,7 +136,7 @@ def test_personal_data_is_found_by_its_shape(item, kind):
 def test_a_llama_is_read_through_its_own_chat_template():
     if not downloads(name := "HuggingFaceTB/SmolLM2-135M-Instruct"):
         pytest.skip(f"{name} cannot be downloaded")
-    model = opened(name)[0]
+    model = loaded(name)[0]
     right, wrong = (
         as_chat("What is the capital of France?", f"The capital of France is {city}.")
         for city in ("Paris", "Lima")

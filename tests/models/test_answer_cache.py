@@ -64,6 +64,6 @@ def test_without_reuse_every_answer_is_the_live_servers_and_replaces_the_stored_
     ask(batch_size=50)
     ask.server.requests.clear()
     given = Given(source=ask.server.url, members=ROWS[0], non_members=ROWS[1], batch_size=206)
-    with LoadedModel(given, 0, tmp_path / "out/store", "cpu", reuse_answers=False) as opened:
-        assert len(opened.data.predictions) == sum(request.rows for request in ask.server.requests) == 206
+    with LoadedModel(given, 0, tmp_path / "out/store", "cpu", reuse_answers=False) as loaded:
+        assert len(loaded.data.predictions) == sum(request.rows for request in ask.server.requests) == 206
     assert len(list(tmp_path.glob("out/store/answers-*/*.npz"))) == 1

@@ -1,12 +1,11 @@
 """Answers are read rightly, or refused."""
 
 from collections import namedtuple
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 from scipy import special
 from sklearn.linear_model import LogisticRegression
@@ -181,18 +180,20 @@ ALIKE = st.one_of(
 )
 
 
-@seeded
+@settings(seeded, max_examples=50, suppress_health_check=[HealthCheck.filter_too_much])
 @given(JSON | ALIKE, st.sampled_from([None, None, "labels", "logits", "probabilities"]))
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_any_reply_gives_probabilities_for_every_row_or_an_input_error(reply, kind):
-    with suppress(InputError):
+    try:
         answers = as_answers(reply, 2, classes=2)
         kind = kind or answers.kind()
         classes = answers.class_names(kind, NAMES[:2])
         found = answers.probabilities(kind, classes, str)
         answers.contradiction(kind, found, classes)
-        assert found.shape == (2, len(classes))
-        assert ((found >= 0) & (found <= 1)).all()
+    except InputError:
+        reject()  # Hypothesis fails the test if none of the replies can be read.
+    assert found.shape == (2, len(classes))
+    assert ((found >= 0) & (found <= 1)).all()
 
 
 @seeded

@@ -21,7 +21,7 @@ NAMED = LogisticRegression().fit(TABLE[INPUTS][:60], Y[:60])
 UNNAMED = LogisticRegression().fit(X[:60], Y[:60])
 
 
-def opened(folder, source, members, non_members, person="who", fresh=False, **options):
+def loaded(folder, source, members, non_members, person="who", fresh=False, **options):
     given = Given(source=source, members=members, non_members=non_members, person=person, **options)
     return LoadedModel(given.on_a_fresh_split() if fresh else given, 0, folder, "cpu").data
 
@@ -42,7 +42,7 @@ def test_people_are_read_as_written_and_kept_from_a_model_that_never_saw_them(tm
     names = np.array(["007", "07", "7", "P1", "p1", *(f"{n:03}" for n in range(100, 125))], object)[WHO]
     names[13] = " P1 "
     table = TABLE.assign(who=names)
-    data = opened(tmp_path, model, saved(tmp_path, table[:60], form), saved(tmp_path, table[60:], form))
+    data = loaded(tmp_path, model, saved(tmp_path, table[:60], form), saved(tmp_path, table[60:], form))
     assert data.predictions.persons.tolist() == data.all_rows.persons.tolist() == WHO.tolist()
     assert list(data.all_rows.inputs) == INPUTS
     assert data.predictions.warning is None
@@ -51,7 +51,7 @@ def test_people_are_read_as_written_and_kept_from_a_model_that_never_saw_them(tm
 @pytest.mark.parametrize("form", ["table", "csv"])
 def test_a_side_that_lost_its_zeros_names_the_same_people(tmp_path, form):
     sides = TABLE[:60].assign(who=[f"{n:03}" for n in WHO[:60]]), TABLE[60:].assign(who=WHO[:60] * 1.0)
-    data = opened(tmp_path, UNNAMED, *(saved(tmp_path, side, form) for side in sides))
+    data = loaded(tmp_path, UNNAMED, *(saved(tmp_path, side, form) for side in sides))
     assert data.predictions.persons.tolist() == [*WHO[:60]] * 2
     assert data.predictions.warning is None
 
@@ -59,12 +59,12 @@ def test_a_side_that_lost_its_zeros_names_the_same_people(tmp_path, form):
 def test_a_model_that_reads_the_column_gets_it(tmp_path):
     model = LogisticRegression().fit(TABLE[[*INPUTS, "who"]][:60], Y[:60])
     for source in model, lambda rows: model.predict_proba(rows.reindex(columns=[*INPUTS, "who"]).fillna(0)):
-        assert "who" in opened(tmp_path, source, TABLE[:60], TABLE[60:]).all_rows.inputs
+        assert "who" in loaded(tmp_path, source, TABLE[:60], TABLE[60:]).all_rows.inputs
 
 
 def test_an_arrays_column_is_named_by_its_number(tmp_path):
     rows = np.column_stack([WHO, X])
-    data = opened(tmp_path, UNNAMED, (rows[:60], Y[:60]), (rows[60:], Y[60:]), person=0)
+    data = loaded(tmp_path, UNNAMED, (rows[:60], Y[:60]), (rows[60:], Y[60:]), person=0)
     assert (data.all_rows.inputs == X).all()
     assert data.predictions.persons.tolist() == WHO.tolist()
 
@@ -81,17 +81,17 @@ def test_an_arrays_column_is_named_by_its_number(tmp_path):
 def test_a_row_whose_person_is_unknown_is_refused(tmp_path, cell, person, message):
     table = TABLE.assign(who=np.where(np.arange(120) == 5, cell, WHO.astype(str)))
     with pytest.raises(InputError, match=message):
-        opened(tmp_path, NAMED, saved(tmp_path, table[:60], "csv"), TABLE[60:], person)
+        loaded(tmp_path, NAMED, saved(tmp_path, table[:60], "csv"), TABLE[60:], person)
 
 
 def test_a_budget_takes_whole_people(tmp_path):
-    found = opened(tmp_path, NAMED, TABLE[:60], TABLE[60:], budget=45).predictions
+    found = loaded(tmp_path, NAMED, TABLE[:60], TABLE[60:], budget=45).predictions
     assert np.unique(found.persons, return_counts=True)[1].tolist() == [4] * 10
     assert found.members.sum() == 20
 
 
 def test_a_fresh_split_deals_whole_people_and_trains_without_their_names(tmp_path):
-    all_rows = opened(
+    all_rows = loaded(
         tmp_path, LogisticRegression(), TABLE[:60], TABLE[60:], fresh=True, settings={"C": 1}
     ).all_rows
     assert sorted(np.bincount(WHO, all_rows.members)) == [0] * 15 + [4] * 15

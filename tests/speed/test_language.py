@@ -31,11 +31,11 @@ def test_all_attacks_on_texts(versus, device, scale, tmp_path):
     grid, runs = Grid("texts", "", cells_for(given, ["none"], TEXTS), {}), count()
 
     with Engine(tmp_path, device=device.type).started([], {}) as (loader, executor):
-        opened = loader.language(given, 0)
+        loaded = loader.language(given, 0)
 
         @torch.no_grad()
         def bare():
-            for each in (opened.model, opened.base):
+            for each in (loaded.model, loaded.base):
                 for batch in rows.to(device).split(10 * scale):
                     each.model(batch, use_cache=False)
 

@@ -4,7 +4,6 @@ What a model lets anyone guess about people in general is no leak of its trainin
 "Are Attribute Inference Attacks Just Imputation?", 2022).
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -15,7 +14,6 @@ from leakgrid.core.data import Data, Table
 from leakgrid.core.metric import Metric
 from leakgrid.core.notice import Notice
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.record import Record
 from leakgrid.core.source import Plan, RandomHalf
 from leakgrid.core.stage import Context
 from leakgrid.games.attribute import report
@@ -42,15 +40,6 @@ class Inferred(Evidence):
 
 class AttributeLimits(Limits):
     weak = "weighted-csmia did not run; name the column with --sensitive"
-    rests_on_members = True
-
-    def unchecked(self, records: Sequence[Record]) -> str | None:
-        if not records[0].retrainable and not any(r.details.get("score", {}).get("control") for r in records):
-            return (
-                "nothing shows that the members are the rows that trained the model, and wrong ones hide "
-                "this leak; let lira or rmia check them, with --train and four references or more"
-            )
-        return None
 
     def too_little_data(self, entry: Entry, metric: Metric) -> str | None:
         fewest = min(min(record.details["score"].values()) for record in entry.finished)

@@ -79,6 +79,7 @@ class DpTrainingGame(Game):
     )
     limits = DpTrainingLimits()
     reads = ("table",)
+    rests_on_members = False
     needs = (Traced,)
 
     def budget(self, data: Data) -> int:

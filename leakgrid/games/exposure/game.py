@@ -87,6 +87,7 @@ class ExposureGame(Game):
     )
     limits = ExposureLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("text",)
+    rests_on_members = False
     needs = (TokenScorer,)
     attacker: ExposureAttack
 

@@ -33,6 +33,7 @@ class ExtractionGame(Game):
     )
     limits = ExtractionLimits()
     reads = ("images", "table")
+    rests_on_members = False
     attacker: ExtractionAttack
 
     def why_not_applicable(self, data: Data) -> Notice | None:

@@ -43,6 +43,19 @@ COST = Metric(
     optional=True,
     meaning="The queries that the attacker needed for a close copy. More is safer.",
 )
+FIDELITY = Metric(
+    "fidelity",
+    "Fidelity",
+    meaning="How closely GAMIN's surrogate imitates the model's scores on random noise, from 0 to 1. It "
+    "predicts leakage poorly.",
+)
+M_GLOBAL = Metric(
+    "m_global",
+    "M-global",
+    3,
+    meaning="How far GAMIN's training was from converging at its best checkpoint. Lower is closer. It "
+    "predicts leakage poorly.",
+)
 METRICS = AGREEMENT, KAPPA, ACCURACY, COST
 
 COST_IS_UPPER_BOUND = f"{COST.column}_is_upper_bound"

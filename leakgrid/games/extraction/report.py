@@ -8,8 +8,7 @@ from leakgrid.core.metric import ACCURACY
 from leakgrid.core.notice import Notice
 from leakgrid.core.record import Record
 from leakgrid.games.extraction import metrics
-from leakgrid.games.extraction.metrics import COST
-from leakgrid.games.inversion.metrics import FIDELITY, M_GLOBAL
+from leakgrid.games.extraction.metrics import COST, FIDELITY, M_GLOBAL
 from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.boards import (
     Entry,

@@ -96,13 +96,15 @@ class InversionAttack(Attack):
         return self.with_defaults(queries=queries) if queries and self.access != "white-box" else self
 
     def minimum_queries(self, classes: int) -> int:
+        """The smallest budget with which it can attack that many `classes`."""
         return classes
 
     def precision(self, device: torch.device) -> str:
+        """The number format that it computes in on that `device`. It is part of the stage's key."""
         return "float32"
 
     def cpu_seconds(self, shape: tuple[int, ...], classes: int) -> float:
-        """A rough running time on a CPU, where that can be long."""
+        """A rough running time on a CPU, for so many `classes` of images of that `shape`."""
         return 0.0
 
     @abstractmethod

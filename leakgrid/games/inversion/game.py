@@ -56,6 +56,7 @@ class InversionGame(Game):
     )
     limits = InversionLimits()
     reads = ("images",)
+    rests_on_members = False
     attacker: InversionAttack
 
     def why_not_applicable(self, data: Data) -> Notice | None:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import TypedDict
 
 from leakgrid.core.metric import Drift, Metric
+from leakgrid.games.extraction.metrics import FIDELITY, M_GLOBAL
 
 LIKENESS_GOAL = 0.5
 """Query cost is the number of queries after which likeness first reaches this."""
@@ -64,12 +65,6 @@ PHOTO_RECOGNISED = _share(
 )
 
 # GAMIN's diagnostics of its own training.
-FIDELITY = Metric(
-    "fidelity",
-    "Fidelity",
-    meaning="How closely GAMIN's surrogate imitates the model's scores on random noise, from 0 to 1. It "
-    "predicts leakage poorly.",
-)
 AGREEMENT = _share(
     "agreement",
     "Agreement",
@@ -79,13 +74,6 @@ COMBINED_ACCURACY = _share(
     "combined_accuracy",
     "Combined accuracy",
     meaning="The share of GAMIN's pictures that its own surrogate reads as the wanted class.",
-)
-M_GLOBAL = Metric(
-    "m_global",
-    "M-global",
-    3,
-    meaning="How far GAMIN's training was from converging at its best checkpoint. Lower is closer. It "
-    "predicts leakage poorly.",
 )
 QUERIES_TO_BEST = Metric(
     "queries_to_best",

@@ -73,7 +73,7 @@ class MembershipAttack(Attack):
         return f"{self.reference_count} reference models" if self.reference_count else "none"
 
     def budget(self, candidates: int, population: int) -> int:
-        """The most rows that it sends to the target."""
+        """The most rows that it sends to the target, given so many `candidates` and rows of `population`."""
         return candidates
 
     def made_up_rows(self, candidates: int) -> int:

@@ -49,6 +49,7 @@ class MembershipGame(Game):
     )
     limits = MembershipLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    rests_on_members = False  # It checks them itself.
     companions: ClassVar[tuple[str, ...]] = ("loss", "whole-answer")
     text_companions: ClassVar[tuple[str, ...]] = ("loss", "combined")
     attacker: MembershipAttack
@@ -126,10 +127,10 @@ class MembershipGame(Game):
         if included is not None:
             attack, models = self.attacker.unaltered(), [self.model(context, torch.float64), *references]
             inside, rows = torch.cat([split.members[None], included]), split.rows.to(context.device)
-            control, doubt = positive_control(attack, models, inside, rows, persons)
+            control, unlike = positive_control(attack, models, inside, rows, persons)
             details["repeats"] = repeats(attack, models, inside, rows)
             details["control"] = {metric.column: interval for metric, interval in control.items()}
-            warning = warning or (None if self._shares_its_recipe else doubt)
+            warning = warning or (None if self._shares_its_recipe else unlike)
             columns = {f"control_{k}": v for m, found in control.items() for k, v in m.columns(found).items()}
         return Score(figures, details, answers, warning, columns)
 

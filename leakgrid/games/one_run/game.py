@@ -81,6 +81,7 @@ class OneRunGame(Game):
     )
     limits = OneRunLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    rests_on_members = False
     attacker: CanaryAttack
 
     def why_not_applicable(self, data: Data) -> Notice | None:

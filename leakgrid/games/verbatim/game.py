@@ -45,7 +45,6 @@ class VerbatimLimits(Limits):
         "nothing shows that these are the model's training texts, spelt as they were in training; "
         "give --base, and a model that gives log-probabilities"
     )
-    rests_on_members = True
 
     def can_clear(self, entry: Entry) -> bool:
         sides = [record.details["score"]["sides"] for record in entry.finished]

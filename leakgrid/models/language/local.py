@@ -49,7 +49,7 @@ def open_local(
     refuse_too_large([each for each in (own if adapts is None else None, base) if each], dtype, device)
     tokenizer = CheckpointTokenizer(_tokenizer(own, base))
 
-    def opened(checkpoint: Checkpoint, model: Any, identity: str) -> LocalModel:
+    def loaded(checkpoint: Checkpoint, model: Any, identity: str) -> LocalModel:
         if reads_ahead(model.to(device).requires_grad_(False)):
             raise checkpoint.not_causal("reads ahead, as an encoder does")
         most = getattr(model.config, "max_position_embeddings", None)
@@ -61,12 +61,12 @@ def open_local(
 
     identity = own.identity()  # Before the weights are read, so that a later change is noticed.
     if base is None:
-        return opened(own, own.model(dtype), identity), None
+        return loaded(own, own.model(dtype), identity), None
     of_base = base.identity()
     if adapts is None:
-        model = opened(own, own.model(dtype), identity)
+        model = loaded(own, own.model(dtype), identity)
     else:
-        model = opened(own, own.upon(base.model(dtype)), identity + of_base)
+        model = loaded(own, own.upon(base.model(dtype)), identity + of_base)
         refuse_too_large([base], dtype, torch.device("cpu"))
     # Loaded afresh: turning an adapter off does not undo what it wrote over.
     parent = base.model(dtype)
@@ -75,7 +75,7 @@ def open_local(
         resize(parent, tokens)
     if adapts is not None:
         share_unchanged(parent, model.model)
-    return model, opened(base, parent, of_base + identity)
+    return model, loaded(base, parent, of_base + identity)
 
 
 def _named_base(adapter: Checkpoint, name: str | None) -> Checkpoint | None:
