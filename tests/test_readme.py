@@ -66,13 +66,8 @@ def membership():
 
 
 def gate():
-    study = [line.split("|")[1:-1] for line in (ROOT / "docs/verdicts.md").read_text("utf-8").splitlines()]
-    study = [row for row in study if len(row) == 5 and row[1].strip().isdigit()]
-    sound, broken = ([row for row in study if ("Sound" in row[0]) == kind] for kind in (True, False))
-    return [
-        str(sum(int(row[i]) for row in rows))
-        for rows, i in ((broken, 4), (broken, 1), (sound, 3), (sound, 1))
-    ]
+    rows = [row for row in table("docs/verdicts.md", "Ceiling | Models") if row[0] == "`auc`"]
+    return [str(sum(int(row[place]) for row in rows)) for place in (3, 2, 5, 4)]
 
 
 def test_every_figure_of_the_readme_has_its_source():

@@ -30,4 +30,4 @@ def test_wide_rows_on_both_sides_are_found(form):
     labels, members = np.zeros(600, int), np.arange(600) < 300
     assert overlap(form(rows), labels, members) is None
     rows[450:] = rows[:150]
-    assert overlap(form(rows), labels, members).startswith("50% of the non-members")
+    assert str(overlap(form(rows), labels, members)).startswith("50% of the non-members")
