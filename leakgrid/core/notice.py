@@ -41,7 +41,9 @@ class Notice:
     def of(cls, given: "Notice | Mapping[str, Any] | str") -> "Notice":
         """From its stored form, or from a plain sentence."""
         if isinstance(given, Mapping):
-            return cls(given["kind"], given["wording"], **given["fields"])
+            stored = cls(given["kind"], "", **given["fields"])
+            vars(stored)["wording"] = given["wording"]  # Unchecked: whatever was stored must open.
+            return stored
         return given if isinstance(given, Notice) else cls(PLAIN, "{text}", text=str(given))
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ def test_a_notice_is_stored_whole_and_reads_the_same():
     "wording", ["{n.real}", "{n[0]}", "{n:>999999999999}", "{n!r}", "{other:.2f}", "{", "{}"]
 )
 def test_a_stored_wording_can_only_show_its_fields(wording):
-    assert str(Notice("odd", wording, n=1)) == wording
+    assert str(Notice.of({"kind": "odd", "wording": wording, "fields": {"n": 1}})) == wording
 
 
 @pytest.mark.parametrize("copied", [False, True])
@@ -29,3 +29,9 @@ def test_a_plug_ins_caveat_is_plain_text(copied):
     caveats = claim.with_caveats(None, Notice("more", "and more")).caveat
     assert [caveat.kind for caveat in caveats] == [PLAIN, "more"]
     assert joined(caveats, ", ") == "{my} words, and more"
+
+
+def test_a_format_that_cannot_be_shown_is_refused_where_it_is_written():
+    assert str(Notice("kind", "{n:g} of {m:,}", n=0.5, m=1000)) == "0.5 of 1,000"
+    with pytest.raises(ValueError, match="format of"):
+        Notice("kind", "{n:>9}", n=1)
