@@ -5,7 +5,7 @@ from statistics import fmean
 
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
-from leakgrid.games.membership.groups import FEWEST_IN_GROUP, WORST_GROUP_AUC
+from leakgrid.games.membership.groups import FEWEST_IN_GROUP, WORST_GROUP_AUC, highest
 from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, PERSON_AUC, TPR_AT_1PCT, OfClass
 from leakgrid.games.worst_case.metrics import WORST_AUC, WORST_TPR
 from leakgrid.reports.boards import entries_of, grouped
@@ -44,8 +44,7 @@ def as_groups(record: Record) -> Record:
     judged = [each["auc"] for each in _classes(record) if each["rows"] >= 2 * FEWEST_IN_GROUP]
     if WORST_GROUP_AUC.column in record.metrics or not judged:
         return record
-    worst = Interval(*map(max, zip(*judged, strict=True)))
-    return record.model_copy(update={"metrics": record.metrics | WORST_GROUP_AUC.columns(worst)})
+    return record.model_copy(update={"metrics": record.metrics | WORST_GROUP_AUC.columns(highest(judged))})
 
 
 def _classes(record: Record) -> list[OfClass]:

@@ -56,11 +56,13 @@ def alike_by_column(table: Table) -> Notice | None:
     """A column of many values whose rows agree on much else. Dealing its rows at random would hide a leak."""
     inputs, sources = pd.DataFrame(table.inputs), pd.Series(table.sources)
     for name, cells in () if table.cells is None else table.cells.iloc[:, :MOST_COLUMNS].items():
+        if cells.dtype.kind == "f":
+            continue
         codes = _codes(cells)
         sizes = np.bincount(codes)[codes]
         repeated = (sizes > 1) & (codes > 0)
         groups = len(np.unique(codes[repeated]))
-        if cells.dtype.kind == "f" or groups < FEWEST_PEOPLE or repeated.mean() < 0.5:
+        if groups < FEWEST_PEOPLE or repeated.mean() < 0.5:
             continue
         rows = inputs[repeated]
         within = (rows - rows.groupby(codes[repeated]).transform("mean")).pow(2).sum() / (len(rows) - groups)
