@@ -1,10 +1,11 @@
 """Rows of data, and the three disjoint splits of a data set."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from itertools import chain
+from typing import TYPE_CHECKING, Literal, Protocol, Self
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 IGNORED = -100
 """The label of padding, which no loss or accuracy counts."""
+VALUES_AT_ONCE = 2**24
 
 DataKind = Literal["images", "table", "text"]
 Task = Literal["classification", "regression", "multi-label"]
@@ -57,6 +59,44 @@ class Rows:
 
     def to(self, device: torch.device) -> "Rows":
         return Rows(self.inputs.to(device), self.labels.to(device))
+
+    def relabelled(self, labels: Tensor) -> "Rows":
+        return Rows(self.inputs, labels)
+
+    def batches(self) -> Iterator["Rows"]:
+        """In order, and small enough that their inputs take little memory."""
+        size = max(1, VALUES_AT_ONCE // max(1, self[:1].inputs.numel()))
+        return (self[first : first + size] for first in range(0, max(1, len(self)), size))
+
+
+class Pixels(Protocol):
+    """Bytes shaped (rows, channels, height, width): a tensor, or files that `to` reads."""
+
+    def __getitem__(self, index: Tensor | slice, /) -> Self: ...
+
+    def to(self, device: torch.device, /) -> Tensor: ...
+
+
+class Pictures(Rows):
+    """Images that stay bytes until their `inputs` are read. So take a batch first, and then its inputs."""
+
+    pixels: Pixels
+
+    def __init__(self, pixels: Pixels, labels: Tensor) -> None:
+        vars(self).update(pixels=pixels, labels=labels)
+
+    @property
+    def inputs(self) -> Tensor:  # type: ignore[override]
+        return self.pixels.to(self.labels.device).float().div_(127.5).sub_(1)
+
+    def __getitem__(self, index: Tensor | slice) -> "Pictures":
+        return Pictures(self.pixels[index], self.labels[index])
+
+    def to(self, device: torch.device) -> "Pictures":
+        return Pictures(self.pixels.to(device), self.labels.to(device))
+
+    def relabelled(self, labels: Tensor) -> "Pictures":
+        return Pictures(self.pixels, labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +185,7 @@ class Data:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one input."""
-        return tuple(self.private.inputs.shape[1:])
+        return tuple(self.private[:1].inputs.shape[1:])
 
     @property
     def task(self) -> Task:
@@ -214,8 +254,9 @@ class Data:
         about = self.kind, self.classes, self.own_file, self.caveat, self.published, self.withheld
         digest = hashlib.sha256(repr((*about, self.sources)).encode())
         splits = self.private, self.evaluation, self.public
-        parts = [part for rows in splits for part in (rows.inputs, rows.labels)]
-        for tensor in (*parts, self.auxiliary_images, self.persons, self.hashes):
+        digest.update(repr([len(rows) for rows in splits]).encode())
+        parts = (part for rows in splits for each in rows.batches() for part in (each.inputs, each.labels))
+        for tensor in chain(parts, [self.auxiliary_images, self.persons, self.hashes]):
             if tensor is not None:
                 digest.update(repr((tuple(tensor.shape), tensor.dtype)).encode())
                 digest.update(tensor.contiguous().numpy().data)

@@ -9,9 +9,12 @@ import torch
 from torch import Tensor, nn
 
 OptimizerName = Literal["adam", "sgd", "rmsprop"]
-Schedule = Literal["constant", "cosine"]
+Schedule = Literal["constant", "cosine", "one-cycle"]
+Augmentation = Literal["flip", "shift"]
 AfterEpoch = Callable[[nn.Module, int], None]
 """Called with the network, in evaluation mode, and the number of epochs finished."""
+WARM_UP = 0.2
+"""The share of the steps over which a one-cycle schedule rises."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Recipe:
     optimizer: OptimizerName = "adam"
     schedule: Schedule | Literal["linear"] = "constant"
     weight_decay: float = 0.0
+    augment: tuple[Augmentation, ...] = ()
+    bfloat16: bool = False
+    """Train in mixed precision, where the hardware has it."""
 
     def optimizer_for(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
         parameters, rate, decay = list(parameters), self.learning_rate, self.weight_decay
@@ -34,7 +40,12 @@ class Recipe:
     def rate_at(self, step: int, steps: int) -> float:
         """The learning rate once `step` of all `steps` are done."""
         done = step / max(steps, 1)
-        factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        factors = {
+            "constant": 1.0,
+            "linear": 1 - done,
+            "cosine": (1 + math.cos(math.pi * done)) / 2,
+            "one-cycle": min((step + 1) / max(WARM_UP * steps, 1), (1 - done) / (1 - WARM_UP), 1),
+        }
         return self.learning_rate * factors[self.schedule]
 
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 from torch import nn
 
 from leakgrid.core.attack import Attack
@@ -12,8 +12,10 @@ from leakgrid.core.component import Component
 from leakgrid.core.data import Data, DataKind
 from leakgrid.core.model import Served
 from leakgrid.core.notice import Notice
-from leakgrid.core.recipe import OptimizerName, Recipe, Schedule
+from leakgrid.core.recipe import Augmentation, OptimizerName, Recipe, Schedule
 from leakgrid.utils.seeds import derive
+
+AUGMENT = "Random changes to each training picture: a list from flip and shift."
 
 
 class DataSource(Component):
@@ -90,7 +92,8 @@ class Target(BaseTarget):
         batch_size: Rows per step.
         learning_rate: The optimizer's initial rate.
         optimizer: SGD has momentum 0.9.
-        schedule: How the learning rate falls.
+        schedule: How the learning rate changes.
+        augment: Random changes to each training picture.
         sensitive: Columns of a table that the attribute attacks try to infer.
     """
 
@@ -102,10 +105,18 @@ class Target(BaseTarget):
     batch_size: int = Field(128, ge=1, description="Rows per step.")
     learning_rate: float = Field(1e-3, gt=0, description="The optimizer's initial rate.")
     optimizer: OptimizerName = Field("adam", description="SGD has momentum 0.9.")
-    schedule: Schedule = Field("cosine", description="How the learning rate falls.")
+    schedule: Schedule = Field("cosine", description="How the learning rate changes.")
+    augment: tuple[Augmentation, ...] = Field((), description=AUGMENT)
     sensitive: tuple[str | int, ...] = Field(
         (), exclude=True, description="Columns of a table that the attribute attacks try to infer."
     )
+    _clipped: bool = PrivateAttr(False)
+
+    @model_validator(mode="after")
+    def _augments_pictures(self) -> Self:
+        if self.augment and self.data.kind != "images":
+            raise ValueError(f"augment is for pictures, and {self.data.label} holds none")
+        return self
 
     @property
     def label(self) -> str:
@@ -117,7 +128,13 @@ class Target(BaseTarget):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.epochs, self.batch_size, self.learning_rate, self.optimizer, self.schedule)
+        rates = self.learning_rate, self.optimizer, self.schedule
+        return Recipe(self.epochs, self.batch_size, *rates, augment=self.augment)
+
+    @property
+    def clipped(self) -> bool:
+        """Its defense takes each row's gradient alone, so `build` must give no layer that mixes rows."""
+        return self._clipped
 
     def seed_for(self, seed: int, role: str) -> int:
         """The folder in which a plug-in's file lies changes no figure."""
@@ -132,7 +149,9 @@ class Target(BaseTarget):
 
     def for_clipping(self) -> Self:
         """The target that a defense gets if it takes each row's gradient alone."""
-        return self
+        copy = self.model_copy()
+        copy._clipped = True
+        return copy
 
     def why_not_applicable(self, defense: str, attack: Attack) -> Notice | str | None:
         """Why that training defense or that attack makes no sense for it, if so."""

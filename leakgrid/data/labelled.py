@@ -75,7 +75,7 @@ class ClassificationSource(DataSource):
         wrong = torch.randperm(len(rows), generator=draws)[: round(self.mislabelled * len(rows))]
         labels = rows.labels.clone()
         labels[wrong] = (labels[wrong] + torch.randint(1, classes, wrong.shape, generator=draws)) % classes
-        return Rows(rows.inputs, labels)
+        return rows.relabelled(labels)
 
 
 class LabelledSource(ClassificationSource):

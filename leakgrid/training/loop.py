@@ -1,8 +1,8 @@
 """The one training loop, `train`, and its commonest use, `fit`.
 
 The loop owns the epochs, the optimizer, the schedule, resuming and CUDA graphs. A caller says how batches
-are drawn, which is also the place to augment them, and how a batch gives gradients. A parameter that gets
-no gradient, such as a frozen one, stays as it is.
+are drawn, and how a batch gives gradients, which includes augmenting it. A parameter that gets no gradient,
+such as a frozen one, stays as it is.
 """
 
 import math
@@ -17,7 +17,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from leakgrid.core.data import IGNORED, Rows, task_of
 from leakgrid.core.recipe import AfterEpoch, Recipe
-from leakgrid.utils.devices import GraphedStep, device_of, without_denormals
+from leakgrid.training.augmentation import augmented
+from leakgrid.utils.devices import GraphedStep, device_of, mixed_precision, without_denormals
 from leakgrid.utils.progress import resumable
 from leakgrid.utils.seeds import generator, seeded
 
@@ -105,7 +106,7 @@ def fit(
     Args:
         network: It is trained on the device where it lies.
         rows: The training rows.
-        recipe: The epochs, batch size, optimizer and schedule, such as `job.recipe`.
+        recipe: The epochs, batch size, optimizer, schedule and augmentation, such as `job.recipe`.
         seed: Decides the order of the rows, and random layers such as dropout.
         after_epoch: Called with the network and the number of epochs finished, such as `job.after_epoch`.
         loss: From a batch's logits and labels, and the epoch counted from 0, to the number to minimise.
@@ -122,7 +123,9 @@ def fit(
 
     def backward(drawn: tuple[Rows, int]) -> None:
         batch, epoch = drawn
-        loss(network(batch.inputs), batch.labels, epoch).backward()
+        with mixed_precision(device, recipe.bfloat16):
+            logits = network(augmented(batch.inputs, recipe.augment))
+        loss(logits.float() if recipe.bfloat16 else logits, batch.labels, epoch).backward()
 
     train(
         network,

@@ -11,6 +11,7 @@ from torch.func import functional_call, stack_module_state, vmap
 from leakgrid.core.data import IGNORED, Rows, task_of
 from leakgrid.core.networks import is_capturable
 from leakgrid.core.recipe import Recipe
+from leakgrid.training.augmentation import augmented
 from leakgrid.training.loop import fit, row_losses, train
 from leakgrid.utils.devices import device_of
 from leakgrid.utils.seeds import generator, seeded
@@ -53,7 +54,7 @@ def fit_stacked(
     def backward(index: Tensor) -> None:
         real, batch = index >= 0, rows[index]
         labels = batch.labels.where(real, IGNORED)
-        logits = forward(parameters, buffers, batch.inputs)
+        logits = forward(parameters, buffers, augmented(batch.inputs, recipe.augment))
         losses = row_losses(logits.flatten(0, 1), labels.flatten()).view_as(labels)
         (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()
 

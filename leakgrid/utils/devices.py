@@ -116,6 +116,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def mixed_precision(device: torch.device, wanted: bool = True) -> AbstractContextManager[object]:
+    """Products in bfloat16, where the hardware has it. A CUDA graph cannot keep the cache of casts."""
+    if not (wanted and has_bfloat16(device)):
+        return nullcontext()
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
+
+
 def stack_size(bytes_each: float, device: torch.device) -> int:
     """How many members of that size to stack at once."""
     room: float = CPU_STACK_BYTES

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -51,7 +51,6 @@ class Factory(Target):
     path: UserPath = Field(description="The Python file. It is run, so it must be one that you trust.")
     function: str = Field("build", description="Gives a fresh network. It may take `shape` and `classes`.")
     weights: UserPath | None = Field(None, description="A safetensors file: the model is then not trained.")
-    _clipped: bool = PrivateAttr(False)
 
     @model_validator(mode="after")
     def _weights_or_recipe(self) -> Self:
@@ -69,11 +68,6 @@ class Factory(Target):
 
     def under(self, defense: str) -> Target:
         return self.model_copy(update={"weights": None}) if defense == CONTROL else self
-
-    def for_clipping(self) -> Self:
-        copy = self.model_copy()
-        copy._clipped = True
-        return copy
 
     def why_not_applicable(self, defense: str, attack: Attack) -> Notice | None:
         if not self.weights:
@@ -117,12 +111,12 @@ class Factory(Target):
     def check(self, data: Data) -> None:
         with seeded(0, "check"), user_code("training the network"):
             network, inputs = self.build(data), _trial_inputs(data)
-            if self._clipped:
+            if self.clipped:
                 refuse_running_statistics(network, inputs)
             if not self.weights:
                 refuse_trained(network, data)
                 with torch.no_grad():  # So that running statistics move, and must be saved too.
-                    network.train()(inputs if self._clipped else inputs[: self.batch_size])
+                    network.train()(inputs if self.clipped else inputs[: self.batch_size])
             refuse_unsaved_state(network, self.build(data), inputs)
 
     def outline(self, data: Data) -> str:
@@ -155,7 +149,7 @@ class Factory(Target):
             )
         if self.weights:
             load_weights(network, self.weights)
-        swaps = swap_layers(network) if self._clipped else []
+        swaps = swap_layers(network) if self.clipped else []
         probabilities = bool((scores >= 0).all() and (scores.sum(1) - 1).abs().max() < 1e-4)
         return OwnNetwork(network, probabilities, swaps).train()
 

@@ -197,7 +197,7 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
             return list(map(weights_of, self.cell.training.train_references(job, subsets, seeds)))
 
         parameters = sum(parameter.numel() for parameter in job.network().parameters())
-        activations = 100 * job.recipe.batch_size * job.rows.inputs[0].numel()
+        activations = 100 * job.recipe.batch_size * job.rows[:1].inputs.numel()
         models = in_stacks(numbers, stack_size(4 * (6 * parameters + activations), context.device), train)
         stacked = {key: torch.stack([model[key] for model in models]) for key in models[0]}
         return Artifact(stacked, {"models": len(models)})
