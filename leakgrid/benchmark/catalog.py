@@ -89,6 +89,7 @@ MODELS = Catalog(
         "mlp4": "trained.classifiers:Mlp4",
         "cnn1": "trained.classifiers:Cnn1",
         "cnn2": "trained.classifiers:Cnn2",
+        "tanh-cnn": "trained.tanh_cnn:TanhCnn",
         "resnet9": "trained.resnet:Resnet9",
         "char-lstm": "trained.language_models:CharLstm",
         "char-gru": "trained.language_models:CharGru",

@@ -1,9 +1,7 @@
 """What may be assumed of a network. The fast paths are right for some only, so the default is nothing.
 
-A class opts in by setting one of these to True. A subclass may do anything, so it does not inherit them.
-
-- `row_wise`: it keeps rows apart on the first axis, holds no state, and calls each of its layers once.
-- `capturable`: it can also run under `vmap` and be captured in a CUDA graph.
+A class sets `capturable` to True if it holds no state, runs under `vmap` and can be captured in a CUDA graph.
+A subclass may do anything, so it does not inherit that.
 """
 
 import copy
@@ -15,7 +13,7 @@ from torch import Tensor, nn
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import seeded
 
-ROW_WISE_LAYERS = {
+CAPTURABLE_LAYERS = {
     *(nn.Sequential, nn.ModuleList, nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout2d),
     *(nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding, nn.LSTM, nn.GRU, nn.GroupNorm, nn.LayerNorm),
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
@@ -27,12 +25,9 @@ def declares(part: object, quality: str) -> bool:
     return vars(type(part)).get(quality) is True
 
 
-def is_row_wise(network: nn.Module) -> bool:
-    return all(type(part) in ROW_WISE_LAYERS or declares(part, "row_wise") for part in network.modules())
-
-
 def is_capturable(network: nn.Module) -> bool:
-    return declares(network, "capturable") and is_row_wise(network)
+    known = (type(part) in CAPTURABLE_LAYERS or declares(part, "capturable") for part in network.modules())
+    return declares(network, "capturable") and all(known)
 
 
 @torch.no_grad()

@@ -28,6 +28,10 @@ class Recipe:
     augment: tuple[Augmentation, ...] = ()
     bfloat16: bool = False
     """Train in mixed precision, where the hardware has it."""
+    fixed_epochs: bool = True
+    """False where the epochs are only a default, which DP-SGD may replace with its own."""
+    dp_rate_factor: float = 1.0
+    """Scales the learning rate that DP-SGD chooses, for weights that are not of the usual size."""
 
     def optimizer_for(self, parameters: Iterable[Tensor]) -> torch.optim.Optimizer:
         parameters, rate, decay = list(parameters), self.learning_rate, self.weight_decay

@@ -129,7 +129,8 @@ class Target(BaseTarget):
     @property
     def recipe(self) -> Recipe:
         rates = self.learning_rate, self.optimizer, self.schedule
-        return Recipe(self.epochs, self.batch_size, *rates, augment=self.augment)
+        fixed = "epochs" in self.model_fields_set
+        return Recipe(self.epochs, self.batch_size, *rates, augment=self.augment, fixed_epochs=fixed)
 
     @property
     def clipped(self) -> bool:

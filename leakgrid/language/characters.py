@@ -12,8 +12,6 @@ EMBEDDING = 32
 class CharacterNetwork(CausalNetwork):
     """An embedding, a stack of layers that each remember something of the past, and a head."""
 
-    row_wise = True
-
     def __init__(self, tokenizer: Tokenizer, layer: type["Layer"], width: int, depth: int) -> None:
         super().__init__(tokenizer)
         self.embedding = nn.Embedding(len(tokenizer.pieces), EMBEDDING)
@@ -41,8 +39,6 @@ class CharacterNetwork(CausalNetwork):
 
 
 class LstmLayer(nn.Module):
-    row_wise = True
-
     def __init__(self, inputs: int, width: int, level: int) -> None:
         super().__init__()
         self.cell = nn.LSTM(inputs, width, batch_first=True)
@@ -55,8 +51,6 @@ class LstmLayer(nn.Module):
 
 
 class GruLayer(nn.Module):
-    row_wise = True
-
     def __init__(self, inputs: int, width: int, level: int) -> None:
         super().__init__()
         self.cell = nn.GRU(inputs, width, batch_first=True)
@@ -69,8 +63,6 @@ class GruLayer(nn.Module):
 
 class ConvolutionLayer(nn.Module):
     """A causal convolution with three taps, twice as far apart at each level."""
-
-    row_wise = True
 
     def __init__(self, inputs: int, width: int, level: int) -> None:
         super().__init__()

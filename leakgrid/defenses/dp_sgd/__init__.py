@@ -1,4 +1,4 @@
-"""Differentially private training (Abadi et al., 2016), with Opacus's clipping and accountant."""
+"""Differentially private training (Abadi et al., 2016), with Opacus's accountants."""
 
 from leakgrid.defenses.dp_sgd.defense import DpSgd
 

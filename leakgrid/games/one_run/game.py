@@ -13,7 +13,7 @@ from leakgrid.core.notice import Notice
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.source import Plan
 from leakgrid.core.stage import Artifact, Context, Stage
-from leakgrid.defenses.dp_sgd.defense import DpSgd
+from leakgrid.defenses.dp_sgd.defense import DpSgd, Noiseless
 from leakgrid.defenses.plain import Plain
 from leakgrid.games.exposure.canaries import NEEDS_CANARIES
 from leakgrid.games.game import Game, Limits, Score
@@ -123,8 +123,7 @@ class OneRunGame(Game):
         if isinstance(training, Plain):
             return {UNDEFENDED: Plain()}
         clipped = training if isinstance(training, DpSgd) else DpSgd()
-        quiet = {"epsilon": None, "noise_multiplier": 1e-3, "noise": "seeded"}
-        return {UNDEFENDED: Plain(), "clipped": clipped.model_copy(update=quiet)}
+        return {UNDEFENDED: Plain(), "clipped": Noiseless(**clipped.model_dump() | {"noise": "seeded"})}
 
     def score_needs(self, data: Data, device: torch.device) -> dict[str, Stage]:
         """The same attack on models that are not private, which shows how much the audit can find."""

@@ -16,7 +16,7 @@ from leakgrid.utils.errors import InputError
 class FeedForward(nn.Sequential):
     """Opts in to the fast paths that `core.networks` describes."""
 
-    row_wise = capturable = True
+    capturable = True
 
 
 class Classifier(Target):

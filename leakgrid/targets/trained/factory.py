@@ -169,8 +169,6 @@ def swaps_section(results: Results) -> Section:
 class OwnNetwork(nn.Module):
     """Gives logits, even where the network ends in a softmax."""
 
-    row_wise = True
-
     def __init__(self, network: nn.Module, gives_probabilities: bool, swaps: Sequence[str] = ()) -> None:
         super().__init__()
         self.network, self.gives_probabilities, self.swaps = network, gives_probabilities, swaps

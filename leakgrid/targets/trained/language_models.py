@@ -12,6 +12,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 
 from leakgrid.core.data import IGNORED, Data, DataKind
 from leakgrid.core.model import Served
+from leakgrid.core.recipe import Recipe
 from leakgrid.core.target import Target
 from leakgrid.data.text import text_of
 from leakgrid.language.characters import CharacterNetwork, ConvolutionLayer, GruLayer, Layer, LstmLayer
@@ -28,8 +29,14 @@ MOST_UNKNOWN = 0.05
 
 class TextTarget(Target):
     reads: ClassVar[tuple[DataKind, ...]] = ("text",)
+    usual_rate: ClassVar[float]
+    """The learning rate at which DP-SGD takes the rate that it would for a classifier."""
 
     window: int = Field(64, ge=8, le=1024, description="Tokens in one record, the unit that DP-SGD protects.")
+
+    @property
+    def recipe(self) -> Recipe:
+        return replace(super().recipe, fixed_epochs=True, dp_rate_factor=self.learning_rate / self.usual_rate)
 
     @abstractmethod
     def tokenizer(self, data: Data) -> Tokenizer:
@@ -55,6 +62,7 @@ class TextTarget(Target):
 
 class CharacterModel(TextTarget):
     layer: ClassVar[type[Layer]]
+    usual_rate: ClassVar[float] = 0.004
 
     width: int = Field(192, ge=1, le=2048, description="Units in each layer.")
     depth: int = Field(1, ge=1, le=6, description="Layers.")
@@ -112,6 +120,7 @@ class HuggingFace(TextTarget):
 
     name: ClassVar[str] = "huggingface"
     pretrained: ClassVar[bool] = True
+    usual_rate: ClassVar[float] = 2e-4
 
     checkpoint: Path | str = Field(description="A folder written by save_pretrained, or a name on the Hub.")
     window: int = Field(32, ge=8, le=1024, description="Tokens in one record, the unit that DP-SGD protects.")

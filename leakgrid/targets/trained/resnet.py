@@ -63,14 +63,10 @@ class Resnet9(Target):
 
 
 class Network(nn.Sequential):
-    row_wise = True
-
     def forward(self, images: Tensor) -> Tensor:
         return super().forward(INPUT_SCALE * images) * LOGIT_SCALE
 
 
 class Residual(nn.Sequential):
-    row_wise = True
-
     def forward(self, signal: Tensor) -> Tensor:
         return signal + super().forward(signal)

@@ -106,7 +106,11 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
     def _identity(self, data: Data) -> dict[str, Any]:
         """All that decides a trained model, but for its rows and its defense."""
         target, seed = self._trained, self.cell.seed_for("training")
-        network = {"target": target.identity(), "outline": target.outline(data)}
+        network = {
+            "target": target.identity(),
+            "recipe": asdict(target.recipe),
+            "outline": target.outline(data),
+        }
         return network | {"data": data.digest, "seed": seed}
 
     def _included(self, data: Data, references: int) -> Tensor:
