@@ -55,6 +55,10 @@ class Loader(ExitStack):
         self.enter_context(noting_files(self._store))
         return self
 
+    @property
+    def _local_device(self) -> torch.device:
+        return torch.device("cuda" if self._device != "cpu" and torch.cuda.is_available() else "cpu")
+
     def named(self, name: str) -> Data:
         return self._loaded(DATA[name]())
 
@@ -67,8 +71,7 @@ class Loader(ExitStack):
 
     def language(self, given: Given, seed: int) -> LoadedLanguageModel:
         if given not in self._languages:
-            device = torch.device("cuda" if self._device != "cpu" and torch.cuda.is_available() else "cpu")
-            loaded = LoadedLanguageModel(given, seed, device, self._reuse_answers)
+            loaded = LoadedLanguageModel(given, seed, self._local_device, self._reuse_answers)
             self._languages[given] = self.enter_context(loaded)
         return self._languages[given]
 
@@ -83,9 +86,12 @@ class Loader(ExitStack):
         source = target.data.for_guarantee() if guaranteed else target.data
         key = source, json.dumps(target.prepare_key()), plant
         if self._latest is None or self._latest[0] != key:
-            data = target.prepare(loaded := self._loaded(source))
+            loaded, published = self._loaded(source), declares(source, "published")
+            # What follows from a user's rows stays with the results. The rest serves every run.
+            folder = _user_cache() / "features" if published else self._store
+            data = target.precompute(target.prepare(loaded), folder, self._local_device)
             # Set last, so that no step which builds the data anew can lose them.
-            marks: dict[str, Any] = {"published": declares(source, "published"), "withheld": loaded.withheld}
+            marks: dict[str, Any] = {"published": published, "withheld": loaded.withheld}
             self._latest = key, replace(plant(data) if plant else data, **marks)
         return self._latest[1]
 
@@ -114,10 +120,14 @@ class Loader(ExitStack):
         return DataHandle(digest, load)
 
 
-def _load(source: DataSource, data_dir: str | Path | None) -> Data:
+def _user_cache() -> Path:
     import pooch
 
-    folder = Path(data_dir or os.environ.get("LEAKGRID_DATA_DIR") or pooch.os_cache("leakgrid"))
+    return Path(pooch.os_cache("leakgrid"))
+
+
+def _load(source: DataSource, data_dir: str | Path | None) -> Data:
+    folder = Path(data_dir or os.environ.get("LEAKGRID_DATA_DIR") or _user_cache())
     if is_built_in(type(source)):
         return source.load(folder)
     with user_code(f"loading {source.name}"):

@@ -129,16 +129,22 @@ def _sweep(component: type[Component], table: Mapping[str, Any], folder: Path) -
 
 def _choices(key: str, value: Any, annotation: Any) -> list[Any]:
     """A list sweeps a single-valued setting; a list of lists sweeps a many-valued one."""
-    if isinstance(value, list) and not value:
+    if isinstance(value, list) and not value and get_origin(annotation) is not tuple:
         raise InputError(f"{key}: the list is empty")
     types = (annotation, *get_args(annotation))
     if any(get_origin(kind) is tuple for kind in types):
-        return value if all(isinstance(item, list) for item in listed(value)) else [listed(value)]
+        swept = value and all(isinstance(item, list) for item in listed(value))
+        return [_respelt(each, types) for each in (value if swept else [listed(value)])]
     if bool not in types and any(isinstance(item, bool) for item in listed(value)):
         raise InputError(f"{key}: true or false is not a value that it takes")
+    return _respelt(listed(value), types)
+
+
+def _respelt(values: list[Any], types: tuple[Any, ...]) -> list[Any]:
+    """With each word as the setting spells it."""
     literals = [kind for kind in types if get_origin(kind) is Literal]
     words = {bare(str(word)): word for kind in literals for word in get_args(kind)}
-    return [words.get(bare(item), item) if isinstance(item, str) else item for item in listed(value)]
+    return [words.get(bare(item), item) if isinstance(item, str) else item for item in values]
 
 
 def describe(error: ValidationError) -> str:

@@ -22,7 +22,7 @@ IGNORED = -100
 """The label of padding, which no loss or accuracy counts."""
 VALUES_AT_ONCE = 2**24
 
-DataKind = Literal["images", "table", "text"]
+DataKind = Literal["images", "table", "text", "documents"]
 Task = Literal["classification", "regression", "multi-label"]
 
 
@@ -37,8 +37,9 @@ class Rows:
     """Inputs and labels; one row is one protected record.
 
     Images are (rows, channels, height, width) in [-1, 1], and tables (rows, features), with one label a row.
-    Text is (rows, tokens), and its labels, of the same shape, are the next tokens. A regressor's labels are
-    floats shaped (rows, outputs), and those of a multi-label classifier are booleans shaped (rows, labels).
+    So have documents, which are (rows, tokens). Text has that shape too, and so have its labels, which are the
+    next tokens. A regressor's labels are floats shaped (rows, outputs), and those of a multi-label classifier
+    are booleans shaped (rows, labels).
 
     Attributes:
         inputs: What the model is given, with the rows first.
@@ -141,7 +142,7 @@ class Data:
     """A data set, as three disjoint splits.
 
     Attributes:
-        kind: "images", "table" or "text".
+        kind: "images", "table", "text" to be continued, or "documents" to be classified.
         private: The rows that the target is trained on, and that attacks are after.
         evaluation: Rows that it is not trained on, which measure its utility.
         public: Rows that defenses and attacks may use freely.
@@ -239,7 +240,7 @@ class Data:
     @property
     def holds_numbers(self) -> bool:
         """The inputs are the rows' own values, so an attack can alter them."""
-        return True
+        return self.kind != "documents"
 
     @cached_property
     def spread(self) -> Tensor:

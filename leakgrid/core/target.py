@@ -4,6 +4,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import torch
 from pydantic import Field, PrivateAttr, model_validator
 from torch import nn
 
@@ -22,7 +23,7 @@ class DataSource(Component):
     """Where rows come from. Stages are keyed by the rows that it loads, not by its settings.
 
     Attributes:
-        kind: "images", "table" or "text". A subclass must set it.
+        kind: "images", "table", "text" or "documents". A subclass must set it.
         suffixes: A grid's `data = "file.ext"` with one of these endings means this source, with that `path`.
         published: It is a public benchmark, so noise may be seeded. A subclass does not inherit this.
     """
@@ -86,7 +87,7 @@ class Target(BaseTarget):
 
     Attributes:
         reads: The kinds of data that it takes. A subclass must set it.
-        pretrained: It is a Hugging Face language model, whose fresh network serves attacks as the base model.
+        pretrained: It fine-tunes the Hugging Face model that its network holds as `model`.
         data: Where its rows come from.
         epochs: Passes over the private rows.
         batch_size: Rows per step.
@@ -163,11 +164,15 @@ class Target(BaseTarget):
         return ""
 
     def prepare_key(self) -> Any:
-        """What `prepare` depends on, as JSON. Targets that agree on it share one copy of the data."""
+        """What `prepare` and `precompute` depend on, as JSON. Targets that agree on it share one copy of the data."""
         return None
 
     def prepare(self, data: Data) -> Data:
         """The source's data as this network takes it, for example in its own tokens."""
+        return data
+
+    def precompute(self, data: Data, folder: Path, device: torch.device) -> Data:
+        """The prepared data behind whatever no training changes. Dear results are kept in the `folder`."""
         return data
 
     def check(self, data: Data) -> None:

@@ -1,20 +1,26 @@
 """A user's npz file or image folder as the data of a grid."""
 
-from typing import ClassVar, Literal
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field
+from torch import Tensor
 
-from leakgrid.core.data import DataKind
-from leakgrid.data.labelled import image_rows
+from leakgrid.core.data import Data, DataKind
 from leakgrid.data.own import GIVE_PUBLIC, Encoded, OwnSource
 from leakgrid.data.table import encode_columns
 from leakgrid.readers.arrays import channels_first, read_arrays
 from leakgrid.readers.encoding import rule_of
 from leakgrid.readers.examples import Inputs, ReadOptions
+from leakgrid.readers.limits import MOST_PIXEL_VALUES, refuse_beyond
 from leakgrid.utils.errors import InputError
+
+BYTES_IN_MEMORY = 2**30
 
 
 class Arrays(OwnSource):
@@ -64,15 +70,28 @@ class ImageFolder(OwnSource):
     def reading(self) -> ReadOptions:
         if not self.path.is_dir():
             raise InputError(f"{self.path.name} is not a folder")
-        return ReadOptions(size=(self.size, self.size) if self.size else None, channels=self.channels)
+        size = (self.size, self.size) if self.size else None
+        return ReadOptions(size=size, channels=self.channels, decodes=False)
 
-    def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
-        pixels = np.asarray(inputs)
+    def hashes(self, inputs: Any) -> Tensor:
+        refuse_beyond(MOST_PIXEL_VALUES, prod(inputs.shape), "pixel values", self.path.name)
+        return torch.cat(list(map(super().hashes, inputs.batches())))
+
+    def encode(self, inputs: Any, known: np.ndarray) -> Encoded:
         # Two folders must agree on their channels, so there no one picture decides them.
         alone = self.under_guarantee and not (self.channels or self.test or self.public)
-        if alone and pixels.shape[3] == 3 and 2 * np.ptp(pixels, axis=3).any((1, 2)).sum() < len(pixels):
+        coloured = (np.ptp(batch, axis=3).any((1, 2)).sum() for batch in inputs.batches())
+        if alone and inputs.shape[3] == 3 and 2 * sum(coloured) < inputs.shape[0]:
             raise InputError(
                 f"{self.path.name}: under a guarantee, a few private pictures must not decide that all are "
                 "read in colour; set the data's `channels` to 1 or 3"
             )
-        return image_rows(pixels, np.empty(0)).inputs, []
+        return inputs, []
+
+    def load(self, data_dir: Path) -> Data:
+        """A large set stays in its files, from which each batch is read."""
+        data = super().load(data_dir)
+        splits = {name: getattr(data, name) for name in ("private", "evaluation", "public")}
+        if sum(map(len, splits.values())) * prod(data.shape) > BYTES_IN_MEMORY:
+            return data
+        return replace(data, **{name: rows.to(torch.device("cpu")) for name, rows in splits.items()})

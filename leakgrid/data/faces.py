@@ -98,7 +98,7 @@ class PilotParliaments(LabelledSource):
         return replace(data, auxiliary_images=data.public.inputs)  # Each portrait is of another person.
 
     def read(self, data_dir: Path) -> tuple[Rows, Rows, tuple[str, ...]]:
-        from leakgrid.readers.images import read_images
+        from leakgrid.readers.images import ImageFiles, files, to_size
 
         folder = data_dir / self.name
         metadata = min(folder.glob(f"**/{PPB_METADATA}"), default=None)
@@ -118,7 +118,9 @@ class PilotParliaments(LabelledSource):
         paths = [metadata.parent / "imgs" / Path(name).name for name in table["filename"]]
         names = [label_key(as_text(label)) for label in table[heading]]
         classes, labels = np.unique(names, return_inverse=True)
-        rows = image_rows(read_images(paths, (self.side, self.side), channels=3), labels)
+        rows = image_rows(
+            ImageFiles.of(files(paths), to_size((self.side, self.side)), channels=3).read(), labels
+        )
         rows = rows[torch.randperm(len(rows), generator=generator(0, self.name))]
         test = place_in_class(rows.labels) < (PPB_TEST_SHARE * rows.labels.bincount()).round()[rows.labels]
         return rows[~test], rows[test], tuple(map(str, classes))

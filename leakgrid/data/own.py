@@ -18,7 +18,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from leakgrid.core.component import UserPath
-from leakgrid.core.data import Data, Rows
+from leakgrid.core.data import Data, Pictures, Pixels, Rows
 from leakgrid.core.notice import Notice
 from leakgrid.core.target import PrivateSource
 from leakgrid.data.labelled import ClassificationSource, place_in_class
@@ -38,7 +38,7 @@ from leakgrid.utils.seeds import derive
 HELD_OUT = 6
 """Without a test file, about one row in so many is for the attacks, and as many are for evaluation."""
 GIVE_PUBLIC = "give the data a `public` file of rows that anyone may see"
-Encoded = tuple[Tensor, list]
+Encoded = tuple[Tensor | Pixels, list]
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class OwnSource(ClassificationSource, PrivateSource):
         sides = (set(labels[rows].tolist()) for rows in (private, test, known))
         caveat = self._caveat(withheld, self._counts_classes(classes, *sides), bool(named))
         encoded, sources = self.encode(inputs, known.numpy())
-        rows = Rows(encoded, labels)
+        rows = Rows(encoded, labels) if isinstance(encoded, Tensor) else Pictures(encoded, labels)
         data = self.splits(rows[private], rows[test], torch.arange(len(test)) >= len(evaluation), classes)
         places, tested = np.concatenate([np.asarray(part.places) for part in parts]), parts[bool(self.test)]
         return OwnData(

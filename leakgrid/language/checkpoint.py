@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -10,19 +10,22 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from safetensors.torch import load_file
 
+from leakgrid.language.tasks import Task, task_of
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.fingerprint import content_digest, fingerprint
 from leakgrid.utils.seeds import seeded
 
 CONFIG, ADAPTER_CONFIG, ADAPTER_WEIGHTS = "config.json", "adapter_config.json", "adapter_model.safetensors"
 TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 DECISIVE = (".safetensors", ".json", ".jinja", ".model", ".txt")
 WRAPPERS = r"^base_model\.model\.|\.(base_layer|original_module|token_adapter)"
 """What peft adds to the name of a weight."""
 UNREPEATABLE = r"pissa_niter|corda|astra|lora_ga"
 """Ways to start an adapter that write over the base, and depend on chance or on data."""
-SPARE_MEMORY = 1.1
+SPARE_MEMORY, USUAL_TOKENS = 1.1, 512
 NEEDS_EXTRA = "Hugging Face models need an extra: pip install '.[transformers]' in leakgrid's clone"
 
 
@@ -73,37 +76,103 @@ class Checkpoint:
     def tokenizer(self) -> Any:
         return self._load("AutoTokenizer")
 
+    @property
+    def has_image_processor(self) -> bool:
+        return any(map(self._file, PROCESSOR_FILES))
+
+    def image_processor(self) -> Any:
+        if not self.has_image_processor:
+            raise InputError(f"{self} has no image processor, so it cannot read pictures")
+        return self._load("AutoImageProcessor")
+
+    def config(self) -> Any:
+        return self._load("AutoConfig")
+
+    def task(self) -> Task:
+        """What it was saved to do. Anything that no audit takes is refused as what it is."""
+        if file := self._file(ADAPTER_CONFIG):
+            with self._loading():
+                settings = json.loads(file.read_bytes())
+                names = (
+                    settings.get("task_type"),
+                    (settings.get("auto_mapping") or {}).get("base_model_class"),
+                )
+            return task_of(next(filter(None, names), "CausalLM"), str(self))
+        config = self.config()
+        with self._loading() as transformers:
+            causal = (
+                type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not config.is_encoder_decoder
+            )
+        (name, *_) = config.architectures or [config.model_type]
+        return task_of(name, str(self), causal, config.is_encoder_decoder)
+
     def parameters(self) -> int:
-        """Counted without loading them."""
-        config = self._load("AutoConfig")
+        """Of a causal language model, counted without loading them."""
+        if self.task() != "CausalLM":
+            raise self.not_causal("is a classifier")
+        config = self.config()
         with self._loading() as transformers, torch.device("meta"):
-            if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-                raise self.not_causal(f"is a {config.model_type} model, which has an encoder")
-            if kinds := [kind for kind in config.architectures or () if "MaskedLM" in kind]:
-                raise self.not_causal(f"is an encoder ({kinds[0]})")
             return transformers.AutoModelForCausalLM.from_config(config).num_parameters()
 
     def model(self, dtype: torch.dtype = torch.float32) -> Any:
-        options = {"use_safetensors": True, "dtype": dtype, "output_loading_info": True}
-        model, report = self._load("AutoModelForCausalLM", **options)
-        # Weights that were drawn at random in place of the user's would have nothing to leak.
-        if missing := sorted(report["missing_keys"]):
-            raise InputError(
-                f"{self} lacks {len(missing)} weights, such as {missing[0]}: it is damaged, "
-                "or it is an encoder or a classifier and no causal language model"
-            )
+        """As a causal language model."""
+        model, missing = self.weights("AutoModelForCausalLM", dtype=dtype)
+        self.refuse_missing(missing, "it is damaged, or it is an encoder and no causal language model")
         return model
 
-    def upon(self, base: Any) -> Any:
-        """The base model with this adapter, which may write over the weights of `base`."""
+    def encoder(self) -> Any:
+        """Without any head that it has."""
+        if self.adapts() is not None:
+            raise InputError(f"{self} is an adapter; merge it with its base first")
+        if (config := self.config()).is_encoder_decoder:
+            raise InputError(f"{self} is a sequence-to-sequence model ({config.model_type}); give an encoder")
+        model, missing = self.weights("AutoModel")
+        self.refuse_missing([name for name in missing if not name.startswith("pooler.")], "it is damaged")
+        return model
+
+    def weights(
+        self, loader: str, dtype: torch.dtype = torch.float32, **options: Any
+    ) -> tuple[Any, list[str]]:
+        """The model, and the names of the weights that its files did not give."""
+        model, report = self._load(
+            loader, use_safetensors=True, dtype=dtype, output_loading_info=True, **options
+        )
+        unfit = (each if isinstance(each, str) else each[0] for each in report["mismatched_keys"])
+        return model, sorted({*report["missing_keys"], *unfit})
+
+    def refuse_missing(self, missing: Sequence[str], because: str) -> None:
+        """Weights that were drawn at random in place of the user's would have nothing to leak."""
+        if missing:
+            raise InputError(f"{self} lacks {len(missing)} weights, such as {missing[0]}: {because}")
+
+    def adapter_weights(self) -> dict[str, torch.Tensor]:
         if not (weights := self._file(ADAPTER_WEIGHTS)):
             raise InputError(f"{self} has no {ADAPTER_WEIGHTS}; a pickle can run code, so it is never opened")
         with self._loading():
+            return load_file(weights)
+
+    def base(self, given: Path | str | None) -> "Checkpoint | None":
+        """The one that is given, or else the one that it names as an adapter."""
+        if given:
+            return Checkpoint.settled(given)
+        if (name := self.adapts()) is None:
+            return None
+        try:
+            return Checkpoint.settled(Path(name) if Path(name).is_dir() and name else name)
+        except InputError as error:
+            raise InputError(
+                f"the base that {self} names cannot be opened, so give --base: {error}"
+            ) from None
+
+    def upon(self, base: Any) -> Any:
+        """The base model with this adapter, which may write over the weights of `base`."""
+        saved = self.adapter_weights()
+        with self._loading():
             import peft
-            from safetensors.torch import load_file
 
             config = peft.PeftConfig.from_pretrained(str(self), revision=self.revision)
-            saved, tables = load_file(weights), (base.get_input_embeddings(), base.get_output_embeddings())
+            reads_tokens = base.main_input_name == "input_ids"
+            tables = (base.get_input_embeddings(), base.get_output_embeddings()) if reads_tokens else ()
             names = {f"{name}.weight" for name, layer in base.named_modules() if layer in tables}
             if sizes := [len(each) for name, each in saved.items() if re.sub(WRAPPERS, "", name) in names]:
                 resize(base, sizes[0])
@@ -154,6 +223,11 @@ class Checkpoint:
                 raise InputError(NEEDS_EXTRA) from None
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"cannot load {self} as a folder or a name on the Hub: {cause}") from error
+
+
+def most_tokens(tokenizer: Any, config: Any) -> int:
+    """How many an encoder reads of a text."""
+    return min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or USUAL_TOKENS)
 
 
 @torch.no_grad()

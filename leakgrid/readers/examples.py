@@ -13,8 +13,10 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from leakgrid.readers.arrays import dense, is_sparse, read_arrays, stacked
+from leakgrid.readers.columns import is_table, with_pictures, with_texts
 from leakgrid.readers.delimited import PADDED, IsText, MissingColumn
 from leakgrid.readers.groups import as_table
+from leakgrid.readers.images import ImageFiles, Picture, class_folders, files, to_size
 from leakgrid.readers.limits import MOST_CLASSES, refuse_beyond
 from leakgrid.readers.names import column_key, find, quoted, unlabelled
 from leakgrid.readers.persons import person_names
@@ -35,6 +37,12 @@ class ReadOptions:
     channels: int | None = None
     is_text: IsText = lambda _: False
     person: str | None = None
+    text: str | None = None
+    """The column of a table whose texts are the only input."""
+    pictures: bool = False
+    """A table's only input is its column of pictures."""
+    decodes: bool = True
+    """If not, pictures stay `ImageFiles`, which only `joined` takes as inputs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +94,8 @@ class Examples:
 
 def read_examples(source: Any, name: str, reading: ReadOptions) -> Examples:
     """`name` stands for the source in messages, unless it is a file."""
+    if (reading.text or reading.pictures) and is_table(source):
+        return _from_column(source, name, reading)
     if (person := reading.person) is None:
         return _read(source, name, reading)
     is_file = isinstance(source, str | PathLike) and Path(source).is_file()
@@ -124,6 +134,50 @@ def _read(source: Any, name: str, reading: ReadOptions) -> Examples:
     except ValueError:
         raise InputError(f"the rows of {name} must all have one shape") from None
     return _from_arrays(inputs, labels, name)
+
+
+def _from_column(source: Any, name: str, reading: ReadOptions) -> Examples:
+    name = Path(source).name if isinstance(source, str | PathLike) else name
+    inputs: Any
+    if reading.text:
+        inputs, others = with_texts(source, reading.text, name)
+    else:
+        pictures, others = with_pictures(source, name)
+        inputs = _images(pictures, reading)
+    try:
+        others, targets = with_labels(lambda keys: tidy(others, keys, name), reading.label)
+    except MissingColumn as error:
+        raise InputError(f"{error}. Name the label column") from None
+    labels = (
+        others[targets].infer_objects().to_numpy() if len(targets) > 1 else _stacked(others[targets[0]], name)
+    )
+    unread = others.drop(columns=targets)
+    examples = Examples(
+        name,
+        inputs,
+        labels,
+        others.index,
+        targets=targets * (labels.size == len(others) * len(targets)),
+        unread=unread,
+    )
+    if reading.person is None:
+        return examples
+    cells = tidy(unread, [reading.person], name)[reading.person]
+    return replace(examples, persons=person_names(cells, examples.where))
+
+
+def _stacked(labels: pd.Series, name: str) -> np.ndarray:
+    """A cell may hold a list, with a flag for each class."""
+    if not labels.map(pd.api.types.is_list_like).any():
+        return labels.infer_objects().to_numpy()
+    if labels.map(np.shape).nunique() > 1:
+        raise InputError(f"{name}: lists of labels must have one length, with a 0 or a 1 for each class")
+    return np.stack(labels)
+
+
+def _images(pictures: Sequence[Picture], reading: ReadOptions) -> Any:
+    found = ImageFiles.of(pictures, to_size(reading.size), reading.channels)
+    return found.read() if reading.decodes else found
 
 
 def _as_given(inputs: Any) -> Inputs:
@@ -171,6 +225,8 @@ def joined(first: Examples, second: Examples) -> Inputs:
         raise InputError(
             f"a row of {first.name} is shaped {ours.shape[1:]}, but one of {second.name} {theirs.shape[1:]}"
         )
+    if isinstance(ours, ImageFiles):
+        return ours + theirs
     if (ours.dtype == np.uint8) != (theirs.dtype == np.uint8):
         raise InputError(f"{first.name} holds {ours.dtype}, but {second.name} holds {theirs.dtype}")
     if is_sparse(ours):
@@ -220,11 +276,9 @@ def _from_disk(path: Path, reading: ReadOptions) -> Examples:
     if path.suffix.lower() == ".npy":
         raise InputError(f"{path.name} holds one array; save both with numpy.savez(file, x=inputs, y=labels)")
     if path.is_dir():
-        from leakgrid.readers.images import class_folders, read_images
-
         paths, labels = class_folders(path)
         places = [file.relative_to(path).as_posix() for file in paths]
-        pixels = read_images(paths, reading.size, reading.channels)
+        pixels = _images(files(paths), reading)
         return Examples(path.resolve().name, pixels, np.array(labels), places, from_image_files=True)
     if path.suffix.lower() == ".npz":
         label = reading.label if isinstance(reading.label, str | None) else ",".join(reading.label)

@@ -1,11 +1,18 @@
 """Image files, and folders that hold one folder of them per class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from io import BytesIO
+from math import prod
+from operator import methodcaller
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-from PIL import Image, ImageOps
+import torch
+from PIL import ExifTags, Image, ImageOps
+from torch import Tensor
 
 from leakgrid.readers.limits import MOST_BYTES, refuse_beyond
 from leakgrid.utils.errors import InputError
@@ -25,6 +32,16 @@ UNREAD = {".heic", ".heif", ".jp2", ".jxl", ".dcm"}
 """Images all the same, so skipping them would lose rows."""
 HIDDEN = (".", "__MACOSX", "@eaDir")
 SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"}
+IMAGES_AT_ONCE, BYTES_AT_ONCE = 64, 2**24
+Resize = Callable[[Image.Image], Any]
+
+
+@dataclass(frozen=True)
+class Picture:
+    source: Path | bytes
+    """A file, or its content."""
+    name: str
+    """Where the user finds it."""
 
 
 def class_folders(folder: Path) -> tuple[list[Path], list[str]]:
@@ -56,55 +73,106 @@ def class_folders(folder: Path) -> tuple[list[Path], list[str]]:
     return paths, labels
 
 
-def read_images(
-    paths: Sequence[Path], size: tuple[int, int] | None = None, channels: int | None = None
-) -> np.ndarray:
-    """Bytes shaped (rows, height, width, channels), upright. Grey unless some image has colour."""
-    if channels is None:
-        channels = 1 if all(map(_is_grey, paths)) else 3
-    first = _read(paths[0], size, channels)
-    refuse_beyond(MOST_BYTES, len(paths) * first.size, "pixel values", f"the set of {len(paths):,} images")
-    pixels = np.empty((len(paths), *first.shape), np.uint8)
-    for row, path in enumerate(paths):
-        picture = _read(path, size, channels)
-        if picture.shape != first.shape:
+@dataclass(frozen=True)
+class ImageFiles:
+    """Stands for bytes shaped (rows, height, width, channels), and decodes them only when they are asked for."""
+
+    pictures: np.ndarray
+    row_shape: tuple[int, ...]
+    first: str
+    """The picture that showed that shape."""
+    resize: Resize | None = None
+
+    @classmethod
+    def of(
+        cls, pictures: Sequence[Picture], resize: Resize | None = None, channels: int | None = None
+    ) -> Self:
+        """Upright, and grey unless some picture has colour."""
+        channels = channels or (1 if all(map(_is_grey, pictures)) else 3)
+        shape = _read(pictures[0], resize, channels).shape
+        found = cls(np.array(pictures, object), shape, pictures[0].name, resize)
+        if not any(_read(picture, resize, channels).any() for picture in pictures):
             raise InputError(
-                f"{path} is {picture.shape[1]} x {picture.shape[0]} pixels, but {paths[0]} is "
-                f"{first.shape[1]} x {first.shape[0]}; give an image size to resize them all to"
+                f"{found.first} and all the other images read as black, as when they are drawn in transparency "
+                "alone or hold 8-bit values in 16 bits; save them as plain 8-bit images"
             )
-        pixels[row] = picture
-    if not pixels.any():
-        raise InputError(
-            f"{paths[0]} and all the other images read as black, as when they are drawn in transparency "
-            "alone or hold 8-bit values in 16 bits; save them as plain 8-bit images"
-        )
-    return pixels
+        return found
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.pictures), *self.row_shape
+
+    def __getitem__(self, index: Tensor | slice) -> Self:
+        return replace(self, pictures=self.pictures[index if isinstance(index, slice) else index.numpy()])
+
+    def __add__(self, other: Self) -> Self:
+        return replace(self, pictures=np.concatenate([self.pictures, other.pictures]))
+
+    def read(self) -> np.ndarray:
+        refuse_beyond(MOST_BYTES, prod(self.shape), "pixel values", f"the set of {self.shape[0]:,} images")
+        pixels = np.empty(self.shape, np.uint8)
+        for row, picture in enumerate(self.pictures):
+            found = _read(picture, self.resize, self.shape[3])
+            if found.shape != self.row_shape:
+                raise InputError(
+                    f"{picture.name} is {found.shape[1]} x {found.shape[0]} pixels, but {self.first} is "
+                    f"{self.shape[2]} x {self.shape[1]}; give an image size to resize them all to"
+                )
+            pixels[row] = found
+        return pixels
+
+    def batches(self) -> Iterator[np.ndarray]:
+        size = max(1, min(IMAGES_AT_ONCE, BYTES_AT_ONCE // prod(self.row_shape)))
+        return (self[first : first + size].read() for first in range(0, self.shape[0], size))
+
+    def to(self, device: torch.device) -> Tensor:
+        """With the channels before the height."""
+        return torch.from_numpy(self.read()).permute(0, 3, 1, 2).contiguous().to(device)
+
+
+def to_size(size: tuple[int, int] | None) -> Resize | None:
+    """For a height and a width."""
+    return size and methodcaller("resize", size[::-1], Image.Resampling.BILINEAR)
+
+
+def files(paths: Iterable[Path]) -> list[Picture]:
+    return [Picture(path, str(path)) for path in paths]
+
+
+def sizes_of(pictures: Iterable[Picture]) -> set[tuple[int, int]]:
+    """Each width and height that occurs, once the pictures are upright."""
+    found = set()
+    for picture in pictures:
+        with _opened(picture) as image:
+            turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(5, 9)
+            found.add(image.size[::-1] if turned else image.size)
+    return found
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(picture: Picture) -> Iterator[Image.Image]:
     Image.init()
+    source = BytesIO(picture.source) if isinstance(picture.source, bytes) else picture.source
     try:
-        with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
+        with Image.open(source, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path} cannot be read as an image: {error}") from None
+        raise InputError(f"{picture.name} cannot be read as an image: {error}") from None
 
 
-def _is_grey(path: Path) -> bool:
-    with _opened(path) as image:
+def _is_grey(picture: Picture) -> bool:
+    with _opened(picture) as image:
         if image.mode == "P":  # GIF and PNG optimisers keep grey in a palette.
             return not np.ptp(np.asarray(image.convert("RGBA"))[..., :3], axis=2).any()
         return Image.getmodebase(image.mode) == "L"
 
 
-def _read(path: Path, size: tuple[int, int] | None, channels: int) -> np.ndarray:
-    with _opened(path) as stored:
+def _read(picture: Picture, resize: Resize | None, channels: int) -> np.ndarray:
+    with _opened(picture) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode == "F":
             raise ValueError("its pixels are floats, of no set range; save it in 8 or 16 bits, or as npz")
         if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image = image.convert("L" if channels == 1 else "RGB")
-        image = image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image
-        return np.atleast_3d(np.asarray(image))
+        return np.atleast_3d(np.asarray(resize(image) if resize else image))

@@ -59,7 +59,7 @@ def read_texts(source: Any, column: str | None, name: str) -> Texts:
     name = source.name if isinstance(source, Path) else name
     choices = [(column,)] if column else USUAL_COLUMNS
     rows = {}
-    for number, row in _rows(source, choices, name):
+    for number, row in rows_of(source, choices, name):
         rows[number] = row if isinstance(row, Mapping) else {choices[0][0]: row}
         refuse_beyond(MOST_TEXTS, len(rows), "texts or more", name)
     if not rows:
@@ -82,12 +82,15 @@ def read_texts(source: Any, column: str | None, name: str) -> Texts:
     return Texts(name, rows, columns, texts, form)
 
 
-def _rows(source: Any, choices: Sequence[Sequence[str]], name: str) -> Iterator[tuple[int, Any]]:
+def rows_of(
+    source: Any, choices: Sequence[Sequence[str]], name: str, advice: str = ADVICE
+) -> Iterator[tuple[int, Any]]:
+    """Each with its number. The header of a CSV file is the line that has one of the `choices` of columns."""
     if isinstance(source, Path) and source.suffix.lower() == ".parquet":
         table = read_table(source, ())
         yield from zip(table.index, _records(table), strict=True)
     elif isinstance(source, Path) and source.suffix.lower() in (".csv", ".tsv"):
-        yield from _cells(_content(source), choices, name)
+        yield from _cells(_content(source), choices, name, advice)
     elif isinstance(source, Path):
         yield from _lines(_content(source), source)
     elif isinstance(source, Iterable) and not isinstance(source, Mapping):
@@ -107,9 +110,11 @@ def _content(path: Path) -> str:
     return read_text(path)
 
 
-def _cells(content: str, choices: Sequence[Sequence[str]], name: str) -> Iterator[tuple[int, Any]]:
+def _cells(
+    content: str, choices: Sequence[Sequence[str]], name: str, advice: str
+) -> Iterator[tuple[int, Any]]:
     lines = io.StringIO(content).readlines()
-    number, separator, header = _header(lines, choices, name)
+    number, separator, header = _header(lines, choices, name, advice)
     # A text's spaces are its own, unless the header too has one after each separator.
     padded = f"{separator} " in lines[number - 1]
     try:
@@ -123,7 +128,9 @@ def _cells(content: str, choices: Sequence[Sequence[str]], name: str) -> Iterato
         raise InputError(f"{name}, row {number + 1}: a quote is out of place; save it as CSV again") from None
 
 
-def _header(lines: Sequence[str], choices: Sequence[Sequence[str]], name: str) -> tuple[int, str, list[str]]:
+def _header(
+    lines: Sequence[str], choices: Sequence[Sequence[str]], name: str, advice: str
+) -> tuple[int, str, list[str]]:
     """Its row, the separator and the headings. Texts are full of separators, so the header alone decides."""
 
     def is_header(cells: list[str]) -> bool:
@@ -136,7 +143,7 @@ def _header(lines: Sequence[str], choices: Sequence[Sequence[str]], name: str) -
                 raise InputError(f"{name} has two columns of one name")
             return number, separator if separator in line or name.lower().endswith(".tsv") else ",", header
     if first := next((line.strip()[:80] for line in lines if line.strip()), None):
-        raise InputError(f"{name} has no column {choices[0][0]!r}; it begins {first!r}; {ADVICE}")
+        raise InputError(f"{name} has no column {choices[0][0]!r}; it begins {first!r}; {advice}")
     raise InputError(f"{name} is empty")
 
 

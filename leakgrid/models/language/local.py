@@ -45,7 +45,7 @@ def open_local(
         dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     own = Checkpoint.settled(place)
     adapts = own.adapts()
-    base = Checkpoint.settled(options.base) if options.base else _named_base(own, adapts)
+    base = own.base(options.base)
     refuse_too_large([each for each in (own if adapts is None else None, base) if each], dtype, device)
     tokenizer = CheckpointTokenizer(_tokenizer(own, base))
 
@@ -76,15 +76,6 @@ def open_local(
     if adapts is not None:
         share_unchanged(parent, model.model)
     return model, loaded(base, parent, of_base + identity)
-
-
-def _named_base(adapter: Checkpoint, name: str | None) -> Checkpoint | None:
-    if name is None:
-        return None
-    try:
-        return Checkpoint.settled(Path(name) if Path(name).is_dir() and name else name)
-    except InputError as error:
-        raise InputError(f"the base that {adapter} names cannot be opened, so give --base: {error}") from None
 
 
 def _tokenizer(own: Checkpoint, base: Checkpoint | None) -> Any:

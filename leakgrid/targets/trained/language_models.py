@@ -4,11 +4,10 @@ import functools
 import string
 from abc import abstractmethod
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
+from pydantic import Field
 
 from leakgrid.core.data import IGNORED, Data, DataKind
 from leakgrid.core.model import Served
@@ -20,6 +19,7 @@ from leakgrid.language.checkpoint import Checkpoint, refuse_too_large
 from leakgrid.language.network import CausalNetwork
 from leakgrid.language.tokenizers import START, UNKNOWN, Alphabet, Subwords, Tokenizer
 from leakgrid.language.transformer import Transformer, reads_ahead
+from leakgrid.targets.trained.checkpoints import FINE_TUNING_RATE, FromCheckpoint
 from leakgrid.training.text import accuracy_and_loss, records
 from leakgrid.utils.errors import InputError
 
@@ -115,34 +115,17 @@ class CharCnn(CharacterModel):
     learning_rate: float = Field(0.005, gt=0, description="The optimizer's initial rate.")
 
 
-class HuggingFace(TextTarget):
+class HuggingFace(FromCheckpoint, TextTarget):
     """A pretrained causal language model. Under `untrained` it is audited as published, not fine-tuned."""
 
     name: ClassVar[str] = "huggingface"
     pretrained: ClassVar[bool] = True
-    usual_rate: ClassVar[float] = 2e-4
+    usual_rate: ClassVar[float] = FINE_TUNING_RATE
 
-    checkpoint: Path | str = Field(description="A folder written by save_pretrained, or a name on the Hub.")
     window: int = Field(32, ge=8, le=1024, description="Tokens in one record, the unit that DP-SGD protects.")
     epochs: int = Field(3, ge=1, le=10_000, description="Passes over the private text.")
     batch_size: int = Field(8, ge=1, description="Records per step.")
     learning_rate: float = Field(2e-4, gt=0, description="The optimizer's initial rate.")
-    _checkpoint: Checkpoint = PrivateAttr()
-
-    @field_validator("checkpoint")
-    @classmethod
-    def _folder_or_name(cls, checkpoint: Path | str, info: ValidationInfo) -> Path | str:
-        folder = (info.context or {}).get("folder", Path()) / Path(checkpoint).expanduser()
-        return folder.resolve() if folder.is_dir() else str(checkpoint)
-
-    def model_post_init(self, context: Any) -> None:
-        # A name on the Hub may come to mean other weights. Settled once, so that every worker loads the same.
-        place = self.checkpoint
-        self._checkpoint = Checkpoint.settled(place) if isinstance(place, str) else Checkpoint(place)
-
-    def settings(self) -> dict[str, Any]:
-        revision = self._checkpoint.revision
-        return super().settings() | ({"revision": revision} if revision else {})
 
     def prepare_key(self) -> Any:
         return {
@@ -152,10 +135,10 @@ class HuggingFace(TextTarget):
         }
 
     def tokenizer(self, data: Data) -> Tokenizer:
-        return _subwords(self._checkpoint, _modified(self.checkpoint))
+        return _subwords(self._checkpoint, self.modified)
 
     def check(self, data: Data) -> None:
-        tokens, positions = _limits(self._checkpoint, _modified(self.checkpoint))
+        tokens, positions = _limits(self._checkpoint, self.modified)
         if self.window > (positions or self.window):
             raise InputError(f"{self.checkpoint} reads at most {positions} tokens; lower window to that")
         if len(data.classes) > tokens:
@@ -177,8 +160,3 @@ def _limits(checkpoint: Checkpoint, modified: float) -> tuple[int, int | None]:
     if reads_ahead(model := checkpoint.model()):
         raise checkpoint.not_causal("reads ahead, as an encoder does")
     return model.get_input_embeddings().num_embeddings, getattr(model.config, "max_position_embeddings", None)
-
-
-def _modified(checkpoint: Path | str) -> float:
-    files = checkpoint.iterdir() if isinstance(checkpoint, Path) else []
-    return max((file.stat().st_mtime for file in files), default=0)
