@@ -16,7 +16,7 @@ from leakgrid.targets.trained.backbones import Backbone
 from leakgrid.utils.devices import repeatable
 from leakgrid.utils.errors import InputError
 
-ROWS_AT_ONCE, SAVE_SECONDS = 2048, 60
+ROWS_AT_ONCE, SAVE_SECONDS = 512, 60
 
 
 @torch.no_grad()
