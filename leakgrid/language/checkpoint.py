@@ -85,6 +85,10 @@ class Checkpoint:
             raise InputError(f"{self} has no image processor, so it cannot read pictures")
         return self._load("AutoImageProcessor")
 
+    @property
+    def has_config(self) -> bool:
+        return bool(self._file(CONFIG))
+
     def config(self) -> Any:
         return self._load("AutoConfig")
 

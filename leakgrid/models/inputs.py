@@ -14,25 +14,30 @@ import pandas as pd
 from leakgrid.models.adapters.adapter import Adapter
 from leakgrid.models.adapters.network import Network
 from leakgrid.models.inspection.columns import Column
-from leakgrid.models.options import ModelOptions
+from leakgrid.models.options import ModelOptions, Options
 from leakgrid.models.querying import BatchedQueries
 from leakgrid.readers.candidates import Candidates, are_images
+from leakgrid.readers.columns import is_table
 from leakgrid.readers.examples import Examples, Inputs, ReadOptions, read_examples, select
 from leakgrid.readers.groups import INPUTS, UNBINNED, as_table, cells_named, label_cells
 from leakgrid.readers.names import column_key, find
+from leakgrid.readers.tables import with_numbers
 from leakgrid.utils.errors import BudgetExceeded, InputError
 
 COMPARED_ROWS = 256
 
 
-def read_candidates(model: Adapter, members: Any, non_members: Any, options: ModelOptions) -> Candidates:
+def read_candidates(model: Adapter, members: Any, non_members: Any, options: Options) -> Candidates:
     spec = model.specs[0] if len(model.specs) == 1 else None
     size, channels = spec.image() if spec else (None, None)
     size = options.image_size or size
     reading = ReadOptions(options.label, options.columns, size, channels, person=options.person)
-    first, second = _sides(model, members, non_members, reading, options.groups)
+    sides = _sides(model, members, non_members, model.reading(reading, options), options.groups)
+    first, second = (taken := model.taken(sides)) or sides
     model.targets = first.labels.shape[1] if first.labels.ndim > 1 else 1
     _refuse_unused(options, first, {_source_kind(members), _source_kind(non_members)})
+    if taken:
+        return Candidates.of(first, second, None)
     takes_bytes = spec is not None and spec.dtype.kind in "iu"
     takes_floats = isinstance(model, Network) or (spec is not None and not takes_bytes)
     pixels = options.pixels or (("0..255" if takes_bytes else "0..1") if first.from_image_files else None)
@@ -104,7 +109,8 @@ def as_accepted(queries: BatchedQueries, all_rows: Candidates, options: ModelOpt
         for name in gaps.columns[gaps.any()]:
             objects[name] = table[name].to_numpy(object, na_value=np.nan)
         forms.append(replace(all_rows, inputs=objects))
-    ambiguous = [] if queries.model.columns else columns_of(table, [options.person, *options.groups])
+    named = queries.model.columns or len(all_rows.parts[0].unread)
+    ambiguous = [] if named else columns_of(table, [options.person, *options.groups])
     if not ambiguous and len(forms) == 1:
         return all_rows
     choices = [each for size in range(len(ambiguous) + 1) for each in combinations(ambiguous, size)]
@@ -132,7 +138,8 @@ def _ignores(
 def _with_groups(examples: Examples, groups: Sequence[str], known: dict[str, Column]) -> Examples:
     if not groups:
         return examples
-    table = as_table(examples.inputs, examples.name).copy(deep=False)
+    cells = with_numbers(examples.unread.infer_objects(), examples.name, lambda _: False)
+    table = as_table(cells if len(cells) else examples.inputs, examples.name).copy(deep=False)
     table = table.astype({name: "category" for name in table if column_key(str(name)) in known})
     for name, cells in zip(examples.targets, examples.labels.reshape(len(examples), -1).T, strict=False):
         table[name] = label_cells(cells)
@@ -159,7 +166,7 @@ def _in_model_types(examples: Examples, form: str, model: Adapter, known: dict[s
 
 def _source_kind(source: Any) -> str:
     if not isinstance(source, str | PathLike):
-        return "table" if isinstance(source, pd.DataFrame) else "pair"
+        return "table" if is_table(source) else "pair"
     path = Path(source)
     kinds = {".npz": "npz", ".parquet": "parquet"}
     return "folder" if path.is_dir() else kinds.get(path.suffix.lower(), "csv")

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from torch import nn
 
+from leakgrid.language.checkpoint import Checkpoint
 from leakgrid.models.adapters.adapter import Adapter
 from leakgrid.models.adapters.estimator import Estimator, is_regressor
 from leakgrid.models.adapters.function import Function
 from leakgrid.models.adapters.network import Network
 from leakgrid.models.adapters.onnx_file import OnnxFile
+from leakgrid.models.adapters.transformer import from_checkpoint, from_pipeline, is_pipeline
 from leakgrid.models.options import LanguageOptions, Options, ServerOptions
 from leakgrid.models.outputs.answers import Kind
 from leakgrid.readers.code import load_function, user_code
@@ -21,6 +24,8 @@ from leakgrid.utils.errors import InputError
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".bin", ".sav")
 WEIGHTS = (".safetensors", ".h5", ".keras")
+SHARED = ("base", "text", "window")
+"""Options of language models that a Hugging Face classifier takes too."""
 FORMS = (
     "export it to ONNX, load it in Python and call leakgrid.audit(), "
     "or give FILE.py:FUNCTION for a function that loads it"
@@ -89,8 +94,8 @@ def name_of(source: Any) -> str:
         from leakgrid.models.adapters.http import public_name
 
         return public_name(source)
-    if isinstance(source, str):
-        return source
+    if isinstance(source, str | Checkpoint):
+        return source if isinstance(source, str) else Path(source.place).name
     if isinstance(source, pd.DataFrame | Path):
         return _public(source).name if isinstance(source, Path) else "the predictions"
     if hasattr(source, "get_params") or (hasattr(source, "predict") and not callable(source)):
@@ -100,8 +105,9 @@ def name_of(source: Any) -> str:
 
 def open_model(source: Any, options: Options, tensors: bool, device: str) -> Adapter:
     """The adapter for a URL, a file or an object. Options that it cannot use are refused."""
-    for_language = (*LanguageOptions.model_fields, "served_model")
+    for_language = [name for name in (*LanguageOptions.model_fields, "served_model") if name not in SHARED]
     options.refuse(for_language, "the model is no language model's folder, name or URL")
+    model: Adapter
     if is_url(source):
         from leakgrid.models.adapters.server import remote
 
@@ -111,7 +117,14 @@ def open_model(source: Any, options: Options, tensors: bool, device: str) -> Ada
     else:
         options.refuse(ServerOptions.model_fields, "the model is not behind HTTP")
         loaded = open_file(source) if isinstance(source, Path) else source
-        model = in_memory(loaded, options.outputs, tensors)
+        if isinstance(loaded, Checkpoint):
+            model = from_checkpoint(loaded, options.base, window=options.window)
+            model.model.to("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+        elif is_pipeline(loaded):
+            options.refuse(("base",), "a pipeline is whole already")
+            model = from_pipeline(loaded, window=options.window)
+        else:
+            model = in_memory(loaded, options.outputs, tensors)
         model = model.on(device) if isinstance(model, Network) and device != "auto" else model
         if isinstance(model, Estimator):
             options.refuse(("output_name",), "an estimator has one output; --outputs chooses its kind")
@@ -123,6 +136,8 @@ def open_model(source: Any, options: Options, tensors: bool, device: str) -> Ada
 def in_memory(model: Any, kind: Kind | None, takes_tensors: bool) -> Adapter:
     if isinstance(model, Adapter):
         return model
+    if is_pipeline(model):
+        return from_pipeline(model)
     if isinstance(model, nn.Module):
         return Network(model)
     owner, method = getattr(model, "__self__", None), getattr(model, "__name__", "")

@@ -95,6 +95,8 @@ class Candidates:
         values = self.inputs
         if is_sparse(values):
             return f"a sparse matrix of {values.shape[1]:,} columns"
+        if values.ndim == 1 and values.dtype.kind in "OU":
+            return "texts"
         span = f", from {values.min():.3g} to {values.max():.3g}" if values.dtype.kind in "iuf" else ""
         return f"{values.dtype} shaped {values.shape[1:]}{span}"
 

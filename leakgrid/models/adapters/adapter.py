@@ -12,11 +12,12 @@ from torch import Tensor, nn
 
 from leakgrid.models.adapters.signature import InputSpec
 from leakgrid.models.inspection.columns import Column
+from leakgrid.models.options import Options
 from leakgrid.models.outputs.answers import Answers, Kind
 from leakgrid.models.outputs.predictions import Predictions
 from leakgrid.models.outputs.replies import as_answers, by_label
 from leakgrid.readers.code import user_code
-from leakgrid.readers.examples import Inputs, take
+from leakgrid.readers.examples import Examples, Inputs, ReadOptions, take
 from leakgrid.readers.names import column_key
 from leakgrid.utils.meter import Meter
 
@@ -56,6 +57,19 @@ class Adapter(ABC):
     @abstractmethod
     def ask(self, inputs: Inputs, meter: Meter) -> Answers:
         """Charge the meter for every row before the model sees it."""
+
+    def reading(self, usual: ReadOptions, options: Options) -> ReadOptions:
+        """How its rows are read. Options that it cannot use are refused."""
+        options.refuse(("base", "text", "window"), "the model is no Hugging Face folder, name or pipeline")
+        return usual
+
+    def taken(self, sides: list[Examples]) -> list[Examples] | None:
+        """The members and the non-members as it takes them, if it prepares its rows itself."""
+        return None
+
+    def adapting(self) -> Callable[[Any], Any] | None:
+        """What makes a model of whatever the user's `train` returns, where that needs parts of this one."""
+        return None
 
     def answers_in(self, reply: Any, rows: int) -> Answers:
         reply = by_label(reply, rows) if self.targets > 1 else reply

@@ -1,7 +1,8 @@
 """A torch module as a model."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -32,12 +33,8 @@ class Network(Local):
     def answer(self, inputs: Inputs) -> Answers:
         batch = torch.tensor(as_numbers(inputs), device=self._like.device)
         tokens = self._takes_tokens and not batch.is_floating_point()
-        modes = [(module, module.training) for module in self.network.modules()]
-        try:
-            given = self.network.eval()(batch.long() if tokens else batch.to(self._like.dtype))
-        finally:
-            for module, training in modes:
-                module.training = training
+        with evaluating(self.network):
+            given = self.network(batch.long() if tokens else batch.to(self._like.dtype))
         if isinstance(given, torch.Tensor) and given.ndim == 2 and self._like.numel() and not tokens:
             self._plain_scores = given.shape[1]
         return self.answers_in(given, inputs.shape[0])
@@ -59,6 +56,17 @@ class Network(Local):
 
     def logits_network(self, prepare: Callable[[Tensor], Tensor], kind: Kind) -> nn.Module:
         return _Logits(copy.deepcopy(self.network).float(), prepare, kind).eval().requires_grad_(False)
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in network.modules()]
+    network.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
 
 
 class _Logits(nn.Module):

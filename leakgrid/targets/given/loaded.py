@@ -108,7 +108,7 @@ class LoadedModel(ExitStack):
             return None
         tensors = holds_tensors(self.given.members.value)
         identity = fingerprint((train, own and self.answers_digest, self.data.predictions.kind, tensors))
-        return Retraining(train, identity, tensors, self.options.trained_on)
+        return Retraining(train, identity, tensors, self.options.trained_on, self.model.adapting())
 
     @property
     def released(self) -> Adapter | None:

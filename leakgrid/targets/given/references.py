@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,7 @@ class Retraining:
     identity: str
     takes_tensors: bool
     trained_on: int | None
+    adapting: Callable[[Any], Any] | None = None
     keeps_models: bool = False
     """Set when some attack will ask the references about rows that it makes up."""
 
@@ -84,7 +86,7 @@ class Retraining:
         own_seed = derive(seed, "reference", number)
         with user_code("training a reference model"):
             trained = trained_by(self.train, part.inputs, part.labels, self.takes_tensors, own_seed)
-        kind = data.predictions.kind
+        trained, kind = self.adapting(trained) if self.adapting else trained, data.predictions.kind
         model = in_memory(trained, kind if kind in ("labels", "values") else None, self.takes_tensors)
         if data.predictions.are_classes:
             model.classes = trained_classes(part.labels, data.classes)

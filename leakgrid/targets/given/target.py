@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 from leakgrid.core.notice import Notice
 from leakgrid.core.record import CONTROL, UNDEFENDED
 from leakgrid.core.target import BaseTarget
+from leakgrid.language.checkpoint import Checkpoint
 from leakgrid.models.adapters.http import public_name
 from leakgrid.models.loading import is_url, name_of
 from leakgrid.models.options import Options
@@ -41,7 +42,7 @@ class PathOrObject:
     def _key(self) -> Any:
         if isinstance(self.value, dict):
             return repr(self.value)
-        return self.value if isinstance(self.value, str | PathLike) else id(self.value)
+        return self.value if isinstance(self.value, str | PathLike | Checkpoint) else id(self.value)
 
 
 def _excluded(description: str) -> Any:
@@ -90,7 +91,9 @@ class Given(BaseTarget):
         keys = [key for key in FILES_OR_OBJECTS if key in given]
         fields = {key: PathOrObject(_located(given.pop(key), folder)) for key in keys}
         if language and not is_url(source):
-            fields["source"] = PathOrObject(folder_or_name(source or "", folder))
+            place = folder_or_name(source or "", folder)
+            fields["source"] = PathOrObject((classifier := _classifier_at(place)) or place)
+            language = classifier is None
         for key, locate in (("base", folder_or_name), ("canaries", _located)):
             if given.get(key) and isinstance(given[key], str | PathLike):
                 given[key] = locate(given[key], folder)
@@ -129,6 +132,7 @@ class Given(BaseTarget):
 
     def files(self) -> list[Path]:
         values = [*(getattr(self, key).value for key in FILES_OR_OBJECTS), self.options.canaries]
+        values = [value.place if isinstance(value, Checkpoint) else value for value in values]
         paths = [value for value in values if isinstance(value, Path) and value.name]
         return [path.with_name(path.name.partition(":")[0]) for path in paths]
 
@@ -139,6 +143,11 @@ def why_not_trained_with(defense: str, for_a_control: str) -> Notice | None:
         return Notice("trained already", f"a given model has no untrained twin; {for_a_control}")
     wording = "{training} trains the model, and this one is trained already"
     return None if defense == UNDEFENDED else Notice("trained already", wording, training=defense)
+
+
+def _classifier_at(place: Path | str) -> Checkpoint | None:
+    checkpoint = Checkpoint.settled(place)
+    return None if checkpoint.task() == "CausalLM" else checkpoint
 
 
 def _located(value: Any, folder: Path) -> Any:
