@@ -15,10 +15,10 @@ import numpy as np
 from leakgrid.stats.gaussian import gaussian_epsilon
 from leakgrid.stats.search import greatest
 
-SIGNAL_PER_STEP, STEPS = 16, (250, 1500)
+SIGNAL_PER_STEP, STEPS = 32, (250, 750)
 NOISE_MULTIPLIER = 2
 """Less noise on smaller batches wastes privacy, and more on larger ones only takes longer."""
-FEWEST_EPOCHS, MOST_EPOCHS, ROWS_SEEN = 10, (25, 50), 500_000
+FEWEST_EPOCHS, MOST_EPOCHS, ROWS_SEEN = 10, (30, 50), 500_000
 """The most epochs lie in that range, and within it show the network so many rows."""
 EPOCHS_AT_GIVEN_BATCH = (3, 100)
 DRIFT, USUAL_SIGNAL, USUAL_WEIGHTS = 0.12, 2500, 100_000
@@ -57,5 +57,5 @@ class Tuning:
 
     def learning_rate(self, steps: int, weights: int) -> float:
         """For Adam. Its steps are mostly noise, each as long as the rate, so they add up as a random walk."""
-        drift = DRIFT * np.clip(self.signal / USUAL_SIGNAL, 1, 32) ** 0.2
+        drift = DRIFT * np.clip(self.signal / USUAL_SIGNAL, 1, 32) ** 0.15
         return float(min(HIGHEST_RATE, drift * min(1, USUAL_WEIGHTS / weights) ** 0.3 / steps**0.5))
