@@ -9,41 +9,26 @@ import logging
 import tempfile
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
 import torch
+from digit_network import EPOCHS, MEMBERS, RECIPE, digits, network
 from sacroml.attacks.likelihood_attack import LIRAAttack
 from sacroml.attacks.target import Target
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
-from torch import Tensor, nn
+from torch import Tensor
 
 from leakgrid.attacks.membership.lira import Lira
 from leakgrid.core.data import Rows
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
-from leakgrid.core.recipe import Recipe
-from leakgrid.data.mnist import MnistSample
 from leakgrid.games.membership.attack import MembershipChallenge
 from leakgrid.stats.roc import Roc
-from leakgrid.targets.trained.classifiers import FeedForward
 from leakgrid.training.stacked import fit_many
 from leakgrid.utils.subsets import halves
 
-MEMBERS, EPOCHS, SEEDS = 2500, 30, (0, 1, 2)
-RECIPE = Recipe(EPOCHS, batch_size=200, learning_rate=1e-3)
-"""MLPClassifier's defaults."""
-
-
-def network() -> nn.Module:
-    """MLPClassifier's layers and initial weights."""
-    layers = [nn.Linear(784, 200), nn.Linear(200, 200), nn.Linear(200, 10)]
-    for layer in layers:
-        bound = (6 / (layer.in_features + layer.out_features)) ** 0.5
-        for parameter in layer.parameters():
-            nn.init.uniform_(parameter, -bound, bound)
-    return FeedForward(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+SEEDS = (0, 1, 2)
 
 
 def ours(model: MLPClassifier, rows: Rows, references: int, seed: int) -> np.ndarray:
@@ -82,8 +67,7 @@ def main() -> None:
     logging.disable(logging.INFO)
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    digits = MnistSample().load(Path()).private[: 2 * MEMBERS]
-    rows, members = Rows((digits.inputs.flatten(1) + 1) / 2, digits.labels), np.arange(2 * MEMBERS) < MEMBERS
+    rows, members = digits(), np.arange(2 * MEMBERS) < MEMBERS
     print("| Seed | Tool | References | AUC | Found at 1% false | CPU seconds |\n" + "| --- " * 6 + "|")
     for seed in SEEDS:
         model = MLPClassifier((200, 200), max_iter=EPOCHS, random_state=seed)
@@ -91,7 +75,6 @@ def main() -> None:
         for tool, attack, references in (
             ("SACRO-ML", theirs, 16),
             ("leakgrid", ours, 16),
-            ("leakgrid", ours, 8),
             ("leakgrid", ours, 4),
         ):
             start = time.process_time()

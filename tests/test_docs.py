@@ -161,6 +161,14 @@ def test_audit_a_language_model(follow):
     assert results.exposure["exposure"] > 5 > results.exposure_control["exposure"]
 
 
+@pytest.mark.slow
+def test_mend_a_fine_tuned_classifier(follow, tmp_path, data_dir):
+    if not downloads("google/bert_uncased_L-2_H-128_A-2"):
+        pytest.skip("the encoder cannot be downloaded")
+    shutil.copy(data_dir / "banking77" / "train.csv", tmp_path)
+    assert follow("classifiers.md") == [1, 0]
+
+
 @pytest.mark.parametrize(("page", "cells"), [("grids.md", 24), ("exposure.md", 9), ("pate.md", 2)])
 def test_a_pages_first_unnamed_grid_is_valid(page, cells):
     text = next(text for kind, text in blocks(page) if kind == "toml" and not text.startswith("#"))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from leakgrid.core.data import Rows
 from leakgrid.core.defense import Job
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import WhiteBoxOracle
@@ -13,6 +14,7 @@ from leakgrid.defenses.plain import Plain
 from leakgrid.games.inversion.attack import InversionChallenge
 from leakgrid.games.inversion.game import class_means
 from leakgrid.stats.likeness import class_likeness
+from leakgrid.training.loop import row_losses
 from leakgrid.utils.seeds import seeded
 
 CPU = torch.device("cpu")
@@ -44,3 +46,22 @@ def invert(attack, target, data=None, filters=(), outside=None):
 def likeness(attack, target, data=None, filters=(), outside=None):
     found, _ = invert(attack, target, data, filters, outside)
     return class_likeness(found.snapshots[max(found.snapshots)], class_means(data or sample())).mean()
+
+
+def one_view(rows):
+    """As `ClippedSum` takes them."""
+    return Rows(rows.inputs[:, None], rows.labels[:, None])
+
+
+def clipped_by_hand(network, rows, clip):
+    """The flat sum of the rows' clipped gradients, from one plain backward pass for each."""
+    total, weights = 0, [each for each in network.parameters() if each.requires_grad]
+    for views, labels in zip(rows.inputs, rows.labels, strict=True):
+        loss = row_losses(network(views.clone()), labels).mean()
+        gradient = flat(torch.autograd.grad(loss, weights, materialize_grads=True))
+        total += gradient * min(1, clip / gradient.norm())
+    return total
+
+
+def flat(totals):
+    return torch.cat([total.flatten() for total in totals])

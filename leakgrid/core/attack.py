@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 from leakgrid.core.component import Component
-from leakgrid.core.data import DataKind
+from leakgrid.core.data import CLASSIFIED, DataKind
+from leakgrid.core.recipe import Recipe
 from leakgrid.language.canaries import Planted
 from leakgrid.language.model import TextAccess
 
@@ -32,7 +33,7 @@ class Attack(Component):
     """Its reference models are small networks, and need no recipe."""
     any_task: ClassVar[bool] = False
     """It also attacks regressors and multi-label classifiers."""
-    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    reads: ClassVar[tuple[DataKind, ...]] = (*CLASSIFIED, "text")
     text_access: ClassVar[tuple[TextAccess, ...]] = ()
     """What it cannot do without, on a language model."""
 
@@ -62,6 +63,10 @@ class Attack(Component):
 
     def allowed(self, allowance: Allowance) -> Self:
         """With the settings that the user left open filled in for a given model."""
+        return self
+
+    def against(self, recipe: Recipe) -> Self:
+        """With the settings that the user left open filled in for a model that is trained so."""
         return self
 
     def for_canaries(self, planted: Planted, requests: int | None) -> Self:

@@ -23,6 +23,7 @@ IGNORED = -100
 VALUES_AT_ONCE = 2**24
 
 DataKind = Literal["images", "table", "text", "documents"]
+CLASSIFIED: tuple[DataKind, ...] = ("images", "table", "documents")
 Task = Literal["classification", "regression", "multi-label"]
 
 
@@ -37,9 +38,9 @@ class Rows:
     """Inputs and labels; one row is one protected record.
 
     Images are (rows, channels, height, width) in [-1, 1], and tables (rows, features), with one label a row.
-    So have documents, which are (rows, tokens). Text has that shape too, and so have its labels, which are the
-    next tokens. A regressor's labels are floats shaped (rows, outputs), and those of a multi-label classifier
-    are booleans shaped (rows, labels).
+    Documents are (rows, tokens), with one label too. Text has that shape, and so have its labels, the next
+    tokens. A regressor's labels are floats shaped (rows, outputs), and those of a multi-label classifier are
+    booleans shaped (rows, labels).
 
     Attributes:
         inputs: What the model is given, with the rows first.

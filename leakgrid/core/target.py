@@ -164,7 +164,7 @@ class Target(BaseTarget):
         return ""
 
     def prepare_key(self) -> Any:
-        """What `prepare` and `precompute` depend on, as JSON. Targets that agree on it share one copy of the data."""
+        """What `prepare` and `precompute` depend on, as JSON. Targets that agree on it share their data."""
         return None
 
     def prepare(self, data: Data) -> Data:

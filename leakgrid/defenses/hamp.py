@@ -9,8 +9,10 @@ from scipy import optimize, special
 from torch import Tensor
 from torch.nn import functional
 
+from leakgrid.core.data import Data
 from leakgrid.core.defense import Serving, ServingDefense
 from leakgrid.core.model import Filter, in_batches
+from leakgrid.core.notice import Notice
 from leakgrid.defenses.plain import CustomLoss
 from leakgrid.utils.seeds import generator
 
@@ -29,6 +31,11 @@ class Hamp(CustomLoss):
     @property
     def outputs(self) -> tuple[ServingDefense, ...]:
         return (RandomScores(),)
+
+    def why_not_applicable(self, data: Data) -> Notice | None:
+        if data.kind == "documents":
+            return Notice("other data", "hamp answers for random inputs, and documents are tokens")
+        return super().why_not_applicable(data)
 
     def loss(self, logits: Tensor, labels: Tensor, epoch: int) -> Tensor:
         classes, logs = logits.shape[1], logits.log_softmax(1)

@@ -107,7 +107,10 @@ class Checkpoint:
             causal = (
                 type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not config.is_encoder_decoder
             )
+            has_encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
         (name, *_) = config.architectures or [config.model_type]
+        # An architecture such as BERT has a causal form too, which a bare encoder is not.
+        causal = causal and not (has_encoder and name.endswith("Model") and "LMHead" not in name)
         return task_of(name, str(self), causal, config.is_encoder_decoder)
 
     def parameters(self) -> int:

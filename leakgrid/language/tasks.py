@@ -11,14 +11,14 @@ AUDITED: dict[str, Task] = {
     "SequenceClassification|SEQ_CLS": "SequenceClassification",
     "ImageClassification": "ImageClassification",
 }
-SEQUENCE_TO_SEQUENCE = "a sequence-to-sequence model"
+SEQUENCE_TO_SEQUENCE, HEADLESS = "a sequence-to-sequence model", "an encoder with no head"
 REFUSED = {
     "MaskedLM|ForPreTraining": "a masked language model",
     "SEQ_2_SEQ": SEQUENCE_TO_SEQUENCE,
     "TokenClassification|TOKEN_CLS": "a classifier of tokens",
     "QuestionAnswering|QUESTION_ANS": "a model that picks answers out of a text",
     "MultipleChoice": "a multiple-choice model",
-    "FEATURE_EXTRACTION": "an encoder with no head",
+    "FEATURE_EXTRACTION": HEADLESS,
 }
 
 
@@ -33,7 +33,8 @@ def task_of(name: str, model: str, causal: bool = True, encoder_decoder: bool = 
     kind = next((kind for pattern, kind in REFUSED.items() if re.search(pattern, name)), None)
     if causal and not kind:
         return "CausalLM"
-    kind = kind or (SEQUENCE_TO_SEQUENCE if encoder_decoder else "neither a classifier nor a causal model")
+    other = HEADLESS if name.endswith("Model") else "neither a classifier nor a causal language model"
+    kind = kind or (SEQUENCE_TO_SEQUENCE if encoder_decoder else other)
     raise InputError(
         f"{model} is {kind} ({name}); leakgrid audits causal language models, and classifiers of whole texts "
         "or of pictures"

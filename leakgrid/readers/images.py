@@ -75,7 +75,7 @@ def class_folders(folder: Path) -> tuple[list[Path], list[str]]:
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """Stands for bytes shaped (rows, height, width, channels), and decodes them only when they are asked for."""
+    """Stands for bytes shaped (rows, height, width, channels), which are decoded when they are asked for."""
 
     pictures: np.ndarray
     row_shape: tuple[int, ...]
@@ -93,8 +93,8 @@ class ImageFiles:
         found = cls(np.array(pictures, object), shape, pictures[0].name, resize)
         if not any(_read(picture, resize, channels).any() for picture in pictures):
             raise InputError(
-                f"{found.first} and all the other images read as black, as when they are drawn in transparency "
-                "alone or hold 8-bit values in 16 bits; save them as plain 8-bit images"
+                f"{found.first} and all the other images read as black, as when they are drawn in "
+                "transparency alone or hold 8-bit values in 16 bits; save them as plain 8-bit images"
             )
         return found
 

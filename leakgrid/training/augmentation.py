@@ -35,7 +35,7 @@ def other_views(images: Tensor, kinds: Collection[Augmentation]) -> Iterator[Ten
         yield _moved(images, moves[0].bool(), moves[1], moves[2])
 
 
-def _other_moves(kinds: Collection[Augmentation]) -> list[tuple[int, int, int]]:
+def _other_moves(kinds: Collection[Augmentation]) -> list[tuple[int, ...]]:
     shifts = [(0, 0), *(product((-1, 1), repeat=2) if "shift" in kinds else ())]
     return [(mirrored, *shift) for mirrored in range(1 + ("flip" in kinds)) for shift in shifts][1:]
 

@@ -13,11 +13,11 @@ from leakgrid import InputError
 from leakgrid.core.data import Rows
 from leakgrid.core.defense import Job
 from leakgrid.core.recipe import Recipe
-from leakgrid.defenses.dp_sgd import DpSgd, defense
-from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow, clipped_gradients
+from leakgrid.defenses.dp_sgd import DpSgd, clipping
+from leakgrid.defenses.dp_sgd.clipping import ClippedSum
 from leakgrid.defenses.plain import Plain
-from leakgrid.training.loop import row_losses
 from leakgrid.utils.seeds import generator, seeded
+from tests.trained import clipped_by_hand, flat, one_view
 
 CLIP = 0.05
 INPUTS = torch.randn(400, 8, generator=generator(0))
@@ -109,57 +109,128 @@ def job_of(build, rows=ROWS, device="cpu"):
     )
 
 
-def flat(totals):
-    return torch.cat([total.flatten() for total in totals])
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", NETWORKS)
 def test_one_row_moves_the_sum_by_at_most_the_clip_at_every_step(name, device, monkeypatch):
-    moves = []
+    moves, real = [], ClippedSum.__call__
 
-    class Spy:
+    def spy(clipped_sum, batch):
         """Before each step, takes that step's sum afresh with and without its first row."""
+        sums = []
+        for rows in (batch, batch[1:], Rows(batch.inputs[:1] * 1e4, batch.labels[:1]) + batch[1:]):
+            random.seed(0)
+            # Each step moves a network's state on. A closure would not follow its network into a copy.
+            with seeded(0):
+                sums.append(
+                    flat(real(clipped_sum if name == "closure" else copy.deepcopy(clipped_sum), rows))
+                )
+        moves.extend((other - sums[1]).norm().item() for other in sums[::2])
+        return real(clipped_sum, batch)
 
-        def __init__(self, network, clip, like):
-            self.real = clipped_gradients(network, clip, like)
-            self.parameters, self.release = self.real.parameters, self.real.release
-
-        def afresh(self):
-            """Each step moves a network's state on. A closure would not follow its network into a copy."""
-            stateless = isinstance(self.real, GhostClipping) or name == "closure"
-            return self.real if stateless else copy.deepcopy(self.real)
-
-        def __call__(self, batch):
-            sums = []
-            for rows in (batch, batch[1:], Rows(batch.inputs[:1] * 1e4, batch.labels[:1]) + batch[1:]):
-                random.seed(0)
-                with seeded(0):
-                    sums.append(flat(self.afresh()(rows)))
-            moves.extend((other - sums[1]).norm().item() for other in sums[::2])
-            return self.real(batch)
-
-    monkeypatch.setattr(defense, "clipped_gradients", Spy)
+    monkeypatch.setattr(ClippedSum, "__call__", spy)
     private = DpSgd(noise_multiplier=0.5, clip=CLIP, batch_size=8, learning_rate=0.2)
     private.train(job_of(NETWORKS[name], ROWS[:32], device))
     assert len(moves) == 8
     assert max(moves) == pytest.approx(CLIP, rel=1e-3)
 
 
-@pytest.mark.parametrize("name", ["tied", "a layer twice", "in place", "closure"])
-def test_rows_taken_together_give_what_plain_backward_passes_do(name, monkeypatch):
-    monkeypatch.setattr("leakgrid.defenses.dp_sgd.clipping.MOST_ROWS_AT_ONCE", 4)
-    network, expected = Plain().train(job_of(NETWORKS[name])).network, 0
-    for row in range(9):
-        loss = row_losses(network(INPUTS[row : row + 1]), ROWS.labels[row : row + 1]).sum()
-        gradient = flat(torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True))
-        expected += gradient * min(1, 1.5 / gradient.norm())
-    torch.testing.assert_close(flat(clipped_gradients(network, 1.5, ROWS)(ROWS[:9])), expected)
+def picture(*layers):
+    body = nn.Sequential(nn.Unflatten(1, (2, 2, 2)), *layers, nn.Flatten())
+    return body.append(nn.Linear(body(INPUTS[:1]).shape[1], 3))
 
 
-def test_only_networks_of_known_layers_get_ghost_clipping():
-    ways = {name: type(clipped_gradients(build(), CLIP, ROWS)) for name, build in NETWORKS.items()}
-    assert ways == dict.fromkeys(NETWORKS, RowByRow) | {"dropout": GhostClipping}
+def sequence(layer, batch_first=True):
+    def hidden(net, rows):
+        steps = rows.view(-1, 4, 2)
+        outputs, _ = net.cell(steps if batch_first else steps.transpose(0, 1))
+        return outputs.sum(int(batch_first))
+
+    network = Own(hidden)
+    network.cell = layer(2, 8, batch_first=batch_first)
+    return network
+
+
+def looked_up(hidden):
+    network = Own(
+        lambda net, rows: hidden(net.table((rows > 0).long() + (rows > 1)).sum(1), net.table.weight)
+    )
+    network.table = nn.Embedding(8, 8, padding_idx=1)
+    return network
+
+
+LAYERS = {
+    "convolutions": lambda: picture(
+        nn.Conv2d(2, 9, 2, padding=2), nn.Tanh(), nn.Conv2d(9, 4, (3, 2), 2, 1, 2)
+    ),
+    "a wide convolution": lambda: picture(
+        nn.Conv2d(2, 40, 1), nn.Tanh(), nn.Conv2d(40, 40, 2, padding=(1, 0))
+    ),
+    "same padding": lambda: picture(nn.Conv2d(2, 3, 3, padding="same", dilation=2, bias=False)),
+    "uneven padding": lambda: picture(nn.Conv2d(2, 3, 2, padding="same")),
+    "circular padding": lambda: picture(nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular")),
+    "groups and norms": lambda: picture(nn.Conv2d(2, 4, 1, groups=2), nn.GroupNorm(2, 4), nn.LayerNorm(2)),
+    "one axis": lambda: picture(nn.Flatten(2), nn.Conv1d(2, 3, 2, stride=2), nn.ReLU(inplace=True)),
+    "a linear layer at several places": lambda: picture(nn.Linear(2, 30), nn.Tanh(), nn.Linear(30, 30)),
+    "a layer on a constant": lambda: Own(lambda net, rows: rows * net.first(torch.ones(8))),
+    "a frozen bias": lambda: [network := around(), network[0].bias.requires_grad_(False)][0],
+    "an embedding": lambda: looked_up(lambda hidden, weight: hidden),
+    "an embedding tied to a head": lambda: looked_up(functional.linear),
+    "lstm": lambda: sequence(nn.LSTM),
+    "gru": lambda: sequence(nn.GRU, batch_first=False),
+}
+SURE = ["tied", "a layer twice", "in place", "closure", "mixes rows", "mixes rows in a hook"]
+
+
+@pytest.mark.filterwarnings("ignore:Using padding")
+@pytest.mark.parametrize("views", [1, 3])
+@pytest.mark.parametrize("name", [*SURE, *LAYERS])
+def test_rows_taken_together_give_what_plain_backward_passes_do(name, views, monkeypatch):
+    monkeypatch.setitem(clipping.VALUES_AT_ONCE, "cpu", 1000)
+    network = Plain().train(job_of((NETWORKS | LAYERS)[name], ROWS[:100])).network
+    rows = Rows(INPUTS[: 9 * views].view(9, views, 8), ROWS.labels[:9, None].expand(-1, views))
+    clipped_sum = ClippedSum(network, 1.5, rows)
+    torch.testing.assert_close(flat(clipped_sum(rows)), clipped_by_hand(network, rows, 1.5))
+    assert clipped_sum.together == (name != "closure")
+
+
+def test_only_networks_that_vmap_cannot_run_go_row_by_row():
+    sums = {name: ClippedSum(build(), CLIP, one_view(ROWS)) for name, build in NETWORKS.items()}
+    for clipped_sum in sums.values():
+        clipped_sum(one_view(ROWS[:4]))
+    slow = {name for name, clipped_sum in sums.items() if not clipped_sum.together}
+    assert slow == {"closure", "python's randomness", "remembers rows", "recurrent", "spectral norm"}
+
+
+def overwrites(net, rows):
+    hidden = net.first(rows)
+    rows.mul_(0)
+    return hidden
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda net, rows: net.first(rows) @ net.first.weight,
+        lambda net, rows: net.first(rows - rows.mean(0)) + net.token,
+        lambda net, rows: net.first(rows) * (2 if rows.sum() > 0 else 1),
+    ],
+    ids=["a weight outside its layer", "a mean over the rows", "a branch on the rows"],
+)
+def test_a_forward_that_changes_at_a_late_step_is_still_clipped_rightly(later):
+    late, rows = [], one_view(ROWS[:9])
+    network = Own(lambda net, inputs: later(net, inputs) if late else net.first(inputs))
+    nn.init.normal_(network.head.weight)
+    clipped_sum = ClippedSum(network, CLIP, rows)
+    for _ in range(5):
+        clipped_sum(rows)
+    assert clipped_sum.together
+    late.append(True)
+    torch.testing.assert_close(flat(clipped_sum(rows)), clipped_by_hand(network, rows, CLIP))
+
+
+def test_an_input_that_is_overwritten_fails_as_it_does_in_plain_training():
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        ClippedSum(Own(overwrites), CLIP, one_view(ROWS))(one_view(ROWS[:4]))
 
 
 @pytest.mark.parametrize("name", ["frozen batch norm", "remembers rows"])

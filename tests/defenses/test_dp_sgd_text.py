@@ -2,29 +2,25 @@ import pytest
 import torch
 
 import leakgrid
-from leakgrid.defenses.dp_sgd import clipping
-from leakgrid.defenses.dp_sgd.clipping import RowByRow, clipped_gradients
+from leakgrid.defenses.dp_sgd.clipping import ClippedSum
 from leakgrid.targets.trained.language_models import CharCnn, CharGru, CharLstm
 from tests.language_models import small
+from tests.trained import clipped_by_hand, flat, one_view
 
 
 @pytest.mark.parametrize("model", [CharLstm, CharGru, CharCnn])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_clipping_equals_one_backward_pass_a_record(model, device, monkeypatch):
-    monkeypatch.setattr(clipping, "TOKENS_AT_ONCE", 3 * 64)
+def test_clipping_equals_one_backward_pass_a_record(model, device):
     _, data, network = small(model, depth=2)
-    network, names = network.double().to(device).train(), list(network.state_dict())
-    batch = data.private[-8:].to(device)  # The last record is padded.
-    expected = RowByRow(network, clip=0.01)(batch)
-    one_record = torch.cat([part.flatten() for part in RowByRow(network, clip=0.01)(batch[:1])])
-    assert one_record.norm().item() == pytest.approx(0.01)
-
-    gradients = clipped_gradients(network, clip=0.01, like=batch)
-    assert isinstance(gradients, clipping.GhostClipping)
-    torch.testing.assert_close(gradients(batch), expected, rtol=1e-3, atol=1e-7)
-    assert not any(total.any() for total in gradients(batch[:0]))
-    gradients.release()
-    assert list(network.state_dict()) == names
+    network, batch = (
+        network.double().to(device).train(),
+        one_view(data.private[-8:].to(device)),
+    )  # One is padded.
+    clipped_sum = ClippedSum(network, clip=0.01, like=batch)
+    torch.testing.assert_close(flat(clipped_sum(batch)), clipped_by_hand(network, batch, 0.01))
+    assert flat(clipped_sum(batch[:1])).norm().item() == pytest.approx(0.01)
+    assert not flat(clipped_sum(batch[:0])).any()
+    assert clipped_sum.together
 
 
 def test_private_text_models_learn_and_expose_little(tmp_path):

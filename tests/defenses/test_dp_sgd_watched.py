@@ -6,8 +6,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from leakgrid.benchmark.watch import audit_trace
 from leakgrid.core.data import Rows
-from leakgrid.defenses.dp_sgd import DpSgd, defense
-from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow
+from leakgrid.defenses.dp_sgd import DpSgd, clipping, defense
+from leakgrid.defenses.dp_sgd.clipping import ClippedSum
+from leakgrid.defenses.dp_sgd.row_gradients import Dense
 from leakgrid.targets.trained.classifiers import Soft
 from leakgrid.targets.watched.recorder import CANARY_CLIPS, Declared, Recorder
 from leakgrid.utils.noise import Noise
@@ -16,28 +17,16 @@ from tests.trained import job
 ROWS, DEFENSE = 2000, DpSgd(epsilon=2, clip=0.7, batch_size=100, epochs=5)
 
 
-def planted_by_row(clipping, batch, canary, count):
+def planted(clipped_sum, batch, canary, count):
     """The canaries take the place of the rows' gradients, before they are clipped."""
     marks = (torch.arange(len(batch)) < count).float()
 
-    def gradients(_, rows):
-        return [rows.labels.view(-1, *[1] * part.ndim) * part for part in canary]
+    def gradients(network, parameters, rows):
+        return {n: Dense.of(rows.labels.view(-1, *[1] * part.ndim) * part) for n, part in enumerate(canary)}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(clipping, "_together", gradients)
-        return clipping(Rows(batch.inputs, marks))
-
-
-def planted_as_norms(clipping, batch, canary, count):
-    """Under ghost clipping, the canaries get the weight that rows of their norm get."""
-
-    def sum_at(norm):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(clipping._hooked, "get_norm_sample", lambda: torch.full((len(batch),), norm))
-            return torch.cat([each.flatten() for each in clipping(batch)])
-
-    weight = sum_at(float(torch.stack([part.norm() for part in canary]).norm())).norm() / sum_at(0.0).norm()
-    return [count * weight * part for part in canary]
+        patch.setattr(clipping, "row_gradients", gradients)
+        return clipped_sum(Rows(batch.inputs, marks))
 
 
 class Watching:
@@ -45,17 +34,17 @@ class Watching:
 
     def __init__(self, clipping, declared):
         self.clipping, self.declared, self.parameters = clipping, declared, clipping.parameters
-        self.recorder, self.release = Recorder(self.parameters, range(ROWS)), clipping.release
+        self.recorder = Recorder(self.parameters, range(ROWS))
+        clipping._rows_at_once()
 
     def __call__(self, batch):
-        list(self.recorder.draws.through([(batch.inputs[:, 0, 0, 0] * ROWS).round().long().tolist()]))
+        list(self.recorder.draws.through([(batch.inputs[:, 0, 0, 0, 0] * ROWS).round().long().tolist()]))
         self.step = self.recorder.begin(self.declared, self.parameters)
         count = self.step.take(len(batch))
         if self.step.kind is None:
             return self.clipping(batch)
-        plant = planted_by_row if isinstance(self.clipping, RowByRow) else planted_as_norms
         canary = self.recorder.canary(CANARY_CLIPS * self.declared.clip, self.parameters)
-        return plant(self.clipping, batch, canary, count)
+        return planted(self.clipping, batch, canary, count)
 
     def before_update(self, *_):
         self.recorder.finish(self.step, self.declared, [parameter.grad for parameter in self.parameters])
@@ -63,17 +52,17 @@ class Watching:
 
 @pytest.fixture
 def audit(digits, tmp_path, monkeypatch, unreported):
-    def run(kind):
+    def run(real_clip=DEFENSE.clip):
         inputs = digits.private.inputs[:ROWS].clone()
         inputs[:, 0, 0, 0] = torch.arange(ROWS) / ROWS  # A blank corner tells which row it is.
         task, made = job(Soft, rows=Rows(inputs, digits.private.labels[:ROWS])), []
         noise, rows = DEFENSE.mechanism(ROWS, task.recipe).noise_multiplier, DEFENSE.batch_size
 
-        def clipped_gradients(network, clip, like):
-            made.append(Watching(kind(network, clip), Declared(noise, DEFENSE.clip, rows)))
+        def clipped_sum(network, clip, like):
+            made.append(Watching(ClippedSum(network, real_clip, like), Declared(noise, DEFENSE.clip, rows)))
             return made[0]
 
-        monkeypatch.setattr(defense, "clipped_gradients", clipped_gradients)
+        monkeypatch.setattr(defense, "ClippedSum", clipped_sum)
         with register_optimizer_step_pre_hook(lambda *_: made[0].before_update()):
             claim = DEFENSE.train(task).guarantee
         settings = {"noise_multiplier": noise, "expected_rows": rows}
@@ -83,19 +72,17 @@ def audit(digits, tmp_path, monkeypatch, unreported):
     return run
 
 
-@pytest.mark.parametrize("kind", [GhostClipping, RowByRow])
-def test_dp_sgd_keeps_its_claim(audit, kind):
-    results = audit(kind)
+def test_dp_sgd_keeps_its_claim(audit):
+    results = audit()
     assert (results.attrs["verdict"], results.reason[0]) == ("pass", None)
-    # Renyi accounting is loose, so the truth lies a little below the claim.
-    assert 1.6 < results.epsilon_estimate[0] < 2
+    assert results.epsilon_estimate[0] == pytest.approx(2, rel=0.05)
 
 
 def test_it_would_fail_with_less_noise(audit, monkeypatch):
     gaussian = Noise.gaussian
     monkeypatch.setattr(Noise, "gaussian", lambda self, *shape: 0.8 * gaussian(self, *shape))
-    assert audit(GhostClipping).wrong[0] == "noise"
+    assert audit().wrong[0] == "noise"
 
 
 def test_it_would_fail_without_clipping(audit):
-    assert audit(lambda network, clip: GhostClipping(network, 1e9)).wrong[0] == "clipping"
+    assert audit(real_clip=1e9).wrong[0] == "clipping"

@@ -11,9 +11,10 @@ from leakgrid import InputError
 from leakgrid.core.recipe import Recipe
 from leakgrid.data.arrays import Arrays
 from leakgrid.data.mnist import MnistSample
-from leakgrid.defenses.dp_sgd.clipping import GhostClipping, RowByRow, clipped_gradients
+from leakgrid.defenses.dp_sgd.clipping import ClippedSum
 from leakgrid.targets.trained.factory import Factory, load_weights
 from leakgrid.training.loop import fit
+from tests.trained import clipped_by_hand, flat, one_view
 
 NETWORKS = """
 import torch
@@ -177,15 +178,17 @@ def test_other_running_statistics_are_refused_only_under_dp_sgd(code, function, 
 
 
 @pytest.mark.parametrize("function", ["plain", "batch_norm", "lstm", "deep_lstm", "residual", "twice"])
-def test_clipping_is_right_for_any_network_and_fast_for_plain_ones(code, digits, function):
+def test_clipping_is_right_for_any_network_and_takes_its_rows_together(code, digits, function):
     network = target(code, function).for_clipping().build(digits)
     for layer in network.modules():
         if isinstance(layer, nn.Dropout):
             layer.p = 0
-    right = RowByRow(network, 0.1)(digits.private[:8])
-    chosen = clipped_gradients(network, 0.1, digits.private)
-    torch.testing.assert_close(chosen(digits.private[:8]), right, atol=1e-5, rtol=1e-3)
-    assert isinstance(chosen, GhostClipping) == (function in ("plain", "batch_norm"))
+    rows = one_view(digits.private[:8])
+    clipped_sum = ClippedSum(network, 0.1, rows)
+    torch.testing.assert_close(
+        flat(clipped_sum(rows)), clipped_by_hand(network, rows, 0.1), atol=1e-5, rtol=1e-3
+    )
+    assert clipped_sum.together
 
 
 def test_a_recurrent_network_goes_through_every_defense(code):

@@ -7,6 +7,8 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from leakgrid.core.attack import Allowance
+from leakgrid.core.data import CLASSIFIED, DataKind
+from leakgrid.core.recipe import Augmentation, Recipe
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.groups import WORST_GROUP_AUC
 from leakgrid.games.membership.metrics import BY_PERSON, METRICS
@@ -25,6 +27,10 @@ class CalibratedAttack(MembershipAttack):
         "online", description="Offline uses, for each row, only the references that never saw it."
     )
     alter: bool = Field(True, description="Also ask about altered copies of the rows.")
+    augment: tuple[Augmentation, ...] = Field(
+        (),
+        description="Also ask about these views of each picture. Unset: those of a grid's target.",
+    )
 
     @field_validator("references")
     @classmethod
@@ -32,6 +38,10 @@ class CalibratedAttack(MembershipAttack):
         if count < FEWEST_REFERENCES:
             raise ValueError(f"needs at least {FEWEST_REFERENCES}: one trained with each row and one without")
         return count
+
+    @property
+    def reads(self) -> tuple[DataKind, ...]:  # type: ignore[override]
+        return ("images",) if self.augment else CLASSIFIED
 
     @property
     def reference_count(self) -> int:
@@ -44,13 +54,16 @@ class CalibratedAttack(MembershipAttack):
 
     @property
     def makes_up_rows(self) -> bool:
-        return self.alter
+        return self.alter or bool(self.augment)
+
+    def against(self, recipe: Recipe) -> Self:
+        return self.with_defaults(augment=recipe.augment) if self.alter else self
 
     def allowed(self, allowance: Allowance) -> Self:
         return self.with_defaults(references=allowance.references or self.references, alter=False)
 
     def unaltered(self) -> Self:
-        return self.model_copy(update={"alter": False})
+        return self.model_copy(update={"alter": False, "augment": ()})
 
 
 def mean_where(signals: Tensor, chosen: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """The likelihood-ratio attack (Carlini et al., 2022), made to work from few reference models.
 
-Three things differ from the paper. Each model's mean on each class is taken off its signals. Rows of like
-difficulty pool their variances, and their means are shrunk together by empirical Bayes. And each row is
-shown a second time with its peculiar detail removed, which a model that memorised it misses.
+It differs from the paper in these ways. Each model's mean on each class is taken off its signals. Rows of like
+difficulty pool their variances, and their means are shrunk together by empirical Bayes. References that
+trained on opposite halves cancel each other's noise. Each row is shown a second time with its peculiar
+detail removed, which a model that memorised it misses. RMIA's ratio is added to the score.
 
 A regressor, or a classifier of several labels, is tested on each output, and the evidence is summed.
 """
@@ -21,6 +22,7 @@ from leakgrid.core.data import Rows, task_of
 from leakgrid.core.model import Predict
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipChallenge
+from leakgrid.training.augmentation import view_count
 
 GROUP_ENDS = (0.01, 0.02, 0.04, 0.06, 0.09, 0.13, 0.18, 0.25, 0.35, 0.5, 0.75)
 """Quantiles of the margin. The hardest rows leak most and vary most, so their groups are the finest."""
@@ -31,6 +33,10 @@ ROWS_FOR_DIRECTIONS = 4096
 CLASS_PRIOR_ROWS = FEWEST_REPEATS = 10
 FEW_ROWS = 200
 """Fewer, such as canaries, are neither centred nor grouped: both would follow which of them are members."""
+OPPOSITE = 0.5
+"""References are opposite if their choices of rows correlate more negatively than this."""
+MOST_CORRELATION = 0.95
+RATIO_WEIGHT, RATIO_TEMPERATURE = 4, 2
 LINEAR_MARGIN = 5
 """Margins beyond this are compressed: their tails are heavier than a Gaussian's."""
 RESIDUAL_MARGIN = 10
@@ -47,7 +53,8 @@ class Lira(CalibratedAttack):
         return self.with_defaults(references=allowance.references or self.references, alter=affordable)
 
     def budget(self, candidates: int, population: int) -> int:
-        return candidates * (2 * (1 + BISECTIONS) if self.alter else 1)
+        views = 1 + view_count(self.augment)
+        return candidates * ((1 + views) * (1 + BISECTIONS) if self.alter else views)
 
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         assert challenge.included is not None
@@ -56,9 +63,15 @@ class Lira(CalibratedAttack):
         models: list[Predict] = [oracle, *challenge.references]
         labels = rows.labels.cpu()
         if task_of(labels) == "classification":
-            views = [None, without_detail(rows)] if self.alter and self.mode == "online" else [None]
-            signals = torch.stack([torch.cat([reader(model, view) for view in views], 1) for model in models])
-            return self._test(signals, signals.shape[2] // len(views), labels, included)
+            found = [reader.of_each(models)]
+            if self.augment:
+                found.append(reader.over_other_views(models, self.augment))
+            if reader.alters and self.mode == "online":
+                found.append(reader.of_each(models, without_detail(rows)))
+            scores = self._test(torch.cat(found, 2), found[0].shape[2], labels, included)
+            if self.mode == "online":
+                scores += RATIO_WEIGHT * _probability_ratio(found[0][..., -1:], included)
+            return scores
         signals = torch.stack([reader.by_output(model) for model in models])
         if task_of(labels) == "regression":
             signals, labels = _as_margins(signals), torch.zeros_like(labels)
@@ -77,6 +90,13 @@ class Lira(CalibratedAttack):
         for group in _by_difficulty(typical, included.any(0) & ~included.all(0)):
             scores[group] = test(target[group], references[:, group], included[:, group])
         return scores
+
+
+def _probability_ratio(margins: Tensor, included: Tensor) -> Tensor:
+    """The logarithm of RMIA's ratio. It fits nothing, so it steadies the test where references are noisy."""
+    softened = (margins / RATIO_TEMPERATURE).sigmoid().clamp(min=1e-30)
+    usual = (mean_where(softened[1:], included) + mean_where(softened[1:], ~included)) / 2
+    return (softened[0] / usual.clamp(softened[1:].amin(0)))[:, 0].log()
 
 
 def _as_margins(residuals: Tensor) -> Tensor:
@@ -128,6 +148,28 @@ def _scatter(references: Tensor, chosen: Tensor) -> Tensor | None:
     return residuals.T @ residuals / freedom if freedom >= FEWEST_REPEATS else None
 
 
+def _shared_noise(
+    references: Tensor, included: Tensor, means: list[Tensor], scatters: list[Tensor]
+) -> Tensor:
+    """For each row, the covariance of the errors of its two means: with the row, and without it.
+
+    Two references that trained on opposite halves err in opposite ways, so much of their noise cancels.
+    """
+    signs = included.double() * 2 - 1
+    first, second = (signs @ signs.T < -OPPOSITE * signs.shape[1]).triu().nonzero().T
+    split, first_is_in = included[first] != included[second], included[first, :, None]
+    inside = references[first].where(first_is_in, references[second]) - means[0]
+    outside = references[second].where(first_is_in, references[first]) - means[1]
+    ins, outs = (side.sum(0).clamp(min=1).double() for side in (included, ~included))
+    shares = split.sum(0) / (ins * outs)
+    freedom = (split.sum(0) * (1 - 1 / ins - 1 / outs + shares)).sum()
+    covariance = inside[split].T @ outside[split] / freedom.clamp(min=FEWEST_REPEATS)
+    # An estimate from few rows may be more than any correlation allows.
+    roots = [torch.linalg.cholesky(scatter) for scatter in scatters]
+    strongest = torch.linalg.matrix_norm(roots[0].inverse() @ covariance @ roots[1].inverse().T, 2)
+    return shares[:, None, None] * covariance / (strongest / MOST_CORRELATION).clamp(min=1)
+
+
 def _z_score(target: Tensor, references: Tensor, included: Tensor) -> Tensor:
     excess = (target - mean_where(references, ~included)).sum(1)
     scatter = _scatter(references, ~included)
@@ -147,6 +189,8 @@ def _likelihood_ratio(target: Tensor, references: Tensor, included: Tensor) -> T
     counts = torch.stack([side.sum(0) for side in sides], 1).repeat_interleave(width, 1)
     # A mean over no reference is all noise, so the prior alone places it.
     noise = torch.block_diag(*scatters) / counts[:, :, None].double().clamp(min=1e-6)
+    noise[:, :width, width:] = shared = _shared_noise(references, included, means, scatters)
+    noise[:, width:, :width] = shared.mT
     values, vectors = torch.linalg.eigh(torch.cov(observed[complete].T) - noise[complete].mean(0))
     prior = vectors * values.clamp(min=0) @ vectors.T
     gain = torch.linalg.solve(prior + noise, prior.expand_as(noise)).mT

@@ -5,6 +5,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from leakgrid.attacks.membership.text import by_text
+from leakgrid.core.data import CLASSIFIED
 from leakgrid.core.margins import margins
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
@@ -16,7 +17,7 @@ class Loss(MembershipAttack):
 
     name = "loss"
     any_task = True
-    reads = ("images", "table", "text")
+    reads = (*CLASSIFIED, "text")
     text_access: ClassVar[tuple[TextAccess, ...]] = ("log-probabilities",)
     makes_up_rows: ClassVar[bool] = False
 

@@ -13,6 +13,7 @@ from leakgrid.core.attack import Allowance
 from leakgrid.core.model import Predict
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipChallenge
+from leakgrid.training.augmentation import view_count
 
 
 class Rmia(CalibratedAttack):
@@ -40,7 +41,7 @@ class Rmia(CalibratedAttack):
         return super().clears if 1 <= self.temperature <= 4 else ()
 
     def budget(self, candidates: int, population: int) -> int:
-        return (candidates + population) * (1 + BISECTIONS if self.alter else 1)
+        return (candidates + population) * (1 + view_count(self.augment)) * (1 + BISECTIONS * self.alter)
 
     def score(self, oracle: Oracle, challenge: MembershipChallenge) -> Tensor:
         assert challenge.included is not None
@@ -48,7 +49,11 @@ class Rmia(CalibratedAttack):
         rows = challenge.candidates + challenge.population if challenge.population else challenge.candidates
         reader = SignalReader(rows, oracle, self.alter, challenge.masked, challenge.typical)
         models: list[Predict] = [oracle, *challenge.references]
-        log_odds = torch.stack([reader(model)[:, -1:] for model in models])
+        log_odds = reader.of_each(models)[..., -1:]
+        if others := view_count(self.augment):
+            log_odds = log_odds.lerp(
+                reader.over_other_views(models, self.augment)[..., -1:], others / (others + 1)
+            )
         target, references = ((each / self.temperature).sigmoid() for each in (log_odds[0], log_odds[1:]))
 
         outside = torch.cat([mean_where(references[:, :count], ~included), references[:, count:].mean(0)])

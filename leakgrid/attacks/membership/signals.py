@@ -1,11 +1,15 @@
 """What an attacker measures of a model on one row."""
 
+from collections.abc import Collection, Sequence
+
 import torch
 from torch import Tensor
 
 from leakgrid.core.data import Rows, task_of
 from leakgrid.core.margins import margins, residuals, true_and_false
 from leakgrid.core.model import Predict, in_batches
+from leakgrid.core.recipe import Augmentation
+from leakgrid.training.augmentation import other_views
 from leakgrid.utils.error_scale import fit_error_scale, on_error_scale
 
 COARSE_SHARE = 0.02
@@ -41,8 +45,10 @@ class SignalReader:
     def __init__(
         self, rows: Rows, target: Predict, may_alter: bool, masked: bool = False, typical: Rows | None = None
     ) -> None:
-        self._rows, self._target = rows, target
-        self.answers, self.labels, self._scale = target(rows.inputs), rows.labels, None
+        self._rows, self._inputs, self._target = rows, rows.inputs, target
+        self.alters = may_alter and self._inputs.is_floating_point()
+        """Tokens have no values in between."""
+        self.answers, self.labels, self._scale = target(self._inputs), rows.labels, None
         """A regressor's are on the scale that evens its errors out."""
         task, coarse = task_of(rows.labels), False
         if task == "regression":
@@ -56,7 +62,7 @@ class SignalReader:
         # An exact zero must not count for more than the finest step that the answers show.
         self.floor = max(smallest / 2, FLOOR) if coarse else FLOOR
         self._masked = masked
-        self._searches = may_alter and (coarse or masked) and task == "classification"
+        self._searches = self.alters and (coarse or masked) and task == "classification"
         # The distance's sign says all that a bare label does, and two values fit no Gaussian.
         self._distance_alone = self._searches and smallest == 1
         if self._searches:
@@ -67,7 +73,7 @@ class SignalReader:
     def __call__(self, model: Predict, inputs: Tensor | None = None) -> Tensor:
         """(rows, signals) on the rows, or on altered copies of them. The last signal is the finest."""
         known = inputs is None and model is self._target
-        inputs = self._rows.inputs if inputs is None else inputs
+        inputs = self._inputs if inputs is None else inputs
         answers = self.answers if known else self._ask(model, inputs)
         signals = [] if self._distance_alone else [margins(answers, self.labels, self.floor)]
         if self._masked:
@@ -77,9 +83,19 @@ class SignalReader:
             signals.append(MARGIN_PER_DISTANCE * self._boundary(model, inputs, self._wins(answers)))
         return torch.stack(signals, 1).cpu()
 
+    def of_each(self, models: Sequence[Predict], inputs: Tensor | None = None) -> Tensor:
+        """(models, rows, signals)"""
+        return torch.stack([self(model, inputs) for model in models])
+
+    def over_other_views(self, models: Sequence[Predict], augment: Collection[Augmentation]) -> Tensor:
+        """The mean of `of_each` over the flips and shifts, on which a model that augments was trained too."""
+        return torch.stack([self.of_each(models, view) for view in other_views(self._inputs, augment)]).mean(
+            0
+        )
+
     def by_output(self, model: Predict) -> Tensor:
         """(rows, outputs): the residual of each value, or the margin of each of several labels."""
-        answers = self.answers if model is self._target else self._ask(model, self._rows.inputs)
+        answers = self.answers if model is self._target else self._ask(model, self._inputs)
         if task_of(self._rows.labels) == "regression":
             return residuals(answers, self.labels).cpu()
         own, others = true_and_false(answers, self._rows.labels)

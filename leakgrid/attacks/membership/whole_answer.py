@@ -9,6 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from leakgrid.core.data import CLASSIFIED
 from leakgrid.core.oracle import Oracle
 from leakgrid.games.membership.attack import MembershipAttack, MembershipChallenge
 from leakgrid.training.ridge import ridge_weights
@@ -23,6 +24,7 @@ class WholeAnswer(MembershipAttack):
     """Needs no reference model: it is told some rows' membership, and graded on the others."""
 
     name = "whole-answer"
+    reads = CLASSIFIED
     folds = 3
     any_task = True
     knowledge: ClassVar[str] = "other rows' membership"

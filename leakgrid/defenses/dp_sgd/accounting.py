@@ -20,7 +20,7 @@ PRV, RENYI = "PRV (Opacus)", "Renyi (Opacus)"
 ORDERS = [1 + tenth / 10 for tenth in (*range(1, 20), *range(20, 110, 5))]
 ORDERS += [*range(12, 64), 96, 128, 256, 512]
 TOLERANCE = 1 / 200
-"""The share of epsilon that the PRV accountant adds for its rounding, and that calibration may leave unspent."""
+"""The share of epsilon that the PRV accountant adds for rounding, and that calibration may leave unspent."""
 MOST_PRV_EPSILON, LEAST_PRV_DELTA = 200, 1e-10
 MOST_POINTS = 2**20
 """Of the PRV accountant's grid. Unbounded, it can take all the memory."""

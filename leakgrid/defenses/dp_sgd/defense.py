@@ -1,7 +1,7 @@
 """The `dp-sgd` defense: Abadi et al., "Deep Learning with Differential Privacy" (2016)."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -144,7 +144,7 @@ class DpSgd(TrainingDefense):
         chosen = vars(mechanism) | {"learning_rate": recipe.learning_rate}
         return Trained(network, guarantee, details={"mechanism": chosen})
 
-    def _recipe(self, own: Recipe, mechanism: Mechanism, tuning: Tuning, weights: list[Tensor]) -> Recipe:
+    def _recipe(self, own: Recipe, mechanism: Mechanism, tuning: Tuning, weights: Sequence[Tensor]) -> Recipe:
         if self.learning_rate:
             return replace(
                 own, epochs=mechanism.epochs, learning_rate=self.learning_rate, schedule="constant"

@@ -118,8 +118,7 @@ class Pate(TrainingDefense):
         return Aggregator(GNMax(setting(self.sigma2, 40)), None if self.aggregator == "gnmax" else check)
 
     def why_not_applicable(self, data: Data) -> Notice | None:
-        reason = Notice("other data", "pate labels whole rows, so it needs a classifier, not a text model")
-        return reason if data.kind == "text" else None
+        return _why_not(self.name, data)
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
         refuse_without_pool(self.name, data)
@@ -262,8 +261,7 @@ class PateBaseline(TrainingDefense):
     learning_rate: float = Field(3e-3, gt=0, description="The student's initial rate.")
 
     def why_not_applicable(self, data: Data) -> Notice | None:
-        reason = Notice("other data", "{name} needs a classifier, not a text model", name=self.name)
-        return reason if data.kind == "text" else None
+        return _why_not(self.name, data)
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
         refuse_without_pool(self.name, data)
@@ -280,3 +278,8 @@ class PateBaseline(TrainingDefense):
         rows = Rows(pool, votes.argmax(1).to(job.device))
         fit_student(network, "supervised", rows, pool, self.steps, self.learning_rate, job.seed)
         return Trained(network)
+
+
+def _why_not(name: str, data: Data) -> Notice | None:
+    wording = "{name} needs a classifier of images, of a table or of frozen features, not a text model"
+    return Notice("other data", wording, name=name) if data.kind in ("text", "documents") else None

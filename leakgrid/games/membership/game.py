@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from leakgrid.core.capabilities import Retrainable, TokenScorer, WithReferences
-from leakgrid.core.data import Data, DataKind, Rows, Split
+from leakgrid.core.data import CLASSIFIED, Data, DataKind, Rows, Split
 from leakgrid.core.metric import MODEL_FREE_AUC
 from leakgrid.core.model import Model
 from leakgrid.core.notice import Notice
@@ -48,7 +48,7 @@ class MembershipGame(Game):
         paired=report.paired_auc,
     )
     limits = MembershipLimits()
-    reads: ClassVar[tuple[DataKind, ...]] = ("images", "table", "text")
+    reads: ClassVar[tuple[DataKind, ...]] = (*CLASSIFIED, "text")
     rests_on_members = False  # It checks them itself.
     companions: ClassVar[tuple[str, ...]] = ("loss", "whole-answer")
     text_companions: ClassVar[tuple[str, ...]] = ("loss", "combined")
@@ -118,8 +118,9 @@ class MembershipGame(Game):
             details["groups"] = by_group(scores, members, data.groups, numbers, persons)
             details["people"] = fingerprint((everyone.rows.labels, everyone.members))
             figures |= worst_group(details["groups"])
-        if data.kind == "images" and split.rows.inputs.ndim == 4:  # Not tokens that stand for pictures.
-            answers["most_exposed"] = split.rows.inputs[[each["row"] for each in details["most_exposed"]]]
+        if data.kind == "images" and split.rows[:1].inputs.ndim == 4:  # Not tokens that stand for pictures.
+            exposed_rows = torch.tensor([each["row"] for each in details["most_exposed"]], dtype=torch.long)
+            answers["most_exposed"] = split.rows[exposed_rows].inputs
         blind = Notice("same scores", "the attack gave every row the same score")
         warning = blind if scores.min() == scores.max() else None
         columns = {}

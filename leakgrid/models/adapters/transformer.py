@@ -56,7 +56,7 @@ class Classifier(Local):
         return replace(answers, classes=self._names())
 
     def _names(self) -> list[str] | None:
-        """None where the scores go by their places, since it has no names or the rows are labelled by number."""
+        """None where scores go by their places, since it has no names or the rows are labelled by number."""
         names = [str(name) for _, name in sorted(self.model.config.id2label.items())]
         unnamed = len(names) == 1 or all(re.fullmatch(GENERIC_NAME, name) for name in names)
         return (
@@ -215,7 +215,7 @@ def from_checkpoint(
 
 
 def _adapted(adapter: Checkpoint, base: Checkpoint, loader: str) -> Any:
-    """An adapter keeps no configuration, so its head shows the number of classes, unless one lies beside it."""
+    """Unless a configuration lies beside the adapter, its head shows the number of classes."""
     saved = {
         re.sub(rf"{WRAPPERS}|\.modules_to_save", "", name): each
         for name, each in adapter.adapter_weights().items()
@@ -233,7 +233,7 @@ def _adapted(adapter: Checkpoint, base: Checkpoint, loader: str) -> Any:
 
 
 def _as_reference(kind: type[Classifier], processor: Any, settings: dict[str, Any], trained: Any) -> Any:
-    """A reference may be a Trainer, a model, a pipeline or a folder. A bare one gets the model's processor."""
+    """From a Trainer, a model, a pipeline or a folder. One that has no processor gets the audited one's."""
     if isinstance(trained, str | PathLike):
         return from_checkpoint(Checkpoint.settled(Path(trained)), processor=processor, **settings)
     if is_pipeline(trained):

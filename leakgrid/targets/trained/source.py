@@ -46,6 +46,10 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
     plan: Plan = field(default_factory=Plan)
     """That of the model's stage."""
 
+    def __post_init__(self) -> None:
+        if (attack := self.cell.attack.against(self.target.recipe)).settings() != self.cell.attack.settings():
+            self.cell = replace(self.cell, attack=attack, shown_as=self.cell.names)
+
     @property
     def _trained(self) -> Target:
         return self.target.under(self.cell.training.name)
