@@ -12,7 +12,7 @@ from PIL import Image
 import leakgrid
 from leakgrid import InputError
 from leakgrid.benchmark.grid import given_model
-from leakgrid.reports.folder import read_results
+from leakgrid.benchmark.publishing import read_results
 from leakgrid.targets.given.loaded import LoadedModel
 from tests import checkpoints as tiny
 from tests.checkpoints import NAMES, saved

@@ -1,9 +1,12 @@
 """The likelihood-ratio attack (Carlini et al., 2022), made to work from few reference models.
 
-It differs from the paper in these ways. Each model's mean on each class is taken off its signals. Rows of like
-difficulty pool their variances, and their means are shrunk together by empirical Bayes. References that
-trained on opposite halves cancel each other's noise. Each row is shown a second time with its peculiar
-detail removed, which a model that memorised it misses. RMIA's ratio is added to the score.
+It differs from the paper in these ways:
+
+- Each model's mean on each class is taken off its signals.
+- Rows of like difficulty pool their variances, and their means are shrunk together by empirical Bayes.
+- References that trained on opposite halves cancel each other's noise.
+- Each row is shown a second time with its peculiar detail removed, which a model that memorised it misses.
+- RMIA's ratio is added to the score.
 
 A regressor, or a classifier of several labels, is tested on each output, and the evidence is summed.
 """
