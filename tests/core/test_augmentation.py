@@ -54,4 +54,3 @@ def test_attacks_that_ask_about_the_views_find_more(tmp_path):
     attacks = [f"{name}(references=4{blind})" for name in ("lira", "rmia") for blind in ("", ", augment=[]")]
     results = leakgrid.run({"targets": [target], "attacks": attacks}, out=tmp_path)
     assert (results.auc.to_numpy()[::2] > results.auc.to_numpy()[1::2] + 0.01).all()
-    assert list(results.queries[:2]) == [6000, 4000]

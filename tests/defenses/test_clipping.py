@@ -168,7 +168,9 @@ LAYERS = {
     "same padding": lambda: picture(nn.Conv2d(2, 3, 3, padding="same", dilation=2, bias=False)),
     "uneven padding": lambda: picture(nn.Conv2d(2, 3, 2, padding="same")),
     "circular padding": lambda: picture(nn.Conv2d(2, 3, 3, padding=1, padding_mode="circular")),
-    "groups and norms": lambda: picture(nn.Conv2d(2, 4, 1, groups=2), nn.GroupNorm(2, 4), nn.LayerNorm(2)),
+    "groups and norms": lambda: picture(
+        nn.Conv2d(2, 4, 1, groups=2), nn.GroupNorm(2, 4), nn.LayerNorm((2, 2))
+    ),
     "one axis": lambda: picture(nn.Flatten(2), nn.Conv1d(2, 3, 2, stride=2), nn.ReLU(inplace=True)),
     "a linear layer at several places": lambda: picture(nn.Linear(2, 30), nn.Tanh(), nn.Linear(30, 30)),
     "a layer on a constant": lambda: Own(lambda net, rows: rows * net.first(torch.ones(8))),

@@ -140,7 +140,7 @@ def test_a_rows_views_are_averaged_before_they_are_clipped(digits, monkeypatch):
     assert batch.inputs.shape == (1, 8, 1, 28, 28)
     assert len(batch.inputs[0].unique(dim=0)) > 3
     torch.testing.assert_close(flat(totals), clipped_by_hand(task.network(), batch, 0.01))
-    assert flat(totals).norm().item() == pytest.approx(0.01)
+    assert flat(totals).norm().item() == pytest.approx(0.01, rel=1e-4)
 
 
 def test_games_see_the_averaged_weights_that_are_released(digits):

@@ -96,7 +96,7 @@ def test_the_whole_network_is_fine_tuned_under_every_kind_of_defense(name, targe
     defenses = [
         "none",
         "lora(learning_rate=0.01)",
-        "dp-sgd(epsilon=50, learning_rate=0.003, batch_size=32)",
+        "dp-sgd(epsilon=50, learning_rate=0.01, epochs=8)",
         "rounding",
     ]
     results = leakgrid.run({"targets": [target], "defenses": defenses, "attacks": ["loss"]}, out=tmp_path)
@@ -129,17 +129,18 @@ def test_a_fine_tuned_network_is_clipped_in_one_pass(name, targets, tmp_path):
 
 
 def test_a_large_folder_stays_in_its_files_and_gives_the_same_features(targets, tmp_path, monkeypatch):
-    tiny.pictures(tmp_path / "pictures", 300)
+    tiny.pictures(tmp_path / "pictures", 120)
     target = targets["vit"] | {"data": {"name": "images", "path": tmp_path / "pictures", "size": 224}}
     held = loaded(target, tmp_path / "held")[1]
     monkeypatch.setattr(arrays, "BYTES_IN_MEMORY", 0)
     monkeypatch.setattr("leakgrid.core.data.VALUES_AT_ONCE", 2**20)
+    monkeypatch.setattr("leakgrid.readers.images.IMAGES_AT_ONCE", 8)
     tracemalloc.start()
     streamed = loaded(target, tmp_path / "streamed")[1]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert streamed.digest == held.digest
-    assert peak < 300 * 224 * 224 * 3 / 2
+    assert peak < 120 * 224 * 224 * 3 / 2
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import inspect
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -85,22 +86,39 @@ class TextBackbone(Backbone):
     def __init__(self, checkpoint: Checkpoint, trims: bool) -> None:
         super().__init__(checkpoint)
         self._trims = trims
-        if not trims:  # The others look at the mask, to see whether they can do without it.
+        if not trims:
             self.model.set_attn_implementation("eager")
+        self._biased = not trims and self._takes_a_bias()
 
     def features(self, inputs: Tensor) -> Tensor:
         if self._trims:
             inputs = inputs[:, : max(1, int((inputs != IGNORED).sum(1).max()))]
         real = inputs != IGNORED
         tokens = inputs.where(real, self.model.config.pad_token_id or 0).long()
-        states = self.model(input_ids=tokens, attention_mask=real.long()).last_hidden_state.float()
+        mask = _as_bias(real).to(self.model.dtype) if self._biased else real.long()
+        states = self.model(input_ids=tokens, attention_mask=mask).last_hidden_state.float()
         return torch.cat([states[:, 0], (states * real[..., None]).sum(1) / real.sum(1, keepdim=True)], 1)
+
+    @torch.no_grad()
+    def _takes_a_bias(self) -> bool:
+        """A model branches on a plain mask, which keeps DP-SGD from taking many rows at once."""
+        tokens, real = torch.arange(4, 8)[None], torch.arange(4)[None] < 3
+        plain = self.model(input_ids=tokens, attention_mask=real.long()).last_hidden_state
+        with suppress(RuntimeError, ValueError):
+            biased = self.model(input_ids=tokens, attention_mask=_as_bias(real)).last_hidden_state
+            return torch.allclose(plain[real], biased[real], atol=1e-4)
+        return False
 
     def batches(self, inputs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         widths = ((inputs != IGNORED).sum(1) / TOKEN_STEP).ceil().long() * TOKEN_STEP
         for width in widths.unique().tolist():
             for places in _filled((widths == width).nonzero()[:, 0], TOKENS_AT_ONCE // width):
                 yield places, functional.pad(inputs[places], (0, width - inputs.shape[1]), value=IGNORED)
+
+
+def _as_bias(real: Tensor) -> Tensor:
+    """A mask as it is added to the attention's scores."""
+    return torch.where(real, 0.0, -1e4)[:, None, None]
 
 
 def _filled(places: Tensor, size: int) -> tuple[Tensor, ...]:
@@ -115,16 +133,10 @@ def tokenized(checkpoint: Checkpoint, splits: list[Rows]) -> list[Rows]:
         raise InputError(f"{checkpoint} has no tokenizer, so it cannot read documents")
     tokenizer = checkpoint.tokenizer()
     longest = most_tokens(tokenizer, checkpoint.config())
-    tokens = [
-        torch.tensor(each, dtype=torch.int32)
-        for rows in splits
-        for first in range(0, len(rows), TEXTS_AT_ONCE)
-        for each in tokenizer(
-            texts_of(rows[first : first + TEXTS_AT_ONCE]), truncation=True, max_length=longest
-        )["input_ids"]
-    ]
+    texts = [text for rows in splits for text in texts_of(rows)]
+    tokens = []
+    for first in range(0, len(texts), TEXTS_AT_ONCE):
+        encoded = tokenizer(texts[first : first + TEXTS_AT_ONCE], truncation=True, max_length=longest)
+        tokens += [torch.tensor(each, dtype=torch.int32) for each in encoded["input_ids"]]
     padded = nn.utils.rnn.pad_sequence(tokens, batch_first=True, padding_value=IGNORED)
-    return [
-        Rows(*each)
-        for each in zip(padded.split(list(map(len, splits))), (r.labels for r in splits), strict=True)
-    ]
+    return list(map(Rows, padded.split(list(map(len, splits))), (rows.labels for rows in splits)))
