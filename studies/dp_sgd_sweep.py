@@ -15,7 +15,7 @@ from leakgrid.core.model import Served
 from leakgrid.defenses.dp_sgd import DpSgd
 
 DIGITS = {"name": "mnist-sample", "private_rows": 5000}
-FEW_DIGITS = DIGITS | {"private_rows": 2000}
+FEW_DIGITS, FEWEST_DIGITS = (DIGITS | {"private_rows": rows} for rows in (2000, 1000))
 COLUMNS = "age work weight education years marital job family race sex gain loss hours country label"
 
 
@@ -29,9 +29,9 @@ def cases(adult: Path) -> list[tuple[dict, float]]:
         ({"model": "mlp2", "data": DIGITS}, 3),
         ({"model": "mlp4", "data": "location", "optimizer": "adam"}, 8),
         ({"model": "tanh-cnn", "data": FEW_DIGITS}, 3),
-        ({"model": "cnn1", "data": FEW_DIGITS}, 3),
+        ({"model": "cnn1", "data": FEWEST_DIGITS}, 3),
         ({"model": "cnn2", "data": FEW_DIGITS}, 3),
-        ({"model": "resnet9", "data": FEW_DIGITS, "width": 8, "augment": [], "optimizer": "adam"}, 3),
+        ({"model": "resnet9", "data": FEWEST_DIGITS, "width": 8, "augment": [], "optimizer": "adam"}, 3),
         ({"model": "char-lstm", "data": text, "width": 64}, 8),
     ]
 

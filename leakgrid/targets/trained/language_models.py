@@ -36,7 +36,8 @@ class TextTarget(Target):
 
     @property
     def recipe(self) -> Recipe:
-        return replace(super().recipe, fixed_epochs=True, dp_rate_factor=self.learning_rate / self.usual_rate)
+        own, factor = super().recipe, self.learning_rate / self.usual_rate
+        return replace(own, fixed_epochs=own.fixed_epochs or self.pretrained, dp_rate_factor=factor)
 
     @abstractmethod
     def tokenizer(self, data: Data) -> Tokenizer:
