@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 ON_GPU = --device cuda --workers 3
 
-SUITES ?= quickstart defenses studies/defenses-location.toml every-game inversion extraction faces secret-sharer language-models pate studies/pate-mnist.toml studies/gamin-short.toml studies/gamin-literal.toml
+SUITES ?= quickstart defenses studies/defenses-location.toml every-game inversion extraction faces secret-sharer language-models pate studies/pate-mnist.toml studies/gamin-short.toml studies/gamin-literal.toml studies/augmentation.toml studies/resnet9.toml
 
 .PHONY: demo docs test test-slow bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
 

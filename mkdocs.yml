@@ -28,6 +28,7 @@ nav:
       - docs/gate.md
       - docs/report.md
       - docs/tabular.md
+      - docs/classifiers.md
       - docs/language-models.md
       - docs/own-network.md
       - docs/defenses.md
@@ -45,6 +46,7 @@ nav:
       - docs/commands.md
       - docs/settings.md
       - docs/columns.md
+      - docs/targets.md
       - docs/own-models.md
       - docs/data.md
   - Results: # The hooks add every leaderboard of results/ here.

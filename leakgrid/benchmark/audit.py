@@ -52,10 +52,11 @@ def audit(
 
     Args:
         model: A table of predictions (a path or a DataFrame), an ONNX file, a URL, a torch module, a
-            scikit-learn estimator or any callable; or a language model's Hugging Face folder, name or URL.
+            scikit-learn estimator or any callable; a classifier's Hugging Face folder, name or pipeline; or
+            a language model's folder, name or URL.
         members: All the rows that it was trained on: a path, a DataFrame, a torch Dataset or a pair
-            (inputs, labels). A table of predictions names its members itself. For a language model, a
-            file or a list of texts.
+            (inputs, labels). A table of predictions names its members itself. A Hugging Face model also
+            takes a `datasets` Dataset, and a language model a list of texts.
         non_members: Like rows that it was not trained on, in the same form.
         max: Ceilings on leakage, such as `{"auc": 0.6}`.
         accept_loss_only: Let a ceiling pass on attacks that cannot clear a model.

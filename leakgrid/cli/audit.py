@@ -9,7 +9,7 @@ from leakgrid.cli import common
 
 MODEL = (
     "A CSV or Parquet table of predictions (member, label, one score column per class), an ONNX file, "
-    "a language model's Hugging Face folder or name, a server's URL, or "
+    "the Hugging Face folder or name of a classifier or a language model, a server's URL, or "
     "FILE.py:FUNCTION for a function that returns the model."
 )
 MEMBERS = "All the rows that trained it: a table, an npz file, images or texts."
@@ -59,7 +59,7 @@ def audit(
         Several, _repeatable("--attack", "NAME", "Run this in place of the usual ones.")
     ] = None,
     defenses: Annotated[Several, _repeatable("--defense", "NAME", DEFENSE)] = None,
-    base: str | None = _option("MODEL", "The language model that it was fine-tuned from."),
+    base: str | None = _option("MODEL", "The Hugging Face model that it was fine-tuned from."),
     text: str | None = _option("COLUMN", "Holds the texts. Default: text."),
     canaries: Annotated[Path | None, _file("The canaries.json of `leakgrid plant`.")] = None,
     window: int | None = _option("N", "Tokens read at once. Default: up to 2,048."),

@@ -123,7 +123,7 @@ class ServerOptions(BaseOptions):
 class LanguageOptions(BaseOptions):
     """How a language model and its texts are read."""
 
-    base: Path | str | None = Field(None, description="The language model that it was fine-tuned from.")
+    base: Path | str | None = Field(None, description="The Hugging Face model that it was fine-tuned from.")
     text: str | None = Field(None, description="The column that holds the texts. Unset: text.")
     canaries: Path | None = Field(None, description="The canaries.json that `leakgrid plant` wrote.")
     window: int | None = Field(None, ge=8, description="Tokens read at once. Unset: all it can, up to 2,048.")
