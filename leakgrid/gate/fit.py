@@ -20,7 +20,8 @@ def misordered(predictions: Predictions) -> Notice | None:
         return None
     pairs = (predictions.probabilities.argmax(1) * count + predictions.labels)[predictions.members]
     confusion = np.bincount(pairs, minlength=count**2).reshape(count, count) / len(pairs)
-    if confusion.max(1).sum() - confusion.trace() <= MISORDERED:
+    swapped = _are_swapped(confusion * len(pairs))
+    if confusion.max(1).sum() - confusion.trace() <= MISORDERED and not swapped:
         return None  # No order can gain enough, which spares a slow import.
     from scipy.optimize import linear_sum_assignment
 
@@ -28,7 +29,7 @@ def misordered(predictions: Predictions) -> Notice | None:
     best, given = confusion[columns, classes].sum(), confusion.trace()
     # Renaming the columns of a model that knows nothing gains something too.
     chance = confusion.sum(0).max() + np.sqrt(2 * count / len(pairs))
-    if best - max(given, chance) <= MISORDERED / 4 or best - given <= MISORDERED:
+    if (best - max(given, chance) <= MISORDERED / 4 or best - given <= MISORDERED) and not swapped:
         return None
     return Notice(
         "misordered",
@@ -38,6 +39,15 @@ def misordered(predictions: Predictions) -> Notice | None:
         best=best,
         order=quoted(predictions.classes[place] for place in classes),
     )
+
+
+def _are_swapped(counts: np.ndarray) -> bool:
+    """Whether some classes, however small, are mostly taken for one another. No weak model does that."""
+    usual, sizes = counts.argmax(0), counts.sum(0)
+    mistaken = (usual != np.arange(len(usual))) & (counts.max(0) > sizes / 2 + 1.5 * sizes**0.5)
+    while (mistaken != (within := mistaken & mistaken[usual])).any():
+        mistaken = within
+    return bool(mistaken.any())
 
 
 def off_target(predictions: Predictions) -> Notice | None:

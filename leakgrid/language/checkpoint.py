@@ -18,7 +18,7 @@ from leakgrid.utils.fingerprint import content_digest, fingerprint
 from leakgrid.utils.seeds import seeded
 
 CONFIG, ADAPTER_CONFIG, ADAPTER_WEIGHTS = "config.json", "adapter_config.json", "adapter_model.safetensors"
-TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model")
+TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "tokenizer.model", "vocab.txt")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 DECISIVE = (".safetensors", ".json", ".jinja", ".model", ".txt")
 WRAPPERS = r"^base_model\.model\.|\.(base_layer|original_module|token_adapter)"
@@ -234,7 +234,10 @@ class Checkpoint:
 
 def most_tokens(tokenizer: Any, config: Any) -> int:
     """How many an encoder reads of a text."""
-    return min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or USUAL_TOKENS)
+    positions = max(0, getattr(config, "max_position_embeddings", None) or 0) or USUAL_TOKENS
+    if re.search("roberta|camembert|mpnet|longformer", config.model_type):  # These count from the pad token.
+        positions -= config.pad_token_id + 1
+    return min(tokenizer.model_max_length, positions)
 
 
 @torch.no_grad()
@@ -242,7 +245,7 @@ def resize(model: Any, tokens: int) -> None:
     """A token that is new to the model gets the mean of the others' weights."""
     if (known := len(model.get_input_embeddings().weight)) != tokens:
         model.resize_token_embeddings(tokens, mean_resizing=False)
-        for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+        for layer in filter(None, (model.get_input_embeddings(), model.get_output_embeddings())):
             for weights in layer.parameters():
                 weights[known:] = weights[:known].mean(0)
 

@@ -144,8 +144,9 @@ def _from_column(source: Any, name: str, reading: ReadOptions) -> Examples:
     else:
         pictures, others = with_pictures(source, name)
         inputs = _images(pictures, reading)
+    label = reading.label or ("labels" if "labels" in others and "label" not in others else None)
     try:
-        others, targets = with_labels(lambda keys: tidy(others, keys, name), reading.label)
+        others, targets = with_labels(lambda keys: tidy(others, keys, name), label)
     except MissingColumn as error:
         raise InputError(f"{error}. Name the label column") from None
     labels = (

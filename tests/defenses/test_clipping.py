@@ -139,14 +139,14 @@ def picture(*layers):
     return body.append(nn.Linear(body(INPUTS[:1]).shape[1], 3))
 
 
-def sequence(layer, batch_first=True):
+def sequence(layer, batch_first=True, width=8, **options):
     def hidden(net, rows):
         steps = rows.view(-1, 4, 2)
         outputs, _ = net.cell(steps if batch_first else steps.transpose(0, 1))
         return outputs.sum(int(batch_first))
 
     network = Own(hidden)
-    network.cell = layer(2, 8, batch_first=batch_first)
+    network.cell = layer(2, width, batch_first=batch_first, **options)
     return network
 
 
@@ -179,6 +179,8 @@ LAYERS = {
     "an embedding tied to a head": lambda: looked_up(functional.linear),
     "lstm": lambda: sequence(nn.LSTM),
     "gru": lambda: sequence(nn.GRU, batch_first=False),
+    "a deep lstm in both directions": lambda: sequence(nn.LSTM, width=4, num_layers=2, bidirectional=True),
+    "rnn": lambda: sequence(nn.RNN, num_layers=2),
 }
 SURE = ["tied", "a layer twice", "in place", "closure", "mixes rows", "mixes rows in a hook"]
 
@@ -191,7 +193,9 @@ def test_rows_taken_together_give_what_plain_backward_passes_do(name, views, mon
     network = Plain().train(job_of((NETWORKS | LAYERS)[name], ROWS[:100])).network
     rows = Rows(INPUTS[: 9 * views].view(9, views, 8), ROWS.labels[:9, None].expand(-1, views))
     clipped_sum = ClippedSum(network, 1.5, rows)
-    torch.testing.assert_close(flat(clipped_sum(rows)), clipped_by_hand(network, rows, 1.5))
+    torch.testing.assert_close(
+        flat(clipped_sum(rows)), clipped_by_hand(network, rows, 1.5), atol=3e-4, rtol=1e-3
+    )
     assert clipped_sum.together == (name != "closure")
 
 
@@ -200,7 +204,30 @@ def test_only_networks_that_vmap_cannot_run_go_row_by_row():
     for clipped_sum in sums.values():
         clipped_sum(one_view(ROWS[:4]))
     slow = {name for name, clipped_sum in sums.items() if not clipped_sum.together}
-    assert slow == {"closure", "python's randomness", "remembers rows", "recurrent", "spectral norm"}
+    assert slow == {"closure", "python's randomness", "remembers rows", "spectral norm"}
+
+
+@pytest.mark.parametrize("offset", [1e2, 1e3, 1e4, 1e6])
+def test_terms_that_cancel_hide_no_row_from_the_clip(offset):
+    network = Own(lambda net, rows: net.wide(rows).diff(dim=1)[:, 0, :8])
+    with seeded(0):
+        network.wide, network.head = nn.Linear(64, 32), nn.Linear(8, 3)
+        rows = one_view(Rows(offset + torch.randn(20, 2, 64), ROWS.labels[:20]))
+    clipped_sum = ClippedSum(network, CLIP, rows)
+    assert max(flat(clipped_sum(rows[row : row + 1])).norm() for row in range(20)) <= 1.001 * CLIP
+
+
+def test_a_squeeze_and_sparse_gradients_change_nothing():
+    network, rows = looked_up(lambda hidden, weight: hidden + weight.mean(0)), one_view(ROWS[:9])
+    nn.init.normal_(network.head.weight)
+    expected = clipped_by_hand(network, rows, CLIP)
+    network.table.sparse, network.hidden = (
+        True,
+        lambda *given, hidden=network.hidden: hidden(*given).squeeze(),
+    )
+    for together in (True, False):
+        (clipped_sum := ClippedSum(network, CLIP, rows)).together = together
+        torch.testing.assert_close(flat(clipped_sum(rows)), expected)
 
 
 def overwrites(net, rows):

@@ -13,6 +13,8 @@ import leakgrid
 from leakgrid import InputError
 from leakgrid.benchmark.grid import given_model
 from leakgrid.benchmark.publishing import read_results
+from leakgrid.gate.fit import misordered
+from leakgrid.models.outputs.predictions import Predictions
 from leakgrid.targets.given.loaded import LoadedModel
 from tests import checkpoints as tiny
 from tests.checkpoints import NAMES, saved
@@ -102,6 +104,7 @@ def test_texts_are_cut_where_the_training_cut_them(model, folder, predicted):
 def test_an_adapter_goes_upon_its_base(task, predicted, tmp_path):
     base = saved(tmp_path / "base", tiny.bert("BertModel", id2label={0: "a", 1: "b"}), tiny.tokenizer())
     fresh = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=3)
+    fresh.resize_token_embeddings(len(tiny.WORDS) + 4)  # As when a token for padding is added.
     config = peft.LoraConfig(task_type=task, target_modules=["query"], modules_to_save=["classifier"])
     adapted = tiny.fitted(peft.get_peft_model(fresh, config), MEMBERS.text, MEMBERS.label, steps=5)
     adapter = saved(tmp_path / "adapter", adapted)
@@ -188,6 +191,43 @@ def test_a_tokenizer_that_was_trained_on_the_members_gives_them_away(model, tmp_
     assert "it lists 300 of their values" in str(read_results(tmp_path).records[0].stored_rows)
 
 
+def test_several_labels_are_matched_by_their_names(predicted, tmp_path):
+    model = tiny.bert(problem_type="multi_label_classification")
+    sides = [rows[["text"]].join(pd.get_dummies(rows.label)) for rows in (MEMBERS, OTHERS)]
+    found = predicted(saved(tmp_path, model, tiny.tokenizer()), *sides, label=sorted(NAMES))
+    logits = model(**tiny.tokenizer()(MEMBERS.text[0], return_tensors="pt")).logits[0]
+    assert found.probabilities[0] == pytest.approx(logits.sigmoid()[[1, 2, 0]].tolist(), abs=1e-5)
+
+
+def test_a_regressor_gives_its_values(predicted, tmp_path):
+    model = tiny.bert(id2label={0: "LABEL_0"}, problem_type="regression")
+    sides = [rows.assign(label=rows.text.str.len() / 7) for rows in (MEMBERS, OTHERS)]
+    found = predicted(saved(tmp_path, model, tiny.tokenizer()), *sides)
+    value = model(**tiny.tokenizer()(MEMBERS.text[0], return_tensors="pt")).logits.item()
+    assert (found.kind, found.probabilities[0, 0]) == ("values", pytest.approx(value, abs=1e-5))
+
+
+def test_a_roberta_reads_no_more_tokens_than_it_has_positions(predicted, tmp_path):
+    config = transformers.RobertaConfig(
+        max_position_embeddings=34, id2label=dict(enumerate(NAMES)), **tiny.SMALL
+    )
+    folder = saved(tmp_path, transformers.RobertaForSequenceClassification(config), tiny.tokenizer())
+    assert len(predicted(folder, MEMBERS.assign(text=MEMBERS.text + " w5" * 40))) == 600
+
+
+def test_two_rare_classes_whose_order_was_guessed_wrongly_block_the_pass():
+    labels = np.repeat([0, 1, 2], [900, 40, 40])
+
+    def warning(answers):
+        members = np.ones(len(labels), bool)
+        return misordered(
+            Predictions(np.eye(3)[answers][labels], labels, members, NAMES, "probabilities", str)
+        )
+
+    assert "'pear', 'fig', 'apple'" in str(warning([0, 2, 1]))
+    assert warning([0, 1, 2]) is warning([0, 0, 1]) is warning([0, 2, 2]) is None
+
+
 def t5():
     return transformers.T5ForConditionalGeneration(
         transformers.T5Config(d_model=8, d_ff=8, num_layers=1, vocab_size=9)
@@ -222,13 +262,14 @@ def test_a_pipeline_of_another_task_is_refused_as_what_it_is(predicted):
         ({"members": MEMBERS.rename(columns={"label": "intent"})}, "no column 'label'.*'intent'"),
         ({"members": MEMBERS.assign(label="plum")}, "the label 'plum' has no score column"),
         ({"members": (np.zeros((300, 4)), MEMBERS.label)}, "classifies texts"),
+        ({"source": tiny.bert()}, "as a pipeline, or as its folder"),
         ({"pixels": "0..1"}, "--pixels cannot be used here"),
         ({"canaries": "canaries.json"}, "--canaries cannot be used here"),
     ],
 )
 def test_bad_input_is_named(change, message, folder, predicted):
     with pytest.raises(InputError, match=message):
-        predicted(folder, **change)
+        predicted(**{"source": folder} | change)
 
 
 def test_a_folder_without_its_tokenizer_is_refused(model, predicted, tmp_path):

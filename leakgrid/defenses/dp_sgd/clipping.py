@@ -7,6 +7,7 @@ All rows of a batch get the same random draws, such as dropout masks, so removin
 """
 
 import copy
+import logging
 import random
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -19,15 +20,16 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from leakgrid.core.data import Rows
 from leakgrid.core.networks import refuse_differences, refuse_running_statistics
-from leakgrid.defenses.dp_sgd.layers import row_gradients
+from leakgrid.defenses.dp_sgd.layers import mean_loss, row_gradients
 from leakgrid.defenses.dp_sgd.row_gradients import Dense, RowGradients, combined, shaped_as
-from leakgrid.training.loop import row_losses
 from leakgrid.utils.devices import without_cudnn_recurrence
 from leakgrid.utils.seeds import seeded
 
 VALUES_AT_ONCE = {"cpu": 2**22, "cuda": 2**28}
 """Of the rows' gradients. A CPU is fastest with what fits in its cache."""
 Find = Callable[[nn.Module, Sequence[Tensor], Rows], dict[int, RowGradients]]
+
+log = logging.getLogger(__name__)
 
 
 class ClippedSum:
@@ -51,7 +53,9 @@ class ClippedSum:
             if self.together:
                 try:
                     totals = self._sum(batch, row_gradients, self._rows_at_once())
-                except Exception:  # Torch has no one error for a network that vmap cannot take.
+                except Exception as error:  # Torch has no one error for a network that vmap cannot take.
+                    cause = str(error).partition("\n")[0][:200]
+                    log.warning("dp-sgd takes this network's rows one by one, which is slow: %s", cause)
                     self.together = False
             if not self.together:
                 totals = self._sum(batch, _gradient_of_one, 1)
@@ -95,7 +99,7 @@ class ClippedSum:
 def _gradient_of_one(network: nn.Module, parameters: Sequence[Tensor], row: Rows) -> dict[int, RowGradients]:
     """By a plain backward pass. A closure in the copy reaches the original parameters, so both count."""
     copied = copy.deepcopy(network)
-    loss = row_losses(copied(row.inputs[0].clone()), row.labels[0]).mean()
+    loss = mean_loss(copied(row.inputs[0].clone()), row.labels[0])
     copies = [p for p in copied.parameters() if p.requires_grad]
     found = torch.autograd.grad(loss, [*copies, *parameters], allow_unused=True)
     uses = (

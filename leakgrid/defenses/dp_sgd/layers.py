@@ -34,14 +34,14 @@ def row_gradients(network: nn.Module, parameters: Sequence[Tensor], rows: Rows) 
 
     It raises if `vmap` cannot run the network. That is left unchanged, since a copy of it runs.
     """
-    layers = Layers(parameters)
+    layers, shared = Layers(parameters), {id(each): each for each in network.parameters()}
     own = [each.detach().expand(len(rows), *each.shape).requires_grad_() for each in parameters]
 
     def loss(weights: list[Tensor], inputs: Tensor, labels: Tensor) -> Tensor:
-        copied = copy.deepcopy(network, dict(zip(map(id, parameters), weights, strict=True)))
+        copied = copy.deepcopy(network, shared | dict(zip(map(id, parameters), weights, strict=True)))
         with layers.catching(weights):
             logits = copied(inputs.clone())
-        return row_losses(logits, labels).mean()
+        return mean_loss(logits, labels)
 
     total = torch.vmap(loss, randomness="same")(own, rows.inputs, rows.labels).sum()
     edges = [edge for edge, _ in layers.calls]
@@ -60,6 +60,11 @@ def row_gradients(network: nn.Module, parameters: Sequence[Tensor], rows: Rows) 
     return {place: combined(each) for place, each in uses.items()}
 
 
+def mean_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Over one row's views. A squeeze() in the network may have lost the axis of a single one."""
+    return row_losses(logits.reshape(*labels.shape, -1), labels).mean()
+
+
 class Layers(TorchFunctionMode):
     """Catches the calls of layers. A call with options that it does not know is left to `vmap`."""
 
@@ -76,6 +81,7 @@ class Layers(TorchFunctionMode):
             functional.embedding: self._embedding,
             torch.lstm: partial(self._recurrent, lstm_step),
             torch.gru: partial(self._recurrent, gru_step),
+            torch.rnn_tanh: partial(self._recurrent, lambda new, old, _: ((new + old).tanh(),)),
         }
 
     def catching(self, weights: list[Tensor]) -> "Layers":
@@ -145,22 +151,34 @@ class Layers(TorchFunctionMode):
         return self._on_all_rows(apply, input)
 
     def _recurrent(self, step: Callable, input: Tensor, state: Any, weights: Any, *options: Any) -> Any:
-        """One layer with biases, in one direction. Only the state goes step by step."""
-        if not (isinstance(weights, list) and len(weights) == 4 and options[0] and self._trains(*weights)):
+        """Of any depth and in either direction, if it has biases and no projection."""
+        if not isinstance(weights, list):  # The sequences are packed.
             return None
-        from_input, from_hidden, time = weights[::2], weights[1::2], 2 if options[-1] else 1
+        biased, depth, dropout, training, both_ways, batch_first = options
+        ways, states, last = 1 + both_ways, [state] if isinstance(state, Tensor) else state, []
+        if not biased or len(weights) != 4 * depth * ways or not self._trains(*weights):
+            return None
+        signal = input if batch_first else input.transpose(0, 1)
+        for level in range(depth):
+            signal, outputs = functional.dropout(signal, dropout, training and level > 0), []
+            for place in range(level * ways, (level + 1) * ways):
+                backwards = [1] * (place % ways)
+                layer = partial(self._unrolled, step, weights[4 * place :][:4])
+                output, *after = self._on_all_rows(layer, signal.flip(backwards), *(s[place] for s in states))
+                outputs.append(output.flip(backwards))
+                last.append(after)
+            signal = torch.cat(outputs, -1)
+        return signal if batch_first else signal.transpose(0, 1), *map(torch.stack, zip(*last, strict=True))
 
-        def apply(rows: Tensor, *states: Tensor) -> tuple[Tensor, ...]:
-            news = self._applied(rows.movedim(time, 2), *from_input)
-            olds, shared = torch.zeros_like(news, requires_grad=True), [*map(self._plain, from_hidden)]
-            history = [tuple(each[:, 0] for each in states)]
-            for new, old in zip(news.unbind(2), olds.unbind(2), strict=True):
-                history.append(step(new, old + functional.linear(history[-1][0], *shared), *history[-1]))
-            hidden = torch.stack([each[0] for each in history], 2)
-            self._note(olds, hidden[:, :, :-1], *from_hidden)
-            return hidden[:, :, 1:].movedim(2, time).clone(), *(each[:, None] for each in history[-1])
-
-        return self._on_all_rows(apply, input, *([state] if isinstance(state, Tensor) else state))
+    def _unrolled(self, step: Callable, weights: list[Tensor], rows: Tensor, *state: Tensor) -> Any:
+        """One layer, on (rows, views, time, features). Only the state goes step by step."""
+        news, from_hidden = self._applied(rows, *weights[::2]), [*map(self._plain, weights[1::2])]
+        olds, history = torch.zeros_like(news, requires_grad=True), [state]
+        for new, old in zip(news.unbind(2), olds.unbind(2), strict=True):
+            history.append(step(new, old + functional.linear(history[-1][0], *from_hidden), *history[-1]))
+        hidden = torch.stack([each[0] for each in history], 2)
+        self._note(olds, hidden[:, :, :-1], *weights[1::2])
+        return hidden[:, :, 1:], *history[-1]
 
     def _applied(self, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         outputs = functional.linear(rows.flatten(0, -2), self._plain(weight), self._plain(bias))

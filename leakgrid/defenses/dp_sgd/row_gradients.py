@@ -12,7 +12,11 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
+import torch
 from torch import Tensor
+
+ROUNDING = 100
+"""More than a long dot product errs by, in units of the last place."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Dense:
     @classmethod
     def of(cls, gradients: Tensor) -> "Dense":
         """From gradients that are shaped as the weight, with the rows first."""
+        gradients = gradients.to_dense()
         return cls(
             (gradients.movedim(2, -1) if gradients.ndim > 2 else gradients).reshape(len(gradients), -1)
         )
@@ -56,7 +61,7 @@ class Outer:
     def squared_norms(self) -> Tensor:
         if self.inputs.shape[1] == 1:
             return (self.outputs.norm(dim=(1, 2)) * self.inputs.norm(dim=(1, 2))).square()
-        return (_gram(self.outputs) * _gram(self.inputs)).sum((1, 2)).abs()
+        return _squared_norms(_gram(self.outputs), _gram(self.inputs))
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
         outputs = (self.outputs * factors[:, None, None]).flatten(0, 1)
@@ -86,7 +91,7 @@ class Lookup:
         return self.outputs.numel()
 
     def squared_norms(self) -> Tensor:
-        return (_gram(self.outputs) * (self.tokens[:, :, None] == self.tokens[:, None])).sum((1, 2)).abs()
+        return _squared_norms(_gram(self.outputs), self.tokens[:, :, None] == self.tokens[:, None])
 
     def weighted_sum(self, factors: Tensor) -> Tensor:
         outputs = (self.outputs * factors[:, None, None]).flatten(0, 1)
@@ -107,6 +112,13 @@ def combined(uses: Sequence[RowGradients]) -> RowGradients:
 
 def shaped_as(weight: Tensor, flat: Tensor) -> Tensor:
     return flat.view_as(weight.movedim(1, -1)).movedim(-1, 1) if weight.ndim > 2 else flat.view_as(weight)
+
+
+def _squared_norms(outputs: Tensor, inputs: Tensor) -> Tensor:
+    """From two Gram matrices, and never too low: large terms may cancel, and leave only their rounding."""
+    products = outputs * inputs
+    uncancelled = products.diagonal(dim1=1, dim2=2).sqrt().sum(1).square()
+    return products.sum((1, 2)).abs() + ROUNDING * torch.finfo(products.dtype).eps * uncancelled
 
 
 def _gram(vectors: Tensor) -> Tensor:

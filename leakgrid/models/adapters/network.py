@@ -14,6 +14,7 @@ from leakgrid.models.inspection.stored_rows import stored_rows
 from leakgrid.models.outputs.answers import Answers, Kind
 from leakgrid.models.outputs.predictions import Predictions
 from leakgrid.readers.examples import Inputs
+from leakgrid.utils.errors import InputError
 
 
 class Network(Local):
@@ -28,10 +29,15 @@ class Network(Local):
         self._like = next((w for w in weights if w.is_floating_point()), torch.empty(0))
         self._plain_scores: int | None = None
         """How many scores a row gets, once it has answered with one tensor that could carry gradients."""
+        if hasattr(network, "save_pretrained"):
+            self.advice = "; for texts or pictures, give a Hugging Face model as a pipeline, or as its folder"
         self._takes_tokens = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in network.modules())
 
     def answer(self, inputs: Inputs) -> Answers:
-        batch = torch.tensor(as_numbers(inputs), device=self._like.device)
+        try:
+            batch = torch.tensor(as_numbers(inputs), device=self._like.device)
+        except InputError as error:
+            raise InputError(f"{error}{self.advice}") from None
         tokens = self._takes_tokens and not batch.is_floating_point()
         with evaluating(self.network):
             given = self.network(batch.long() if tokens else batch.to(self._like.dtype))

@@ -58,12 +58,10 @@ class Classifier(Local):
     def _names(self) -> list[str] | None:
         """None where scores go by their places, since it has no names or the rows are labelled by number."""
         names = [str(name) for _, name in sorted(self.model.config.id2label.items())]
-        unnamed = len(names) == 1 or all(re.fullmatch(GENERIC_NAME, name) for name in names)
-        return (
-            None
-            if unnamed or not self.classes or (are_whole(self.classes) and not are_whole(names))
-            else names
-        )
+        if len(names) == 1 or all(re.fullmatch(GENERIC_NAME, name) for name in names):
+            return None
+        by_number = self.classes and are_whole(self.classes) and not are_whole(names)
+        return None if by_number else names
 
     def adapting(self) -> Callable[[Any], Any]:
         return partial(_as_reference, type(self), self.processor, self._settings())

@@ -65,7 +65,7 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
     def why_not_applicable(self, data: Data) -> Notice | None:
         training, attack = self.cell.training, self.cell.attack
         if training.needs_pretrained and not self.target.pretrained:
-            wording = "{defense} adapts a pretrained language model, and {target} is none"
+            wording = "{defense} adapts a pretrained model that is fine-tuned, and {target} fine-tunes none"
             return Notice("not pretrained", wording, defense=training.name, target=self.target.name)
         if attack.generic_references:
             return Notice("not given", "stand-ins are for a given model whose training cannot be repeated")
