@@ -24,6 +24,7 @@ def cases(adult: Path) -> list[tuple[dict, float]]:
     text = {"name": "opticks", "characters": 60_000}
     return [
         ({"model": "soft", "data": "mnist-sample"}, 1),
+        ({"model": "soft", "data": table | {"private_rows": 2000}}, 1),
         ({"model": "mlp1", "data": table}, 1),
         ({"model": "mlp1", "data": "mnist-sample"}, 8),
         ({"model": "mlp2", "data": DIGITS}, 3),

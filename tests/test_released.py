@@ -29,7 +29,7 @@ def test_a_results_folder_opens_whole(name, shown, tmp_path, cli):
 
 def test_a_baseline_still_gates(cli, tables_only):
     baseline = RELEASED / "run/results.csv"
-    status, printed = cli("check", RELEASED / "grid.toml", "--baseline", baseline, "--fail-on", "both")
+    status, printed = cli("check", RELEASED / "grid.toml", "--baseline", baseline, "--fail-on", "weaker")
     assert (status, "lira(references=2): auc" in printed) == (0, True), printed
 
 

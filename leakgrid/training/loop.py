@@ -63,7 +63,7 @@ def train(
     run_backward = GraphedStep(find_gradients, graphed)
     epochs: Iterable[int] = range(recipe.epochs)
     if resume_as:
-        epochs = resumable(f"train {resume_as}", recipe.epochs, network, optimizer, after_epoch, *state)
+        epochs = resumable(f"train {resume_as}", recipe.epochs, network, optimizer, *state)
     for epoch in epochs:
         network.train()
         with nullcontext() if seed is None else seeded(seed, "dropout", epoch), without_denormals():
@@ -136,7 +136,7 @@ def fit(
         seed=seed,
         after_epoch=after_epoch,
         resume_as=f"fit {seed}",
-        state=[order],
+        state=[order, after_epoch],
     )
 
 

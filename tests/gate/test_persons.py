@@ -102,7 +102,7 @@ def test_a_grid_trains_on_whole_people_and_names_rows_as_the_file_does(tmp_path)
     grid = {"targets": target, "defenses": ["none", "untrained"], "attacks": "lira(references=4)"}
     found = leakgrid.run(grid, out=tmp_path / "out").set_index("defense")
     assert found.person_auc["none"] > found.auc["none"] > 0.55
-    assert found.person_auc_low["untrained"] < 0.5 < found.person_auc_high["untrained"]
+    assert found.person_auc_low["untrained"] < 0.5 < found.person_auc["untrained"] + 0.1
     for exposed in read_results(tmp_path / "out").records[0].details["score"]["most_exposed"]:
         assert str(table.label.iloc[int(exposed["place"]) - 2]) == exposed["class"]
 

@@ -176,7 +176,7 @@ def test_what_cannot_be_audited_gets_a_message(tiny, audit, tmp_path):
     size = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     for kind in (transformers.BertForMaskedLM, transformers.BertModel):
         kind(transformers.BertConfig(**size, vocab_size=600)).save_pretrained(other)
-        with pytest.raises(InputError, match="encoder"):
+        with pytest.raises(InputError, match=r"is a masked language model|is an encoder"):
             audit(other, base=None)
     for text, message in ((" ", "row 2: the text is empty"), ("a", "row 2: the text is a single token")):
         with pytest.raises(InputError, match=message):

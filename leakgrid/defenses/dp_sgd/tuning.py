@@ -21,8 +21,8 @@ NOISE_MULTIPLIER = 2
 FEWEST_EPOCHS, MOST_EPOCHS, ROWS_SEEN = 10, (30, 50), 500_000
 """The most epochs lie in that range, and within it show the network so many rows."""
 EPOCHS_AT_GIVEN_BATCH = (3, 100)
-DRIFT, USUAL_SIGNAL, USUAL_WEIGHTS = 0.12, 2500, 100_000
-"""How far the noise moves each weight over the whole training, at that signal and up to that size."""
+DRIFT, USUAL_SIGNAL, USUAL_WEIGHTS = 0.12, 2500, (1000, 100_000)
+"""How far the noise moves each weight over the whole training, at that signal and in that range of sizes."""
 HIGHEST_RATE = 0.02
 
 
@@ -58,4 +58,7 @@ class Tuning:
     def learning_rate(self, steps: int, weights: int) -> float:
         """For Adam. Its steps are mostly noise, each as long as the rate, so they add up as a random walk."""
         drift = DRIFT * np.clip(self.signal / USUAL_SIGNAL, 1, 32) ** 0.15
-        return float(min(HIGHEST_RATE, drift * min(1, USUAL_WEIGHTS / weights) ** 0.3 / steps**0.5))
+        # A few weights must each grow large, and the noise of many adds up.
+        fewest, most = USUAL_WEIGHTS
+        size = max(1, fewest / weights) ** 0.5 * min(1, most / weights) ** 0.3
+        return float(size * min(HIGHEST_RATE, drift / steps**0.5))
