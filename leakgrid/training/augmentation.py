@@ -50,4 +50,4 @@ def _moved(images: Tensor, mirrored: Tensor, down: Tensor, right: Tensor) -> Ten
     rows, ys, xs = (torch.arange(size, device=images.device) for size in (count, height, width))
     ys, xs = (ys - down).clamp(0, height - 1), (xs - right).clamp(0, width - 1)
     xs = torch.where(mirrored, width - 1 - xs, xs)
-    return images[rows[:, None, None], :, ys[:, :, None], xs[:, None, :]].permute(0, 3, 1, 2)
+    return images[rows[:, None, None], :, ys[:, :, None], xs[:, None, :]].permute(0, 3, 1, 2).contiguous()

@@ -27,6 +27,7 @@ def test_training_draws_every_view_and_attacks_ask_about_some_of_them(kinds, fli
         drawn = {view.numpy().tobytes() for view in augmented(PICTURE.expand(1000, -1, -1, -1), kinds)}
     asked = {view[0].numpy().tobytes() for view in (PICTURE, *other_views(PICTURE, kinds))}
     assert asked <= drawn == every_view(flips, reach)
+    assert augmented(PICTURE, kinds).is_contiguous()  # A user's network may call view().
     assert len(asked) == 1 + view_count(kinds)
 
 

@@ -19,6 +19,7 @@ from leakgrid.targets.trained.classifiers import Cnn1, Cnn2, Mlp1, Mlp2, Soft
 from leakgrid.targets.trained.resnet import Resnet9
 from leakgrid.targets.trained.tanh_cnn import TanhCnn
 from leakgrid.utils.noise import Noise
+from leakgrid.utils.seeds import generator
 from tests.trained import clipped_by_hand, flat, job, one_view
 
 
@@ -31,12 +32,11 @@ def batches(monkeypatch):
 
 
 @pytest.mark.parametrize("model", [Soft, Mlp1, Mlp2, Cnn1, Cnn2, TanhCnn, partial(Resnet9, width=8)])
-def test_every_built_in_network_is_clipped_in_one_pass(digits, model):
-    network = model(data=Mnist()).for_clipping().build(digits).double()
-    # Noise, because a blank background ties in the pooling.
-    rows = one_view(
-        Rows(digits.private[:9].inputs.double() + torch.rand(9, 1, 28, 28), digits.private.labels[:9])
-    )
+@pytest.mark.parametrize("channels", [1, 3])
+def test_every_built_in_network_is_clipped_in_one_pass(digits, model, channels):
+    inputs = torch.rand(9, channels, 28, 28, dtype=torch.float64, generator=generator(0))
+    data = replace(digits, private=Rows(inputs, digits.private.labels[:9]))
+    network, rows = model(data=Mnist()).for_clipping().build(data).double(), one_view(data.private)
     clipped_sum = ClippedSum(network, 0.5, rows)
     torch.testing.assert_close(flat(clipped_sum(rows)), clipped_by_hand(network, rows, 0.5))
     assert clipped_sum.together

@@ -79,6 +79,7 @@ class Layers(TorchFunctionMode):
             functional.conv1d: partial(self._convolution, functional.conv1d),
             functional.conv2d: partial(self._convolution, functional.conv2d),
             functional.embedding: self._embedding,
+            functional.group_norm: self._group_norm,
             torch.lstm: partial(self._recurrent, lstm_step),
             torch.gru: partial(self._recurrent, gru_step),
             torch.rnn_tanh: partial(self._recurrent, lambda new, old, _: ((new + old).tanh(),)),
@@ -149,6 +150,18 @@ class Layers(TorchFunctionMode):
             return outputs.view(*rows.shape, -1)
 
         return self._on_all_rows(apply, input)
+
+    def _group_norm(
+        self, input: Tensor, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+    ) -> Tensor:
+        """`vmap` itself cannot take it with the channels last."""
+
+        def apply(rows: Tensor) -> Tensor:
+            return functional.group_norm(rows.flatten(0, 1), num_groups, eps=eps).view_as(rows)
+
+        signal, shape = self._on_all_rows(apply, input), (-1, *[1] * (input.ndim - 2))
+        signal = signal if weight is None else signal * weight.view(shape)
+        return signal if bias is None else signal + bias.view(shape)
 
     def _recurrent(self, step: Callable, input: Tensor, state: Any, weights: Any, *options: Any) -> Any:
         """Of any depth and in either direction, if it has biases and no projection."""
