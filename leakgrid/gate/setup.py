@@ -21,6 +21,7 @@ from leakgrid.gate.persons import alike_by_column, on_both_sides, split_by_colum
 from leakgrid.gate.texts import blind_auc, copies, told_apart
 from leakgrid.models.outputs.predictions_file import Predictions
 from leakgrid.readers.candidates import Candidates
+from leakgrid.readers.encoding import are_documents
 from leakgrid.readers.examples import Inputs
 from leakgrid.stats.intervals import Interval
 from leakgrid.targets.given.loaded_language import TextData
@@ -107,7 +108,7 @@ def _of_finished(cell: Cell, data: FinishedData) -> Setup:
 
 def _unnamed_persons(rows: Candidates) -> Notice | None:
     is_table = isinstance(rows.inputs, pd.DataFrame | np.ndarray) and rows.inputs.ndim == 2
-    if rows.persons is not None or not is_table:
+    if rows.persons is not None or not (is_table or are_documents(rows.inputs)):
         return None
     unread = pd.concat([part.unread for part in rows.parts], join="inner", ignore_index=True)
     unread = unread.iloc[rows.rows] if unread.size else pd.DataFrame()

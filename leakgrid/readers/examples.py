@@ -153,14 +153,8 @@ def _from_column(source: Any, name: str, reading: ReadOptions) -> Examples:
         others[targets].infer_objects().to_numpy() if len(targets) > 1 else _stacked(others[targets[0]], name)
     )
     unread = others.drop(columns=targets)
-    examples = Examples(
-        name,
-        inputs,
-        labels,
-        others.index,
-        targets=targets * (labels.size == len(others) * len(targets)),
-        unread=unread,
-    )
+    named = () if labels.ndim > len(targets) else targets  # The places in a list have no names.
+    examples = Examples(name, inputs, labels, others.index, targets=named, unread=unread)
     if reading.person is None:
         return examples
     cells = tidy(unread, [reading.person], name)[reading.person]

@@ -199,6 +199,14 @@ def test_several_labels_are_matched_by_their_names(predicted, tmp_path):
     assert found.probabilities[0] == pytest.approx(logits.sigmoid()[[1, 2, 0]].tolist(), abs=1e-5)
 
 
+def test_a_column_that_plainly_names_people_blocks_the_pass(folder, tmp_path):
+    sides = [
+        rows.assign(patient=[f"{n}-{row // 5}" for row in rows.index])
+        for n, rows in enumerate((MEMBERS, OTHERS))
+    ]
+    assert "--person patient" in leakgrid.audit(folder, *sides, attacks=["loss"], out=tmp_path).reason[0]
+
+
 def test_a_regressor_gives_its_values(predicted, tmp_path):
     model = tiny.bert(id2label={0: "LABEL_0"}, problem_type="regression")
     sides = [rows.assign(label=rows.text.str.len() / 7) for rows in (MEMBERS, OTHERS)]

@@ -190,7 +190,7 @@ class Layers(TorchFunctionMode):
         for new, old in zip(news.unbind(2), olds.unbind(2), strict=True):
             history.append(step(new, old + functional.linear(history[-1][0], *from_hidden), *history[-1]))
         hidden = torch.stack([each[0] for each in history], 2)
-        self._note(olds, hidden[:, :, :-1], *weights[1::2])
+        self._note(olds, hidden[:, :, :-1], weights[1], weights[3])
         return hidden[:, :, 1:], *history[-1]
 
     def _applied(self, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

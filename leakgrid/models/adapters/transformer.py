@@ -1,12 +1,13 @@
 """A Hugging Face classifier of texts or of pictures, with its own tokenizer or image processor."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -35,16 +36,19 @@ GENERIC_NAME = r"LABEL_\d+"
 class Classifier(Local):
     """Asked in evaluation mode, and left as it was found."""
 
-    def __init__(self, model: Any, processor: Any, name: str) -> None:
-        self.model, self.processor, self.name = model, processor, name
-        config = model.config
-        self.kind = (
-            "values" if config.problem_type == "regression" else "logits" if config.num_labels > 1 else None
-        )
+    prepared_by: ClassVar[str]
+    """What a pipeline and a `Checkpoint` call its processor."""
 
+    def __init__(self, model: Any, processor: Any, name: str, window: int | None = None) -> None:
+        self.model, self.processor, self.name, self._window = model, processor, name, window
+        if model.config.problem_type == "regression":
+            self.kind = "values"
+        elif model.config.num_labels > 1:
+            self.kind = "logits"
+
+    @abstractmethod
     def batches(self, inputs: Inputs) -> Iterator[tuple[np.ndarray, Any]]:
         """The places of some rows, and the model's arguments for them."""
-        raise NotImplementedError
 
     def answer(self, inputs: Inputs) -> Answers:
         places, logits = [], []
@@ -64,10 +68,7 @@ class Classifier(Local):
         return None if by_number else names
 
     def adapting(self) -> Callable[[Any], Any]:
-        return partial(_as_reference, type(self), self.processor, self._settings())
-
-    def _settings(self) -> dict[str, Any]:
-        return {}
+        return partial(_as_reference, type(self), self.processor, self._window)
 
     def content(self) -> Any:
         return self.model.state_dict(), self.model.config.to_json_string()
@@ -75,10 +76,7 @@ class Classifier(Local):
 
 class TextClassifier(Classifier):
     description = "a Hugging Face classifier of texts"
-
-    def __init__(self, model: Any, processor: Any, name: str, window: int | None = None) -> None:
-        super().__init__(model, processor, name)
-        self._window = min(filter(None, (window, most_tokens(processor, model.config))))
+    prepared_by = "tokenizer"
 
     def reading(self, usual: ReadOptions, options: Options) -> ReadOptions:
         options.refuse(("columns", "sensitive", "pixels"), "a classifier of texts reads one column of them")
@@ -92,7 +90,8 @@ class TextClassifier(Classifier):
 
     def batches(self, inputs: Inputs) -> Iterator[tuple[np.ndarray, Any]]:
         """Texts of one length go together. That needs no padding, which decoders often lack or misread."""
-        encoded = self.processor(list(inputs), truncation=True, max_length=self._window)
+        longest = min(filter(None, (self._window, most_tokens(self.processor, self.model.config))))
+        encoded = self.processor(list(inputs), truncation=True, max_length=longest)
         lengths = np.array(list(map(len, encoded["input_ids"])))
         size = 1 if getattr(self.model.config, "pad_token_id", 0) is None else TEXTS_AT_ONCE
         for length in np.unique(lengths):
@@ -101,9 +100,6 @@ class TextClassifier(Classifier):
                 rows = {key: [values[place] for place in places] for key, values in encoded.items()}
                 yield places, type(encoded)(rows, tensor_type="pt")
 
-    def _settings(self) -> dict[str, Any]:
-        return {"window": self._window}
-
     def readable_objects(self) -> Any:
         """A tokenizer that was trained on the members lists their words."""
         return self.processor.get_vocab()
@@ -111,6 +107,7 @@ class TextClassifier(Classifier):
 
 class PictureClassifier(Classifier):
     description = "a Hugging Face classifier of pictures"
+    prepared_by = "image_processor"
     _sized = False
     """Its rows were brought to its size as they were read."""
 
@@ -156,7 +153,10 @@ class PictureClassifier(Classifier):
             yield places, arguments.to(self.model.dtype)
 
 
-KINDS: dict[Task, Any] = {"SequenceClassification": TextClassifier, "ImageClassification": PictureClassifier}
+KINDS: dict[Task, type[Classifier]] = {
+    "SequenceClassification": TextClassifier,
+    "ImageClassification": PictureClassifier,
+}
 
 
 def is_pipeline(model: Any) -> bool:
@@ -165,51 +165,35 @@ def is_pipeline(model: Any) -> bool:
     )
 
 
-def from_pipeline(pipeline: Any, **settings: Any) -> Classifier:
-    model = pipeline.model
-    inner = (
-        model.get_base_model()
-        if hasattr(model, "peft_config") and hasattr(model, "get_base_model")
-        else model
-    )
-    causal = hasattr(inner, "generate") and not model.config.is_encoder_decoder
-    task = task_of(type(inner).__name__, "the pipeline's model", causal, model.config.is_encoder_decoder)
-    if task not in KINDS:
+def from_pipeline(pipeline: Any, window: int | None = None) -> Classifier:
+    model, both = pipeline.model, pipeline.model.config.is_encoder_decoder
+    own = model.get_base_model() if hasattr(model, "get_base_model") else model  # Inside any adapter.
+    name = Path(model.name_or_path).name or type(own).__name__
+    kind = KINDS.get(task_of(type(own).__name__, name, hasattr(own, "generate") and not both, both))
+    if kind is None:
         raise InputError("a language model is read from its folder; call save_pretrained, and give that")
-    reads_texts = KINDS[task] is TextClassifier
-    processor = pipeline.tokenizer if reads_texts else pipeline.image_processor
-    return KINDS[task](
-        model,
-        processor,
-        Path(model.name_or_path).name or type(inner).__name__,
-        **settings if reads_texts else {},
-    )
+    return kind(model, getattr(pipeline, kind.prepared_by), name, window)
 
 
 def from_checkpoint(
-    own: Checkpoint, base: Path | str | None = None, processor: Any = None, **settings: Any
+    own: Checkpoint, base: Path | str | None = None, window: int | None = None, processor: Any = None
 ) -> Classifier:
-    """An adapter goes upon its `base`, or upon the one that it names. So does a lack of a `processor`."""
+    """An adapter goes upon `base`, or the one that it names. `processor` serves if neither has its own."""
     task, parent = own.task(), own.base(base)
-    if task not in KINDS:
+    if (kind := KINDS.get(task)) is None:
         raise InputError(f"{own} is a language model, and no classifier")
-    loader, reads_texts = f"AutoModelFor{task}", KINDS[task] is TextClassifier
     if parent and own.adapts() is not None:
-        model = _adapted(own, parent, loader)
+        model = _adapted(own, parent, f"AutoModelFor{task}")
     else:
-        model, missing = own.weights(loader)
+        model, missing = own.weights(f"AutoModelFor{task}")
         own.refuse_missing(missing, "it is damaged, or was saved without its head")
-    holders = [
-        each
-        for each in (own, parent)
-        if each and (each.has_tokenizer if reads_texts else each.has_image_processor)
-    ]
-    if holders:
-        processor = holders[0].tokenizer() if reads_texts else holders[0].image_processor()
+    holders = (each for each in (own, parent) if each and getattr(each, f"has_{kind.prepared_by}"))
+    if holder := next(holders, None):
+        processor = getattr(holder, kind.prepared_by)()
     elif processor is None:
-        needed = "tokenizer" if reads_texts else "image processor"
+        needed = kind.prepared_by.replace("_", " ")
         raise InputError(f"{own} has no {needed}; save it there, or give --base, the model that it came from")
-    return KINDS[task](model, processor, Path(own.place).name, **settings if reads_texts else {})
+    return kind(model, processor, Path(own.place).name, window)
 
 
 def _adapted(adapter: Checkpoint, base: Checkpoint, loader: str) -> Any:
@@ -230,15 +214,14 @@ def _adapted(adapter: Checkpoint, base: Checkpoint, loader: str) -> Any:
     return adapter.upon(model)
 
 
-def _as_reference(kind: type[Classifier], processor: Any, settings: dict[str, Any], trained: Any) -> Any:
+def _as_reference(kind: type[Classifier], processor: Any, window: int | None, trained: Any) -> Any:
     """From a Trainer, a model, a pipeline or a folder. One that has no processor gets the audited one's."""
     if isinstance(trained, str | PathLike):
-        return from_checkpoint(Checkpoint.settled(Path(trained)), processor=processor, **settings)
+        return from_checkpoint(Checkpoint.settled(Path(trained)), None, window, processor)
     if is_pipeline(trained):
-        return from_pipeline(trained, **settings)
+        return from_pipeline(trained, window)
     model = trained.model if hasattr(trained, "train_dataset") else trained
-    if hasattr(model, "save_pretrained"):
-        return kind(
-            model, getattr(trained, "processing_class", None) or processor, "a reference model", **settings
-        )
-    return trained
+    if not hasattr(model, "save_pretrained"):
+        return trained
+    own = getattr(trained, "processing_class", None)
+    return kind(model, processor if own is None else own, "a reference model", window)
