@@ -12,8 +12,8 @@ from PIL import Image
 
 RESULTS = Path(__file__).parents[1] / "results"
 COLOURS = 256
-PORTRAITS = r"!\[[^]]*\]\(pictures/[^)]*(att-faces|pilot-parliaments)[^)]*\)"
-"""They show real people, and are not ours to pass on."""
+WITHHELD = r"!\[[^]]*\]\(pictures/[^)]*(att-faces|pilot-parliaments|cifar-10)[^)]*\)"
+"""They show real people, or have no licence, and are not ours to pass on."""
 
 
 def main(suite: str, *flags: str) -> None:
@@ -29,7 +29,7 @@ def main(suite: str, *flags: str) -> None:
     origin = f"Command: `{command}`, at commit {commit}, on {os.cpu_count()} cores."
     board = (out / "leaderboard.md").read_text(encoding="utf-8")
     board = board.replace(f" --out {shlex.quote(str(out))}", "")
-    board = re.sub(PORTRAITS, "*Portraits are not published; run the command below to see them.*", board)
+    board = re.sub(WITHHELD, "*These pictures are not published; run the command below to see them.*", board)
     (published / "leaderboard.md").write_text(f"{board}\n{origin}\n", encoding="utf-8")
     for path in (out / "pictures").glob("*.png"):
         if path.name in board:

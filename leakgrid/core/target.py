@@ -130,7 +130,7 @@ class Target(BaseTarget):
     @property
     def recipe(self) -> Recipe:
         rates = self.learning_rate, self.optimizer, self.schedule
-        fixed = "epochs" in self.model_fields_set
+        fixed = self.epochs != type(self).model_fields["epochs"].default
         return Recipe(self.epochs, self.batch_size, *rates, augment=self.augment, fixed_epochs=fixed)
 
     @property

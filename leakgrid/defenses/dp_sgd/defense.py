@@ -62,7 +62,7 @@ class DpSgd(TrainingDefense):
     clip: float = Field(1.0, gt=0, description="The greatest L2 norm of one row's gradient.")
     batch_size: int | None = Field(None, ge=1, description="Rows per step on average. Unset: chosen by rule.")
     epochs: int | None = Field(
-        None, ge=1, le=10_000, description="Unset: the target's if it sets them, or else chosen by rule."
+        None, ge=1, le=10_000, description="Unset: the target's, or by rule if those are its default."
     )
     learning_rate: float | None = Field(
         None, gt=0, description="For the target's optimizer. Unset: Adam, at a rate chosen by rule."

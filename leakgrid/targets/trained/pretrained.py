@@ -61,7 +61,8 @@ class Pretrained(FromCheckpoint):
     def recipe(self) -> Recipe:
         if self.tune == "head":
             return super().recipe
-        return replace(super().recipe, bfloat16=True, dp_rate_factor=self.learning_rate / FINE_TUNING_RATE)
+        factor = self.learning_rate / FINE_TUNING_RATE
+        return replace(super().recipe, bfloat16=True, fixed_epochs=True, dp_rate_factor=factor)
 
     def prepare_key(self) -> Any:
         return [str(self.checkpoint), self._checkpoint.revision, self.modified, self.tune, self.pixels]

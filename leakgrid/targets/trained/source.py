@@ -112,7 +112,6 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
         target, seed = self._trained, self.cell.seed_for("training")
         network = {
             "target": target.identity(),
-            "recipe": asdict(target.recipe),
             "outline": target.outline(data),
         }
         return network | {"data": data.digest, "seed": seed}
