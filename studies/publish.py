@@ -12,7 +12,7 @@ from PIL import Image
 
 RESULTS = Path(__file__).parents[1] / "results"
 COLOURS = 256
-WITHHELD = r"!\[[^]]*\]\(pictures/[^)]*(att-faces|pilot-parliaments|cifar-10)[^)]*\)"
+WITHHELD = r"!\[.*\]\(pictures/[^)]*(att-faces|pilot-parliaments|cifar-10)[^)]*\)"
 """They show real people, or have no licence, and are not ours to pass on."""
 
 

@@ -59,6 +59,11 @@ def pate():
     return [f"{ours.accuracy:.1%}", f"{ours.epsilon:.2f}", published[3], published[2].partition(",")[0]]
 
 
+def dp_sgd():
+    digits, clothes = table("docs/dp-sgd.md", "Data")[:2]
+    return [digits[2], digits[4], clothes[4], digits[5], clothes[5]]
+
+
 def membership():
     theirs, ours = table("docs/membership.md", "Tool")[:2]
     assert (theirs[:2], ours[:2]) == (["SACRO-ML", "16"], ["leakgrid", "16"])
@@ -75,7 +80,7 @@ def test_every_figure_of_the_readme_has_its_source():
         re.findall(r"(?<![\w.])\d+(?:[.,]\d+)*%?", " ".join(row[1:]))
         for row in table("README.md", "Question")
     ]
-    assert shown == [source() for source in (membership, exposure, inversion, gamin, pate, gate)]
+    assert shown == [source() for source in (membership, exposure, inversion, gamin, dp_sgd, pate, gate)]
 
 
 def test_the_readme_links_every_page():

@@ -67,6 +67,6 @@ def test_dp_sgd(versus, device, scale, name, digits):
         fast=lambda: DpSgd(noise_multiplier=1.0, batch_size=BATCH, epochs=1).train(job).network,
         size=f"{len(rows):,} rows",
         per="epoch",
-        rounds=2,
+        rounds=5,
     )
     assert not torch.equal(next(network.parameters()), next(job.network().parameters()))
