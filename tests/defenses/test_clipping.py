@@ -230,6 +230,14 @@ def test_a_squeeze_and_sparse_gradients_change_nothing():
         torch.testing.assert_close(flat(clipped_sum(rows)), expected)
 
 
+@pytest.mark.parametrize("labels", [INPUTS[:9, :3], INPUTS[:9, :3] > 0], ids=["values", "several labels"])
+def test_other_tasks_keep_their_own_loss(labels):
+    network, rows = around(), one_view(Rows(INPUTS[:9], labels))
+    torch.testing.assert_close(
+        flat(ClippedSum(network, CLIP, rows)(rows)), clipped_by_hand(network, rows, CLIP)
+    )
+
+
 def overwrites(net, rows):
     hidden = net.first(rows)
     rows.mul_(0)

@@ -19,7 +19,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from leakgrid.core.data import Rows
+from leakgrid.core.data import Rows, task_of
 from leakgrid.defenses.dp_sgd.recurrent import gru_step, lstm_step
 from leakgrid.defenses.dp_sgd.row_gradients import Dense, Lookup, Outer, RowGradients, combined
 from leakgrid.training.loop import row_losses
@@ -62,7 +62,8 @@ def row_gradients(network: nn.Module, parameters: Sequence[Tensor], rows: Rows) 
 
 def mean_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Over one row's views. A squeeze() in the network may have lost the axis of a single one."""
-    return row_losses(logits.reshape(*labels.shape, -1), labels).mean()
+    shape = (*labels.shape, -1) if task_of(labels) == "classification" else labels.shape
+    return row_losses(logits.reshape(shape), labels).mean()
 
 
 class Layers(TorchFunctionMode):
