@@ -9,8 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-
 from leakgrid.benchmark.catalog import DATA
 from leakgrid.core.cell import Cell
 from leakgrid.core.component import is_built_in
@@ -28,6 +26,7 @@ from leakgrid.targets.given.target import Given
 from leakgrid.targets.trained.language_models import TextTarget
 from leakgrid.targets.trained.source import TrainedLanguageSource, TrainedSource
 from leakgrid.targets.watched.target import NO_DATA, Watched, WatchedSource
+from leakgrid.utils.devices import local_device
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.keyed_files import noting_files
 
@@ -55,10 +54,6 @@ class Loader(ExitStack):
         self.enter_context(noting_files(self._store))
         return self
 
-    @property
-    def _local_device(self) -> torch.device:
-        return torch.device("cuda" if self._device != "cpu" and torch.cuda.is_available() else "cpu")
-
     def named(self, name: str) -> Data:
         return self._loaded(DATA[name]())
 
@@ -71,7 +66,7 @@ class Loader(ExitStack):
 
     def language(self, given: Given, seed: int) -> LoadedLanguageModel:
         if given not in self._languages:
-            loaded = LoadedLanguageModel(given, seed, self._local_device, self._reuse_answers)
+            loaded = LoadedLanguageModel(given, seed, local_device(self._device), self._reuse_answers)
             self._languages[given] = self.enter_context(loaded)
         return self._languages[given]
 
@@ -89,7 +84,7 @@ class Loader(ExitStack):
             loaded, published = self._loaded(source), declares(source, "published")
             # What follows from a user's rows stays with the results. The rest serves every run.
             folder = _user_cache() / "features" if published else self._store
-            data = target.precompute(target.prepare(loaded), folder, self._local_device)
+            data = target.precompute(target.prepare(loaded), folder, local_device(self._device))
             # Set last, so that no step which builds the data anew can lose them.
             marks: dict[str, Any] = {"published": published, "withheld": loaded.withheld}
             self._latest = key, replace(plant(data) if plant else data, **marks)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import nn
 
 from leakgrid.language.checkpoint import Checkpoint
@@ -20,6 +19,7 @@ from leakgrid.models.adapters.transformer import from_checkpoint, from_pipeline,
 from leakgrid.models.options import LanguageOptions, Options, ServerOptions
 from leakgrid.models.outputs.answers import Kind
 from leakgrid.readers.code import load_function, user_code
+from leakgrid.utils.devices import local_device
 from leakgrid.utils.errors import InputError
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".bin", ".sav")
@@ -119,7 +119,7 @@ def open_model(source: Any, options: Options, tensors: bool, device: str) -> Ada
         loaded = open_file(source) if isinstance(source, Path) else source
         if isinstance(loaded, Checkpoint):
             model = from_checkpoint(loaded, options.base, window=options.window)
-            model.model.to("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+            model.model.to(local_device(device))
         elif is_pipeline(loaded):
             options.refuse(("base",), "a pipeline is whole already")
             model = from_pipeline(loaded, window=options.window)

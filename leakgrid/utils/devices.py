@@ -146,5 +146,10 @@ def in_stacks(items: Sequence[Item], size: int, work: Callable[[Sequence[Item]],
     return done
 
 
+def local_device(asked: str) -> torch.device:
+    """For work in this process, whatever the workers have."""
+    return torch.device("cuda" if asked != "cpu" and torch.cuda.is_available() else "cpu")
+
+
 def device_of(network: torch.nn.Module) -> torch.device:
     return next(network.parameters()).device

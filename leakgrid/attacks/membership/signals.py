@@ -67,7 +67,7 @@ class SignalReader:
         self._distance_alone = self._searches and smallest == 1
         if self._searches:
             self._means, self._own = class_means(rows, typical)
-            distances = torch.cdist(rows.inputs.flatten(1), self._means.flatten(1))
+            distances = torch.cdist(self._inputs.flatten(1), self._means.flatten(1))
             self._rival = distances.scatter_(1, self._own[:, None], torch.inf).argmin(1)
 
     def __call__(self, model: Predict, inputs: Tensor | None = None) -> Tensor:

@@ -9,6 +9,7 @@ rows times mu are then the signal: how far the whole training's sum of gradients
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Tuning:
     epsilon: float
     delta: float
 
-    @property
+    @cached_property
     def mu(self) -> float:
         return greatest(lambda mu: gaussian_epsilon(mu, self.delta) < min(self.epsilon, 100), 1e-4)
 
