@@ -22,8 +22,7 @@ from leakgrid.utils.devices import GraphedStep, has_bfloat16, stack_size, withou
 from leakgrid.utils.progress import resumable
 
 IMPROVED = Tuning(
-    surrogate_rate=1e-3,
-    betas=(0.9, 0.999),
+    loss="cross-entropy",
     grain=1.5,
     equilibrium=False,
     refit_steps=30,

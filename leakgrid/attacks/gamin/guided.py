@@ -106,7 +106,7 @@ class GuidedTrainer(Trainer):
         """A running mean of the surrogate's weights. It is the better copy, and it teaches the generator."""
         self._generators = {kind: CodeMixture(classes, kind.code_size(surrogate.shape)) for kind in KINDS}
         weights = [each.weights for each in self._generators.values()]
-        self._generator_optimizer = torch.optim.Adam(weights, tuning.generator_rate, tuning.betas, fused=True)
+        self._generator_optimizer = torch.optim.Adam(weights, tuning.generator_rate, fused=True)
         searched = sum(len(search.images) for search in self._searches.values())
         self._buffer = ReplayBuffer(searched + QUERIES_PER_STEP * schedule.steps, surrogate)
         self._progress: dict[str, float] = {"steps": 0, "updates": 0, "exponent": EXPONENTS[0]}

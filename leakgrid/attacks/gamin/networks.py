@@ -5,6 +5,7 @@ A network's weights are one (stack, count) matrix, so an optimizer step, a cast 
 
 from abc import ABC, abstractmethod
 from math import ceil, prod
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -27,10 +28,13 @@ class Network(ABC):
         self._shapes = [(rows, outputs) for inputs, outputs in self.sizes() for rows in (inputs, 1)]
         self._lengths = [n for shape in self._shapes for n in (prod(shape), -prod(shape) % ALIGNMENT)]
         self.weights = torch.zeros(stack, sum(self._lengths), device=device)
-        for weight, bias in self.layers(self.weights):
+        self.initialise(self.layers(self.weights))
+        self.weights.requires_grad_()
+
+    def initialise(self, layers: list[Layer]) -> None:
+        for weight, bias in layers:
             for tensor in (weight, bias):
                 tensor.uniform_(-(weight.shape[1] ** -0.5), weight.shape[1] ** -0.5)
-        self.weights.requires_grad_()
 
     def layers(self, weights: Tensor) -> list[Layer]:
         pieces = weights.split(self._lengths, 1)[::2]
@@ -91,10 +95,24 @@ def seen_side(side: int, times: int) -> int:
     return (pooled_side(side, times) + KERNEL - 1) * 2**times - (KERNEL - 1)
 
 
-class PaperSurrogate(Network):
+class PaperNetwork(Network):
+    """It starts as Keras starts a network, with Glorot's weights and no biases."""
+
+    CONVOLUTIONS: ClassVar[range]
+    """Their places among the layers."""
+
+    def initialise(self, layers: list[Layer]) -> None:
+        for place, (weight, _) in enumerate(layers):
+            fan_in, fan_out = weight.shape[1:]
+            fan_out *= KERNEL**2 if place in self.CONVOLUTIONS else 1
+            bound = (6 / (fan_in + fan_out)) ** 0.5
+            weight.uniform_(-bound, bound)
+
+
+class PaperSurrogate(PaperNetwork):
     """Table 4 of the paper: images to logits."""
 
-    SMALLEST_SIDE = 10
+    SMALLEST_SIDE, CONVOLUTIONS = 10, range(2)
 
     def sizes(self) -> list[tuple[int, int]]:
         features = 64 * prod(pooled_side(side, 2) for side in self.shape[1:])
@@ -110,10 +128,10 @@ class PaperSurrogate(Network):
         return dense(hidden, layers[4])
 
 
-class PaperGenerator(Network):
+class PaperGenerator(PaperNetwork):
     """Table 6 of the paper: noise to images. Each member draws one class, so labels give only the shape."""
 
-    CANVAS = seen_side(28, 3)
+    CANVAS, CONVOLUTIONS = seen_side(28, 3), range(1, 4)
 
     def sizes(self) -> list[tuple[int, int]]:
         convolutions = [(KERNEL**2, 128), (KERNEL**2 * 128, 128), (KERNEL**2 * 128, 64)]

@@ -15,7 +15,7 @@ from leakgrid.utils.images import blur, smooth_noise
 
 BATCH = 64
 QUERIES_PER_STEP = 2 * BATCH
-GAMMA, LAMBDA, INITIAL_K = 0.5, 0.01, 0.001
+GAMMA, LAMBDA, INITIAL_K = 0.5, 0.001, 0.001
 CURVES = ("m_global", "noise_error", "generated_error", "generator_loss", "k")
 REFIT_RATE, REFIT_ROWS_PER_CLASS = 1e-3, 8
 FLOOR = 1e-12
@@ -28,24 +28,24 @@ COMMON_SHARE = 0.9
 
 @dataclass(frozen=True)
 class Tuning:
-    """A recipe's values for the settings, which `GaminAttack` describes. The defaults are the paper's."""
+    """A recipe's values for the settings, which `GaminAttack` describes. The defaults are `literal`'s."""
 
-    loss: Loss = "cross-entropy"
-    surrogate_rate: float = 1e-5
+    loss: Loss = "absolute-error"
+    surrogate_rate: float = 1e-3
+    """Adam's usual rate. At the paper's 1e-5, the generator saturates before the surrogate knows a class."""
     generator_rate: float = 1e-5
-    betas: tuple[float, float] = (0.99, 0.99)
     grain: float = 0.0
     equilibrium: bool = True
     refit_steps: int = 0
     samples: int = 1000
     frequency_threshold: float = 0.5
-    blur: float = 1.0
+    blur: float = 1.5
     edges: float = 0.5
     centre: bool = False
 
 
-def adam(network: Network, rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> torch.optim.Adam:
-    return torch.optim.Adam([network.weights], rate, betas, fused=True, capturable=network.weights.is_cuda)
+def adam(network: Network, rate: float) -> torch.optim.Adam:
+    return torch.optim.Adam([network.weights], rate, fused=True, capturable=network.weights.is_cuda)
 
 
 def descend(optimizer: torch.optim.Optimizer, losses: Tensor) -> None:
@@ -95,7 +95,7 @@ class Trainer(ABC):
     def __init__(self, oracle: Oracle, classes: Tensor, tuning: Tuning, surrogate: Network) -> None:
         """`classes` is shaped (members, classes of a member)."""
         self.oracle, self._classes, self._tuning, self.surrogate = oracle, classes, tuning, surrogate
-        self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate, tuning.betas)
+        self._surrogate_optimizer = adam(surrogate, tuning.surrogate_rate)
 
         def per_member(value: float) -> Tensor:
             return torch.full((len(classes),), value, device=classes.device)
@@ -170,7 +170,7 @@ class PaperTrainer(Trainer):
     ) -> None:
         super().__init__(oracle, classes, tuning, surrogate)
         self.generator = generator
-        self._generator_optimizer = adam(generator, tuning.generator_rate, tuning.betas)
+        self._generator_optimizer = adam(generator, tuning.generator_rate)
         self.best_surrogate = surrogate.weights.detach().clone()
         self.best_generator = generator.weights.detach().clone()
         self.state += generator.weights, self._generator_optimizer, self.best_surrogate, self.best_generator
@@ -180,21 +180,25 @@ class PaperTrainer(Trainer):
             generated = self.generator(self._classes.gather(1, self._places()))
             images = torch.cat([self._noise_like(generated), generated], 1)
             answers = self.ask(images)
-
-        logits = self.surrogate(images, training=True)
-        errors = by_half(row_errors(logits, answers, self._tuning.loss))
-        absolute = by_half(row_errors(logits.detach(), answers, "absolute-error"))
-        generated_weight = -self._k if self._tuning.equilibrium else 1.0
-        descend(self._surrogate_optimizer, errors[:, 0] + generated_weight * errors[:, 1])
-
-        wanted = self._classes.gather(1, self._places())
-        logits = self.surrogate(self.generator(wanted, training=True), self.surrogate.weights.detach())
-        generator_loss = class_loss(logits, wanted)
-        descend(self._generator_optimizer, generator_loss)
-
-        better = self._record(errors, absolute, generator_loss)
+        better = self._record(*self._train_surrogate(images, answers), self._train_generator())
         for best, network in ((self.best_surrogate, self.surrogate), (self.best_generator, self.generator)):
             torch.where(better[:, None], network.weights.detach(), best, out=best)
+
+    def _train_surrogate(self, images: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns its errors before the update: as it is trained on them, and as absolute errors."""
+        logits = self.surrogate(images, training=True)
+        errors = by_half(row_errors(logits, answers, self._tuning.loss))
+        generated_weight = -self._k if self._tuning.equilibrium else 1.0
+        descend(self._surrogate_optimizer, errors[:, 0] + generated_weight * errors[:, 1])
+        return errors, by_half(row_errors(logits.detach(), answers, "absolute-error"))
+
+    def _train_generator(self) -> Tensor:
+        wanted = self._classes.gather(1, self._places())
+        images = self.generator(wanted, training=True)
+        # Keras leaves dropout on in a frozen network, and so did the authors.
+        loss = class_loss(self.surrogate(images, self.surrogate.weights.detach(), training=True), wanted)
+        descend(self._generator_optimizer, loss)
+        return loss
 
     def copy(self) -> Tensor:
         return (self.surrogate.weights.detach() if self._tuning.refit_steps else self.best_surrogate).clone()
