@@ -1,7 +1,6 @@
 """Where a stage's work is done: in this process, unless a subclass sends it elsewhere."""
 
 import json
-import platform
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -14,7 +13,7 @@ import torch
 import leakgrid
 from leakgrid.benchmark.loading import DataHandle
 from leakgrid.core.stage import Artifact, Context, Stage
-from leakgrid.utils.devices import bfloat16_if, has_bfloat16, repeatable
+from leakgrid.utils.devices import bfloat16_if, cpu_name, has_bfloat16, repeatable
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.keyed_files import keyed_files, unchanged
 from leakgrid.utils.progress import progress_in
@@ -86,7 +85,7 @@ def perform(work: Callable[[Context], Artifact], context: Context) -> Artifact:
     provenance = {
         "leakgrid": leakgrid.__version__,
         "torch": str(torch.__version__),
-        "device": torch.cuda.get_device_name() if on_gpu else f"{platform.machine()} CPU",
+        "device": torch.cuda.get_device_name() if on_gpu else cpu_name(),
     }
     tensors = {k: t.detach().to("cpu", copy=True).contiguous() for k, t in made.tensors.items()}
     info = made.info | {"seconds": time.perf_counter() - start, "provenance": provenance}

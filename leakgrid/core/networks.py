@@ -1,7 +1,7 @@
 """What may be assumed of a network. The fast paths are right for some only, so the default is nothing.
 
-A class sets `capturable` to True if it holds no state, runs under `vmap` and can be captured in a CUDA graph.
-A subclass may do anything, so it does not inherit that.
+A class sets `capturable` to True if it holds no state of its own, runs under `vmap` and can be captured in a
+CUDA graph. A subclass may do anything, so it does not inherit that.
 """
 
 import copy
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.seeds import seeded
@@ -18,6 +19,7 @@ CAPTURABLE_LAYERS = {
     *(nn.Linear, nn.Conv1d, nn.Conv2d, nn.Embedding, nn.LSTM, nn.GRU, nn.GroupNorm, nn.LayerNorm),
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
     *(nn.MaxPool1d, nn.MaxPool2d, nn.AvgPool1d, nn.AvgPool2d, nn.AdaptiveAvgPool2d),
+    *(nn.AdaptiveMaxPool2d, nn.BatchNorm2d),
 }
 
 
@@ -28,6 +30,10 @@ def declares(part: object, quality: str) -> bool:
 def is_capturable(network: nn.Module) -> bool:
     known = (type(part) in CAPTURABLE_LAYERS or declares(part, "capturable") for part in network.modules())
     return declares(network, "capturable") and all(known)
+
+
+def has_batch_norm(network: nn.Module) -> bool:
+    return any(isinstance(part, _BatchNorm) for part in network.modules())
 
 
 @torch.no_grad()

@@ -6,16 +6,16 @@ such as a frozen one, stays as it is.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from leakgrid.core.data import IGNORED, Rows, task_of
+from leakgrid.core.networks import has_batch_norm
 from leakgrid.core.recipe import AfterEpoch, Recipe
 from leakgrid.training.augmentation import augmented
 from leakgrid.utils.devices import GraphedStep, device_of, mixed_precision, without_denormals
@@ -52,12 +52,12 @@ def train(
         after_epoch: Called with the network and the number of epochs finished.
         resume_as: A name to save progress under. Without it, an interrupted training starts again.
         state: What else must be saved, such as the generator that `batches` draws from.
-        graphed: Replay `backward` as a CUDA graph. Batches must then be tensors of one shape.
+        graphed: Replay `backward` as a CUDA graph. Batches must then be tensors.
     """
     optimizer = recipe.optimizer_for(network.parameters())
 
     def find_gradients(batch: Batch) -> None:
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=not graphed)  # A graph writes to the tensors that it captured.
         backward(batch)
 
     run_backward = GraphedStep(find_gradients, graphed)
@@ -100,6 +100,7 @@ def fit(
     after_epoch: AfterEpoch | None = None,
     *,
     loss: Loss = lambda logits, labels, _: row_losses(logits, labels).mean(),
+    graphed: bool = False,
 ) -> None:
     """Train the network in place on shuffled batches of the rows, and leave it in evaluation mode.
 
@@ -110,19 +111,22 @@ def fit(
         seed: Decides the order of the rows, and random layers such as dropout.
         after_epoch: Called with the network and the number of epochs finished, such as `job.after_epoch`.
         loss: From a batch's logits and labels, and the epoch counted from 0, to the number to minimise.
+        graphed: Replay the steps as a CUDA graph. Neither the network nor the loss may then read a value
+            back, or follow the epoch.
     """
     device = device_of(network)
     rows, order = rows.to(device), generator(seed, "order")
     # BatchNorm cannot take a last batch of one row, so the epoch's first row joins it.
-    lone = len(rows) % recipe.batch_size == 1 and any(isinstance(m, _BatchNorm) for m in network.modules())
+    lone = len(rows) % recipe.batch_size == 1 and has_batch_norm(network)
+    epoch = 0
 
-    def batches(epoch: int) -> Iterator[tuple[Rows, int]]:
-        shuffled = torch.randperm(len(rows), generator=order).to(device)
-        for index in torch.cat([shuffled, shuffled[: int(lone)]]).split(recipe.batch_size):
-            yield rows[index], epoch
+    def batches(begun: int) -> Iterable[Tensor]:
+        nonlocal epoch
+        epoch, shuffled = begun, torch.randperm(len(rows), generator=order).to(device)
+        return torch.cat([shuffled, shuffled[: int(lone)]]).split(recipe.batch_size)
 
-    def backward(drawn: tuple[Rows, int]) -> None:
-        batch, epoch = drawn
+    def backward(index: Tensor) -> None:
+        batch = rows[index]
         with mixed_precision(device, recipe.bfloat16):
             logits = network(augmented(batch.inputs, recipe.augment))
         loss(logits.float() if recipe.bfloat16 else logits, batch.labels, epoch).backward()
@@ -137,6 +141,7 @@ def fit(
         after_epoch=after_epoch,
         resume_as=f"fit {seed}",
         state=[order, after_epoch],
+        graphed=graphed,
     )
 
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
 from leakgrid.core.data import IGNORED, Rows, task_of
-from leakgrid.core.networks import is_capturable
+from leakgrid.core.networks import has_batch_norm, is_capturable
 from leakgrid.core.recipe import Recipe
 from leakgrid.training.augmentation import augmented
 from leakgrid.training.loop import fit, row_losses, train
-from leakgrid.utils.devices import device_of
+from leakgrid.utils.devices import device_of, mixed_precision
 from leakgrid.utils.seeds import generator, seeded
 
 
@@ -22,13 +22,15 @@ def fit_many(
 ) -> None:
     """Train each network in place on the rows that its subset indexes, as `fit` would with its seed.
 
-    A GPU stacks them. A CPU does not, because a stack outgrows its caches and has slow convolutions.
+    A GPU stacks them, or else replays each one's steps as a CUDA graph. A CPU does not stack them, because a
+    stack outgrows its caches and has slow convolutions.
     """
-    stackable = is_capturable(networks[0]) and task_of(rows.labels) == "classification"
-    if stackable and device_of(networks[0]).type != "cpu":
+    on_gpu = device_of(networks[0]).type == "cuda"
+    graphed = on_gpu and is_capturable(networks[0]) and task_of(rows.labels) == "classification"
+    if graphed and not has_batch_norm(networks[0]):  # It would count a stack's empty places as rows.
         return fit_stacked(networks, rows, subsets, recipe, seeds)
     for network, subset, seed in zip(networks, subsets, seeds, strict=True):
-        fit(network, rows[subset], recipe, seed)
+        fit(network, rows[subset], recipe, seed, graphed=graphed)
 
 
 def fit_stacked(
@@ -54,8 +56,9 @@ def fit_stacked(
     def backward(index: Tensor) -> None:
         real, batch = index >= 0, rows[index]
         labels = batch.labels.where(real, IGNORED)
-        logits = forward(parameters, buffers, augmented(batch.inputs, recipe.augment))
-        losses = row_losses(logits.flatten(0, 1), labels.flatten()).view_as(labels)
+        with mixed_precision(device, recipe.bfloat16):
+            logits = forward(parameters, buffers, augmented(batch.inputs, recipe.augment))
+        losses = row_losses(logits.flatten(0, 1).float(), labels.flatten()).view_as(labels)
         (losses.sum(1) / real.sum(1).clamp(min=1)).sum().backward()
 
     stack, name, on_gpu = nn.ParameterList(parameters.values()), f"stack {list(seeds)}", device.type == "cuda"

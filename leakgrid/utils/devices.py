@@ -1,9 +1,10 @@
 """Using the hardware well: repeatable arithmetic, CUDA graphs, and stacks sized to the memory."""
 
 import os
+import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -25,7 +26,7 @@ class GraphedStep:
 
     The step must keep its state in place, in tensors, and never wait for the host, so enable this only
     for networks that opt in (see `core.networks`). Its queries are charged to the meter at every replay.
-    Its arguments must be tensors that keep their shape.
+    Its arguments must be tensors. A call with other shapes than the captured ones is made as usual.
     """
 
     def __init__(self, step: Callable[..., None], enabled: bool, meter: Meter | None = None) -> None:
@@ -44,6 +45,8 @@ class GraphedStep:
                     self._step(*self._inputs)
             finally:  # After a failed capture, torch stays on the stream that it captured.
                 torch.cuda.set_stream(stream)
+        if [each.shape for each in arguments] != [each.shape for each in self._inputs]:
+            return self._step(*arguments)
         for captured, argument in zip(self._inputs, arguments, strict=True):
             captured.copy_(argument)
         self._charge()
@@ -62,9 +65,29 @@ def repeatable(device: torch.device) -> Iterator[None]:
             if not torch.are_deterministic_algorithms_enabled():
                 torch.use_deterministic_algorithms(True, warn_only=True)
                 undo.callback(torch.use_deterministic_algorithms, False)
-            cudnn = torch.backends.cudnn
-            undo.enter_context(_setting(cudnn, deterministic=True, benchmark=False, allow_tf32=False))
-            undo.enter_context(_setting(torch.backends.cuda.matmul, allow_tf32=False))
+                # That mode would also fill every new tensor, at a kernel each.
+                undo.enter_context(_setting(torch.utils.deterministic, fill_uninitialized_memory=False))
+            undo.enter_context(_setting(torch.backends.cudnn, deterministic=True, benchmark=False))
+            undo.enter_context(_without_tf32())
+        yield
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Torch has older flags and newer ones, and refuses to read an older one while they disagree."""
+    cudnn: Any = torch.backends.cudnn
+    newer = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, torch.backends.mkldnn.matmul
+    with ExitStack() as undo:
+        for backend in newer:
+            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        torch.set_float32_matmul_precision("highest")
+        cudnn.allow_tf32 = False
+        for backend in newer:
+            backend.fp32_precision = "ieee"
         yield
 
 
@@ -144,6 +167,13 @@ def in_stacks(items: Sequence[Item], size: int, work: Callable[[Sequence[Item]],
                 raise
             size = len(stack) // 2
     return done
+
+
+def cpu_name() -> str:
+    """All that decides the last bits of a result on it."""
+    kernels, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    name = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+    return f"{name} CPU ({kernels}, {threads} thread{'s' * (threads > 1)})"
 
 
 def local_device(asked: str) -> torch.device:

@@ -1,5 +1,6 @@
 """The networks of the GAMIN paper (Aïvodji et al., 2019, table 5) and MemGuard's, for any input."""
 
+from dataclasses import replace
 from math import prod
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ from pydantic import Field
 from torch import nn
 
 from leakgrid.core.data import Data, DataKind
-from leakgrid.core.recipe import OptimizerName
+from leakgrid.core.recipe import OptimizerName, Recipe
 from leakgrid.core.target import Target
 from leakgrid.utils.errors import InputError
 
@@ -99,6 +100,10 @@ class Cnn1(Classifier):
 
     epochs: int = Field(6, ge=1, le=10_000, description="Passes over the private rows.")
     learning_rate: float = Field(2e-3, gt=0, description="The optimizer's initial rate.")
+
+    @property
+    def recipe(self) -> Recipe:
+        return replace(super().recipe, bfloat16=True)
 
 
 class Cnn2(Cnn1):

@@ -63,10 +63,14 @@ class Resnet9(Target):
 
 
 class Network(nn.Sequential):
+    capturable = True
+
     def forward(self, images: Tensor) -> Tensor:
         return super().forward(INPUT_SCALE * images) * LOGIT_SCALE
 
 
 class Residual(nn.Sequential):
+    capturable = True
+
     def forward(self, signal: Tensor) -> Tensor:
         return signal + super().forward(signal)
