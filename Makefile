@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN = .venv/bin
-ON_GPU = --device cuda --workers 3
+KIT ?= gpu-kit
+GPU ?= gpu-out
+GPU_PACKAGES = pytest pytest-benchmark psutil
+ON_GPU = PYTHONPATH=.:$$(find $(GPU)/packages -maxdepth 4 -name '*-packages') OUT_ROOT=$(GPU) \
+	LEAKGRID_DATA_DIR=$(KIT)/data $(PYTHON)
 
 SUITES ?= quickstart defenses studies/defenses-location.toml every-game inversion extraction faces secret-sharer language-models pate studies/pate-mnist.toml studies/gamin-short.toml studies/gamin-literal.toml studies/augmentation.toml studies/resnet9.toml
 
-.PHONY: demo docs test test-slow bench peers results gpu gpu-tests gpu-tables gpu-bench gpu-paper baseline
+.PHONY: demo docs test test-slow bench peers results gpu-kit gpu baseline
 
 # Run the quickstart; the report is leakgrid-out/report.html.
 demo: .venv/leakgrid.stamp
@@ -35,22 +39,35 @@ peers: $(BIN)/tox
 results: .venv/bench.stamp
 	for suite in $(SUITES); do $(BIN)/python studies/publish.py $$suite $(ARGS) || exit; done
 
-# All that needs a GPU, most telling first. Each piece is meant to fit in ten minutes, and can be run alone.
-gpu: gpu-tests gpu-tables gpu-bench
-	$(MAKE) results SUITES=gamin-paper ARGS="$(ON_GPU)"
+# What `make gpu` needs from a network: the data, and all packages but torch. Use the GPU machine's Python version.
+gpu-kit: .venv/leakgrid.stamp
+	$(BIN)/pip download --quiet --dest $(KIT)/wheels . "setuptools>=77" $(GPU_PACKAGES) torch==2.13.0
+	rm -f $(KIT)/wheels/torch-* $(KIT)/wheels/triton-* $(KIT)/wheels/nvidia_* $(KIT)/wheels/cuda_*
+	for grid in gamin-paper studies/resnet9-lira.toml; do $(BIN)/leakgrid run $$grid --dry-run --data-dir $(KIT)/data || exit; done
 
-gpu-tests: .venv/bench.stamp
-	$(BIN)/pytest -m gpu
+# All that needs a GPU, most telling first, with no network. Stop it at any time: it goes on from there.
+gpu: $(GPU)/tests.done $(GPU)/gamin-paper.done results/speed-gpu.md $(GPU)/resnet9-lira.done
 
-gpu-tables:
-	$(MAKE) results SUITES=studies/gamin-tables.toml ARGS="$(ON_GPU)"
+# Beside the machine's own torch.
+$(GPU)/installed.done:
+	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU here')"
+	$(PYTHON) -m pip install --quiet --no-index --find-links $(KIT)/wheels --prefix $(GPU)/packages . $(GPU_PACKAGES)
+	touch $@
 
-gpu-bench:
-	$(MAKE) bench FILE=results/speed-gpu.md ARGS="--ignore tests/speed/test_workers.py"
+$(GPU)/tests.done: | $(GPU)/installed.done
+	$(ON_GPU) -m pytest -m gpu tests/test_gpu.py tests/core/test_devices.py
+	touch $@
 
-# Nine minutes of the gamin-paper suite, from where it last stopped. It is published once it is whole.
-gpu-paper: .venv/bench.stamp
-	timeout --signal INT 9m $(BIN)/python studies/publish.py gamin-paper $(ON_GPU)
+$(GPU)/%.done: | $(GPU)/installed.done
+	$(ON_GPU) studies/publish.py $(or $(wildcard studies/$*.toml),$*) --device cuda
+	touch $@
+
+.DELETE_ON_ERROR:
+$(GPU)/speed-%.md: | $(GPU)/installed.done
+	LEAKGRID_BENCH_FILE=$@ $(ON_GPU) -m pytest tests/speed/test_$*.py --benchmark-quiet -k "not features"
+
+results/speed-gpu.md: $(patsubst %,$(GPU)/speed-%.md,gamin references dp_sgd teachers exposure pictures)
+	{ head -n 4 $<; tail --quiet --lines +5 $^; } > $@
 
 # Renew the figures that `make test-slow` holds the attacks to.
 baseline: .venv/bench.stamp

@@ -12,14 +12,16 @@ from unittest.mock import patch
 import pandas as pd
 import torch
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from leakgrid.attacks.gamin import networks, training
 from leakgrid.attacks.gamin.training import PaperTrainer, Tuning, descend
+from leakgrid.core.data import Data
 from leakgrid.core.model import Served
 from leakgrid.core.oracle import Oracle
 from leakgrid.data.mnist import Mnist
 from leakgrid.games.inversion.game import class_means
-from leakgrid.targets.trained.classifiers import Mlp1, Soft
+from leakgrid.targets.trained.classifiers import Classifier, Mlp1, Soft
 from leakgrid.training.loop import fit
 from leakgrid.utils.devices import has_bfloat16, without_denormals
 from leakgrid.utils.seeds import seeded
@@ -58,7 +60,7 @@ AT_THE_PAPERS_BUDGET = {
 
 
 class VariantTrainer(PaperTrainer):
-    def __init__(self, oracle, variant, shape):
+    def __init__(self, oracle: Oracle, variant: Variant, shape: tuple[int, ...]) -> None:
         layout = shape, 10, 1, CPU, torch.bfloat16 if has_bfloat16(CPU) else torch.float32
         pair = networks.PaperSurrogate(*layout), networks.PaperGenerator(*layout)
         for network in () if variant.glorot else pair:
@@ -68,10 +70,10 @@ class VariantTrainer(PaperTrainer):
         for optimizer in (self._surrogate_optimizer, self._generator_optimizer):
             optimizer.param_groups[0]["betas"] = variant.betas
 
-    def _places(self):
+    def _places(self) -> Tensor:
         return torch.zeros(1, self.variant.batch, dtype=torch.long)
 
-    def _train_surrogate(self, images, answers):
+    def _train_surrogate(self, images: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
         if not self.variant.split_by_class:
             return super()._train_surrogate(images, answers)
         gaps = (self.surrogate(images, training=True).softmax(-1) - answers).abs()
@@ -79,13 +81,13 @@ class VariantTrainer(PaperTrainer):
         descend(self._surrogate_optimizer, errors[:, 0] - self._k * errors[:, 1])
         return errors, errors
 
-    def _train_generator(self):
+    def _train_generator(self) -> Tensor:
         for _ in range(self.variant.generator_steps):
             loss = super()._train_generator()
         return loss
 
 
-def attack(model, variant, queries, wanted):
+def attack(model: Served, variant: Variant, queries: int, wanted: Tensor) -> tuple[dict[str, float], Tensor]:
     """The figures and the picture. `wanted` is what sets the digit's mean apart from the others'."""
     with seeded(0), without_denormals(), patch.object(training, "LAMBDA", variant.k_rate):
         trainer = VariantTrainer(Oracle(model, queries), variant, wanted.shape)
@@ -103,7 +105,7 @@ def attack(model, variant, queries, wanted):
     return {name: value.item() for name, value in figures.items()}, picture[0]
 
 
-def trained(kind, data):
+def trained(kind: type[Classifier], data: Data) -> Served:
     target = kind(data=Mnist())
     with seeded(0):
         network = target.build(data)
@@ -111,7 +113,7 @@ def trained(kind, data):
     return Served(network)
 
 
-def main(data_dir):
+def main(data_dir: str) -> None:
     data = Mnist().load(Path(data_dir))
     means, models = class_means(data), {kind.name: trained(kind, data) for kind in (Mlp1, Soft)}
     runs = [(target, SHORT_BUDGET, *named) for target in models for named in VARIANTS.items()]

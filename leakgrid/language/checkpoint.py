@@ -141,9 +141,9 @@ class Checkpoint:
         self, loader: str, dtype: torch.dtype = torch.float32, **options: Any
     ) -> tuple[Any, list[str]]:
         """The model, and the names of the weights that its files did not give."""
-        model, report = self._load(
-            loader, use_safetensors=True, dtype=dtype, output_loading_info=True, **options
-        )
+        # On a GPU, transformers would fetch compiled kernels from the Hub, and fail where it cannot.
+        options |= {"use_safetensors": True, "use_kernels": False}
+        model, report = self._load(loader, dtype=dtype, output_loading_info=True, **options)
         unfit = (each if isinstance(each, str) else each[0] for each in report["mismatched_keys"])
         return model, sorted({*report["missing_keys"], *unfit})
 

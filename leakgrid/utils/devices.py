@@ -75,11 +75,13 @@ def repeatable(device: torch.device) -> Iterator[None]:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """Torch has older flags and newer ones, and refuses to read an older one while they disagree."""
-    cudnn: Any = torch.backends.cudnn
-    newer = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, torch.backends.mkldnn.matmul
+    backends: Any = torch.backends
+    cudnn, products = backends.cudnn, (backends.cuda.matmul, backends.mkldnn.matmul)
+    newer = *products, cudnn.conv, cudnn.rnn
     with ExitStack() as undo:
         for backend in newer:
-            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            inherits = backend in products and backend.fp32_precision == backends.fp32_precision
+            undo.callback(setattr, backend, "fp32_precision", "none" if inherits else backend.fp32_precision)
         with suppress(RuntimeError):
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         with suppress(RuntimeError):

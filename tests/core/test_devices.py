@@ -13,6 +13,7 @@ from leakgrid.defenses.rounding import Rounding
 from leakgrid.targets.trained.classifiers import Cnn2, FeedForward
 from leakgrid.targets.trained.factory import OwnNetwork
 from leakgrid.utils.devices import WARM_UP_STEPS, GraphedStep, repeatable
+from tests.harness import start, status_of
 from tests.trained import job
 
 
@@ -73,6 +74,33 @@ def test_a_gpu_stage_is_deterministic_and_without_tf32_until_it_ends(monkeypatch
     with repeatable(torch.device("cuda")):
         assert flags() == (True, True, False)
     assert flags() == before == (False, False, True)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "torch.backends.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.conv.fp32_precision = 'ieee'",
+        "torch.set_float32_matmul_precision('medium')",
+    ],
+)
+def test_a_users_choice_of_precision_is_set_aside_and_then_restored(choice):
+    """In a process of its own, since these flags cannot all be put back."""
+    assert status_of(start(sets_aside, choice)) == 0
+
+
+def sets_aside(choice):
+    def precisions():
+        backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+        return [backend.fp32_precision for backend in backends]
+
+    exec(choice)
+    before = precisions()
+    with repeatable(torch.device("cuda")):
+        assert precisions() == ["ieee"] * 3
+        assert not torch.backends.cuda.matmul.allow_tf32
+        assert not torch.backends.cudnn.allow_tf32
+    assert precisions() == before
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
