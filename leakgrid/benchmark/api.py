@@ -8,16 +8,20 @@ from pathlib import Path
 
 import pandas as pd
 
+from leakgrid.benchmark.entries import with_entries
 from leakgrid.benchmark.executor import Executor
 from leakgrid.benchmark.grid import Grid, GridSource, read_grid
 from leakgrid.benchmark.loading import Loader
 from leakgrid.benchmark.planning import PlannedCell, plan_cells, with_companions
+from leakgrid.benchmark.protocol import with_published
 from leakgrid.benchmark.publishing import WRITTEN, private_unless_published, publish_judged
 from leakgrid.benchmark.runner import missing_stages, run_cells
 from leakgrid.benchmark.store import Store
 from leakgrid.core.cell import Cell
+from leakgrid.core.record import AS_GIVEN, Record
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate.ceilings import Gate, Verdict
+from leakgrid.gate.grid_terms import for_a_grid
 from leakgrid.reports.commands import without_addresses
 from leakgrid.reports.folder import DEFAULT_OUT
 from leakgrid.reports.overruling import overrule_pass
@@ -43,6 +47,8 @@ def run(
     device: str = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
+    defenses: Sequence[str] = (),
+    attacks: Sequence[str] = (),
     accept_loss_only: bool = False,
     dry_run: bool = False,
 ) -> pd.DataFrame:
@@ -55,11 +61,13 @@ def run(
         device: "cpu", "cuda", or "auto", which takes a GPU when there is one.
         workers: Start this many local workers.
         scheduler: Join the Dask cluster at this address.
+        defenses: Run only these, beside the undefended model and the untrained control.
+        attacks: Run these too, at the budget of the grid's own. Without `defenses`, only on the controls.
         accept_loss_only: Let a ceiling pass on attacks that cannot clear a model.
         dry_run: Give the plan instead, and write nothing.
 
     Returns:
-        The rows of `results.csv`. If the grid has ceilings, `attrs["verdict"]` is "pass", "fail" or
+        The rows of `results.csv`. If the grid has ceilings or floors, `attrs["verdict"]` is "pass", "fail" or
         "inconclusive". If it sweeps a model's settings, `attrs["chosen"]` has, by the model's name, the
         setting that was chosen and confirmed, and any defense that it needs.
 
@@ -71,10 +79,10 @@ def run(
     10000
     """
     engine = Engine(Path(out), data_dir, device, workers, scheduler, accept_loss_only)
-    if dry_run:
-        return engine.preview(read_grid(grid))
-    overrule_pass(engine.out)
-    return judged_frame(*engine.execute(read_grid(grid)))
+    if not dry_run:
+        overrule_pass(engine.out)
+    read = with_entries(read_grid(grid), defenses, attacks)
+    return engine.preview(read) if dry_run else judged_frame(*engine.execute(read))
 
 
 def judged_frame(results: Results, verdict: Verdict) -> pd.DataFrame:
@@ -136,7 +144,8 @@ class Engine:
     def finish(
         self, grid: Grid, loader: Loader, executor: Executor, *, publish: bool = True
     ) -> tuple[Results, Verdict]:
-        store, gate = Store(self.out), Gate(ceilings=grid.ceilings, accept_loss_only=self.accept_loss_only)
+        store = Store(self.out)
+        gate = Gate(ceilings=grid.ceilings, floors=grid.floors, accept_loss_only=self.accept_loss_only)
         planned = self._plan(with_companions(grid.cells, grid.ceilings), loader, executor)
         with store.locked():
             overrule_pass(self.out)  # The run that held the lock may have left one.
@@ -146,7 +155,8 @@ class Engine:
             if again := _confirmations(planned, gate.judge(records)):
                 records += run_cells(self._plan(again, loader, executor), store, executor)
             command = without_addresses(self.command)
-            results = Results(self.out, grid.name, records, QUESTIONS, command, grid.is_audit)
+            records = [_stamped(record, grid) for record in records]
+            results = with_published(Results(self.out, grid.name, records, QUESTIONS, command, grid.is_audit))
             return results, publish_judged(results, gate) if publish else gate.judge(results.records)
 
     def check_outputs(self, inputs: Iterable[Path]) -> None:
@@ -176,6 +186,11 @@ class Engine:
         from leakgrid.benchmark.cluster import Cluster
 
         return Cluster(self.workers, self.scheduler, self.device)
+
+
+def _stamped(record: Record, grid: Grid) -> Record:
+    record = record if grid.is_audit or record.defense == AS_GIVEN else for_a_grid(record)
+    return record.model_copy(update={"protocol": grid.protocol, "entered": record.attack in grid.entered})
 
 
 def _confirmations(planned: list[PlannedCell], verdict: Verdict) -> list[Cell]:

@@ -14,15 +14,19 @@ from leakgrid.utils.errors import InputError
 def check(
     grid: Grid, engine: Engine, baseline: Path | None, fail_on: FailOn, *, publish: bool
 ) -> tuple[list[Case], list[Step]]:
-    """Run the grid from nothing, and judge it against the baseline and against its ceilings."""
-    if baseline is None and not grid.ceilings:
-        remedy = "give --baseline, or a ceiling with --max or [max]"
+    """Run the grid from nothing, and judge it against the baseline and against its ceilings and floors."""
+    if baseline is None and not (grid.ceilings or grid.floors):
+        remedy = "give --baseline, a ceiling with --max or [max], or a floor with --min"
         raise InputError(f"there is nothing to check against: {remedy}")
     if (out := engine.out).is_dir() and any(out.iterdir()):
         raise InputError(f"{out} must be new or empty, so that no stored stage can hide a change in code")
     if baseline:
         engine.check_outputs([baseline / "results.csv" if baseline.is_dir() else baseline])
     before = read_baseline(baseline) if baseline else []
+    if other := {record.protocol for record in before} - {"", grid.protocol}:
+        raise InputError(
+            f"the baseline follows the protocol {min(other)}, and this grid {grid.protocol or 'none'}"
+        )
     results, verdict = engine.execute(grid, publish=publish)
     cells = regression_cases(results.records, before, fail_on) if baseline else crash_cases(results.records)
     steps = ceiling_steps(results, verdict) + crash_steps(results)

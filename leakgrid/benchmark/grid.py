@@ -3,7 +3,8 @@
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 
 from leakgrid.attacks.csmia import Csmia, WeightedCsmia
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS, bare
+from leakgrid.benchmark.protocol import protocol_of
 from leakgrid.benchmark.sweep import (
     MAX_CELLS,
     as_table,
@@ -29,7 +31,7 @@ from leakgrid.core.defense import ServingDefense, TrainingDefense
 from leakgrid.core.record import UNDEFENDED
 from leakgrid.core.target import BaseTarget, DataSource
 from leakgrid.games.attribute.attack import AttributeAttack
-from leakgrid.gate.ceilings import parse_ceilings
+from leakgrid.gate.ceilings import parse_ceilings, parse_floors
 from leakgrid.targets.given.target import Given, PathOrObject
 from leakgrid.utils.errors import InputError, suggest
 from leakgrid.utils.files import read_text
@@ -59,6 +61,11 @@ class Grid:
     ceilings: dict[str, float]
     path: Path | None = None
     is_audit: bool = False
+    floors: dict[str, float] = field(default_factory=dict)
+    protocol: str = ""
+    """Its name, version and fingerprint, if the grid is a track of a benchmark."""
+    entered: frozenset[str] = frozenset()
+    """The attacks that were added to its own."""
 
     @property
     def files(self) -> list[Path]:
@@ -68,9 +75,11 @@ class Grid:
         named = [path for component in distinct.values() for path in component.files()]
         return [self.path, *named] if self.path else named
 
-    def with_ceilings(self, given: Iterable[str]) -> "Grid":
+    def with_limits(self, ceilings: Iterable[str], floors: Iterable[str]) -> "Grid":
         """Those given on the command line take the place of the file's, metric by metric."""
-        return replace(self, ceilings=self.ceilings | parse_ceilings(given))
+        return replace(
+            self, ceilings=self.ceilings | parse_ceilings(ceilings), floors=self.floors | parse_floors(floors)
+        )
 
 
 def read_grid(source: GridSource) -> Grid:
@@ -104,7 +113,7 @@ def cells_for(given: Given, defenses: Any, attacks: Any) -> list[Cell]:
     cells = reader.cells([given], {"defenses": defenses, "attacks": attacks})
     if reader.faults:
         raise InputError("\n".join(reader.faults))
-    return _distinct(cells)
+    return distinct(cells)
 
 
 def _advice_on(text: str, error: tomllib.TOMLDecodeError) -> str:
@@ -135,24 +144,27 @@ class _Reader:
         if not content:
             raise InputError(f"{self.name} is empty: a grid needs [[targets]] and [[attacks]]")
         try:
-            top = known_keys(content, [*AXES, "parts", "max", "description"])
+            top = known_keys(content, [*AXES, "parts", "max", "min", "protocol", "description"])
             # A part is a grid of its own, which takes from the top the axes that it does not give.
             parts = [top | known_keys(as_table(part), AXES) for part in listed(top.get("parts", {}))]
             cells = []
             for part in parts:
                 cells += self.cells(self._axis("targets", part.get("targets", []), self._targets), part)
-            ceilings = _ceilings(top.get("max", {}))
+            ceilings = _limits("max", top.get("max", {}), parse_ceilings, "auc = 0.6")
+            floors = _limits("min", top.get("min", {}), parse_floors, "accuracy = 0.8")
         except InputError as error:
             self.faults.append(str(error))
         if self.faults:
             raise InputError("\n".join(f"{self.name}: {fault}" for fault in dict.fromkeys(self.faults)))
         if not 0 < len(cells) <= MAX_CELLS:
             raise InputError(f"{self.name} has {len(cells):,} cells; a grid holds 1 to {MAX_CELLS:,}")
-        return Grid(Path(self.name).stem, str(top.get("description", "")), _distinct(cells), ceilings)
+        name, cells = Path(self.name).stem, distinct(cells)
+        protocol = protocol_of(name, top["protocol"], cells) if "protocol" in top else ""
+        return Grid(name, str(top.get("description", "")), cells, ceilings, floors=floors, protocol=protocol)
 
     def cells(self, targets: list[BaseTarget], part: Mapping[str, Any]) -> list[Cell]:
-        defenses = self._axis("defenses", part.get("defenses", UNDEFENDED), self._defenses)
-        attacks = self._axis("attacks", part.get("attacks", []), self._attacks)
+        defenses = self._axis("defenses", part.get("defenses", UNDEFENDED), partial(defenses_in, self.folder))
+        attacks = self._axis("attacks", part.get("attacks", []), partial(attacks_in, self.folder))
         seeds = self._axis("seeds", part.get("seeds", 0), _seed)
         if (count := len(targets) * len(defenses) * len(attacks) * len(seeds)) > MAX_CELLS:
             raise InputError(f"{count:,} cells pass the limit of {MAX_CELLS:,}")
@@ -210,17 +222,20 @@ class _Reader:
         except InputError as error:
             raise InputError(f"data: {error}") from error
 
-    def _attacks(self, entry: Any) -> list[Attack]:
-        return components(ATTACKS, as_table(entry), self.folder)
 
-    def _defenses(self, entry: Any) -> list[tuple[TrainingDefense, tuple[ServingDefense, ...]]]:
-        table = as_table(entry)
-        following = [components(DEFENSES, as_table(step), self.folder) for step in take(table, "then")]
-        for defense in (defense for step in following for defense in step):
-            if not isinstance(defense, ServingDefense):
-                raise InputError(f"then: {defense.name} trains the model, so it must come first")
-        chains, plain = product(components(DEFENSES, table, self.folder), *following), DEFENSES[UNDEFENDED]()
-        return [(plain, c) if isinstance(c[0], ServingDefense) else (c[0], c[1:]) for c in chains]
+def attacks_in(folder: Path, entry: Any) -> list[Attack]:
+    return components(ATTACKS, as_table(entry), folder)
+
+
+def defenses_in(folder: Path, entry: Any) -> list[tuple[TrainingDefense, tuple[ServingDefense, ...]]]:
+    """Each with the output defenses that follow it."""
+    table = as_table(entry)
+    following = [components(DEFENSES, as_table(step), folder) for step in take(table, "then")]
+    for defense in (defense for step in following for defense in step):
+        if not isinstance(defense, ServingDefense):
+            raise InputError(f"then: {defense.name} trains the model, so it must come first")
+    chains, plain = product(components(DEFENSES, table, folder), *following), DEFENSES[UNDEFENDED]()
+    return [(plain, c) if isinstance(c[0], ServingDefense) else (c[0], c[1:]) for c in chains]
 
 
 def _with_sensitive(target: BaseTarget, attacks: list[Attack]) -> list[Attack]:
@@ -246,16 +261,16 @@ def _seed(entry: Any) -> list[int]:
     return [entry]
 
 
-def _ceilings(table: Any) -> dict[str, float]:
+def _limits(key: str, table: Any, parse: Callable[[Any], dict[str, float]], example: str) -> dict[str, float]:
     try:
         if not isinstance(table, Mapping):
-            raise InputError(f"expected a table such as {{ auc = 0.6 }}, not {table!r}")
-        return parse_ceilings(table)
+            raise InputError(f"expected a table such as {{ {example} }}, not {table!r}")
+        return parse(table)
     except InputError as error:
-        raise InputError(f"max: {error}") from error
+        raise InputError(f"{key}: {error}") from error
 
 
-def _distinct(cells: list[Cell]) -> list[Cell]:
+def distinct(cells: list[Cell]) -> list[Cell]:
     """Drop repeats, which would count twice in every interval."""
     by_label: dict[str, Cell] = {}
     for cell in cells:

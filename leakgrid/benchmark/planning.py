@@ -12,11 +12,13 @@ from leakgrid.benchmark.loading import DataHandle, Loader
 from leakgrid.core.capabilities import Predictor, TokenScorer
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Rows
+from leakgrid.core.metric import ACCURACY
 from leakgrid.core.model import Model, in_batches
 from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import CONTROL
 from leakgrid.core.source import ModelSource
 from leakgrid.core.stage import Artifact, Context, Stage
+from leakgrid.core.utility import beside_accuracy
 from leakgrid.games.game import Game
 from leakgrid.games.registry import GAMES, METRICS, game_of
 from leakgrid.gate.setup import Setup, inspect
@@ -24,6 +26,7 @@ from leakgrid.reports.boards import grouped
 from leakgrid.stats.chance import follows_labels
 from leakgrid.targets.given.target import Given
 from leakgrid.utils.errors import InputError
+from leakgrid.utils.fingerprint import fingerprint
 from leakgrid.utils.seeds import seeded
 
 NO_SCORES = "output defenses filter a classifier's scores, and have no meaning for a language model here"
@@ -61,7 +64,7 @@ def with_companions(cells: Sequence[Cell], ceilings: Collection[str]) -> list[Ce
     for (_, _, _, name), played in grouped(cells, lambda c: (*c.names[:2], c.seed, c.attack.game)).items():
         game, first, attacks = GAMES[name], played[0], {cell.attack.name for cell in played}
         measured = {metric for cell in played for metric in game_of(cell.attack).question.metrics}
-        gated = any(METRICS[column] in {*game.question.metrics, *measured} for column in ceilings)
+        gated = any(METRICS.get(column) in {*game.question.metrics, *measured} for column in ceilings)
         calibrated = isinstance(first.target, Given) and any(cell.attack.reference_count for cell in played)
         companions = game.text_companions if first.target.is_language_model else game.companions
         if game.rests_on_members and first.target.finished and not first.target.is_language_model:
@@ -111,9 +114,10 @@ def _plan(game: Game, data: Data, loader: Loader, setups: dict, device: torch.de
     needs = {"model": model, **game.attack_needs(data, device, loader.named)}
     evidence = stage("attack", identity | source.attack_identity(), partial(_attack, game), needs)
     needs = {"model": model, "evidence": evidence, **game.score_needs(data, device)}
+    by_group = served | {"groups": fingerprint(source.groupings(data))}
     stages = {
         "model": model,
-        "utility": stage("utility", served, partial(_utility, source), {"model": model}),
+        "utility": stage("utility", by_group, partial(_utility, source), {"model": model}),
         "evidence": evidence,
         "score": stage("score", game.score_identity(data), partial(_score, game), needs),
     }
@@ -159,13 +163,19 @@ def _score(game: Game, context: Context) -> Artifact:
 def _utility(source: ModelSource, context: Context) -> Artifact:
     with seeded(source.cell.seed_for("attack"), "utility"):  # An output defense may add noise.
         metrics, data = source.utility(context), context.data
+        metrics = (
+            beside_accuracy(metrics[ACCURACY.column], data) | metrics
+            if ACCURACY.column in metrics
+            else metrics
+        )
         noisy, warning = any(output.adds_noise for output in source.cell.outputs), None
         if source.cell.outputs:
             model, rows = source.as_a(Predictor).serve(context), data.evaluation.to(context.device)
             noisy = noisy or model.is_randomised(rows.inputs)
             if data.task == "classification" and source.cell.training.name != CONTROL:
                 warning = _made_useless(model, rows)
-    return Artifact(info={"metrics": metrics, "noisy": noisy, "warning": warning and asdict(warning)})
+        info = {"metrics": metrics, "details": source.who_is_right(context), "noisy": noisy}
+    return Artifact(info=info | {"warning": warning and asdict(warning)})
 
 
 def _made_useless(model: Model, rows: Rows) -> Notice | None:

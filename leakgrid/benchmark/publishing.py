@@ -7,24 +7,33 @@ from pathlib import Path
 from typing import Any
 
 from leakgrid.benchmark.catalog import DATA
+from leakgrid.benchmark.protocol import with_published
 from leakgrid.benchmark.store import Store
 from leakgrid.defenses.pate import report as pate_report
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import sweeps, verdict_report
 from leakgrid.gate.ceilings import Gate, Verdict
-from leakgrid.reports.folder import FILES, OVERRULED, SHARED_PAGE, kept_private
-from leakgrid.reports.publish import publish
+from leakgrid.reports.folder import (
+    FILES,
+    OVERRULED,
+    SCORECARD_MARKDOWN,
+    SCORECARD_TEX,
+    SHARED_PAGE,
+    kept_private,
+)
+from leakgrid.reports.publish import publish, sheets_of
 from leakgrid.reports.results import Results
+from leakgrid.reports.scorecard import views as scorecard
 from leakgrid.targets.trained.factory import swaps_section
 from leakgrid.utils.errors import InputError
 
-SHEETS = {sheet.file: sheet for question in QUESTIONS for sheet in question.sheets}
+SHEETS = {sheet.file: sheet for sheet in sheets_of(QUESTIONS)}
 WRITTEN = (*FILES, *SHEETS)
 SECTIONS = pate_report.section, swaps_section
 
 
 def read_results(folder: Path) -> Results:
-    return Results.read(folder, QUESTIONS)
+    return with_published(Results.read(folder, QUESTIONS))
 
 
 def private_unless_published(folder: Path, data: Iterable[Mapping[str, Any]]) -> AbstractContextManager[None]:
@@ -47,7 +56,8 @@ def publish_judged(results: Results, gate: Gate) -> Verdict:
         with suppress(OSError), (results.folder / name).open("rb") as file:
             # An earlier run's must go, but not a user's own file of that name.
             if file.read(200).startswith(",".join(sheet.leading).encode()):
-                (results.folder / name).unlink()
+                for old in (name, *(SCORECARD_MARKDOWN, SCORECARD_TEX) * (sheet is scorecard.SHEET)):
+                    (results.folder / old).unlink(missing_ok=True)
     return _publish(results, gate)
 
 
@@ -78,5 +88,5 @@ def _check_store(results: Results) -> None:
 def _publish(results: Results, gate: Gate) -> Verdict:
     verdict = gate.judge(results.records)
     first = [verdict_report.section(results, verdict), sweeps.section(verdict.sweeps)]
-    publish(replace(results, ceilings=gate.ceilings, sections=SECTIONS), first=first)
+    publish(replace(results, ceilings=gate.ceilings, floors=gate.floors, sections=SECTIONS), first=first)
     return verdict

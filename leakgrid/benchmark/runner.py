@@ -14,18 +14,18 @@ from leakgrid.benchmark.planning import PlannedCell
 from leakgrid.benchmark.store import Store
 from leakgrid.core.capabilities import Retrainable
 from leakgrid.core.defense import ServingDefense
-from leakgrid.core.metric import ENDS
+from leakgrid.core.metric import ACCURACY, ENDS
 from leakgrid.core.notice import Notice
-from leakgrid.core.record import Guarantee, Record
+from leakgrid.core.record import Guarantee, Record, Training
 from leakgrid.core.stage import Stage
 from leakgrid.games.registry import METRICS
-from leakgrid.reports.results import LEADING, TRAILING
+from leakgrid.reports.results import LEADING, PROTOCOL, TRAILING
 
 POLL_SECONDS = 2
 """How soon a worker that joins is given work."""
 LOG_SECONDS = 10
 """Between two lines of progress, where they go to a log."""
-RESERVED = {*LEADING, *TRAILING} | {
+RESERVED = {*LEADING, *TRAILING, *ACCURACY.ends, PROTOCOL} | {
     column + end for column, metric in METRICS.items() if metric.drift for end in (*ENDS, "_is_lower_bound")
 }
 """Columns that a defense's or an attack's own figures must not pass for."""
@@ -104,6 +104,7 @@ def _record(planned: PlannedCell, store: Store, failures: Mapping[str, Notice]) 
     infos = [] if failure else [store.info(stage.key) for stage in stages]
     described = source.describe(infos)
     gives_labels = described.gives_labels or any(output.name == "labels-only" for output in cell.outputs)
+    brought = cell.training.outside_data, *(output.outside_data for output in cell.outputs)
     record = partial(
         Record,
         target=target,
@@ -119,6 +120,7 @@ def _record(planned: PlannedCell, store: Store, failures: Mapping[str, Notice]) 
         baseline=(baseline := cell.training.baseline()) and baseline.label,
         stored_rows=described.stored_rows,
         retrainable=source.has(Retrainable),
+        outside_data="; ".join(filter(None, brought)),
     )
     if planned.why_not_applicable:
         return record(status="not_applicable", reason=planned.why_not_applicable)
@@ -128,6 +130,7 @@ def _record(planned: PlannedCell, store: Store, failures: Mapping[str, Notice]) 
     warnings = *setup.warnings, model["warning"], utility["warning"], described.warning, score["warning"]
     metrics = utility["metrics"] | setup.metrics | described.columns | score["metrics"]
     metrics |= _apart(model["metrics"], metrics, "defense")
+    stored = {"weights": store.tensors_path(planned.stages["model"].key), "data": planned.data.digest}
     return record(
         status="ok",
         warnings=tuple(Notice.of(warning) for warning in warnings if warning),
@@ -140,11 +143,13 @@ def _record(planned: PlannedCell, store: Store, failures: Mapping[str, Notice]) 
         metrics=metrics | _apart(evidence["metrics"], metrics, "attack"),
         details={
             "training": model["details"],
+            "utility": utility["details"],
             "attack": evidence["details"],
             "score": score["details"],
             "audit": described.facts,
         },
         provenance=evidence["provenance"],
+        training=Training(**model["training"], **stored) if "training" in model else None,
     )
 
 

@@ -16,7 +16,7 @@ from leakgrid.benchmark.grid import SUITES
 from leakgrid.benchmark.publishing import read_results
 from leakgrid.core.component import PLUG_IN
 from leakgrid.core.notice import WITHHELD, Notice
-from leakgrid.core.record import AS_GIVEN, Guarantee, Record
+from leakgrid.core.record import AS_GIVEN, Guarantee, Record, Training
 from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate import verdict_report
 from leakgrid.gate.ceilings import Gate
@@ -38,7 +38,7 @@ def share_report(folder: Path) -> Path:
     verdict, names = gate.judge(results.records), _Names()
     records = [_public(record, names) for record in results.records]
     title = results.title if results.title.removesuffix(".toml") in SUITES else "a privacy audit"
-    shared = Results(folder, title, records, QUESTIONS, ceilings=gate.ceilings)
+    shared = Results(folder, title, records, QUESTIONS, ceilings=gate.ceilings, floors=gate.floors)
     private = {r.guarantee.epsilon for r in results.records if r.guarantee and not _public_guarantee(r)}
     verdict = replace(verdict, findings=[_renamed(f, names, private) for f in verdict.findings], sweeps=())
     publish_shared(shared, [verdict_report.section(shared, verdict, remark=REMARK)])
@@ -102,6 +102,8 @@ def _public(record: Record, names: _Names) -> Record:
         reason=record.reason and WITHHELD,
         warnings=(WITHHELD,) if record.warnings else (),
         stored_rows=record.stored_rows and Notice("stored rows", Cause.STORED_ROWS.value),
+        training=record.training and Training(share=record.training.share, canaries=record.training.canaries),
+        outside_data=record.outside_data and NOT_SHARED,
         guarantee=_public_guarantee(record),
         metrics={column: value for column, value in record.metrics.items() if not isinstance(value, str)},
         details=_without_messages(record.details),
@@ -136,5 +138,6 @@ def _renamed(found: Finding, names: _Names, private: set[float]) -> Finding:
         defense=names.alias("Defense", found.defense),
         attack=found.attack and names.alias("Attack", found.attack),
         ceiling=math.nan if found.cause == Cause.CLAIM and found.ceiling in private else found.ceiling,
+        interval=None if found.metric == "epsilon" and private else found.interval,
         reason=found.cause.value + (f", {found.caveat}" if found.caveat else ""),
     )

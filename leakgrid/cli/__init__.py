@@ -8,7 +8,7 @@ import typer
 
 import leakgrid
 from leakgrid.cli import audit, grids, plant
-from leakgrid.cli.common import BAD_INPUT, FAILED, can_resume, withdraw_old_passes
+from leakgrid.cli.common import BAD_INPUT, FAILED, can_resume, withdraw_old_passes, worded_for_the_command
 from leakgrid.utils.errors import InputError
 
 app = typer.Typer(
@@ -53,7 +53,7 @@ def main() -> None:
         withdraw_old_passes()
         app(prog_name="leakgrid")
     except InputError as error:
-        typer.echo(f"error: {error}", err=True)
+        typer.echo(f"error: {worded_for_the_command(str(error))}", err=True)
         sys.exit(BAD_INPUT)
     except OSError as error:
         advice = " Finished work is kept, and once this is mended the same command resumes it."

@@ -38,7 +38,10 @@ Workers = Annotated[int | None, typer.Option(help="Start this many local workers
 Scheduler = Annotated[str | None, typer.Option(help="Join a Dask cluster.", metavar="ADDRESS")]
 Max = Annotated[
     list[str] | None,
-    typer.Option("--max", help="A ceiling on leakage, such as auc=0.6.", metavar="METRIC=VALUE"),
+    typer.Option("--max", help="A ceiling, such as auc=0.6 or epsilon=3.", metavar="METRIC=VALUE"),
+]
+Min = Annotated[
+    list[str] | None, typer.Option("--min", help="A floor, as in accuracy=0.8.", metavar="accuracy=VALUE")
 ]
 AcceptLossOnly = Annotated[
     bool, typer.Option("--accept-loss-only", help="Let a ceiling pass on weak attacks alone, such as loss.")
@@ -80,6 +83,14 @@ def withdraw_old_passes() -> None:
 def can_resume() -> bool:
     out = _typed_out()
     return bool(typed()[:1] in RESUMING and out and any(out.glob(f"{STORE}/[!.]*")))
+
+
+def worded_for_the_command(message: str) -> str:
+    if typed()[:1] not in (("run",), ("check",)) or "--" not in message:
+        return message
+    from leakgrid.gate.grid_terms import in_grid_terms
+
+    return in_grid_terms(message)
 
 
 def conclude(results: "Results", verdict: "Verdict") -> NoReturn:

@@ -13,28 +13,38 @@ GridName = Annotated[str, typer.Argument(help="A suite's name or a grid file.")]
 Folder = Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")]
 Baseline = Annotated[Path | None, typer.Option(help="An earlier run's results.csv.", metavar="FILE")]
 NewOut = Annotated[Path | None, typer.Option(help="Keep the results in this new folder.", metavar="DIR")]
+DEFENSE = "Run only this defense, such as mine.py:Mine, and the controls. May be repeated."
+ATTACK = "Run this attack too, on the controls and on any --defense. May be repeated."
+Defenses = Annotated[list[str] | None, typer.Option("--defense", help=DEFENSE, metavar="SPEC")]
+Attacks = Annotated[list[str] | None, typer.Option("--attack", help=ATTACK, metavar="SPEC")]
 SHARE = "Write DIR/report-shared.html, with no rows, texts, names or paths."
 
 
 def run(
     grid: GridName = "quickstart",
+    defenses: Defenses = None,
+    attacks: Attacks = None,
     out: common.Out = Path("leakgrid-out"),
     data_dir: common.DataDir = None,
     device: common.Device = "auto",
     workers: common.Workers = None,
     scheduler: common.Scheduler = None,
     ceilings: common.Max = None,
+    floors: common.Min = None,
     accept_loss_only: common.AcceptLossOnly = False,
     dry_run: bool = typer.Option(False, "--dry-run", help="Check the grid and show the plan."),
 ) -> None:
     """Train, defend and attack every cell of a grid. Running it again resumes."""
     with common.importing():
         from leakgrid.benchmark.api import Engine
+        from leakgrid.benchmark.entries import with_entries
         from leakgrid.benchmark.grid import read_grid
         from leakgrid.reports.blocks import Row, Table
         from leakgrid.reports.render import print_tables
 
-    read = read_grid(grid).with_ceilings(ceilings or [])
+    read = with_entries(read_grid(grid), defenses or [], attacks or []).with_limits(
+        ceilings or [], floors or []
+    )
     engine = Engine(out, data_dir, device, workers, scheduler, accept_loss_only, command=common.typed())
     if dry_run:
         plan = engine.preview(read)
@@ -78,6 +88,9 @@ def check(
         typer.Option(help="Fail when an attack became weaker, when a model leaks more, or on both."),
     ] = "both",
     ceilings: common.Max = None,
+    floors: common.Min = None,
+    defenses: Defenses = None,
+    attacks: Attacks = None,
     accept_loss_only: common.AcceptLossOnly = False,
     junit: common.Junit = None,
     out: NewOut = None,
@@ -86,16 +99,19 @@ def check(
     workers: common.Workers = None,
     scheduler: common.Scheduler = None,
 ) -> None:
-    """Rerun a grid in a fresh store, and judge it against a baseline and its ceilings."""
+    """Rerun a grid in a fresh store, and judge it against a baseline, its ceilings and its floors."""
     from leakgrid.benchmark import checking
     from leakgrid.benchmark.api import Engine
+    from leakgrid.benchmark.entries import with_entries
     from leakgrid.benchmark.grid import read_grid
     from leakgrid.cli.summary import print_steps
     from leakgrid.gate.junit import write_junit
     from leakgrid.reports.blocks import Row, Table, Tone
     from leakgrid.reports.render import print_tables
 
-    read = read_grid(grid).with_ceilings(ceilings or [])
+    read = with_entries(read_grid(grid), defenses or [], attacks or []).with_limits(
+        ceilings or [], floors or []
+    )
     with TemporaryDirectory(prefix="leakgrid-") as scratch:
         folder = out or Path(scratch)
         engine = Engine(folder, data_dir, device, workers, scheduler, accept_loss_only, junit, common.typed())

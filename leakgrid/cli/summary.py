@@ -12,6 +12,8 @@ from leakgrid.reports.folder import PAGE
 from leakgrid.reports.overruling import as_it_stands
 from leakgrid.reports.render import print_compactly, print_tables, printable
 from leakgrid.reports.results import Results
+from leakgrid.reports.scorecard import views as scorecard
+from leakgrid.reports.scorecard.card import Scorecard
 
 
 def summarise(results: Results, verdict: Verdict) -> None:
@@ -28,6 +30,11 @@ def summarise(results: Results, verdict: Verdict) -> None:
     print_compactly(overview.compact_tables(found))
     for line in (*overview.legend(found), *map(sweeps.conclusion, verdict.sweeps)):
         typer.echo(printable(line))
+    card = Scorecard.of(results)
+    for table in scorecard.for_a_terminal(results, card) if card else ():
+        print_tables([table])
+        for line in table.note.split("\n"):
+            typer.echo(printable(line))
     if verdict.findings:
         print_tables([verdict_report.ceilings(verdict)])
     print_steps(advice.steps(results, verdict))

@@ -158,6 +158,7 @@ class Data:
             rows.
         persons: If the user names a column of people: for each private row, a number that stands for its
             person alone. It is a hash of the person's name, so it does not depend on the other rows.
+        evaluation_persons: The same for the evaluation rows.
         hashes: For a user's file: a hash of each private row as it stands there, however it is encoded.
         places: For a user's file: each private row's number or file name there.
         groups: The columns by which the user wants figures for each group of rows.
@@ -178,6 +179,7 @@ class Data:
     auxiliary_images: Tensor | None = None
     pinned: int = 0
     persons: Tensor | None = None
+    evaluation_persons: Tensor | None = None
     hashes: Tensor | None = None
     places: Sequence[object] | np.ndarray = ()
     groups: Sequence[Grouping] = ()

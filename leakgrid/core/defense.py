@@ -26,7 +26,7 @@ class Job:
         build: Makes a fresh network. Call `network`, which also seeds it and moves it to the device.
         recipe: The target's epochs, batch size, optimizer and schedule.
         kind: The kind of data.
-        rows: The private rows, as the game planned them.
+        rows: The private rows, as the game planned them. Their order does not tell which are canaries.
         public: Inputs that anyone may see. Their labels may grade a defense's diagnostics, but never train
             it.
         classes: The number of classes.
@@ -93,11 +93,13 @@ class TrainingDefense(Component):
         gives_guarantee: It returns a `Guarantee`. A user's data is then prepared with no constant from a
             private row, or is refused.
         clips_rows: It takes each row's gradient alone, so a user's network loses the layers that mix rows.
+        outside_data: Any data or pretrained weights that it brings with it. The scorecard shows them.
     """
 
     needs_pretrained: ClassVar[bool] = False
     gives_guarantee: ClassVar[bool] = False
     clips_rows: ClassVar[bool] = False
+    outside_data: ClassVar[str] = ""
 
     @property
     def outputs(self) -> "tuple[ServingDefense, ...]":
@@ -110,6 +112,16 @@ class TrainingDefense(Component):
 
     def check(self, data: Data, rows: int, recipe: Recipe) -> None:
         """Raise `InputError` if the settings cannot work for so many `rows` of `data`, by `recipe`."""
+
+    def replace_network(self, network: nn.Module, shape: tuple[int, ...], classes: int) -> nn.Module:
+        """The fresh network that `job.network()` gives, and that the trained weights are loaded into.
+
+        Args:
+            network: The target's own, which is kept by default.
+            shape: Of one row.
+            classes: The number of logits to give.
+        """
+        return network
 
     def baseline(self) -> "TrainingDefense | None":
         """What its cost in accuracy is measured against, if it has an advantage that plain training lacks."""
@@ -171,11 +183,13 @@ class ServingDefense(Component):
         adds_noise: Noise that a repeat does not show, but that averaging over similar rows removes.
         reads_members: It learns from the training rows, outside any guarantee of the training.
         any_task: It also serves a regressor's values, and the probabilities of several labels.
+        outside_data: Any data or pretrained weights that it brings with it. The scorecard shows them.
     """
 
     adds_noise: ClassVar[bool] = False
     reads_members: ClassVar[bool] = False
     any_task: ClassVar[bool] = False
+    outside_data: ClassVar[str] = ""
 
     def why_not_applicable(self, data: Data) -> Notice | str | None:
         """Why this defense makes no sense for the data, if so. The cell is then `not_applicable`."""

@@ -63,6 +63,8 @@ class Metric:
     """What to advise when a model is above a ceiling on it."""
     follows_accuracy: bool = False
     """It falls point for point with the model's own accuracy, which is no credit to a defense."""
+    lower_is_worse: bool = False
+    """The attack that did best is the one with the lowest figure."""
 
     @property
     def ends(self) -> list[str]:
@@ -96,6 +98,14 @@ ACCURACY = Metric(
     percent=True,
     meaning="The share of held-out rows that the model gets right, after any output defense. For text, it"
     " is the share of next tokens.",
+)
+COMMONEST = Metric(
+    "commonest_accuracy",
+    "Commonest class",
+    1,
+    percent=True,
+    meaning="What always guessing the commonest class or token scores. A model that does not beat it is of "
+    "no use.",
 )
 MEMBER_ACCURACY = Metric(
     "member_accuracy",

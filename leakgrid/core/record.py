@@ -15,6 +15,7 @@ AS_GIVEN = "as given"
 """What an audit calls the defense of its model: whatever it was built with."""
 SEEDED_CAVEAT = Notice("seeded noise", "seeded noise")
 """Whoever knows the seed can subtract the noise, so such an epsilon describes the method, not the model."""
+Share = Literal["all", "half"]
 
 
 class Guarantee(BaseModel):
@@ -45,6 +46,29 @@ class Guarantee(BaseModel):
         return Guarantee(**dict(self) | {"caveat": [*self._as_notices(self.caveat), *more]})
 
 
+class Training(BaseModel):
+    """Which of the models of one target and defense a cell attacked. Games choose their own training rows."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    share: Share
+    canaries: bool
+    rows: int = 0
+    weights: str = ""
+    """Relative to the results folder."""
+    data: str = ""
+    """The digest of the data."""
+
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        """The model that ranks highest is the one to release."""
+        return not self.canaries, self.share == "all"
+
+    def __str__(self) -> str:
+        share = {"all": "all", "half": "a random half of"}[self.share]
+        return f"{share} the private rows" + ", with canaries" * self.canaries
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
 
@@ -70,7 +94,7 @@ class Record(BaseModel):
     metrics: dict[str, float | str] = {}
     """Result columns: utility, then the defense's, the attack's and the game's figures."""
     details: dict[str, Any] = {}
-    """Small JSON for the report, under "training", "attack" and "score"."""
+    """Small JSON for the report, under "training", "utility", "attack" and "score"."""
     settings: dict[str, Any] = {}
     """Every setting, under "target", "data", "training", "outputs" and "attack"."""
     provenance: dict[str, str] = {}
@@ -88,6 +112,14 @@ class Record(BaseModel):
     """An output defense adds noise, which an attacker who asks many times could average away."""
     baseline: str | None = None
     """The defense that its cost in accuracy is measured against, where plain training would not be fair."""
+    training: Training | None = None
+    """Set if leakgrid trained the model."""
+    outside_data: str = ""
+    """The outside data or pretrained weights that its defenses declare."""
+    protocol: str = ""
+    """The track, version and fingerprint of the protocol that it was run under."""
+    entered: bool = False
+    """Its attack was added to the grid's own with --attack."""
 
     @property
     def model(self) -> tuple[str, str]:

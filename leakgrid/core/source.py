@@ -9,8 +9,9 @@ from torch import nn
 
 from leakgrid.core.cell import Cell
 from leakgrid.core.component import Component
-from leakgrid.core.data import Data, Rows
+from leakgrid.core.data import Data, Grouping, Rows
 from leakgrid.core.notice import Notice
+from leakgrid.core.record import Share
 from leakgrid.core.stage import Context, Stage
 
 AnyCapability = TypeVar("AnyCapability", bound="Capability")
@@ -20,6 +21,10 @@ class Plan(Component):
     """Which rows the target trains on: by default, the private ones. It is part of the model's key."""
 
     name: ClassVar[str] = "private rows"
+    share: ClassVar[Share] = "all"
+    """Of the private rows."""
+    plants: ClassVar[bool] = False
+    """It adds canaries."""
 
     def rows(self, data: Data, seed: int) -> Rows:
         return data.private
@@ -37,6 +42,7 @@ class RandomHalf(Plan):
     """Half of the private rows, so that the others can serve as non-members."""
 
     name: ClassVar[str] = "a random half"
+    share: ClassVar[Share] = "half"
 
     def rows(self, data: Data, seed: int) -> Rows:
         split = data.split(seed)
@@ -98,6 +104,14 @@ class ModelSource(ABC):
     @abstractmethod
     def utility(self, context: Context) -> dict[str, Any]:
         """Result columns, measured after the output defenses."""
+
+    def groupings(self, data: Data) -> Sequence[Grouping]:
+        """The user's groups of rows. Their codes begin with those of the candidates."""
+        return data.groups
+
+    def who_is_right(self, context: Context) -> dict[str, Any]:
+        """The accuracy within each class and each group, as `core.utility` gives it, if that is measured."""
+        return {}
 
     def attack_identity(self) -> dict[str, Any]:
         """What else decides the answers that the attack gets."""

@@ -96,6 +96,7 @@ class Target(BaseTarget):
         schedule: How the learning rate changes.
         augment: Random changes to each training picture.
         sensitive: Columns of a table that the attribute attacks try to infer.
+        groups: Columns of a table, for whose groups of rows accuracy and leakage are given apart.
     """
 
     reads: ClassVar[tuple[DataKind, ...]]
@@ -110,6 +111,9 @@ class Target(BaseTarget):
     augment: tuple[Augmentation, ...] = Field((), description=AUGMENT)
     sensitive: tuple[str | int, ...] = Field(
         (), exclude=True, description="Columns of a table that the attribute attacks try to infer."
+    )
+    groups: tuple[str | int, ...] = Field(
+        (), exclude=True, description="Columns of your table. Each of their groups gets figures of its own."
     )
     _clipped: bool = PrivateAttr(False)
 

@@ -48,7 +48,6 @@ class OwnData(Data):
     """For finished weights, whose non-members are the evaluation rows, it says where those stand too."""
 
     evaluation_places: np.ndarray
-    evaluation_persons: Tensor | None
     prefixes: tuple[str, str]
     """What comes before the place of a private row, and of an evaluation row."""
 

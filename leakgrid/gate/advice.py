@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from leakgrid.core.metric import Metric
 from leakgrid.core.record import Record
-from leakgrid.games.registry import METRICS, QUESTIONS
+from leakgrid.games.registry import QUESTIONS
 from leakgrid.gate.ceilings import Verdict
-from leakgrid.gate.findings import Cause, Finding
+from leakgrid.gate.findings import JUDGED, Cause, Finding
+from leakgrid.gate.grid_terms import in_grid_terms
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.commands import again, without_options
 from leakgrid.reports.overview import short_names, standings_by_question
@@ -35,6 +36,9 @@ ACTIONS = {
     Cause.FEW_ROWS: "Give at least as many rows as the Why column asks for, and run again.",
     Cause.WARNING: "Mend what the Why column names, and run again.",
     Cause.CLASS: "Give that class more rows, merge it with another, or make the model overfit less.",
+    Cause.INACCURATE: "Choose a defense that costs less accuracy, or train on more rows.",
+    Cause.OVERSPENT: "Lower the defense's epsilon, and run again.",
+    Cause.NO_GUARANTEE: "Train with dp-sgd or pate, and leave the other defenses out of this grid.",
     Cause.ONE_SEED: MORE_SEEDS,
     Cause.STRADDLES: "Add the rows or the seeds that the Why column asks for, and run again.",
 }
@@ -88,7 +92,7 @@ def _merged(found: Iterable[Step]) -> list[Step]:
 
 def _advice(found: Finding, results: Results, verdict: Verdict) -> tuple[str, str]:
     """The action and the command. An audit takes options, where a grid must be edited."""
-    metric = METRICS[found.metric]
+    metric = JUDGED[found.metric]
     match found.cause:
         case Cause.ABOVE:
             return _against_leak(found, metric, verdict), again(results)
@@ -99,7 +103,7 @@ def _advice(found: Finding, results: Results, verdict: Verdict) -> tuple[str, st
         case Cause.UNASKED if results.is_audit:
             return "Name the column to measure.", again(results, [(metric.needs, "COLUMN")])
         case Cause.UNASKED:
-            return f"Give the target a column for {metric.needs}, as an audit takes it.", again(results)
+            return in_grid_terms(f"Name a column in the grid, with {metric.needs}."), again(results)
         case Cause.NOISY:
             return "Audit the model without the noisy defense.", again(results, drop="--defense")
         case Cause.WEAK | Cause.NOT_RUN:

@@ -3,22 +3,24 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean, variance
 from typing import Any, Literal
 
 from scipy import special
 
-from leakgrid.core.metric import EPSILON, Drift
+from leakgrid.core.metric import ACCURACY, COMMONEST, EPSILON, Drift
 from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import Record
 from leakgrid.games.registry import GAMES, METRICS
 from leakgrid.gate.findings import Outcome
+from leakgrid.gate.grid_terms import in_grid_terms
 from leakgrid.gate.junit import Case
 from leakgrid.readers.names import column_key, label_key
 from leakgrid.readers.tables import numbers, read_table
 from leakgrid.reports.boards import Entry, entries_of
-from leakgrid.reports.results import KEYS
+from leakgrid.reports.results import KEYS, PROTOCOL
 from leakgrid.utils.errors import InputError, suggest
 
 STATUSES = ["ok", "not_applicable", "failed"]
@@ -35,17 +37,19 @@ BySeed = Mapping[int, float]
 
 GUARDED = {m.column: m for m in (*METRICS.values(), EPSILON) if m.drift}
 DRIFTS = {column: metric.drift for column, metric in GUARDED.items() if metric.drift}
+READ = GUARDED | {ACCURACY.column: ACCURACY}
+ACCURACY_DRIFT = Drift(0.005, 0.1)
 
 
 def read_baseline(path: Path) -> list[Record]:
     """The leakage figures in a `results.csv` or its folder, also after a spreadsheet has saved it."""
     path = path / "results.csv" if path.is_dir() else path
     table = read_table(path, KEYS)
-    spellings = {column_key(column): column for column in [*KEYS, *GUARDED, "reason"]}
+    spellings = {column_key(column): column for column in [*KEYS, *READ, "reason", PROTOCOL]}
     table = table.rename(columns=lambda column: spellings.get(column_key(column), column))
     if repeated := table.columns[table.columns.duplicated()].tolist():
         raise InputError(f"{path.name} has two columns named {repeated[0]!r}")
-    for column in ["seed", *table.columns.intersection(list(GUARDED))]:
+    for column in ["seed", *table.columns.intersection(list(READ))]:
         table[column] = numbers(table[column], path.name)
     records: dict[tuple, Record] = {}
     measured: dict[tuple, set[str]] = {}
@@ -54,7 +58,7 @@ def read_baseline(path: Path) -> list[Record]:
             record = _record(row.dropna().to_dict())
             if records.setdefault((record.cell, record.seed), record) is not record:
                 raise InputError("an earlier row has the same target, defense, attack and seed")
-            metrics = set(record.metrics)
+            metrics = set(record.metrics) - {ACCURACY.column}
             if record.status == "ok" and (odd := measured.setdefault(record.cell, metrics) ^ metrics):
                 raise InputError(f"{min(odd)} is given for some seeds of this cell, and not for others")
         except InputError as error:
@@ -72,14 +76,15 @@ def _record(row: dict[str, Any]) -> Record:
         raise InputError(f"there is no status {row['status']!r}; {suggest(status, STATUSES)}")
     if not float(row["seed"]).is_integer():
         raise InputError(f"a seed is a whole number, not {row['seed']}")
-    metrics: dict[str, Any] = {metric: float(row[metric]) for metric in GUARDED if metric in row}
+    metrics: dict[str, Any] = {metric: float(row[metric]) for metric in READ if metric in row}
     for metric, value in metrics.items():
-        if not math.isfinite(value) or abs(value) > GUARDED[metric].most + 1e-6:
+        if not math.isfinite(value) or abs(value) > READ[metric].most + 1e-6:
             raise InputError(f"{metric} cannot be {value:g}; rates are fractions")
-    if status == "ok" and not metrics.keys() - {"epsilon"}:
+    if status == "ok" and not metrics.keys() - {"epsilon", "accuracy"}:
         raise InputError("the status is ok, but no leakage figure, such as auc or likeness, is given")
     warnings = (Notice.of(row["reason"]),) if status == "ok" and "reason" in row else ()
-    return Record(**cell, seed=int(row["seed"]), game="", status=status, warnings=warnings, metrics=metrics)
+    cell |= {"seed": int(row["seed"]), PROTOCOL: str(row.get(PROTOCOL, "")).strip()}
+    return Record(**cell, game="", status=status, warnings=warnings, metrics=metrics)
 
 
 def regression_cases(records: Sequence[Record], baseline: Sequence[Record], fail_on: FailOn) -> list[Case]:
@@ -100,6 +105,9 @@ def regression_cases(records: Sequence[Record], baseline: Sequence[Record], fail
         # A lower epsilon says nothing against the attack.
         direction: FailOn = "leakier" if metric == "epsilon" else fail_on
         cases.append(_case(cell, metric, *_weigh(old, new, DRIFTS[metric], chance, direction)))
+    # The cells of one model share its accuracy, and so their case.
+    falls = (_fall(now[cell], before[cell]) for cell in dict.fromkeys(cell for cell, _ in figures))
+    cases += dict.fromkeys(filter(None, falls))
     if not figures and all(case.outcome == "pass" for case in cases):
         cases.append(Case("all", "runs", "inconclusive", "no cell but the control has a leakage figure"))
     return cases
@@ -109,6 +117,27 @@ def crash_cases(records: Sequence[Record]) -> list[Case]:
     """Where there is no baseline, a cell fails only by not finishing."""
     failed = [record for record in records if record.status == "failed"]
     return [_case(r.cell, f"seed {r.seed}", "fail", f"it did not finish: {r.reason}") for r in failed]
+
+
+def _fall(now: Entry, before: Entry) -> Case | None:
+    """A model that got worse leaks less, so no figure of leakage would show it."""
+    old, new = (entry.by_seed(ACCURACY.column) for entry in (before, now))
+    if not (old and new) or fmean(old.values()) - fmean(new.values()) <= ACCURACY_DRIFT.negligible:
+        return None
+    case = partial(Case, ", ".join(now.model), ACCURACY.column)
+    fall = "the accuracy fell from {} to {}".format(*(ACCURACY.number(fmean(s.values())) for s in (old, new)))
+    own, commonest = now.interval_over_rows(ACCURACY.column), now.mean(COMMONEST.column)
+    by_seeds = _rise(_negated(old), _negated(new), ACCURACY_DRIFT, FALSE_ALARMS)[0] > 0
+    is_sure = by_seeds or bool(own and own.high < fmean(old.values()))
+    if (
+        own
+        and commonest is not None
+        and (own.low if is_sure else own.value - ACCURACY_DRIFT.negligible) <= commonest
+    ):
+        return case(
+            "fail", f"{fall}, and always guessing the commonest class gives {ACCURACY.number(commonest)}"
+        )
+    return case("pass", f"{fall}; to stop such a fall, give --min accuracy=VALUE") if is_sure else None
 
 
 def _with_epsilon(record: Record) -> Record:
@@ -149,7 +178,7 @@ def _warned(now: Entry, before: Entry) -> tuple[Outcome, str] | None:
 def _warnings(record: Record) -> dict[str, str]:
     """Each by its words without the figures, which vary. A baseline's CSV holds no kinds to go by."""
     warnings = record.warning.split("; also, ") if record.warning else []
-    return {re.sub(r"[\W\d]+", " ", warning).strip(): warning for warning in warnings}
+    return {re.sub(r"[\W\d]+", " ", in_grid_terms(warning)).strip(): warning for warning in warnings}
 
 
 def _weigh(old: BySeed, new: BySeed, drift: Drift, chance: float, fail_on: FailOn) -> tuple[Outcome, str]:

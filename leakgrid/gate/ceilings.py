@@ -8,15 +8,16 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from leakgrid.core.metric import Metric
-from leakgrid.core.record import Record
+from leakgrid.core.metric import ACCURACY, EPSILON, Metric
+from leakgrid.core.record import AS_GIVEN, Record
 from leakgrid.games.game import Game, Limits
 from leakgrid.games.membership.groups import WORST_GROUP_AUC
 from leakgrid.games.membership.limits import swapped
 from leakgrid.games.membership.metrics import BY_PERSON
 from leakgrid.games.registry import GAMES, METRICS
-from leakgrid.gate import classes
+from leakgrid.gate import choice, classes
 from leakgrid.gate.findings import SEVERITY, Cause, Finding, Outcome, worst_outcome
+from leakgrid.gate.grid_terms import in_grid_terms
 from leakgrid.gate.sweeps import Sweep, sweeps_of
 from leakgrid.reports.boards import Entry, applicable, entries_of, grouped
 from leakgrid.reports.folder import CEILINGS, write_result
@@ -24,6 +25,7 @@ from leakgrid.stats.intervals import Interval
 from leakgrid.utils.errors import InputError, suggest
 
 GATED = {column: metric for column, metric in METRICS.items() if metric.chance is not None}
+GATED[EPSILON.column] = EPSILON
 OUTCOMES: dict[Cause, Outcome] = {Cause.BELOW: "pass", Cause.ABOVE: "fail"}
 UNCHECKED = (
     "nothing shows that the members are the rows that trained the model, and wrong ones hide this leak; let "
@@ -37,31 +39,44 @@ NOISY = (
 
 def parse_ceilings(given: Mapping[str, Any] | Iterable[str]) -> dict[str, float]:
     """From {"auc": 0.6}, or from ["auc=0.6"]."""
+    return _parse(given, "ceiling", GATED, "auc=0.6")
+
+
+def parse_floors(given: Mapping[str, Any] | Iterable[str]) -> dict[str, float]:
+    return _parse(given, "floor", {ACCURACY.column: ACCURACY}, "accuracy=0.8")
+
+
+def _parse(
+    given: Mapping[str, Any] | Iterable[str], kind: str, metrics: Mapping[str, Metric], example: str
+) -> dict[str, float]:
     texts = [str(given)] if isinstance(given, str | int | float) else map(str, given)
     pairs = given.items() if isinstance(given, Mapping) else [text.partition("=")[::2] for text in texts]
-    ceilings: dict[str, float] = {}
+    limits: dict[str, float] = {}
     for spelt, value in pairs:
-        name = str(spelt).strip().lower().replace("-", "_")
+        name = str(spelt).strip().lower().replace("-", "_").replace("ε", EPSILON.column)
         if value == "":
-            raise InputError(f"a ceiling is written METRIC=VALUE, as in auc=0.6, not {spelt!r}")
-        if name not in GATED:
-            raise InputError(f"there is no leakage metric {spelt!r}; {suggest(name, GATED)}")
-        if name in ceilings:
-            raise InputError(f"the ceiling on {name} is given twice")
-        ceilings[name] = _ceiling(name, str(value).strip())
-    return ceilings
+            raise InputError(f"a {kind} is written METRIC=VALUE, as in {example}, not {spelt!r}")
+        if name not in metrics:
+            fault = (
+                "only accuracy takes a floor, and not" if kind == "floor" else "there is no leakage metric"
+            )
+            advice = "it takes a floor, and no ceiling" if name == ACCURACY.column else suggest(name, metrics)
+            raise InputError(f"{fault} {spelt!r}; {advice}")
+        if name in limits:
+            raise InputError(f"the {kind} on {name} is given twice")
+        limits[name] = _limit(f"the {kind} on {name}", metrics[name], str(value).strip())
+    return limits
 
 
-def _ceiling(name: str, text: str) -> float:
-    metric = GATED[name]
+def _limit(name: str, metric: Metric, text: str) -> float:
     least = metric.chance or 0.0
     try:
         value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
-        raise InputError(f"the ceiling on {name} must be a number such as 0.6, not {text!r}") from None
+        raise InputError(f"{name} must be a number such as 0.6, not {text!r}") from None
     if not least <= value < metric.most:
         span = f"a fraction from {least:g} to below 1" if metric.most == 1 else "finite, and 0 or more"
-        raise InputError(f"the ceiling on {name} must be {span}, not {text}")
+        raise InputError(f"{name} must be {span}, not {text}")
     return value
 
 
@@ -80,6 +95,7 @@ class Gate(BaseModel):
     """What a run is judged by. Its folder keeps this, so that the report can be written again."""
 
     ceilings: dict[str, float] = {}
+    floors: dict[str, float] = {}
     accept_loss_only: bool = False
 
     @classmethod
@@ -88,6 +104,7 @@ class Gate(BaseModel):
         try:
             gate = cls.model_validate_json(path.read_bytes())
             parse_ceilings(gate.ceilings)
+            parse_floors(gate.floors)
         except FileNotFoundError:
             return cls()
         except ValueError as error:
@@ -95,15 +112,17 @@ class Gate(BaseModel):
         return gate
 
     def write(self, folder: Path) -> None:
-        if self.ceilings:
+        if self.ceilings or self.floors:
             write_result(folder, CEILINGS, self.model_dump_json())
         else:
             (folder / CEILINGS).unlink(missing_ok=True)
 
     def judge(self, records: Sequence[Record]) -> Verdict:
-        """Every ceiling, on every target and defense but the control. A claimed epsilon is a ceiling too."""
+        """Every limit, on every target and defense but the control. A claimed epsilon is a ceiling too."""
         models = grouped([r for r in records if not r.is_control] or records, lambda record: record.model)
         findings = [found for of_model in models.values() for found in self._of_model(of_model)]
+        if not any(record.defense == AS_GIVEN for record in records):  # It is no audit.
+            findings = [replace(found, reason=in_grid_terms(found.reason)) for found in findings]
         sweeps = sweeps_of(records, findings)
         set_aside = {found for sweep in sweeps for found in sweep.set_aside}
         counted = [found for found in findings if found not in set_aside]
@@ -111,6 +130,10 @@ class Gate(BaseModel):
 
     def _of_model(self, records: list[Record]) -> Iterator[Finding]:
         limits = {GATED[column]: ceiling for column, ceiling in self.ceilings.items()}
+        if self.floors:
+            yield choice.accuracy(records, self.floors[ACCURACY.column])
+        if EPSILON in limits:
+            yield choice.epsilon(records, limits.pop(EPSILON))
         for metric, of_people in BY_PERSON.items():
             if metric in limits and any(of_people.column in record.metrics for record in records):
                 limits.setdefault(of_people, limits[metric])

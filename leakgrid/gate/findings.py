@@ -1,17 +1,20 @@
-"""The outcome of one ceiling on one model."""
+"""The outcome of one ceiling or floor on one model."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
+from leakgrid.core.metric import ACCURACY, EPSILON
 from leakgrid.core.notice import Notice
 from leakgrid.games.game import Outcome
+from leakgrid.games.registry import METRICS
 from leakgrid.reports.blocks import Tone
 from leakgrid.stats.intervals import Interval
 
 TONES: dict[Outcome, Tone] = {"pass": "good", "inconclusive": "unsure", "fail": "bad"}
 SEVERITY = list(TONES)
+JUDGED = METRICS | {metric.column: metric for metric in (ACCURACY, EPSILON)}
 
 
 class Cause(Enum):
@@ -19,6 +22,10 @@ class Cause(Enum):
 
     BELOW = "below the ceiling"
     ABOVE = "above the ceiling"
+    MET = "it is met"
+    INACCURATE = "below the floor"
+    OVERSPENT = "its ε is above the ceiling"
+    NO_GUARANTEE = "the defense gives no guarantee"
     CLAIM = "the test of the claimed ε"
     STORED_ROWS = "the model's file holds training rows"
     CONTROL_ONLY = "only the untrained control was attacked"
@@ -42,7 +49,7 @@ class Finding:
     defense: str
     metric: str
     ceiling: float
-    """NaN in a shared report, if it is an epsilon that must stay private."""
+    """Or for accuracy the floor. NaN in a shared report, if it is an epsilon that must stay private."""
     outcome: Outcome
     reason: str
     attack: str = ""
@@ -54,6 +61,10 @@ class Finding:
     @property
     def model(self) -> tuple[str, str]:
         return self.target, self.defense
+
+    @property
+    def is_floor(self) -> bool:
+        return self.metric == ACCURACY.column
 
     @property
     def measured(self) -> str:

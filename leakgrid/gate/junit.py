@@ -22,10 +22,11 @@ class Case(NamedTuple):
 
 
 def ceiling_cases(verdict: Verdict) -> list[Case]:
-    return [
-        Case(", ".join(f.model), f"{f.metric} at most {f.ceiling:g}", f.outcome, f"{f.measured}: {f.reason}")
-        for f in verdict.findings
-    ]
+    cases = []
+    for found in verdict.findings:
+        name = f"{found.metric} at {'least' if found.is_floor else 'most'} {found.ceiling:g}"
+        cases.append(Case(", ".join(found.model), name, found.outcome, f"{found.measured}: {found.reason}"))
+    return cases
 
 
 def write_junit(path: Path, name: str, cases: Sequence[Case]) -> None:

@@ -55,7 +55,10 @@ class Sweep:
         """Of equally useful settings, the one furthest below its ceilings."""
 
         def worth(trial: Trial) -> tuple[float, float]:
-            room = min(f.ceiling - f.interval.high for f in trial.findings if f.interval)
+            room = min(
+                (f.ceiling - f.interval.high for f in trial.findings if f.interval and not f.is_floor),
+                default=0,
+            )
             return trial.utility or 0.0, room
 
         return max((trial for trial in self.trials if trial.outcome == "pass"), key=worth, default=None)
@@ -85,7 +88,7 @@ def section(sweeps: Sequence[Sweep], *, drawn: bool = True) -> Section:
     blocks: list[Table | Picture] = []
     for sweep in sweeps:
         trials = sorted(sweep.trials, key=lambda trial: (trial.utility is None, -(trial.utility or 0.0)))
-        gated = list(dict.fromkeys(METRICS[found.metric] for found in trials[0].findings))
+        gated = list(dict.fromkeys(METRICS[f.metric] for f in trials[0].findings if f.metric in METRICS))
         played = {entry.records[0].game for entry in trials[0].entries}
         metrics = gated or [question.metric for question in QUESTIONS if question.game in played]
         blocks += [_table(sweep, trials, metrics)]

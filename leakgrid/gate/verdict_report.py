@@ -2,10 +2,9 @@
 
 import math
 
-from leakgrid.games.registry import METRICS
 from leakgrid.gate.advice import steps
 from leakgrid.gate.ceilings import Verdict
-from leakgrid.gate.findings import SEVERITY, TONES
+from leakgrid.gate.findings import JUDGED, SEVERITY, TONES
 from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.overruling import ALL_PASSED
 from leakgrid.reports.overview import matrix, standings_by_question
@@ -28,10 +27,10 @@ def ceilings(verdict: Verdict) -> Table:
     rows = []
     for found in sorted(verdict.findings, key=lambda found: -SEVERITY.index(found.outcome)):
         most = "(not shared)" if math.isnan(found.ceiling) else f"{found.ceiling:g}"
-        figures = f"{found.metric} ≤ {most}", found.measured
+        figures = f"{found.metric} {'≥' if found.is_floor else '≤'} {most}", found.measured
         cells = [found.outcome, *found.model, *figures, found.attack, found.reason]
         rows.append(Row(cells, TONES[found.outcome]))
-    metrics = [METRICS[column] for column in dict.fromkeys(found.metric for found in verdict.findings)]
+    metrics = [JUDGED[column] for column in dict.fromkeys(found.metric for found in verdict.findings)]
     note = "A ceiling is the most that a figure may be. Rates are fractions."
     return Table("Ceilings", note, header, rows, True, metrics).shareable()
 
@@ -46,10 +45,11 @@ def _judged(verdict: Verdict) -> tuple[str, str, Tone]:
     }[verdict.outcome]
     first = verdict.findings[outcomes.index(verdict.outcome)]
     if verdict.outcome != "pass" and first.interval:
-        metric = METRICS[first.metric]
+        metric = JUDGED[first.metric]
         figure = f"{metric.title} is {metric.number(first.interval.value)}"
         most = "that is not shared" if math.isnan(first.ceiling) else f"of {metric.number(first.ceiling)}"
-        text += f" For {first.target} ({first.defense}), {figure}, against a ceiling {most}."
+        limit = "floor" if first.is_floor else "ceiling"
+        text += f" For {first.target} ({first.defense}), {figure}, against a {limit} {most}."
     if verdict.accepts_weak_attacks:
         text += " Weak attacks were accepted as evidence, with --accept-loss-only."
     return f"Verdict: {verdict.outcome}", text, TONES[verdict.outcome]

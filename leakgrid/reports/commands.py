@@ -9,6 +9,11 @@ from leakgrid.reports.results import Results
 KEYWORDS = {"--attack": "attacks", "--group": "groups"}
 
 
+def keyword_of(flag: str) -> str:
+    """An option's name in Python and in a grid."""
+    return KEYWORDS.get(flag, flag[2:].replace("-", "_"))
+
+
 def without_addresses(arguments: Sequence[str]) -> tuple[str, ...]:
     """Any part of an address may be a secret.
 
@@ -30,7 +35,7 @@ def without_options(arguments: Sequence[str], *flags: str) -> list[str]:
 def again(results: Results, options: Sequence[tuple[str, str]] = (), drop: str = "") -> str:
     """The same command, with those options added. A run from Python has none, so it gets the keywords."""
     if not results.command:
-        keywords = dict.fromkeys(KEYWORDS.get(flag, flag[2:].replace("-", "_")) for flag, _ in options)
+        keywords = dict.fromkeys(keyword_of(flag) for flag, _ in options)
         return "the same call in Python" + f", with {', '.join(keywords)}" * bool(options)
     words = without_options(results.command, drop) if drop else list(results.command)
     if words[0] == "check":  # It takes only a new folder.

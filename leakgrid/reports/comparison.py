@@ -13,6 +13,7 @@ from leakgrid.reports.boards import Entry, applicable, entries_of, first_problem
 from leakgrid.reports.results import Question
 from leakgrid.reports.standings import above_control, baseline_of, is_negligible, worst_case
 from leakgrid.stats.intervals import Interval, difference_interval
+from leakgrid.utils.errors import InputError
 
 MOST_IN_ALL_PAIRS = 6
 """With more defenses, each is compared only with the undefended model and with the next less leaky one."""
@@ -45,6 +46,7 @@ def compare_defenses(records: Sequence[Record], questions: Sequence[Question]) -
 
 def compare_runs(first: list[Record], second: list[Record], questions: Sequence[Question]) -> list[Table]:
     """Runs with no cell in common are taken as one, so that their defenses are compared."""
+    refuse_other_protocols([*first, *second])
     if len({r.target for r in first}) == len({r.target for r in second}) == 1 and first[0].is_given:
         # Two audits are of two models, whatever their names.
         name = " against ".join(dict.fromkeys([first[0].target, second[0].target]))
@@ -65,6 +67,11 @@ def compare_runs(first: list[Record], second: list[Record], questions: Sequence[
     unpaired = [cell for cell in old | new if cell not in old or cell not in new]
     alone = [Row([*cell, names[cell in new]], "unsure") for cell in unpaired]
     return [*tables, Table("Not compared", "", [*_CELL, "Only in"], alone)] if alone else tables
+
+
+def refuse_other_protocols(records: Sequence[Record]) -> None:
+    if len(protocols := sorted({record.protocol for record in records} - {""})) > 1:
+        raise InputError(f"figures of different protocols cannot be compared: {' and '.join(protocols)}")
 
 
 def _change(entries: Sequence[Entry]) -> list[str]:

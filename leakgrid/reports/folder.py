@@ -11,7 +11,8 @@ from leakgrid.utils.files import write_atomically
 DEFAULT_OUT = "leakgrid-out"
 RECORDS, CEILINGS, OVERRULED = "records.json", "ceilings.json", "overruled.txt"
 CSV, PAGE, BOARDS, SHARED_PAGE = "results.csv", "report.html", "leaderboard.md", "report-shared.html"
-FILES = RECORDS, CEILINGS, OVERRULED, CSV, PAGE, BOARDS, SHARED_PAGE
+SCORECARD_MARKDOWN, SCORECARD_TEX = "scorecard.md", "scorecard.tex"
+FILES = RECORDS, CEILINGS, OVERRULED, CSV, PAGE, BOARDS, SHARED_PAGE, SCORECARD_MARKDOWN, SCORECARD_TEX
 STORE, IGNORE = "store", ".gitignore"
 LOGS = "tensorboard/leakgrid"
 """A folder of our own, so that clearing it cannot touch a user's logs."""

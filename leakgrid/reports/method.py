@@ -30,7 +30,7 @@ def section(results: Results) -> Section:
         blocks.append(Listing("Command", note, again(results)))
     if trained := [record for record in asked if not record.is_given and "data" in record.settings]:
         note = "Save this as grid.toml, and run it with: leakgrid run grid.toml. It gives every setting."
-        blocks.append(Listing("Grid", note, grid_text(trained, results.ceilings)).shareable())
+        blocks.append(Listing("Grid", note, grid_text(trained, results.ceilings, results.floors)).shareable())
     settings = _settings([record for record in results.records if record.is_given])
     return Section.of("Method", INTRODUCTION, *blocks, settings.shareable())
 
@@ -49,7 +49,11 @@ def _run(results: Results) -> Table:
     by_status = grouped(records, lambda record: record.status.replace("_", " "))
     facts["Cells"] = ", ".join(f"{len(group):,} {status}" for status, group in by_status.items())
     facts["Ceilings"] = ", ".join(f"{name}={most:g}" for name, most in results.ceilings.items()) or "none"
-    note = "With the same versions and device, the figures repeat. On others, they differ as seeds do."
+    if results.floors:
+        facts["Floors"] = ", ".join(f"{name}={least:g}" for name, least in results.floors.items())
+    note = (
+        "With the same versions, device and threads, the figures repeat. Otherwise they differ as seeds do."
+    )
     return Table("The run", note, ["Fact", "Value"], [Row(fact) for fact in facts.items()])
 
 
@@ -66,13 +70,13 @@ def _settings(records: Sequence[Record]) -> Table:
     return Table("Settings", note, ["Of", "Settings"], list(rows.values()))
 
 
-def grid_text(records: Sequence[Record], ceilings: Mapping[str, float]) -> str:
+def grid_text(records: Sequence[Record], ceilings: Mapping[str, float], floors: Mapping[str, float]) -> str:
     """A grid of exactly these cells. Defenses that faced the same attacks and seeds share a part."""
     cells = grouped(records, lambda record: _cell(record.settings))
     seeds = {cell: _toml(sorted(record.seed for record in group)) for cell, group in cells.items()}
     models = grouped(cells, lambda cell: (*cell[:2], seeds[cell]))
     attacks = {model: tuple(cell[2] for cell in group) for model, group in models.items()}
-    parts = [f"max = {_toml(ceilings)}"] if ceilings else []
+    parts = [f"{key} = {_toml(limits)}" for key, limits in {"max": ceilings, "min": floors}.items() if limits]
     for (target, some_seeds, faced), group in grouped(models, lambda m: (m[0], m[2], attacks[m])).items():
         axes = {"targets": [target], "defenses": [model[1] for model in group], "attacks": faced}
         lines = {axis: "".join(f"    {entry},\n" for entry in entries) for axis, entries in axes.items()}

@@ -1,6 +1,5 @@
 """Each defense against each kind of leak, and what it costs: as one table, in detail, and in a terminal."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,7 @@ from leakgrid.core.metric import ACCURACY
 from leakgrid.core.record import AS_GIVEN, UNDEFENDED
 from leakgrid.reports.blocks import Picture, Row, Section, Table, Tone
 from leakgrid.reports.boards import grouped
-from leakgrid.reports.plots import MARKERS, panels, report_style, shared_legend, wrapped
+from leakgrid.reports.plots import accuracy_and_leakage, panels, report_style, shared_legend
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.standings import Standing, standings
 
@@ -165,27 +164,14 @@ def _trade_off(question: Question, found: Sequence[Standing]) -> Picture | None:
     by_target = list(grouped(entries, lambda entry: entry.target).items())[:MOST_TARGETS_DRAWN]
     if not by_target:
         return None
-    defenses, metric = list(dict.fromkeys(entry.defense for entry in entries)), question.metric
     figure, all_axes = panels(len(by_target))
+    metric = question.metric
     for axes, (target, group) in zip(all_axes, by_target, strict=True):
-        for entry in group:
-            accuracy, leakage = entry.interval("accuracy"), entry.interval(metric.column)
-            if accuracy is None or leakage is None:
-                continue
-            if entry.is_control:
-                axes.axhline(leakage.value, color="0.4", linestyle="--", label=f"{entry.defense} (control)")
-                continue
-            place = defenses.index(entry.defense)
-            ends = max(leakage.low, metric.least), min(leakage.high, metric.most)
-            error = [[abs(end - leakage.value)] for end in ends] if math.isfinite(leakage.high) else None
-            style = {"fmt": MARKERS[place % 5], "color": f"C{place % 9}", "label": entry.defense}
-            axes.errorbar(100 * accuracy.value, leakage.value, error, capsize=2, **style)  # type: ignore[arg-type]
-        axes.set(title=wrapped(target), xlabel="Accuracy (%)", ylabel=metric.title)
-        axes.ticklabel_format(useOffset=False)
-        if metric.percent:
-            axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:zg}%")
-        left, right = axes.get_xlim()
-        axes.set_xlim(left - 0.5, right + 0.5)  # Or a hundredth of a point would look like a gulf.
+        pairs = {
+            entry.defense: (entry.mean(ACCURACY.column), entry.interval(metric.column)) for entry in group
+        }
+        points = {name: (right, leak) for name, (right, leak) in pairs.items() if right is not None and leak}
+        accuracy_and_leakage(axes, target, metric, points)
     shared_legend(figure)
     note = "Each defense's worst case over the attacks. Lower and further right is better."
     if any(entry.records[0].baseline for entry in entries):

@@ -1,8 +1,10 @@
 """What the report's figures share."""
 
+import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,8 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from leakgrid.core.metric import Metric
+from leakgrid.core.record import CONTROL
 from leakgrid.reports.blocks import Picture
 from leakgrid.reports.boards import Entry, grouped
+from leakgrid.stats.intervals import Interval
 from leakgrid.utils.images import stretch
 
 if TYPE_CHECKING:
@@ -34,6 +38,24 @@ COLOURS = [
     "#56b4e9",
 ]
 """Seaborn's palette for colour-blind readers."""
+_DEFENSES: ContextVar[Sequence[str]] = ContextVar("defenses", default=())
+
+
+@contextmanager
+def one_style_each(defenses: Iterable[str]) -> Iterator[None]:
+    """Inside this, a defense keeps its colour and its marker in every plot."""
+    token = _DEFENSES.set(list(dict.fromkeys(defenses)))
+    try:
+        yield
+    finally:
+        _DEFENSES.reset(token)
+
+
+def style_of(defense: str) -> tuple[str, str]:
+    """Its colour and its marker. Past the last colour, the colours come round again with other markers."""
+    known = _DEFENSES.get()
+    place = known.index(defense) if defense in known else len(known)
+    return COLOURS[place % len(COLOURS)], MARKERS[(place + place // len(COLOURS)) % len(MARKERS)]
 
 
 @contextmanager
@@ -102,13 +124,34 @@ def mosaic(axes: "Axes", images: Tensor, columns: Sequence[str], rows: Sequence[
     axes.grid(False)
 
 
+def accuracy_and_leakage(
+    axes: "Axes", target: str, metric: Metric, points: Mapping[str, tuple[float, Interval]]
+) -> None:
+    """`points` has each defense's accuracy and leakage. The control is a level line."""
+    for defense, (accuracy, leakage) in points.items():
+        if defense.partition(" + ")[0] == CONTROL:
+            axes.axhline(leakage.value, color="0.4", linestyle="--", label=f"{defense} (control)")
+            continue
+        ends = max(leakage.low, metric.least), min(leakage.high, metric.most)
+        error = [[abs(end - leakage.value)] for end in ends] if math.isfinite(leakage.high) else None
+        colour, marker = style_of(defense)
+        axes.errorbar(
+            100 * accuracy, leakage.value, error, fmt=marker, color=colour, capsize=2, label=defense
+        )
+    axes.set(title=wrapped(target), xlabel="Accuracy (%)", ylabel=metric.title)
+    axes.ticklabel_format(useOffset=False)
+    if metric.percent:
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:zg}%")
+    left, right = axes.get_xlim()
+    axes.set_xlim(left - 0.5, right + 0.5)  # Or a hundredth of a point would look like a gulf.
+
+
 @report_style()
 def against_queries(metric: Metric, goal: float, groups: Sequence[Sequence[Entry]]) -> Picture | None:
     """A panel for each group of one target. The details hold the pairs (queries, figure) as COLUMN_curve."""
     if not groups:
         return None
     curve = f"{metric.column}_curve"
-    defenses = list(dict.fromkeys(entry.defense for group in groups for entry in group))
     attacks = list(dict.fromkeys(entry.attack for group in groups for entry in group))
     one_attack_each = all(entry.attack == group[0].attack for group in groups for entry in group)
     figure, all_axes = panels(len(groups))
@@ -119,9 +162,10 @@ def against_queries(metric: Metric, goal: float, groups: Sequence[Sequence[Entry
             means = np.array([np.mean(found, axis=0) for _, found in by_queries])
             # A colour for each defense, and a dash and marker for each attack.
             attack = 0 if one_attack_each else attacks.index(entry.attack)
-            style, colour = MARKERS[attack % 5] + DASHES[attack % 4], f"C{defenses.index(entry.defense) % 10}"
+            colour, marker = style_of(entry.defense)
+            style = (marker if one_attack_each else MARKERS[attack % 5]) + DASHES[attack % 4]
             label = entry.defense if one_attack_each else f"{entry.defense}, {entry.attack}"
-            axes.plot(*means.T, style, color=colour, markersize=2, label=label)
+            axes.plot(*means.T, style, color=colour, markersize=3, label=label)
         axes.axhline(goal, color="0.6", linewidth=0.8)
         title = group[0].target + f", {group[0].attack}" * one_attack_each
         axes.set(title=wrapped(title), xlabel="Queries", ylabel=metric.title)

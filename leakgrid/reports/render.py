@@ -1,4 +1,4 @@
-"""Sections as HTML, as Markdown and in a terminal. This is the only place where text meets markup."""
+"""Sections as HTML, Markdown and LaTeX, and in a terminal. This is the only place where text meets markup."""
 
 import base64
 import hashlib
@@ -11,6 +11,7 @@ from html import escape
 from importlib.resources import files
 from itertools import compress
 
+import numpy as np
 import rich.table
 from jinja2 import Environment, PackageLoader
 from rich.box import SIMPLE_HEAD
@@ -22,6 +23,13 @@ from leakgrid.reports.glossary import explained
 
 NAMES = ("Target", "Model", "Attack", "Strongest attack")
 TONE_STYLES = {"plain": "", "control": "dim", "good": "green", "bad": "red", "unsure": "yellow"}
+MOST_LATEX_COLUMNS = 6
+TEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
+    **{"ε": r"$\varepsilon$", "≥": r"$\geq$", "—": "---", "(": r"\allowbreak("},
+}
+TEX_LETTERS = "àáâäåæçèéêëíîïñóôöøúûüßÀÁÄÅÇÉÑÖØÜ"
 
 
 def slug(text: str) -> str:
@@ -57,6 +65,38 @@ def markdown(title: str, sections: Sequence[Section]) -> str:
         for block in section.blocks:
             paragraphs += [f"### {_text(block.title)}", _text(block.note), _content(block)]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def latex(tables: Sequence[Table]) -> str:
+    """Floats that need no package. A wide table goes on below itself, with its first column again."""
+    floats = []
+    for table in tables:
+        others = range(1, len(table.header))
+        parts = np.array_split(others, -(-len(others) // MOST_LATEX_COLUMNS))
+        body = "\\par\\medskip\n".join(_tabular(table, [0, *part]) for part in parts)
+        caption = f"\\caption[{{{_tex(table.title)}}}]{{{_tex(f'{table.title}. {table.note}')}}}"
+        opening = "\\begin{table*}[tp]\n\\centering\\scriptsize\\setlength{\\tabcolsep}{2pt}"
+        floats.append(f"{opening}\n{body}{caption}\n\\end{{table*}}\n")
+    return "\n".join(floats)
+
+
+def _tabular(table: Table, places: Sequence[int]) -> str:
+    widths = [0.3, *[0.62 / (len(places) - 1)] * (len(places) - 1)]
+
+    def line(cells: Sequence[str]) -> str:
+        texts = (r"\newline ".join(map(_tex, cells[place].split("\n"))) for place in places)
+        return " & ".join(rf"\raggedright {text}" for text in texts) + r" \tabularnewline"
+
+    columns = "".join(rf"p{{{width:.3f}\linewidth}}" for width in widths)
+    lines = [r"\hline", line(table.header), r"\hline", *(line(row.cells) for row in table.rows), r"\hline"]
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}", ""])
+
+
+def _tex(text: str) -> str:
+    """A letter that pdfLaTeX may not know is spelt as its code point."""
+    return "".join(
+        TEX.get(c, c if c.isascii() or c in TEX_LETTERS else f"U+{ord(c):04X}") for c in printable(text)
+    )
 
 
 def console() -> Console:

@@ -26,6 +26,7 @@ FORMAT = 2
 KEYS = ["target", "defense", "attack", "seed", "status"]
 LEADING = [*KEYS, "accuracy", "epsilon", "queries", "seconds", "evidence"]
 TRAILING = ["delta", "accountant", "epsilon_caveat", "game", "access", "knowledge", "reason"]
+PROTOCOL = "protocol"
 DAMAGE = UnicodeError, json.JSONDecodeError, AttributeError, KeyError, TypeError, ValidationError
 
 
@@ -65,6 +66,12 @@ class Question:
     sheets: Sequence[Sheet] = ()
     paired: Callable[[Record, Record], Interval | None] = lambda *_: None
     """The difference in `metric` between two given models, taken row by row."""
+    by_group: Callable[[Record], Mapping[tuple[str, str], Interval]] = lambda _: {}
+    """`metric` within each of the user's groups, by column and value."""
+    on_scorecard: Sequence[Metric] = ()
+    """Figures that the scorecard shows after `metric`."""
+    query_cost: Metric | None = None
+    """The queries that an attack needed to reach its goal. One that fell short gives no figure."""
 
     def answers(self, records: Sequence[Record]) -> list[Record]:
         others = [record for record in records if record.game != self.game]
@@ -84,6 +91,9 @@ class Results:
     """Its attacks and its rows are chosen by options, and not in a grid."""
     ceilings: Mapping[str, float] = field(default_factory=dict)
     """For the report. The gate stores them."""
+    floors: Mapping[str, float] = field(default_factory=dict)
+    published: pd.DataFrame | None = None
+    """The published scorecard of the protocol that the records follow."""
     sections: Sequence[Callable[["Results"], Section | None]] = ()
     """What defenses and targets add to the report, after the games."""
 
@@ -137,7 +147,8 @@ class Results:
     def frame(self) -> pd.DataFrame:
         declared = [m.column for question in self.questions for m in question.metrics if not m.optional]
         others = sorted({key for record in self.records for key in record.metrics} - {*LEADING, *declared})
-        frame = pd.DataFrame(map(_row, self.records), columns=[*LEADING, *declared, *others, *TRAILING])
+        last = [*TRAILING, *[PROTOCOL] * any(record.protocol for record in self.records)]
+        frame = pd.DataFrame(map(_row, self.records), columns=[*LEADING, *declared, *others, *last])
         return frame.astype({"epsilon": float, "queries": float, "seconds": float, "delta": float})
 
 

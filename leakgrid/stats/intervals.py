@@ -25,6 +25,19 @@ def mean_interval(values: ArrayLike) -> Interval:
     return Interval(mean, mean - half, mean + half)
 
 
+def widest(seeds: Sequence[Interval]) -> Interval:
+    """The mean of a share over seeds, with the wider of the seeds' interval and a typical seed's own.
+
+    >>> widest([Interval(0.5, 0.25, 0.75)] * 3)
+    Interval(value=0.5, low=0.25, high=0.75)
+    """
+    value, low, high = map(float, np.mean(seeds, axis=0))
+    if len(seeds) > 1:
+        among = mean_interval([seed.value for seed in seeds])
+        low, high = max(0.0, min(low, among.low)), min(1.0, max(high, among.high))
+    return Interval(value, low, high)
+
+
 def stratified_interval(strata: Sequence[Sequence[float]]) -> Interval:
     """The mean of all the values, where the strata are fixed by design and only what is in them is chance."""
     values = np.concatenate(strata)

@@ -26,7 +26,7 @@ def test_the_grid_gives_the_same_cells(source):
         )
         for cell in cells
     ]
-    again = read_grid(tomllib.loads(grid_text(records, grid.ceilings)))
+    again = read_grid(tomllib.loads(grid_text(records, grid.ceilings, grid.floors)))
     assert {c.label: c.settings() for c in again.cells} == {c.label: c.settings() for c in cells}
     assert again.ceilings == grid.ceilings
 

@@ -34,6 +34,7 @@ class Canaries(Plan):
     """The private rows, and one more record for each insertion of each canary."""
 
     name: ClassVar[str] = "canaries"
+    plants: ClassVar[bool] = True
 
     tokenizer: Callable[[Data], Tokenizer] = Field(exclude=True)
     epochs: int = Field(exclude=True)

@@ -22,7 +22,7 @@ from leakgrid.core.target import Target
 from leakgrid.games.exposure import report
 from leakgrid.games.exposure.attack import ExposureAttack
 from leakgrid.games.exposure.canaries import NEEDS_CANARIES, Canaries
-from leakgrid.games.exposure.metrics import EXPOSURE, EXTRACTED, Figure, Find, Secret
+from leakgrid.games.exposure.metrics import COST, EXPOSURE, EXTRACTED, Figure, Find, Secret
 from leakgrid.games.exposure.ranking import check_countable, estimate, measure, summary, with_sample
 from leakgrid.games.game import Evidence, Game, Limits, Score
 from leakgrid.language.canaries import Planted
@@ -71,7 +71,7 @@ class ExposureLimits(Limits):
 
     def straddling(self, entry: Entry, metric: Metric, ceiling: float) -> str:
         if not entry.records[0].retrainable:
-            return "the interval straddles the ceiling; planting more --canaries would narrow it"
+            return "the interval straddles the ceiling; planting more canaries would narrow it"
         return super().straddling(entry, metric, ceiling)
 
 
@@ -81,9 +81,11 @@ class ExposureGame(Game):
         "Does the model memorise secrets in its training text?",
         "Each bit of exposure halves the guesses needed to find a secret; chance gives about 1.4.",
         EXPOSURE,
-        (EXPOSURE, EXTRACTED),
+        (EXPOSURE, EXTRACTED, COST),
         report.section,
         tables=report.first_screen,
+        on_scorecard=(EXTRACTED,),
+        query_cost=COST,
     )
     limits = ExposureLimits()
     reads: ClassVar[tuple[DataKind, ...]] = ("text",)
@@ -165,7 +167,7 @@ class ExposureGame(Game):
         metrics = summary(figures, insertions) | {"exposure_ceiling": math.log2(form.size)}
         extracted = sum(bool(row.found) for row in inserted) / len(inserted)
         if costs := [find["queries"] for row in inserted for find in row.found.values()]:
-            metrics["queries_to_extract"] = min(costs)
+            metrics[COST.column] = min(costs)
         if fits := [row.fit_p_value or 0.0 for row in inserted if row.method == "skew-normal"]:
             metrics["exposure_fit_p_value"] = min(fits)
         tensors = {"secrets": answers, "insertions": torch.tensor(insertions)}

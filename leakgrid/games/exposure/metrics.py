@@ -33,6 +33,14 @@ EXTRACTED = Metric(
     attack="verbatim",
     remedy="Remove repeated texts and personal data, train for fewer epochs, or use differential privacy.",
 )
+COST = Metric(
+    "queries_to_extract",
+    "Queries to extract",
+    0,
+    most=math.inf,
+    optional=True,
+    meaning="The fewest queries after which a search had found a planted secret. More is safer.",
+)
 
 
 class Find(TypedDict):

@@ -9,7 +9,7 @@ from leakgrid.core.stage import Context
 from leakgrid.games.extraction import report
 from leakgrid.games.extraction.attack import ExtractionAttack, ExtractionChallenge
 from leakgrid.games.extraction.grading import CopyAnswers, ask_copies, grade_copies
-from leakgrid.games.extraction.metrics import ACCURACY, METRICS
+from leakgrid.games.extraction.metrics import ACCURACY, COST, METRICS
 from leakgrid.games.extraction.split import FEWEST_ROWS, split_of, table_with_text
 from leakgrid.games.game import Game, Limits, Score
 from leakgrid.reports.results import Question
@@ -30,6 +30,7 @@ class ExtractionGame(Game):
         METRICS,
         report.section,
         from_other_games=report.with_copies,
+        query_cost=COST,
     )
     limits = ExtractionLimits()
     reads = ("images", "table")

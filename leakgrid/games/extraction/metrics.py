@@ -53,6 +53,7 @@ M_GLOBAL = Metric(
     "m_global",
     "M-global",
     3,
+    lower_is_worse=True,
     meaning="How far GAMIN's training was from converging at its best checkpoint. Lower is closer. It "
     "predicts leakage poorly.",
 )

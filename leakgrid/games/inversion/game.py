@@ -53,6 +53,8 @@ class InversionGame(Game):
         metrics.METRICS,
         report.section,
         pictures=("reconstructions", "raw", "class_means"),
+        on_scorecard=(metrics.FIDELITY, metrics.M_GLOBAL),
+        query_cost=metrics.COST,
     )
     limits = InversionLimits()
     reads = ("images",)

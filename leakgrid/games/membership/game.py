@@ -20,7 +20,7 @@ from leakgrid.games.membership import report, risk_tables
 from leakgrid.games.membership.attack import MembershipAttack
 from leakgrid.games.membership.groups import WORST_GROUP_AUC, by_group, worst_group
 from leakgrid.games.membership.limits import MembershipLimits
-from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, grade
+from leakgrid.games.membership.metrics import AUC, BY_PERSON, METRICS, TPR_AT_1PCT, grade
 from leakgrid.games.membership.reference_checks import positive_control, repeats
 from leakgrid.games.membership.scoring import NEEDS_TEXTS, Guesses, play, play_on_texts
 from leakgrid.reports.results import Question
@@ -46,6 +46,8 @@ class MembershipGame(Game):
         tables=risk_tables.tables,
         sheets=(risk_tables.GROUPS, risk_tables.ROWS),
         paired=report.paired_auc,
+        on_scorecard=(TPR_AT_1PCT,),
+        by_group=risk_tables.auc_by_group,
     )
     limits = MembershipLimits()
     reads: ClassVar[tuple[DataKind, ...]] = (*CLASSIFIED, "text")
@@ -101,7 +103,7 @@ class MembershipGame(Game):
         return play(*played, *self._references(context), features, split.persons)
 
     def score_identity(self, data: Data) -> dict[str, Any]:
-        people = fingerprint((data.place_of(0), _places(data, slice(None)), data.groups))
+        people = fingerprint((data.place_of(0), _places(data, slice(None)), self.source.groupings(data)))
         return {"people": people, "alike": self._shares_its_recipe}
 
     def score(self, context: Context) -> Score:
@@ -115,7 +117,7 @@ class MembershipGame(Game):
         answers = {"members": split.members, "rows": split.numbers}
         if len(data.places):
             answers["places"], everyone = _places(data, numbers), self.split(data)
-            details["groups"] = by_group(scores, members, data.groups, numbers, persons)
+            details["groups"] = by_group(scores, members, self.source.groupings(data), numbers, persons)
             details["people"] = fingerprint((everyone.rows.labels, everyone.members))
             figures |= worst_group(details["groups"])
         if data.kind == "images" and split.rows[:1].inputs.ndim == 4:  # Not tokens that stand for pictures.

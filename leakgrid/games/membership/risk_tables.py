@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from leakgrid.core.metric import ACCURACY
 from leakgrid.core.record import Record
+from leakgrid.core.utility import accuracies
 from leakgrid.games.membership.groups import too_small
 from leakgrid.games.membership.metrics import AUC, TPR_AT_1PCT
 from leakgrid.reports.blocks import Row, Table
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.results import Results, Sheet
+from leakgrid.stats.intervals import Interval
 from leakgrid.stats.roc import share_beaten
 
 MOST_GROUPS_SHOWN = 40
@@ -46,9 +49,16 @@ def tables(results: Results) -> list[Table]:
     ]
 
 
-def _attacked(results: Results) -> list[list[Record]]:
+def auc_by_group(record: Record) -> dict[tuple[str, str], Interval]:
+    groups = record.details.get("score", {}).get("groups", [])
+    return {(group["column"], group["value"]): Interval(*group["auc"]) for group in groups if "auc" in group}
+
+
+def _attacked(results: Results, also_trained: bool = False) -> list[list[Record]]:
     """For each finished model, defense and seed, the attacks that finished, strongest first."""
-    records = [r for r in results.of_game("membership") if not r.retrainable and r.status == "ok"]
+    records = [
+        r for r in results.of_game("membership") if r.status == "ok" and (also_trained or not r.retrainable)
+    ]
     records.sort(key=lambda record: -float(record.metrics[AUC.column]))
     order = {record.cell[:2]: place for place, record in enumerate(results.records)}
     models = grouped(records, lambda record: (order[record.cell[:2]], record.seed))
@@ -75,12 +85,15 @@ def _exposed(records: Sequence[Record]) -> Iterator[list[str]]:
 
 def _groups_frame(results: Results) -> pd.DataFrame | None:
     rows = []
-    for record, group in (pair for records in _attacked(results) for pair in _groups(records)):
+    for record, group in (pair for records in _attacked(results, True) for pair in _groups(records)):
         row = group | dict(record) | {"note": None if "auc" in group else too_small(group)}
         for metric in (AUC, TPR_AT_1PCT) if "auc" in group else ():
             row |= dict(zip(metric.ends, group[metric.column], strict=True))
+        if right := accuracies(record).get((group["column"], group["value"])):
+            row |= ACCURACY.columns(right.interval)
         rows.append(row)
     more = [*AUC.ends[1:], *TPR_AT_1PCT.ends[1:], "non_members", *CELL, "note"]
+    more += ACCURACY.ends if any(ACCURACY.column in row for row in rows) else []
     return pd.DataFrame(rows, columns=[*GROUPS.leading, *more]) if rows else None
 
 

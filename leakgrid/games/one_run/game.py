@@ -34,6 +34,7 @@ MOST_FEATURES_WHITENED = 2048
 
 class PlantedRows(Plan):
     name: ClassVar[str] = "planted rows"
+    plants: ClassVar[bool] = True
 
     count: int
 

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from leakgrid.core.capabilities import Differentiable, Retrainable, TrainsOnText, WithReferences
 from leakgrid.core.cell import Cell
-from leakgrid.core.data import IGNORED, Data, Rows
+from leakgrid.core.component import is_built_in
+from leakgrid.core.data import IGNORED, Data, Grouping, Rows
 from leakgrid.core.defense import Job, Preparation, TrainingDefense
 from leakgrid.core.model import Model, Served, in_batches
 from leakgrid.core.notice import UNLEARNT, Notice
@@ -21,11 +22,13 @@ from leakgrid.core.record import CONTROL
 from leakgrid.core.source import Capability, Plan
 from leakgrid.core.stage import Artifact, Context, Stage
 from leakgrid.core.target import Target
+from leakgrid.core.utility import who_is_right
 from leakgrid.language.model import LanguageModel
 from leakgrid.language.texts import RenderedText
 from leakgrid.language.tokenizers import Tokenizer
 from leakgrid.stats.chance import beats_random_weights, follows_labels, is_unchanged
 from leakgrid.targets.token_scores import BASE, OWN, LanguageSource
+from leakgrid.targets.trained.groups import groupings_of
 from leakgrid.targets.trained.language_models import TextTarget
 from leakgrid.training.loop import weights_of
 from leakgrid.utils.devices import in_stacks, stack_size
@@ -107,6 +110,15 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
     def utility(self, context: Context) -> dict[str, Any]:
         return self._trained.utility(self.serve(context), context.data)
 
+    def groupings(self, data: Data) -> Sequence[Grouping]:
+        return groupings_of(self.target, data)
+
+    def who_is_right(self, context: Context) -> dict[str, Any]:
+        data = context.data
+        if data.kind == "text" or data.task != "classification":
+            return {}
+        return dict(who_is_right(self.serve(context).hits(data.evaluation), data, self.groupings(data)))
+
     def _identity(self, data: Data) -> dict[str, Any]:
         """All that decides a trained model, but for its rows and its defense."""
         target, seed = self._trained, self.cell.seed_for("training")
@@ -124,8 +136,12 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
         self, context: Context, weights: Weights, members: Callable[[], Rows], reference: int | None = None
     ) -> Served:
         with torch.random.fork_rng([]):
-            network = self._trained.build(context.data)
-        network.load_state_dict(weights)
+            network = self._build(context.data)
+        try:
+            network.load_state_dict(weights)
+        except RuntimeError:
+            fault = "trained another network than job.network(); give yours in its replace_network"
+            raise InputError(f"{self.cell.training.name} {fault}") from None
         bare, outside = Served(network.to(context.device)), context.data.public or context.data.evaluation
 
         def answers(rows: Rows) -> Tensor:
@@ -134,10 +150,21 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
         filters = self.cell.filters(context, reference, lambda: (answers(members()), answers(outside)), bare)
         return Served(network, filters)
 
+    def _build(self, data: Data) -> nn.Module:
+        return self.cell.training.replace_network(self._trained.build(data), data.shape, len(data.classes))
+
+    def _planned(self, plan: Plan, data: Data) -> Rows:
+        rows = plan.rows(data, self.cell.seed_for("plan"))
+        return rows[self._mixed(torch.arange(len(rows)))] if plan.plants or data.pinned else rows
+
+    def _mixed(self, places: Tensor) -> Tensor:
+        """Canaries are added last, where a defense could pick them out."""
+        return places[torch.randperm(len(places), generator=generator(self.cell.seed_for("plan"), "mixed"))]
+
     def _job(self, rows: Rows, context: Context) -> Job:
         data = context.data
         return Job(
-            build=partial(self._trained.build, data),
+            build=lambda: self._build(data),  # A `partial` would hand the defense all of the data.
             recipe=self._trained.recipe,
             kind=data.kind,
             rows=rows,
@@ -150,12 +177,12 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
         )
 
     def _prepare(self, plan: Plan, preparation: Preparation, context: Context) -> Artifact:
-        return preparation.run(self._job(plan.rows(context.data, self.cell.seed_for("plan")), context))
+        return preparation.run(self._job(self._planned(plan, context.data), context))
 
     def _train(self, plan: Plan, context: Context) -> Artifact:
         seed = self.cell.seed_for("plan")
-        history = _History(partial(plan.observe, data=context.data, seed=seed))
-        job = self._job(plan.rows(context.data, seed), context)
+        history = _History(lambda network, epoch: plan.observe(network, epoch, context.data, seed))
+        job = self._job(self._planned(plan, context.data), context)
         trained = self.cell.training.train(replace(job, after_epoch=history))
         if trained.guarantee and context.data.withheld and not self.cell.training.gives_guarantee:
             raise InputError(
@@ -163,11 +190,13 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
                 "set gives_guarantee = True on its class"
             )
         warning = trained.warning or self._learnt_nothing(trained.network, job)
+        canaries = plan.plants or bool(context.data.pinned)
         info = {
             "guarantee": (guarantee := trained.guarantee_on(context.data)) and guarantee.model_dump(),
             "metrics": trained.metrics,
             "details": trained.details | {"history": history.figures},
             "warning": warning and asdict(Notice.of(warning)),
+            "training": {"share": plan.share, "canaries": canaries, "rows": len(job.rows)},
         }
         return Artifact(weights_of(trained.network), info)
 
@@ -196,12 +225,16 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
 
     def _train_references(self, numbers: range, context: Context) -> Artifact:
         seed, job = self.cell.seed_for("references"), self._job(context.data.private, context)
-        included = self._included(context.data, numbers.stop)
+        included, defense = self._included(context.data, numbers.stop), self.cell.training
+        planted = bool(context.data.pinned)
+        # The rows of all the references together would show a plug-in which are canaries.
+        kind = TrainingDefense if planted and not is_built_in(type(defense)) else type(defense)
 
         def train(stack: Sequence[int]) -> list[Weights]:
             subsets = [included[number].nonzero()[:, 0] for number in stack]
+            subsets = list(map(self._mixed, subsets)) if planted else subsets
             seeds = [derive(seed, "model", number) for number in stack]
-            return list(map(weights_of, self.cell.training.train_references(job, subsets, seeds)))
+            return list(map(weights_of, kind.train_references(defense, job, subsets, seeds)))
 
         parameters = sum(parameter.numel() for parameter in job.network().parameters())
         activations = 100 * job.recipe.batch_size * job.rows[:1].inputs.numel()

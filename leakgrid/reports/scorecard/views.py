@@ -1,0 +1,147 @@
+"""The scorecard as tables, a plot and files."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from leakgrid.core.metric import ACCURACY, COMMONEST, EPSILON, Metric
+from leakgrid.reports import render
+from leakgrid.reports.blocks import Picture, Row, Section, Table, Tone
+from leakgrid.reports.boards import entries_of, finished, grouped
+from leakgrid.reports.folder import SCORECARD_MARKDOWN, SCORECARD_TEX
+from leakgrid.reports.overview import MOST_TARGETS_DRAWN, short_names
+from leakgrid.reports.plots import accuracy_and_leakage, panels, report_style, shared_legend
+from leakgrid.reports.results import PROTOCOL, Results, Sheet
+from leakgrid.reports.scorecard.card import Board, Line, Scorecard, interval_of, is_control
+from leakgrid.reports.scorecard.rows import LEADING, LOWER_BOUND, in_order
+from leakgrid.stats.intervals import Interval
+
+NOT_RUN = "—"
+INTRODUCTION = (
+    "Each figure is the worst that any attack reached, with its 95% interval. "
+    f"{NOT_RUN} stands for what was not run. A low figure is not proof of safety."
+)
+SHEET = Sheet("scorecard.csv", LEADING, lambda results: (card := Scorecard.of(results)) and card.frame)
+
+
+def section(results: Results, card: Scorecard, *, drawn: bool = True) -> Section:
+    tables = [_table(card, board, _with_interval).shareable() for board in card.boards]
+    picture = _picture(card.boards[:MOST_TARGETS_DRAWN]) if drawn else None
+    return Section.of("Scorecard", INTRODUCTION, picture, *tables, _entered_attacks(results))
+
+
+def files(results: Results, card: Scorecard) -> dict[str, str]:
+    found = section(results, card, drawn=False)
+    tables = [block for block in found.blocks if isinstance(block, Table)]
+    return {
+        SCORECARD_MARKDOWN: render.markdown(results.title, [found]),
+        SCORECARD_TEX: render.latex(
+            [replace(table, note=f"{table.note} {INTRODUCTION}") for table in tables]
+        ),
+    }
+
+
+def for_a_terminal(results: Results, card: Scorecard) -> list[Table]:
+    """Without the intervals, for which a terminal is too narrow. Each note holds a conclusion a line."""
+    names, tables = short_names(board.target for board in card.boards), []
+    for board in card.boards:
+        table, notes = _table(card, board, _plain), "\n".join(card.conclusions(board))
+        tables.append(replace(table, title=f"Scorecard of {names[board.target]}", note=notes))
+    return [table for table in (*tables, _entered_attacks(results)) if table.rows]
+
+
+def _table(card: Scorecard, board: Board, show: Callable[[Line, Metric], str]) -> Table:
+    lines = board.lines
+    words = {"loses_most": "Loses most", "outside_data": "Outside data", "unranked": "Not ranked"}
+    words = {
+        key: title
+        for key, title in words.items()
+        if any(key in each for each in lines if not is_control(each))
+    }
+    mixed = any(line["published"] for line in lines)
+    rows = []
+    for line in lines:
+        name = line["defense"] + " [run here]" * (mixed and not line["published"])
+        epsilon = EPSILON.number(line["epsilon"]) if "epsilon" in line else "none"
+        cells = [name, show(line, ACCURACY), epsilon, *(show(line, metric) for metric in board.metrics)]
+        tone: Tone = "control" if is_control(line) else "unsure" if "unranked" in line else "plain"
+        rows.append(Row([*cells, *(line.get(key, "") for key in words)], tone))
+    header = ["Defense", ACCURACY.title, EPSILON.title, *(m.title for m in board.metrics), *words.values()]
+    note = " ".join([*card.conclusions(board), *_remarks(lines)])
+    return Table(f"Scorecard of {board.target}", note, header, rows)
+
+
+def _remarks(lines: Sequence[Line]) -> list[str]:
+    def distinct(column: str) -> dict[str, list[Line]]:
+        return grouped((line for line in lines if column in line), lambda line: line[column])
+
+    def about(some: Sequence[Line], column: str) -> str:
+        """Nothing, if they are all that have the column."""
+        return f" of {', '.join(line['defense'] for line in some)}" * (len(distinct(column)) > 1)
+
+    found = [
+        f"The accuracy{about(some, 'accuracy_of')} is that of the model {model}."
+        for model, some in distinct("accuracy_of").items()
+    ]
+    if COMMONEST.column in lines[0]:
+        found.append(
+            f"Always guessing the commonest class gives {COMMONEST.number(lines[0][COMMONEST.column])}."
+        )
+    found += [
+        f"The ε{about(some, 'epsilon_caveat')} has a caveat: {caveat}."
+        for caveat, some in distinct("epsilon_caveat").items()
+    ]
+    if any(line["published"] for line in lines):
+        found.append("Rows that were not run here are the published ones.")
+    return found + [f"The protocol is {protocol}." for protocol in distinct(PROTOCOL)]
+
+
+def _plain(line: Line, metric: Metric) -> str:
+    if metric.column in line:
+        return "≥ " * (metric.column + LOWER_BOUND in line) + metric.number(line[metric.column])
+    least = line.get(f"{metric.column}_low")
+    return NOT_RUN if least is None else f"over {metric.number(least)}"
+
+
+def _with_interval(line: Line, metric: Metric) -> str:
+    if (interval := interval_of(line, metric)) is None:
+        return _plain(line, metric)
+    low, high = (metric.number(end).removesuffix("%") for end in interval[1:])
+    return f"{_plain(line, metric)}\n({low} to {high})"
+
+
+def _entered_attacks(results: Results) -> Table:
+    rows = []
+    for question in in_order(results.questions):
+        records = results.of_game(question.game)
+        entries = entries_of(records) if any(record.entered for record in records) else []
+        for entry in sorted(
+            entries, key=lambda e: (e.is_control, e.model, -e.mean_or_zero(question.metric.column))
+        ):
+            found, queries = (
+                entry.widest_interval(question.metric),
+                max(r.queries or 0 for r in entry.records),
+            )
+            figure = question.metric.span(found) if found and finished([entry]) else "failed"
+            name = entry.attack + " [entered]" * entry.records[0].entered
+            cells = [entry.defense, name, question.metric.title, figure, f"{queries:,}", entry.problem or ""]
+            rows.append(Row(cells, "unsure" if entry.problem else "control" if entry.is_control else "plain"))
+    note = "The strongest first. Published rows have not faced the entered attack."
+    header = ["Defense", "Attack", "Measure", "Figure", "Queries", "Warning"]
+    return Table("The entered attack beside the others", note, header, rows)
+
+
+@report_style()
+def _picture(boards: Sequence[Board]) -> Picture | None:
+    if not (boards := [board for board in boards if board.metrics]):
+        return None
+    figure, all_axes = panels(len(boards), *((3.6, 3.0) if boards[1:] else (5.6, 4.2)))
+    for axes, board in zip(all_axes, boards, strict=True):
+        metric, points = board.metrics[0], {}
+        for line in board.lines:
+            if line.keys() >= {"accuracy", metric.column} and (is_control(line) or "unranked" not in line):
+                figure_alone = Interval(*[line[metric.column]] * 3)
+                points[line["defense"]] = line["accuracy"], interval_of(line, metric) or figure_alone
+        accuracy_and_leakage(axes, board.target, metric, points)
+    shared_legend(figure)
+    note = "Lower and further right is better. A defense that is not ranked is left out."
+    return Picture.of("Accuracy against leakage", note, figure).shareable()
