@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "run": "leakgrid.benchmark.api",
     "audit": "leakgrid.benchmark.audit",
+    "export": "leakgrid.benchmark.export.api",
     "watch": "leakgrid.benchmark.watch",
     "InputError": "leakgrid.utils.errors",
 }

@@ -165,6 +165,9 @@ def _renamed(snapshot: Snapshot, class_name: str, spec: str) -> type[Component]:
         def files(self) -> list[Path]:
             return [*super().files(), *(snapshot.path.parent / file for file, _ in snapshot.sources)]
 
+        def as_given(self) -> dict[str, Any]:
+            return super().as_given() | {"name": f"{snapshot.path}:{class_name}"}
+
         def identity(self) -> dict[str, Any]:
             return super().identity() | {"plug-in": snapshot.digest}
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from leakgrid.benchmark.catalog import DATA
 from leakgrid.core.cell import Cell
@@ -77,8 +77,7 @@ class Loader(ExitStack):
             return NO_DATA
         assert isinstance(target, Target)
         plant = None if target.finished else game_of(cell.attack).planting(cell)
-        guaranteed = cell.training.gives_guarantee and not target.finished
-        source = target.data.for_guarantee() if guaranteed else target.data
+        source = _source_of(cell)
         key = source, json.dumps(target.prepare_key()), plant
         if self._latest is None or self._latest[0] != key:
             loaded, published = self._loaded(source), declares(source, "published")
@@ -89,6 +88,10 @@ class Loader(ExitStack):
             marks: dict[str, Any] = {"published": published, "withheld": loaded.withheld}
             self._latest = key, replace(plant(data) if plant else data, **marks)
         return self._latest[1]
+
+    def unprepared(self, cell: Cell) -> Data:
+        """A trained target's data, as its source gives it."""
+        return self._loaded(_source_of(cell))
 
     def source(self, cell: Cell) -> ModelSource:
         if isinstance(cell.target, Given) and cell.target.language:
@@ -113,6 +116,13 @@ class Loader(ExitStack):
             return self.data(cell)
 
         return DataHandle(digest, load)
+
+
+def _source_of(cell: Cell) -> DataSource:
+    target = cast(Target, cell.target)
+    return (
+        target.data.for_guarantee() if cell.training.gives_guarantee and not target.finished else target.data
+    )
 
 
 def _user_cache() -> Path:

@@ -163,19 +163,17 @@ def _score(game: Game, context: Context) -> Artifact:
 def _utility(source: ModelSource, context: Context) -> Artifact:
     with seeded(source.cell.seed_for("attack"), "utility"):  # An output defense may add noise.
         metrics, data = source.utility(context), context.data
-        metrics = (
-            beside_accuracy(metrics[ACCURACY.column], data) | metrics
-            if ACCURACY.column in metrics
-            else metrics
-        )
+        if ACCURACY.column in metrics:
+            metrics = beside_accuracy(metrics[ACCURACY.column], data) | metrics
         noisy, warning = any(output.adds_noise for output in source.cell.outputs), None
         if source.cell.outputs:
             model, rows = source.as_a(Predictor).serve(context), data.evaluation.to(context.device)
             noisy = noisy or model.is_randomised(rows.inputs)
             if data.task == "classification" and source.cell.training.name != CONTROL:
                 warning = _made_useless(model, rows)
-        info = {"metrics": metrics, "details": source.who_is_right(context), "noisy": noisy}
-    return Artifact(info=info | {"warning": warning and asdict(warning)})
+        found = source.on_evaluation_rows(context)
+    info = {"metrics": metrics, "details": found.info, "noisy": noisy, "warning": warning and asdict(warning)}
+    return Artifact(found.tensors, info)
 
 
 def _made_useless(model: Model, rows: Rows) -> Notice | None:

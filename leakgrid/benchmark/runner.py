@@ -130,7 +130,6 @@ def _record(planned: PlannedCell, store: Store, failures: Mapping[str, Notice]) 
     warnings = *setup.warnings, model["warning"], utility["warning"], described.warning, score["warning"]
     metrics = utility["metrics"] | setup.metrics | described.columns | score["metrics"]
     metrics |= _apart(model["metrics"], metrics, "defense")
-    stored = {"weights": store.tensors_path(planned.stages["model"].key), "data": planned.data.digest}
     return record(
         status="ok",
         warnings=tuple(Notice.of(warning) for warning in warnings if warning),
@@ -149,7 +148,17 @@ def _record(planned: PlannedCell, store: Store, failures: Mapping[str, Notice]) 
             "audit": described.facts,
         },
         provenance=evidence["provenance"],
-        training=Training(**model["training"], **stored) if "training" in model else None,
+        training=_training(planned, model["training"]) if "training" in model else None,
+    )
+
+
+def _training(planned: PlannedCell, rows: Mapping[str, Any]) -> Training:
+    cell, keys = planned.cell, {role: stage.key for role, stage in planned.stages.items()}
+    target, defense = cell.target.as_given(), cell.training.as_given()
+    target["model"], defense["then"] = target.pop("name"), [output.as_given() for output in cell.outputs]
+    grid = {"targets": [target], "defenses": [defense]}
+    return Training(
+        **rows, weights=keys["model"], answers=keys["utility"], data=planned.data.digest, grid=grid
     )
 
 

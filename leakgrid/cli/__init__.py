@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import leakgrid
-from leakgrid.cli import audit, grids, plant
+from leakgrid.cli import audit, export, grids, plant
 from leakgrid.cli.common import BAD_INPUT, FAILED, can_resume, withdraw_old_passes, worded_for_the_command
 from leakgrid.utils.errors import InputError
 
@@ -40,6 +40,7 @@ app.command("list")(grids.list_components)
 app.command()(grids.report)
 app.command()(grids.compare)
 app.command()(grids.check)
+app.command()(export.export)
 app.command()(audit.audit)
 app.command()(plant.plant)
 

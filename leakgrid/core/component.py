@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from leakgrid.utils.fingerprint import content_digest, package_digest
 
@@ -68,6 +69,15 @@ class Component(BaseModel):
         if is_built_in(type(self)):
             return settings
         return settings | {PLUG_IN: "a file" if self._file_digest() else self._package()}
+
+    def as_given(self) -> dict[str, Any]:
+        """The table of a grid that makes it again, from any working folder. It has no secret settings."""
+        shown = {key for key in self.model_fields_set if type(self).model_fields[key].repr}
+        given = {key: value for key, value in self if key in shown and value is not None}
+        return {"name": self.name} | {
+            key: value.as_given() if isinstance(value, Component) else to_jsonable_python(value, fallback=str)
+            for key, value in given.items()
+        }
 
     def identity(self) -> dict[str, Any]:
         """All that decides this component's results: a path counts by its content, not its place."""

@@ -88,16 +88,16 @@ class Model(ABC):
 
     def accuracy(self, rows: Rows) -> float:
         """With several labels a row, the share of all of them that is right."""
-        return self.hits(rows).mean().item()
+        return hits(in_batches(self, rows.inputs).cpu(), rows.labels).mean().item()
 
-    def hits(self, rows: Rows) -> Tensor:
-        """How right each row's answer is, from 0 to 1."""
-        scores = in_batches(self, rows.inputs).cpu()
-        if task_of(rows.labels) == "multi-label":
-            return ((scores > 0.5) == rows.labels).double().mean(1)
-        # Rounding makes ties, and a tie must not favour whichever class comes first.
-        winners = scores == scores.amax(1, keepdim=True)
-        return winners.gather(1, rows.labels[:, None])[:, 0].double() / winners.sum(1)
+
+def hits(scores: Tensor, labels: Tensor) -> Tensor:
+    """How right each row's answer is, from 0 to 1."""
+    if task_of(labels) == "multi-label":
+        return ((scores > 0.5) == labels).double().mean(1)
+    # Rounding makes ties, and a tie must not favour whichever class comes first.
+    winners = scores == scores.amax(1, keepdim=True)
+    return winners.gather(1, labels[:, None])[:, 0].double() / winners.sum(1)
 
 
 class Served(Model):

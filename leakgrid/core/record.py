@@ -55,9 +55,13 @@ class Training(BaseModel):
     canaries: bool
     rows: int = 0
     weights: str = ""
-    """Relative to the results folder."""
+    """The key of the stage that holds them."""
+    answers: str = ""
+    """The key of the stage that holds its answers for the first evaluation rows."""
     data: str = ""
     """The digest of the data."""
+    grid: dict[str, Any] = {}
+    """Its target and its defenses, as a grid gives them from any working folder."""
 
     @property
     def rank(self) -> tuple[bool, bool]:

@@ -12,7 +12,7 @@ from leakgrid.core.component import Component
 from leakgrid.core.data import Data, Grouping, Rows
 from leakgrid.core.notice import Notice
 from leakgrid.core.record import Share
-from leakgrid.core.stage import Context, Stage
+from leakgrid.core.stage import Artifact, Context, Stage
 
 AnyCapability = TypeVar("AnyCapability", bound="Capability")
 
@@ -109,9 +109,9 @@ class ModelSource(ABC):
         """The user's groups of rows. Their codes begin with those of the candidates."""
         return data.groups
 
-    def who_is_right(self, context: Context) -> dict[str, Any]:
-        """The accuracy within each class and each group, as `core.utility` gives it, if that is measured."""
-        return {}
+    def on_evaluation_rows(self, context: Context) -> Artifact:
+        """For a classifier that leakgrid trained: its first answers, and the `Details` of `core.utility`."""
+        return Artifact()
 
     def attack_identity(self) -> dict[str, Any]:
         """What else decides the answers that the attack gets."""

@@ -179,6 +179,14 @@ class Target(BaseTarget):
         """The prepared data behind whatever no training changes. Dear results are kept in the `folder`."""
         return data
 
+    def frozen_part(self) -> nn.Module | None:
+        """The network that `precompute` applies, if it does."""
+        return None
+
+    def users_part(self, network: nn.Module) -> nn.Module:
+        """Of a network that it built, the module whose weights the user's own code can load."""
+        return network
+
     def check(self, data: Data) -> None:
         """Raise `InputError` if this network cannot be built for the data."""
 

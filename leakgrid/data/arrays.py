@@ -15,7 +15,7 @@ from leakgrid.core.data import Data, DataKind
 from leakgrid.data.own import GIVE_PUBLIC, Encoded, OwnSource
 from leakgrid.data.table import encode_columns
 from leakgrid.readers.arrays import channels_first, read_arrays
-from leakgrid.readers.encoding import rule_of
+from leakgrid.readers.encoding import Scale, rule_of
 from leakgrid.readers.examples import Inputs, ReadOptions
 from leakgrid.readers.limits import MOST_PIXEL_VALUES, refuse_beyond
 from leakgrid.utils.errors import InputError
@@ -52,11 +52,12 @@ class Arrays(OwnSource):
         if not (finite := images.isfinite().flatten(1).all(1)).all():
             raise InputError(f"{self.path.name}, row {int(finite.int().argmin())}: a pixel is not finite")
         if not self.scale:
-            return images, []
+            return Encoded(images, rules=[None])
         if values.dtype != np.uint8 and not len(known):
-            return images.asinh(), []
+            return Encoded(images.asinh(), rules=[None])
         low, high = (0, 255) if values.dtype == np.uint8 else map(float, images[known].aminmax())
-        return images.sub(low).div_((high - low) / 2 or 1).sub_(1).clamp_(-1, 1), []
+        unit = (high - low) / 2 or 1
+        return Encoded(images.sub(low).div_(unit).sub_(1).clamp_(-1, 1), rules=[Scale(low + unit, unit, 1)])
 
 
 class ImageFolder(OwnSource):
@@ -86,7 +87,7 @@ class ImageFolder(OwnSource):
                 f"{self.path.name}: under a guarantee, a few private pictures must not decide that all are "
                 "read in colour; set the data's `channels` to 1 or 3"
             )
-        return inputs, []
+        return Encoded(inputs)
 
     def load(self, data_dir: Path) -> Data:
         """A large set stays in its files, from which each batch is read."""

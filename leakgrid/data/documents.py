@@ -89,4 +89,4 @@ class DocumentFile(OwnSource):
         return torch.cat([row_hashes(bytes_of([text]), 0, "own rows") for text in inputs])
 
     def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
-        return bytes_of(inputs), []
+        return Encoded(bytes_of(inputs))

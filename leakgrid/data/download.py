@@ -21,7 +21,7 @@ DAMAGED = (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile)
 
 def mirrors_field(*urls: str) -> Any:
     """The setting of a data set that says where it comes from. It changes no result."""
-    return Field(urls, exclude=True, description="Where to download it.")
+    return Field(urls, exclude=True, repr=False, description="Where to download it.")
 
 
 @contextmanager

@@ -6,10 +6,11 @@ private row decides anything about another: constants come from settings, or fro
 
 import logging
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from leakgrid.core.data import Data, Pictures, Pixels, Rows
 from leakgrid.core.notice import Notice
 from leakgrid.core.target import PrivateSource
 from leakgrid.data.labelled import ClassificationSource, place_in_class
+from leakgrid.readers.encoding import Rule
 from leakgrid.readers.examples import Examples, Inputs, ReadOptions, joined, read_examples
 from leakgrid.readers.names import (
     classes_of,
@@ -38,15 +40,24 @@ from leakgrid.utils.seeds import derive
 HELD_OUT = 6
 """Without a test file, about one row in so many is for the attacks, and as many are for evaluation."""
 GIVE_PUBLIC = "give the data a `public` file of rows that anyone may see"
-Encoded = tuple[Tensor | Pixels, list]
 
 log = logging.getLogger(__name__)
+
+
+class Encoded(NamedTuple):
+    inputs: Tensor | Pixels
+    """All rows, as a network takes them."""
+    sources: Sequence[object] = ()
+    """For a table, the column that each input encodes."""
+    rules: Sequence[Rule] = ()
+    """How each column was encoded, or else all the pixels of an array."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OwnData(Data):
     """For finished weights, whose non-members are the evaluation rows, it says where those stand too."""
 
+    rules: Sequence[Rule]
     evaluation_places: np.ndarray
     prefixes: tuple[str, str]
     """What comes before the place of a private row, and of an evaluation row."""
@@ -76,10 +87,7 @@ class OwnSource(ClassificationSource, PrivateSource):
 
     @abstractmethod
     def encode(self, inputs: Inputs, known: np.ndarray) -> Encoded:
-        """All rows as a network takes them, and for a table the column that each input encodes.
-
-        Any constant must come from the known rows, which may be none.
-        """
+        """Any constant must come from the known rows, which may be none."""
 
     def read(self, path: Path) -> Examples:
         return read_examples(path, "", self.reading())
@@ -107,7 +115,7 @@ class OwnSource(ClassificationSource, PrivateSource):
         test = torch.cat([evaluation, public])
         sides = (set(labels[rows].tolist()) for rows in (private, test, known))
         caveat = self._caveat(withheld, self._counts_classes(classes, *sides), bool(named))
-        encoded, sources = self.encode(inputs, known.numpy())
+        encoded, sources, rules = self.encode(inputs, known.numpy())
         rows = Rows(encoded, labels) if isinstance(encoded, Tensor) else Pictures(encoded, labels)
         data = self.splits(rows[private], rows[test], torch.arange(len(test)) >= len(evaluation), classes)
         places, tested = np.concatenate([np.asarray(part.places) for part in parts]), parts[bool(self.test)]
@@ -120,6 +128,7 @@ class OwnSource(ClassificationSource, PrivateSource):
             hashes=hashes[kept],
             cells=pd.DataFrame(inputs).iloc[torch.cat([kept, evaluation]).numpy()] if sources else None,
             sources=sources,
+            rules=rules,
             places=places[kept.numpy()],
             evaluation_persons=None if persons is None else persons[evaluation],
             evaluation_places=places[evaluation.numpy()],

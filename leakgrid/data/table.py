@@ -151,7 +151,8 @@ def encode_columns(
             raise InputError(fault)
         if faint:
             log.warning("%s", fault)
-    return torch.from_numpy(np.hstack(blocks)), [name for name, _, block in columns for _ in block.T]
+    sources = [name for name, _, block in columns for _ in block.T]
+    return Encoded(torch.from_numpy(np.hstack(blocks)), sources, rules)
 
 
 def _is_faint(values: np.ndarray) -> bool:

@@ -24,6 +24,7 @@ SIDE, MOST_VALUES = 32, 4096
 class Scale(NamedTuple):
     centre: float
     unit: float
+    limit: float = MOST_DEVIATIONS
 
 
 Rule = Scale | list[str] | None
@@ -42,7 +43,7 @@ def rule_of(known: pd.Series) -> Rule:
     if not holds_numbers(known):
         counts = _text(known).value_counts()
         return list(counts.sort_index().nlargest(MOST_CATEGORIES).sort_index().index)
-    values = _values(known)
+    values = numbers_of(known)
     seen = values[np.isfinite(values)]
     return Scale(seen.mean(), seen.std() or 1.0) if len(seen) else None
 
@@ -64,7 +65,8 @@ def holds_numbers(column: pd.Series) -> bool:
     )
 
 
-def _values(column: pd.Series) -> np.ndarray:
+def numbers_of(column: pd.Series) -> np.ndarray:
+    """Times become seconds since 1970."""
     if pd.api.types.is_datetime64_any_dtype(column):
         column = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
     return column.to_numpy(np.float64, na_value=np.nan)
@@ -75,10 +77,10 @@ def _text(column: pd.Series) -> pd.Series:
 
 
 def _numbers(column: pd.Series, known: Scale | None, scale: bool) -> np.ndarray:
-    values = _values(column)
+    values = numbers_of(column)
     values = np.where(np.isfinite(values), values, known.centre if known else 0.0)
     if scale and known:
-        values = ((values - known.centre) / known.unit).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        values = ((values - known.centre) / known.unit).clip(-known.limit, known.limit)
     elif scale:  # It leaves small numbers much as they are, and takes the logarithm of large ones.
         values = np.arcsinh(values)
     return values[:, None].astype(np.float32)

@@ -11,8 +11,19 @@ from leakgrid.utils.files import write_atomically
 DEFAULT_OUT = "leakgrid-out"
 RECORDS, CEILINGS, OVERRULED = "records.json", "ceilings.json", "overruled.txt"
 CSV, PAGE, BOARDS, SHARED_PAGE = "results.csv", "report.html", "leaderboard.md", "report-shared.html"
-SCORECARD_MARKDOWN, SCORECARD_TEX = "scorecard.md", "scorecard.tex"
-FILES = RECORDS, CEILINGS, OVERRULED, CSV, PAGE, BOARDS, SHARED_PAGE, SCORECARD_MARKDOWN, SCORECARD_TEX
+SCORECARD_MARKDOWN, SCORECARD_TEX, EXPORTED_ROWS = "scorecard.md", "scorecard.tex", "exported-rows.csv"
+FILES = (
+    RECORDS,
+    CEILINGS,
+    OVERRULED,
+    CSV,
+    PAGE,
+    BOARDS,
+    SHARED_PAGE,
+    SCORECARD_MARKDOWN,
+    SCORECARD_TEX,
+    EXPORTED_ROWS,
+)
 STORE, IGNORE = "store", ".gitignore"
 LOGS = "tensorboard/leakgrid"
 """A folder of our own, so that clearing it cannot touch a user's logs."""

@@ -29,13 +29,16 @@ class Session:
         rows = self._session.get_inputs()[0].shape[:1]
         self._fixed_rows = rows[0] if rows and isinstance(rows[0], int) and rows[0] > 0 else None
 
+    def feed(self, inputs: dict[str, np.ndarray]) -> list[Any]:
+        return self._session.run(None, inputs)
+
     def run(self, inputs: Inputs) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each batch's number of rows, and its outputs by name."""
         feed, rows = fill(self.specs, inputs), inputs.shape[0]
         names, step = [output.name for output in self._session.get_outputs()], self._fixed_rows or rows
         # A graph exported for a fixed number of rows gets the last row again, to fill its last batch.
         for batch in np.arange(-(-rows // step) * step).clip(max=rows - 1).reshape(-1, step):
-            outputs = self._session.run(None, {name: values[batch] for name, values in feed.items()})
+            outputs = self.feed({name: values[batch] for name, values in feed.items()})
             yield step, dict(zip(names, outputs, strict=True))
 
 

@@ -130,6 +130,9 @@ class Factory(Target):
         swaps = cast(OwnNetwork, model.network).swaps
         return super().utility(model, data) | ({"layers_swapped": "; ".join(swaps)} if swaps else {})
 
+    def users_part(self, network: nn.Module) -> nn.Module:
+        return network.network if isinstance(network, OwnNetwork) else network
+
     def build(self, data: Data) -> nn.Module:
         function, classes = load_function(self.path, self.function), len(data.classes)
         with user_code(f"{self.function}() in {self.path.name}"):

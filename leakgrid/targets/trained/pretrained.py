@@ -93,6 +93,9 @@ class Pretrained(FromCheckpoint):
             auxiliary_images=None,
         )
 
+    def frozen_part(self) -> nn.Module | None:
+        return self._backbone(trims=False).eval() if self.tune == "head" else None
+
     def check(self, data: Data) -> None:
         if self.tune == "all":
             self.build(data)

@@ -16,7 +16,7 @@ from leakgrid.core.cell import Cell
 from leakgrid.core.component import is_built_in
 from leakgrid.core.data import IGNORED, Data, Grouping, Rows
 from leakgrid.core.defense import Job, Preparation, TrainingDefense
-from leakgrid.core.model import Model, Served, in_batches
+from leakgrid.core.model import Model, Served, hits, in_batches
 from leakgrid.core.notice import UNLEARNT, Notice
 from leakgrid.core.record import CONTROL
 from leakgrid.core.source import Capability, Plan
@@ -38,7 +38,7 @@ from leakgrid.utils.subsets import halves
 
 REFERENCES_PER_STAGE = {"cpu": 2, "cuda": 16}
 """Enough to gain from stacking them, and few enough to spread over workers."""
-MOST_EXAMPLES = 2000
+MOST_EXAMPLES, MOST_SCORES_KEPT = 2000, 2**16
 Weights = dict[str, Tensor]
 
 
@@ -113,11 +113,13 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
     def groupings(self, data: Data) -> Sequence[Grouping]:
         return groupings_of(self.target, data)
 
-    def who_is_right(self, context: Context) -> dict[str, Any]:
+    def on_evaluation_rows(self, context: Context) -> Artifact:
         data = context.data
         if data.kind == "text" or data.task != "classification":
-            return {}
-        return dict(who_is_right(self.serve(context).hits(data.evaluation), data, self.groupings(data)))
+            return Artifact()
+        answers = in_batches(self.serve(context), data.evaluation.inputs).cpu()
+        details = who_is_right(hits(answers, data.evaluation.labels), data, self.groupings(data))
+        return Artifact({"answers": answers[: MOST_SCORES_KEPT // len(data.classes)]}, dict(details))
 
     def _identity(self, data: Data) -> dict[str, Any]:
         """All that decides a trained model, but for its rows and its defense."""

@@ -1,0 +1,1 @@
+"""`leakgrid export`: a measured model as a file that can be served."""
