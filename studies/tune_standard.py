@@ -1,9 +1,9 @@
 """Choose each defense's setting for a track of the standard: `tune_standard.py TRACK`.
 
 Every defense tries three settings, on a seed that the protocol does not use. A fifth of the private rows
-serve for validation, so the evaluation rows play no part. At a given epsilon, the most accurate setting wins.
-Otherwise it is the one on which `loss` finds least, of those within three points of the undefended accuracy.
-If none is so near, it is again the most accurate.
+serve for validation, so the evaluation rows play no part. Settings are listed from the mildest, and the
+strongest that is within three points of the undefended accuracy wins. If none is, or if they all spend the
+same epsilon, the most accurate does.
 """
 
 import os
@@ -23,12 +23,12 @@ from leakgrid.core.data import Data
 RESULTS = Path(__file__).parents[1] / "results" / "tuning"
 SEED, MOST_COST = 100, 0.03
 
-ON_ANY = {"dropout(rate={})": (0.2, 0.5, 0.7), "quantization(bits={})": (3, 4, 8)}
+ON_ANY = {"dropout(rate={})": (0.1, 0.25, 0.5), "quantization(bits={})": (8, 4, 3)}
 ON_CLASSIFIERS = ON_ANY | {
     "label-smoothing(smoothing={})": (0.03, 0.1, 0.3),
-    "hamp(gamma={})": (0.5, 0.8, 0.95),
-    "rounding(decimals={})": (1, 2, 3),
-    "top-k(k={})": (1, 2, 3),
+    "hamp(gamma={})": (0.3, 0.6, 0.95),
+    "rounding(decimals={})": (3, 2, 1),
+    "top-k(k={})": (3, 2, 1),
     "noise(sigma={})": (0.03, 0.1, 0.3),
 }
 
@@ -37,7 +37,8 @@ def scaled(epochs: tuple[int, ...], fewer: tuple[int, ...], decay: tuple[float, 
     """The candidates whose sizes follow the target's recipe."""
     private = {f"dp-sgd(epsilon={epsilon}, epochs={{}})": epochs for epsilon in (1, 3, 8)}
     others = {"fewer-epochs(epochs={})": fewer, "weight-decay(strength={})": decay}
-    return private | {"dp-sgd(noise_multiplier={}, batch_size=128)": (0.2, 0.35, 0.5)} | others
+    little_noise = {"dp-sgd(noise_multiplier=0.2, batch_size=128, learning_rate={})": (0.001, 0.003, 0.01)}
+    return private | little_noise | others
 
 
 def pate(steps: int) -> str:
@@ -46,15 +47,15 @@ def pate(steps: int) -> str:
 
 CANDIDATES = {
     "standard-table": ON_CLASSIFIERS
-    | scaled((10, 20, 40), (3, 6, 10), (0.003, 0.01, 0.03))
-    | {"relaxloss(alpha={})": (0.5, 1, 2), pate(300): (25, 50, 100)},
+    | scaled((6, 12, 24), (6, 4, 2), (1, 3, 10))
+    | {"relaxloss(alpha={})": (0.25, 0.5, 1), pate(300): (12, 25, 50)},
     "standard-cifar": ON_CLASSIFIERS
-    | scaled((10, 20, 40), (1, 3, 6), (0.3, 1, 3))
+    | scaled((10, 20, 40), (6, 3, 1), (1, 3, 10))
     | {"relaxloss(alpha={})": (0.1, 0.3, 0.6), pate(500): (50, 100, 250)},
     "standard-mnist": ON_CLASSIFIERS
-    | scaled((3, 6, 10), (1, 2, 3), (0.1, 0.3, 1))
+    | scaled((3, 6, 10), (3, 2, 1), (0.1, 0.3, 1))
     | {"relaxloss(alpha={})": (0.03, 0.1, 0.3), pate(1000): (250, 500, 1000)},
-    "standard-text": ON_ANY | scaled((3, 6, 12), (1, 3, 6), (0.03, 0.1, 0.3)),
+    "standard-text": ON_ANY | scaled((3, 6, 12), (6, 3, 1), (0.03, 0.1, 0.3)),
 }
 
 
@@ -74,10 +75,14 @@ def main(track: str) -> None:
 
     def choice(tried: pd.DataFrame) -> int:
         near = tried[tried.accuracy >= results.accuracy[0] - MOST_COST]
-        return tried.accuracy.idxmax() if near.empty or "epsilon=" in tried.name else near.auc.idxmin()
+        return (
+            tried.accuracy.idxmax()
+            if near.empty or tried.name.startswith(("dp-sgd", "pate"))
+            else near.index[-1]
+        )
 
     chosen = results[1:].groupby(list(forms.values()), sort=False).apply(choice)
-    table = results[["defense", "accuracy", "auc"]].round(4).assign(chosen=results.index.isin(chosen))
+    table = results[["defense", "accuracy"]].round(4).assign(chosen=results.index.isin(chosen))
     RESULTS.mkdir(exist_ok=True)
     table.to_csv(RESULTS / f"{track}.csv", index=False)
     print(table.assign(seconds=results.seconds).to_string())

@@ -25,11 +25,12 @@ MEASURED = (
     "rows, and no ε covers them."
 )
 USE = (
-    "The weights are the state_dict of the network that config.json names. That file also gives the classes "
-    "in the order of the logits, and how each column is encoded. A number is replaced by missing if it is not "
-    "finite, becomes (value - centre) / unit within the limit on either side, and then passes asinh if that "
-    "is set. Centre and missing are 0 and unit is 1 unless given. A category becomes one-hot, and "
-    "an unknown one all zeros. Pictures have one rule for all their pixels, and their channels come first."
+    "The weights are the state_dict of the network that config.json names. That file also gives the classes, "
+    "in the order of the logits, and how each column is encoded. A number that is not finite is replaced by "
+    "missing. It then becomes (value - centre) / unit, is held within the limit on either side, and passes "
+    "through asinh if that is set. Unless they are given, centre and missing are 0, and unit is 1. A "
+    "category becomes one-hot, and an unknown one all zeros. Pictures have one rule for all their pixels, "
+    "and their channels come first."
 )
 
 

@@ -36,7 +36,7 @@ class Column:
         if isinstance(rule, list):
             return cls(str(name), categories=list(rule))
         if isinstance(rule, Scale) and scale:
-            return cls(str(name), *map(float, rule), missing=float(rule.centre))
+            return cls(str(name), float(rule.centre), float(rule.unit), rule.limit, float(rule.centre))
         return cls(str(name), missing=float(rule.centre) if rule else 0.0, asinh=scale)
 
     @property
@@ -47,13 +47,10 @@ class Column:
     def spellings(self) -> dict[str, int]:
         """Each category's place, also in other letter cases and after a space, as training would read it."""
         known = self.categories or []
-        forms = [
-            form for each in known for form in (each.lower(), each.upper(), each.title(), each.capitalize())
-        ]
-        forms = np.array([*forms, *(f" {each}" for each in known)], object)
-        others = {
-            form: int(code) for form, code in zip(forms, codes_of(forms, known), strict=True) if code >= 0
-        }
+        cases = str.lower, str.upper, str.title, str.capitalize, " {}".format
+        forms = np.array([spelt(each) for each in known for spelt in cases], object)
+        places = zip(forms, codes_of(forms, known).tolist(), strict=True)
+        others = {form: place for form, place in places if place >= 0}
         return others | {category: place for place, category in enumerate(known)}
 
     def places(self, cells: np.ndarray) -> np.ndarray:

@@ -142,6 +142,6 @@ def _as_number(column: Column, place: int) -> list[Any]:
     nodes, name = [], column.name
     if column.categories is not None:
         known, name = column.spellings(), f"{OWN}category {place}"
-        table = {"keys_strings": list(known), "values_int64s": list(known.values()), "default_int64": -1}
+        table: Any = {"keys_strings": list(known), "values_int64s": list(known.values()), "default_int64": -1}
         nodes.append(helper.make_node("LabelEncoder", [column.name], [name], domain=ML_DOMAIN, **table))
     return [*nodes, helper.make_node("Cast", [name], [f"{OWN}column {place}"], to=TensorProto.DOUBLE)]

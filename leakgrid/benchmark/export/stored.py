@@ -30,7 +30,7 @@ from leakgrid.readers.names import as_text
 from leakgrid.utils.errors import InputError
 
 AGAIN = "run the grid again"
-TOLERANCE, TRIALS = 1e-3, 8
+TOLERANCE, TRIALS = 1e-3, 16
 FROM_0_TO_1 = Column("pixels", 0.5, 0.5)
 
 
@@ -92,10 +92,8 @@ class StoredModel:
         """
         inputs = self.data.evaluation[: len(answers)].inputs
         scores, draws = in_batches(self.model.probabilities, inputs), torch.Generator().manual_seed(0)
-        nudges = [
-            0,
-            *(tolerance / 100 * torch.randn(scores.shape, generator=draws).sign() for _ in range(TRIALS)),
-        ]
+        signs = torch.randint(-1, 2, (TRIALS, *scores.shape), generator=draws)
+        nudges = tolerance / 100 * torch.cat([torch.zeros(1, *scores.shape), signs])
         gaps = [(self.model.defended(scores + nudge, inputs) - answers).abs().amax(1) for nudge in nudges]
         return int((~(torch.stack(gaps) <= tolerance).any(0)).sum())
 
