@@ -22,8 +22,10 @@ validation:
 nav:
   - Home: README.md
   - docs/concepts.md
+  - docs/standard.md
   - Guides:
       - docs/grids.md
+      - docs/release.md
       - docs/audit.md
       - docs/gate.md
       - docs/report.md

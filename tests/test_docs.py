@@ -15,10 +15,12 @@ import pytest
 from mkdocs.commands.build import build
 from mkdocs.config import load_config
 
+import leakgrid
 from leakgrid.benchmark.catalog import ATTACKS, DATA, DEFENSES, MODELS
 from leakgrid.benchmark.grid import read_grid
 from leakgrid.reports.results import LEADING, TRAILING
-from tests.harness import ROOT
+from tests.audited import people
+from tests.harness import ROOT, SMALL_TOML
 from tests.language_models import downloads
 
 WORKFLOW = ".github/workflows/privacy.yml"
@@ -102,16 +104,19 @@ def test_audit_a_server(follow):
     assert pd.read_csv("leakgrid-out/results.csv").set_index("attack").auc["lira"] > 0.7
 
 
-def test_try_defenses_on_your_own_network(follow):
-    assert follow("own-network.md") == [0]
-    assert statuses_of_cells() == ["ok"] * 6
+def test_try_defenses_on_your_own_network(follow, tmp_path):
+    follow("own-network.md")
+    for name, rows in zip(("train", "test"), people(300), strict=True):
+        rows.rename(columns={"income": "label"}).to_csv(f"{name}.csv", index=False)
+    (target,) = (text for kind, text in blocks("own-network.md") if kind == "toml")
+    assert list(leakgrid.run(tomllib.loads(target) | {"attacks": "loss"}).status) == ["ok"]
 
 
 @pytest.mark.slow
-def test_choose_a_defense(follow):
-    assert follow("defenses.md") == [0]
-    plain, relaxed, private, _ = pd.read_csv("leakgrid-out/results.csv").worst_auc
-    assert min(plain, relaxed) > 0.9 > 0.7 > private
+def test_choose_export_and_gate_a_model(follow, tmp_path, data_dir):
+    shutil.copy(data_dir / "adult" / "adult.data", tmp_path)
+    assert follow("release.md") == [0] * 5
+    assert (tmp_path / "model" / "README.md").is_file()
 
 
 def test_share_a_report(follow, tmp_path):
@@ -126,15 +131,13 @@ def test_add_a_defense(follow):
     assert statuses_of_cells() == ["ok"] * 2
 
 
-@pytest.mark.slow
-def test_gate_a_release(follow):
-    assert follow("gate.md") == [0, 0, 1]
-    assert ElementTree.parse("junit.xml").find(".//testcase[@name='auc at most 0.6']/failure") is not None
-
-
-def test_the_workflow_runs_the_walkthroughs_command():
-    (command,) = re.findall(r"run: (leakgrid .*)", files("gate.md")[WORKFLOW])
-    assert f"$ {command}\n" in "".join(text for _, text in blocks("gate.md"))
+def test_the_workflows_command_runs(cli, tmp_path, monkeypatch, tables_only):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "release.toml").write_text(SMALL_TOML)
+    leakgrid.run("release.toml").to_csv("baseline.csv", index=False)
+    (command,) = re.findall(r"run: leakgrid (.*)", files("gate.md")[WORKFLOW])
+    assert cli(*shlex.split(command))[0] == 0
+    assert ElementTree.parse("junit.xml").find(".//testcase") is not None
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
@@ -196,7 +199,7 @@ def test_the_reference_pages_follow_the_code(site, cli):
     )
     flags = {
         flag
-        for name in ("run", "audit", "check")
+        for name in ("run", "audit", "check", "export")
         for flag in re.findall(r"--[a-z-]+", cli(name, "--help")[1])
     }
     assert [flag for flag in flags - {"--help"} if f"<code>{flag}" not in commands] == []

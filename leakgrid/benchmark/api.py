@@ -145,7 +145,8 @@ class Engine:
         self, grid: Grid, loader: Loader, executor: Executor, *, publish: bool = True
     ) -> tuple[Results, Verdict]:
         store = Store(self.out)
-        gate = Gate(ceilings=grid.ceilings, floors=grid.floors, accept_loss_only=self.accept_loss_only)
+        limits = {"ceilings": grid.ceilings, "floors": grid.floors, "only_compared": grid.only_compared}
+        gate = Gate.model_validate(limits | {"accept_loss_only": self.accept_loss_only})
         planned = self._plan(with_companions(grid.cells, grid.ceilings), loader, executor)
         with store.locked():
             overrule_pass(self.out)  # The run that held the lock may have left one.

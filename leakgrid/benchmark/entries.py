@@ -30,15 +30,16 @@ def with_entries(grid: Grid, defenses: Sequence[str], attacks: Sequence[str]) ->
     entered = [
         cell for attack in _read("--attack", attacks_in, attacks) for cell in _beside(attack, undefended)
     ]
-    chains = _read("--defense", defenses_in, [UNDEFENDED, CONTROL, *listed(defenses)])
+    controls, asked = (_read("--defense", defenses_in, each) for each in ([UNDEFENDED, CONTROL], defenses))
     cells = [
         replace(cell, training=training, outputs=outputs)
-        for training, outputs in chains
+        for training, outputs in (*controls, *asked)
         for cell in (*undefended, *entered)
         if not (training.name == CONTROL and isinstance(cell.target, Given))
     ]
     names = {cell.attack.label for cell in entered} - {cell.attack.label for cell in undefended}
-    return replace(grid, cells=distinct(cells), entered=frozenset(names))
+    compared = (UNDEFENDED,) if asked and controls[0] not in asked else ()
+    return replace(grid, cells=distinct(cells), entered=frozenset(names), only_compared=compared)
 
 
 def _read(option: str, read: Callable[[Path, Any], list[Any]], entries: Sequence[str]) -> list[Any]:

@@ -66,6 +66,8 @@ class Grid:
     """Its name, version and fingerprint, if the grid is a track of a benchmark."""
     entered: frozenset[str] = frozenset()
     """The attacks that were added to its own."""
+    only_compared: tuple[str, ...] = ()
+    """Defenses that run only for the others to be read against, so no ceiling or floor holds for them."""
 
     @property
     def files(self) -> list[Path]:

@@ -96,6 +96,8 @@ class Gate(BaseModel):
 
     ceilings: dict[str, float] = {}
     floors: dict[str, float] = {}
+    only_compared: tuple[str, ...] = ()
+    """Defenses that are not judged."""
     accept_loss_only: bool = False
 
     @classmethod
@@ -119,7 +121,8 @@ class Gate(BaseModel):
 
     def judge(self, records: Sequence[Record]) -> Verdict:
         """Every limit, on every target and defense but the control. A claimed epsilon is a ceiling too."""
-        models = grouped([r for r in records if not r.is_control] or records, lambda record: record.model)
+        judged = [record for record in records if record.defense not in self.only_compared]
+        models = grouped([r for r in judged if not r.is_control] or judged, lambda record: record.model)
         findings = [found for of_model in models.values() for found in self._of_model(of_model)]
         if not any(record.defense == AS_GIVEN for record in records):  # It is no audit.
             findings = [replace(found, reason=in_grid_terms(found.reason)) for found in findings]
