@@ -1,4 +1,4 @@
-"""What is published for the standard is what today's code gives. A change that moves it needs a new version."""
+"""The published standard is what today's code gives. A change that moves it needs a new version."""
 
 import json
 import tomllib

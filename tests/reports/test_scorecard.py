@@ -115,6 +115,8 @@ def test_what_was_not_run_is_empty_and_a_cost_that_was_not_reached_is_a_bound(tm
         *inverted("none", "probe", likeness=0.8, queries_to_likeness=50),
         *inverted("none", "gamin", likeness=0.7, queries_to_likeness=25, m_global=0.1, fidelity=0.7),
         *inverted("firm", "probe", likeness=0.2),
+        *inverted("twin", "probe", likeness=0.5, queries_to_likeness=40)[:1],
+        *inverted("twin", "probe", likeness=0.4)[1:],
     ]
     with without_plots():
         publish(results(records, tmp_path))
@@ -130,6 +132,7 @@ def test_what_was_not_run_is_empty_and_a_cost_that_was_not_reached_is_a_bound(tm
         if "|" in line
     }
     assert lines["firm"].endswith("| — | — | over 100 |")
+    assert "| ≥ 80 (" in lines["twin"]
     assert lines["fair"].endswith("| — | — | — | — |")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert page.partition("<h2>")[2].startswith("Scorecard")

@@ -130,4 +130,4 @@ def _columns(metric: Metric, interval: Interval, is_lower_bound: bool = False) -
     value, low, high = interval
     most = math.inf if value > metric.most else metric.most
     figure = Interval(value, max(low, metric.least), min(high, most)) if math.isfinite(high) else value
-    return metric.columns(figure) | ({metric.column + LOWER_BOUND: True} if is_lower_bound else {})
+    return metric.columns(figure) | ({metric.column + LOWER_BOUND: 1.0} if is_lower_bound else {})
