@@ -91,7 +91,7 @@ def panels(count: int, width: float = 3.6, height: float = 3.0) -> "tuple[Figure
 
 def wrapped(title: str) -> str:
     """To the width of one panel."""
-    return textwrap.fill(title, TITLE_WIDTH)
+    return textwrap.fill(title.replace(")/", ")/ "), TITLE_WIDTH).replace(")/ ", ")/")
 
 
 def log_axis(axes: "Axes", which: str) -> None:

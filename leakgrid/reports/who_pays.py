@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from leakgrid.core.metric import ACCURACY
+from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.record import UNDEFENDED, Record
 from leakgrid.core.utility import CLASS, accuracies
-from leakgrid.reports.blocks import Row, Section, Table
+from leakgrid.reports.blocks import Row, Section, Table, Tone
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.results import Question, Results, Sheet
 from leakgrid.stats.intervals import Interval, difference_interval, widest
@@ -38,13 +38,16 @@ class Change(NamedTuple):
         column, value = self.key
         return f"class {value}" if column == CLASS else f"{column} = {value}"
 
-    def show(self) -> str:
-        return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(*self.points)
+    def show(self, gap: str = " ") -> str:
+        value, low, high = (f"{each:+z.1f}" for each in self.points)
+        return f"{value}{gap}({low} to {high})"
 
 
 def changes(defended: Sequence[Record], undefended: Sequence[Record]) -> list[Change]:
-    """The greatest loss first. Each side's records must be of models that were trained on the same rows."""
-    after, before = _accuracies(defended), _accuracies(undefended)
+    """The greatest loss first. `defended` are of one model, and so are those that it is set against."""
+    trainings = {str(record.training) for record in defended}
+    alike = [record for record in undefended if str(record.training) in trainings]
+    after, before = _accuracies(defended), _accuracies(alike)
     found = [
         Change(key, rows, before[key][1], right) for key, (rows, right) in after.items() if key in before
     ]
@@ -67,54 +70,44 @@ def to_release(records: Iterable[Record]) -> list[Record]:
     return [record for record, rank in zip(finished, ranks, strict=True) if rank == max(ranks)]
 
 
-def section(results: Results) -> Section | None:
+def section(results: Results) -> Section:
     by_model = grouped(results.trained().records, lambda record: record.model)
-    pairs = [
-        (records, by_model[target, UNDEFENDED])
-        for (target, defense), records in by_model.items()
-        if defense != UNDEFENDED and not records[0].is_control and (target, UNDEFENDED) in by_model
-    ]
     questions = [q for q in results.questions if any(map(q.by_group, results.records))]
-    of_classes, of_groups = [], []
-    for defended, undefended in pairs:
-        found = changes(to_release(defended), to_release(undefended))
-        of_classes += [_row(defended[0], each) for each in found if each.key[0] == CLASS][:MOST_SHOWN]
-        sides = [[_leakage(side, question) for side in (undefended, defended)] for question in questions]
+    of_classes, of_groups, trainings = [], [], {}
+    for (target, defense), defended in by_model.items():
+        undefended = by_model.get((target, UNDEFENDED), [])
+        if defense == UNDEFENDED or defended[0].is_control:
+            continue
+        own = to_release(defended)
+        found = changes(own, undefended)
+        trainings |= dict.fromkeys(str(record.training) for record in own if found)
+        of_classes += [_row(own[0], each) for each in found if each.key[0] == CLASS][:MOST_SHOWN]
+        sides = [(q.metric, _leakage(side, q)) for q in questions for side in (undefended, defended)]
         for each in [each for each in found if each.key[0] != CLASS][:MOST_SHOWN]:
-            leaks = (
-                question.metric.span(side[each.key]) if each.key in side else "too small to judge"
-                for question, both in zip(questions, sides, strict=True)
-                for side in both
-            )
-            of_groups.append(_row(defended[0], each, *leaks))
+            leaks = (_span(metric, side.get(each.key)) for metric, side in sides)
+            of_groups.append(_row(own[0], each, *leaks))
     note = f"The greatest loss first, and at most {MOST_SHOWN} for each defense. Brackets hold 95% intervals."
-    leading, change = ["Target", "Defense"], ["Undefended", "Defended", "Change in points"]
+    figures = ["Rows", "Undefended", "Defended", "Change in points"]
     leakage = [f"{q.metric.title}, {side}" for q in questions for side in ("undefended", "defended")]
+    headers = ["Target", "Defense", "Class", *figures], ["Target", "Defense", "Group", *figures, *leakage]
     return Section.of(
         "Who pays for a defense?",
-        "A small cost in accuracy can hide a large one for a small class or group.",
-        Table(
-            "Recall of each class",
-            f"{note} recall.csv has all.",
-            [*leading, "Class", "Rows", *change],
-            of_classes,
-        ),
-        Table(
-            "Accuracy and leakage of each group",
-            note,
-            [*leading, "Group", "Rows", *change, *leakage],
-            of_groups,
-        ),
+        "A small cost in accuracy can hide a large one for a small class or group. These accuracies are of "
+        f"the models that would be released, which trained on {' or on '.join(trainings)}.",
+        Table("Recall of each class", f"{note} recall.csv has them all.", headers[0], of_classes),
+        Table("Accuracy and leakage of each group", note, headers[1], of_groups),
     )
 
 
 def _row(record: Record, change: Change, *more: str) -> Row:
     name = change.key[1] if change.key[0] == CLASS else change.name
-    figures = ACCURACY.span(change.before), ACCURACY.span(change.after), change.show()
-    return Row(
-        [*record.model, name, f"{change.rows:,}", *figures, *more],
-        "bad" if change.points.high < 0 else "plain",
-    )
+    figures = _span(ACCURACY, change.before), _span(ACCURACY, change.after), change.show("\n")
+    tone: Tone = "bad" if change.points.high < 0 else "plain"
+    return Row([*record.model, name, f"{change.rows:,}", *figures, *more], tone)
+
+
+def _span(metric: Metric, interval: Interval | None) -> str:
+    return metric.span(interval).replace(" (", "\n(") if interval else "too small to judge"
 
 
 def _accuracies(records: Sequence[Record]) -> dict[Key, tuple[int, Interval]]:

@@ -73,9 +73,7 @@ def _row(
         greatest = max(guarantees, key=lambda guarantee: guarantee.epsilon)
         row |= {"epsilon": greatest.epsilon, "epsilon_caveat": joined(greatest.caveat, ", ")}
     if ranked and ranked[0].details.get("utility", {}).get("own_data") and not first.is_control:
-        alike = [record for record in undefended if record.training and ranked[0].training]
-        alike = [record for record in alike if str(record.training) == str(ranked[0].training)]
-        row["loses_most"] = None if first.defense == UNDEFENDED else loses_most(ranked, alike) or None
+        row["loses_most"] = None if first.defense == UNDEFENDED else loses_most(ranked, undefended) or None
     row["unranked"] = next(_against_a_rank(records, undefended, model, asked[0]), None)
     return row | {"outside_data": first.outside_data or None, PROTOCOL: first.protocol or None}
 

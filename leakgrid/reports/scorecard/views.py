@@ -18,7 +18,7 @@ from leakgrid.stats.intervals import Interval
 NOT_RUN = "—"
 INTRODUCTION = (
     "Each figure is the worst that any attack reached, with its 95% interval. "
-    f"{NOT_RUN} stands for what was not run. A low figure is not proof of safety."
+    "A dash stands for what was not run. A low figure is not proof of safety."
 )
 SHEET = Sheet("scorecard.csv", LEADING, lambda results: (card := Scorecard.of(results)) and card.frame)
 
