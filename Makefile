@@ -2,11 +2,9 @@ PYTHON ?= python3
 BIN = .venv/bin
 KIT ?= gpu-kit
 GPU ?= gpu-out
-GPU_PACKAGES = pytest pytest-benchmark psutil
-ON_GPU = PYTHONPATH=.:$$(find $(GPU)/packages -maxdepth 4 -name '*-packages') OUT_ROOT=$(GPU) \
-	LEAKGRID_DATA_DIR=$(KIT)/data $(PYTHON)
+ON_GPU = PYTHONPATH=.:$(GPU)/packages OUT_ROOT=$(GPU) LEAKGRID_DATA_DIR=$(KIT)/data $(PYTHON)
 
-SUITES ?= quickstart defenses studies/defenses-location.toml every-game inversion extraction faces secret-sharer language-models pate studies/pate-mnist.toml studies/gamin-short.toml studies/gamin-literal.toml studies/augmentation.toml studies/resnet9.toml
+SUITES ?= quickstart standard-table standard-cifar standard-text standard-mnist inversion extraction faces secret-sharer language-models pate studies/pate-mnist.toml studies/gamin-short.toml studies/gamin-literal.toml studies/augmentation.toml studies/resnet9.toml
 
 .PHONY: demo docs test test-slow bench peers results gpu-kit gpu baseline
 
@@ -41,17 +39,18 @@ results: .venv/bench.stamp
 
 # What `make gpu` needs from a network: the data, and all packages but torch. Use the GPU machine's Python version.
 gpu-kit: .venv/leakgrid.stamp
-	$(BIN)/pip download --quiet --dest $(KIT)/wheels . "setuptools>=77" $(GPU_PACKAGES) torch==2.13.0
+	$(BIN)/pip download --quiet --dest $(KIT)/wheels . pytest pytest-benchmark psutil torch==2.13.0
 	rm -f $(KIT)/wheels/torch-* $(KIT)/wheels/triton-* $(KIT)/wheels/nvidia_* $(KIT)/wheels/cuda_*
 	for grid in gamin-paper studies/resnet9-lira.toml; do $(BIN)/leakgrid run $$grid --dry-run --data-dir $(KIT)/data || exit; done
 
 # All that needs a GPU, most telling first, with no network. Stop it at any time: it goes on from there.
-gpu: $(GPU)/tests.done $(GPU)/gamin-paper.done results/speed-gpu.md $(GPU)/resnet9-lira.done
+gpu:
+	$(MAKE) --keep-going $(GPU)/tests.done $(GPU)/gamin-paper.done results/speed-gpu.md $(GPU)/resnet9-lira.done
 
-# Beside the machine's own torch.
+# In a folder of their own, so that the machine's packages stay as they are.
 $(GPU)/installed.done:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no GPU here')"
-	$(PYTHON) -m pip install --quiet --no-index --find-links $(KIT)/wheels --prefix $(GPU)/packages . $(GPU_PACKAGES)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(GPU)/packages $(KIT)/wheels/*.whl
 	touch $@
 
 $(GPU)/tests.done: | $(GPU)/installed.done

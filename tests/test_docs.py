@@ -134,8 +134,10 @@ def test_add_a_defense(follow):
 def test_the_workflows_command_runs(cli, tmp_path, monkeypatch, tables_only):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "release.toml").write_text(SMALL_TOML)
-    leakgrid.run("release.toml").to_csv("baseline.csv", index=False)
-    (command,) = re.findall(r"run: leakgrid (.*)", files("gate.md")[WORKFLOW])
+    (command,) = re.findall(r"leakgrid (check .*\n.*)", files("gate.md")[WORKFLOW])
+    defense = re.search(r'--defense "(.*?)"', command)
+    assert any(defense[0] in text for _, text in blocks("release.md"))
+    leakgrid.run("release.toml", defenses=[defense[1]]).to_csv("baseline.csv", index=False)
     assert cli(*shlex.split(command))[0] == 0
     assert ElementTree.parse("junit.xml").find(".//testcase") is not None
 

@@ -62,7 +62,7 @@ def run(
         workers: Start this many local workers.
         scheduler: Join the Dask cluster at this address.
         defenses: Run only these, beside the undefended model and the untrained control.
-        attacks: Run these too, at the budget of the grid's own. Without `defenses`, only on the controls.
+        attacks: Run these too, at the budget of the grid's own.
         accept_loss_only: Let a ceiling pass on attacks that cannot clear a model.
         dry_run: Give the plan instead, and write nothing.
 

@@ -23,6 +23,8 @@ def check(
     if baseline:
         engine.check_outputs([baseline / "results.csv" if baseline.is_dir() else baseline])
     before = read_baseline(baseline) if baseline else []
+    if grid.only_compared:  # The other defenses were left out on purpose.
+        before = [record for record in before if record.defense in {cell.names[1] for cell in grid.cells}]
     if other := {record.protocol for record in before} - {"", grid.protocol}:
         raise InputError(
             f"the baseline follows the protocol {min(other)}, and this grid {grid.protocol or 'none'}"

@@ -162,6 +162,7 @@ class _Reader:
             raise InputError(f"{self.name} has {len(cells):,} cells; a grid holds 1 to {MAX_CELLS:,}")
         name, cells = Path(self.name).stem, distinct(cells)
         protocol = protocol_of(name, top["protocol"], cells) if "protocol" in top else ""
+        cells = [replace(cell, in_protocol=bool(protocol)) for cell in cells]
         return Grid(name, str(top.get("description", "")), cells, ceilings, floors=floors, protocol=protocol)
 
     def cells(self, targets: list[BaseTarget], part: Mapping[str, Any]) -> list[Cell]:

@@ -110,6 +110,7 @@ def _plan(game: Game, data: Data, loader: Loader, setups: dict, device: torch.de
     model = source.model_stage(game.plan(), data)
     served = {"outputs": [output.identity() for output in cell.outputs], "seed": cell.seed_for("attack")}
     identity = served | {"attack": cell.attack.identity(), "precision": game.precision(device)}
+    identity |= {"is_entry": cell.is_entry}
     stage = partial(Stage, local=source.local)
     needs = {"model": model, **game.attack_needs(data, device, loader.named)}
     evidence = stage("attack", identity | source.attack_identity(), partial(_attack, game), needs)

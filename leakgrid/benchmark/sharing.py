@@ -24,19 +24,20 @@ from leakgrid.gate.findings import Cause, Finding
 from leakgrid.reports.folder import SHARED_PAGE
 from leakgrid.reports.publish import publish_shared
 from leakgrid.reports.results import Results
+from leakgrid.reports.scorecard.card import Scorecard
 
 NOT_SHARED = "not shared"
 REMARK = "This is a copy for sharing: it leaves out rows, texts, pictures of the data, names and paths."
 KEPT = {"seed", "game", "status", "access", "queries", "seconds", "provenance", "clears", "added", "noisy"}
 """A record's fields that say nothing of the data. One that is added later stays behind."""
-PUBLIC_CAVEATS = {"sanitised", "seeded noise", "vacuous", "not covered"}
-"""The kinds under which an epsilon may be published. One that depends on the data is itself private."""
 
 
 def share_report(folder: Path) -> Path:
     results, gate = read_results(folder), Gate.read(folder)
     verdict, names = gate.judge(results.records), _Names()
     records = [_public(record, names) for record in results.records]
+    if (card := Scorecard.of(results)) and card.mismatches:  # The published rows that show it stay behind.
+        records = [record.model_copy(update={"warnings": (WITHHELD,)}) for record in records]
     title = results.title if results.title.removesuffix(".toml") in SUITES else "a privacy audit"
     shared = Results(folder, title, records, QUESTIONS, ceilings=gate.ceilings, floors=gate.floors)
     private = {r.guarantee.epsilon for r in results.records if r.guarantee and not _public_guarantee(r)}
@@ -112,7 +113,7 @@ def _public(record: Record, names: _Names) -> Record:
 
 
 def _public_guarantee(record: Record) -> Guarantee | None:
-    if not (guarantee := record.guarantee) or {caveat.kind for caveat in guarantee.caveat} - PUBLIC_CAVEATS:
+    if not (guarantee := record.guarantee) or not guarantee.is_public:
         return None
     settings = record.settings
     parts = settings.get("data", {}), settings.get("training", {}), *settings.get("outputs", [])

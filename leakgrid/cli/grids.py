@@ -14,7 +14,7 @@ Folder = Annotated[Path, typer.Argument(help="A results folder.", metavar="DIR")
 Baseline = Annotated[Path | None, typer.Option(help="An earlier run's results.csv.", metavar="FILE")]
 NewOut = Annotated[Path | None, typer.Option(help="Keep the results in this new folder.", metavar="DIR")]
 DEFENSE = "Run only this defense, such as mine.py:Mine, and the controls. May be repeated."
-ATTACK = "Run this attack too, on the controls and on any --defense. May be repeated."
+ATTACK = "Run this attack too, at the budget of the grid's own. May be repeated."
 Defenses = Annotated[list[str] | None, typer.Option("--defense", help=DEFENSE, metavar="SPEC")]
 Attacks = Annotated[list[str] | None, typer.Option("--attack", help=ATTACK, metavar="SPEC")]
 SHARE = "Write DIR/report-shared.html, with no rows, texts, names or paths."

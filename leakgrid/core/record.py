@@ -15,6 +15,7 @@ AS_GIVEN = "as given"
 """What an audit calls the defense of its model: whatever it was built with."""
 SEEDED_CAVEAT = Notice("seeded noise", "seeded noise")
 """Whoever knows the seed can subtract the noise, so such an epsilon describes the method, not the model."""
+PUBLIC_CAVEATS = {"sanitised", "seeded noise", "vacuous", "not covered"}
 Share = Literal["all", "half"]
 
 
@@ -40,6 +41,11 @@ class Guarantee(BaseModel):
     @classmethod
     def _as_notices(cls, given: Any) -> list[Notice]:
         return [Notice.of(each) for each in (given if isinstance(given, list | tuple) else [given]) if each]
+
+    @property
+    def is_public(self) -> bool:
+        """Its epsilon may be published. One that depends on the data is itself private."""
+        return all(caveat.kind in PUBLIC_CAVEATS for caveat in self.caveat)
 
     def with_caveats(self, *more: Notice | str | None) -> "Guarantee":
         # A plug-in's `model_copy` may have put a plain sentence past the validation.
@@ -164,6 +170,13 @@ class Record(BaseModel):
         """Over the rows or classes of this one seed, where the game gives that."""
         ends = [float(self.metrics[column + end]) for end in ENDS if column + end in self.metrics]
         return Interval(*ends) if len(ends) == len(ENDS) else None
+
+    @property
+    def stated_epsilon(self) -> float | None:
+        """The one to state for a release. Where the guarantee's is private, it is that of the worst case."""
+        if self.guarantee and self.guarantee.is_public:
+            return self.guarantee.epsilon
+        return float(self.metrics["epsilon_independent"]) if "epsilon_independent" in self.metrics else None
 
     @property
     def refutes_its_guarantee(self) -> bool:

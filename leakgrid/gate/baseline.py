@@ -122,21 +122,20 @@ def crash_cases(records: Sequence[Record]) -> list[Case]:
 def _fall(now: Entry, before: Entry) -> Case | None:
     """A model that got worse leaks less, so no figure of leakage would show it."""
     old, new = (entry.by_seed(ACCURACY.column) for entry in (before, now))
-    if not (old and new) or fmean(old.values()) - fmean(new.values()) <= ACCURACY_DRIFT.negligible:
+    if not (old and new) or (usual := fmean(old.values())) - fmean(new.values()) <= ACCURACY_DRIFT.negligible:
         return None
     case = partial(Case, ", ".join(now.model), ACCURACY.column)
-    fall = "the accuracy fell from {} to {}".format(*(ACCURACY.number(fmean(s.values())) for s in (old, new)))
+    fall = f"the accuracy fell from {ACCURACY.number(usual)} to {ACCURACY.number(fmean(new.values()))}"
     own, commonest = now.interval_over_rows(ACCURACY.column), now.mean(COMMONEST.column)
     by_seeds = _rise(_negated(old), _negated(new), ACCURACY_DRIFT, FALSE_ALARMS)[0] > 0
-    is_sure = by_seeds or bool(own and own.high < fmean(old.values()))
-    if (
-        own
-        and commonest is not None
-        and (own.low if is_sure else own.value - ACCURACY_DRIFT.negligible) <= commonest
-    ):
-        return case(
-            "fail", f"{fall}, and always guessing the commonest class gives {ACCURACY.number(commonest)}"
-        )
+    is_sure = by_seeds or bool(own and own.high < usual)
+    if own and commonest is not None:
+        level = commonest + ACCURACY_DRIFT.negligible
+        collapsed = any(figure <= level < old.get(seed, usual) for seed, figure in new.items())
+        if collapsed or (is_sure and own.low <= commonest):
+            return case(
+                "fail", f"{fall}; always guessing the commonest class gives {ACCURACY.number(commonest)}"
+            )
     return case("pass", f"{fall}; to stop such a fall, give --min accuracy=VALUE") if is_sure else None
 
 

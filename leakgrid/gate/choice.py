@@ -44,9 +44,9 @@ def epsilon(records: Sequence[Record], ceiling: float) -> Finding:
     if failed := _unfinished(records):
         return finding("inconclusive", failed, "", found, Cause.CRASHED)
     for record in finished:
-        if gap := _gap_in_guarantee(record):
+        if gap := gap_in_guarantee(record) or _unstated(record, ceiling):
             return finding("inconclusive", f"below the ceiling, but {gap}", "", found, Cause.WARNING)
-    return finding("pass", Cause.BELOW.value, "", found, Cause.MET)
+    return finding("pass", f"{Cause.BELOW.value}, for one row", "", found, Cause.MET)
 
 
 def _unfinished(records: Sequence[Record]) -> str | None:
@@ -55,7 +55,14 @@ def _unfinished(records: Sequence[Record]) -> str | None:
     return f"{unfinished[0].attack} did not finish: {unfinished[0].reason}" if unfinished else None
 
 
-def _gap_in_guarantee(record: Record) -> str | None:
+def _unstated(record: Record, ceiling: float) -> str | None:
+    if (stated := record.stated_epsilon) is None:
+        return "it has a caveat of the defense's own, so what it covers is not known"
+    because = f"it follows from the private rows, and is {stated:.3g} in the worst case"
+    return f'{because}; set accounting = "data-independent"' if stated > ceiling else None
+
+
+def gap_in_guarantee(record: Record) -> str | None:
     """Why the epsilon does not hold for the model as it is served, if so."""
     assert record.guarantee
     caveats = record.guarantee.caveat

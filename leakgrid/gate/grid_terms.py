@@ -11,12 +11,13 @@ from leakgrid.targets.given.target import Given
 def in_grid_terms(text: str) -> str:
     """
     >>> in_grid_terms("give --group COLUMN, or give --accept-loss-only")
-    'give the key `groups`, or give --accept-loss-only'
+    'give the setting `groups`, or give --accept-loss-only'
     """
 
     def as_key(option: re.Match[str]) -> str:
         key = keyword_of(option[1])
-        return f"the key `{key}`" if key in Given.grid_keys() else option[0]
+        place = " (of the data, for a trained target)" * (key == "person")
+        return f"the setting `{key}`{place}" if key in Given.grid_keys() else option[0]
 
     return re.sub(r"(?<![\w'-])(--[a-z][a-z-]*)(?: [A-Z]{2,}\b)?", as_key, text)
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from html import escape
 from importlib.resources import files
-from itertools import compress
+from itertools import compress, product
 
 import numpy as np
 import rich.table
@@ -23,7 +24,7 @@ from leakgrid.reports.glossary import explained
 
 NAMES = ("Target", "Model", "Attack", "Strongest attack")
 TONE_STYLES = {"plain": "", "control": "dim", "good": "green", "bad": "red", "unsure": "yellow"}
-MOST_LATEX_COLUMNS = 6
+MOST_LATEX_COLUMNS, MOST_LATEX_ROWS = 5, 22
 TEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
@@ -68,28 +69,36 @@ def markdown(title: str, sections: Sequence[Section]) -> str:
 
 
 def latex(tables: Sequence[Table]) -> str:
-    """Floats that need no package. A wide table goes on below itself, with its first column again."""
+    """Floats that need no package. A table that would not fit a page goes on in further ones."""
     floats = []
     for table in tables:
-        others = range(1, len(table.header))
-        parts = np.array_split(others, -(-len(others) // MOST_LATEX_COLUMNS))
-        body = "\\par\\medskip\n".join(_tabular(table, [0, *part]) for part in parts)
-        caption = f"\\caption[{{{_tex(table.title)}}}]{{{_tex(f'{table.title}. {table.note}')}}}"
-        opening = "\\begin{table*}[tp]\n\\centering\\scriptsize\\setlength{\\tabcolsep}{2pt}"
-        floats.append(f"{opening}\n{body}{caption}\n\\end{{table*}}\n")
+        others, title = range(1, len(table.header)), _tex(table.title)
+        across = np.array_split(others, math.ceil(len(others) / MOST_LATEX_COLUMNS))
+        down = np.array_split(range(len(table.rows)), math.ceil(len(table.rows) / MOST_LATEX_ROWS))
+        parts = list(product(across, down))
+        for number, (columns, rows) in enumerate(parts, 1):
+            lines = [table.header, *(table.rows[row].cells for row in rows)]
+            body = _tabular([[cells[place] for place in (0, *columns)] for cells in lines])
+            note = rf"\par\smallskip\raggedright {_tex(table.note)}\par" * (number == 1)
+            caption = rf"\caption{{{title}{f', part {number} of {len(parts)}' * (len(parts) > 1)}}}"
+            opening = r"\begin{table*}[tp]\centering\scriptsize\setlength{\tabcolsep}{2pt}"
+            floats.append("\n".join(filter(None, [opening, caption, body, note, r"\end{table*}"])) + "\n")
     return "\n".join(floats)
 
 
-def _tabular(table: Table, places: Sequence[int]) -> str:
-    widths = [0.3, *[0.62 / (len(places) - 1)] * (len(places) - 1)]
+def _tabular(lines: Sequence[Sequence[str]]) -> str:
+    """The first line is the header. A cell's second line is set smaller."""
 
-    def line(cells: Sequence[str]) -> str:
-        texts = (r"\newline ".join(map(_tex, cells[place].split("\n"))) for place in places)
-        return " & ".join(rf"\raggedright {text}" for text in texts) + r" \tabularnewline"
+    def cell(text: str) -> str:
+        first, _, second = map(_tex, text.partition("\n"))
+        return rf"\raggedright {first}" + rf"\newline{{\tiny {second}}}" * bool(second)
 
+    header, *rows = (" & ".join(map(cell, cells)) + r" \tabularnewline" for cells in lines)
+    widths = [0.34, *[0.58 / (len(lines[0]) - 1)] * (len(lines[0]) - 1)]
     columns = "".join(rf"p{{{width:.3f}\linewidth}}" for width in widths)
-    lines = [r"\hline", line(table.header), r"\hline", *(line(row.cells) for row in table.rows), r"\hline"]
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *lines, r"\end{tabular}", ""])
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+    )
 
 
 def _tex(text: str) -> str:

@@ -68,6 +68,8 @@ class Question:
     """The difference in `metric` between two given models, taken row by row."""
     by_group: Callable[[Record], Mapping[tuple[str, str], Interval]] = lambda _: {}
     """`metric` within each of the user's groups, by column and value."""
+    contradicts: Callable[[Record], bool] = lambda record: record.refutes_its_guarantee
+    """Its figures are beyond what the record's guarantee allows."""
     on_scorecard: Sequence[Metric] = ()
     """Figures that the scorecard shows after `metric`."""
     query_cost: Metric | None = None

@@ -26,16 +26,18 @@ class GraphedStep:
 
     The step must keep its state in place, in tensors, and never wait for the host, so enable this only
     for networks that opt in (see `core.networks`). Its queries are charged to the meter at every replay.
-    Its arguments must be tensors. A call with other shapes than the captured ones is made as usual.
+    Its arguments must be tensors. A call with other shapes than the first one is made as usual.
     """
 
     def __init__(self, step: Callable[..., None], enabled: bool, meter: Meter | None = None) -> None:
         self._step, self._enabled, self._meter = step, enabled, meter or Meter(0)
-        self._calls = 0
+        self._calls, self._shapes = 0, list[torch.Size]()
 
     def __call__(self, *arguments: Any) -> None:
-        self._calls += 1
-        if not self._enabled or self._calls <= WARM_UP_STEPS:
+        shapes = [argument.shape for argument in arguments] if self._enabled else []
+        self._shapes = self._shapes or shapes
+        self._calls += shapes == self._shapes
+        if not self._enabled or self._calls <= WARM_UP_STEPS or shapes != self._shapes:
             return self._step(*arguments)
         if self._calls == WARM_UP_STEPS + 1:
             self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
@@ -45,8 +47,6 @@ class GraphedStep:
                     self._step(*self._inputs)
             finally:  # After a failed capture, torch stays on the stream that it captured.
                 torch.cuda.set_stream(stream)
-        if [each.shape for each in arguments] != [each.shape for each in self._inputs]:
-            return self._step(*arguments)
         for captured, argument in zip(self._inputs, arguments, strict=True):
             captured.copy_(argument)
         self._charge()

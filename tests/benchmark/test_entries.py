@@ -1,5 +1,7 @@
 """`--defense` and `--attack`: an entry meets the grid's protocol, and sees nothing that it must not."""
 
+import tomllib
+
 import pandas as pd
 import pytest
 import torch
@@ -13,14 +15,14 @@ from tests.harness import kinds, stored
 pytestmark = pytest.mark.usefixtures("tables_only")
 TRACK = """
 protocol = 1
-targets = [{ model = "soft(epochs=20, learning_rate=0.01)", data = "mnist-sample(private_rows=600)" }]
+targets = [{ model = "soft(epochs=20, learning_rate=0.05)", data = "mnist-sample(private_rows=1000)" }]
 defenses = ["none", "untrained", "rounding(decimals=1)", "fewer-epochs(epochs=2)"]
-attacks = ["rmia(references=2, worst_case=true, alter=false)", "knockoff(queries=100)"]
+attacks = ["rmia(references=4, worst_case=true, alter=false)", "knockoff(queries=100)"]
 """
 MINE = """
 import torch
 from torch import nn
-from leakgrid.plugin import MembershipAttack, OutputDefense, Trained, TrainingDefense, fit
+from leakgrid.plugin import Guarantee, MembershipAttack, OutputDefense, Trained, TrainingDefense, fit
 
 class Small(TrainingDefense):
     outside_data = "nothing <b>much</b>"
@@ -40,6 +42,28 @@ class Undeclared(TrainingDefense):
 class Lazy(TrainingDefense):
     def train(self, job):
         return Trained(job.network())
+
+class Public(TrainingDefense):
+    def train(self, job):
+        fit(network := job.network(), job.public, job.recipe, job.seed)
+        return Trained(network)
+
+class OnlyTheTarget(TrainingDefense):
+    def train(self, job):
+        network = job.network()
+        if job.after_epoch:
+            fit(network, job.rows, job.recipe, job.seed)
+        return Trained(network.eval())
+
+class Boastful(TrainingDefense):
+    def train(self, job):
+        fit(network := job.network(), job.rows, job.recipe, job.seed)
+        return Trained(network, Guarantee(epsilon=0.1, delta=1e-5, accountant="mine"))
+
+class Flat(OutputDefense):
+    def apply(self, scores):
+        made_up = torch.rand_like(scores).mul(0.1).softmax(-1).sort(-1).values
+        return made_up.gather(-1, scores.argsort(-1).argsort(-1))
 
 class Broken(OutputDefense):
     def apply(self, scores):
@@ -86,24 +110,40 @@ def test_an_entry_runs_with_the_controls_and_is_shown_among_the_published_rows(t
     assert "mine.py:Small [run here]" in printed
     assert "Within " in printed
 
-    private = {row.numpy().tobytes() for row in digits.private.inputs[:600]}
+    private = {row.numpy().tobytes() for row in digits.private.inputs[:1000]}
     planted = [
         [row.numpy().tobytes() not in private for row in torch.load(path)[0]]
         for path in track.glob("rows-*.pt")
     ]
     places = [torch.tensor(marks).nonzero().float().mean() / len(marks) for marks in planted if any(marks)]
     assert (
-        places == [pytest.approx(0.5, abs=0.1)] * 3
+        places == [pytest.approx(0.5, abs=0.1)] * 5
     )  # Canaries lie anywhere, for the target and its references.
 
 
-def test_a_crash_a_nan_or_a_model_at_chance_is_not_ranked(track, cli):
-    names = [f"mine.py:{name}" for name in ("Undeclared", "Broken", "Lazy")]
+def test_an_entry_that_is_broken_or_breaks_the_rules_is_not_ranked(track, cli):
+    names = [
+        f"mine.py:{name}" for name in ("Undeclared", "Broken", "Lazy", "Public", "OnlyTheTarget", "Boastful")
+    ]
     status, printed = cli("run", "track.toml", "--out", "out", *(f"--defense={name}" for name in names))
     assert status == 1
     assert scorecard().unranked[names].notna().all()
     assert "replace_network" in printed
     assert not [line for line in printed.splitlines() if line.startswith("Within") and "mine.py" in line]
+
+
+def test_lira_adapts_to_an_entry_that_masks_its_scores_without_saying_so(track, tmp_path, unreported):
+    grid = tomllib.loads(TRACK) | {
+        "defenses": ["labels-only", "mine.py:Flat"],
+        "attacks": "lira(references=4)",
+    }
+    labels, masked = leakgrid.run(grid, out=tmp_path).auc
+    assert masked > labels - 0.02 > 0.6
+
+
+def test_an_entered_attack_is_run_on_all_the_defenses_of_a_grid_that_is_no_track(tiny_grid):
+    grid = with_entries(read_grid(tiny_grid | {"defenses": "dropout"}), [], ["loss"])
+    assert {cell.training.name for cell in grid.cells} == {"dropout"}
 
 
 def test_an_entered_attack_trains_nothing_that_the_folder_holds(track):
@@ -113,14 +153,16 @@ def test_an_entered_attack_trains_nothing_that_the_folder_holds(track):
     entered = results[results.defense == "none"].set_index("attack")
     assert entered.worst_auc["mine.py:Sure(worst_case=True)"] > 0.7
     assert entered.queries["knockoff(queries=100, epochs=1)"] == 100
-    assert "mine.py:Sure(worst_case=True) \\[entered\\]" in (track / "out/scorecard.md").read_text("utf-8")
+    assert "mine.py:Sure(worst_case=True) \\[scores\\] \\[entered\\]" in (
+        track / "out/scorecard.md"
+    ).read_text("utf-8")
 
 
 @pytest.mark.parametrize(
     ("attack", "cause"),
     [
         ("knockoff(queries=101)", "holds queries to 100"),
-        ("rmia(references=4)", "holds references to 2"),
+        ("rmia(references=6)", "holds references to 4"),
         ("loss(worst_case=false)", "holds worst_case to True"),
         ("mine.py:Greedy", "more than this grid's 2 queries a row"),
         ("probe", "plays the game inversion"),

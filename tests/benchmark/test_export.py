@@ -168,6 +168,28 @@ def test_a_refusal_says_why_and_writes_nothing(out, tmp_path, cli, arguments, ca
     assert re.search(cause, printed), printed
 
 
+def test_identifiers_do_not_become_the_categories_of_a_file(tmp_path):
+    people(900, 0).assign(email=[f"person{n}@example.org" for n in range(900)]).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    out = run(tmp_path / "out", {"model": "soft", "data": str(tmp_path / "a.csv")}, "none", ["loss"])
+    with pytest.raises(leakgrid.InputError, match="'email' differs in nearly every row"):
+        leakgrid.export(out, defense="none", to=tmp_path / "model")
+
+
+def test_times_padded_words_and_a_nearly_empty_column_are_exported_and_audited(tmp_path, unreported):
+    table = people(900, 0)
+    table = table.assign(joined=pd.to_datetime(table.joined, unit="s"), town=" " + table.town + " ")
+    table.assign(note=["seen", *[None] * 899]).to_parquet(tmp_path / "a.parquet")
+    target = {"model": "soft", "data": str(tmp_path / "a.parquet"), "learning_rate": 0.05}
+    leakgrid.export(run(tmp_path / "out", target, "none", ["loss"]), defense="none", to=tmp_path / "a.onnx")
+    rows = pd.read_parquet(tmp_path / "a.parquet")
+    audited = leakgrid.audit(
+        tmp_path / "a.onnx", members=rows[:450], non_members=rows[450:], attacks=["loss"], out=tmp_path / "b"
+    )
+    assert audited.accuracy[0] > 0.75
+
+
 def test_a_model_with_canaries_is_refused(tmp_path, tiny_grid):
     out = run(tmp_path / "out", tiny_grid["targets"], "none", ["loss(worst_case=true)"])
     with pytest.raises(leakgrid.InputError, match="planted canaries"):

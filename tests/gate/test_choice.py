@@ -10,6 +10,7 @@ from typer.main import get_command
 import leakgrid
 from leakgrid.cli import app
 from leakgrid.core.record import SEEDED_CAVEAT, Guarantee, Record, Training
+from leakgrid.gate.baseline import regression_cases
 from leakgrid.gate.ceilings import Gate, parse_ceilings, parse_floors
 
 pytestmark = pytest.mark.usefixtures("tables_only")
@@ -30,6 +31,7 @@ class Favour(OutputDefense):
     def apply(self, scores):
         return torch.nn.functional.normalize(scores * torch.tensor([FACTOR, 1.0]), 1)
 """
+OWN_WORDS = Guarantee(epsilon=1, delta=1e-5, accountant="a", caveat="for the last layer")
 
 
 @pytest.fixture
@@ -112,6 +114,8 @@ def test_the_gate_holds_the_choice(clinic, cli, defense, limits, status, said):
     [
         ({"guarantee": Guarantee(epsilon=1, delta=1e-5, accountant="a", caveat=SEEDED_CAVEAT)}, "seed"),
         ({"guarantee": Guarantee(epsilon=1, delta=0.01, accountant="a")}, "delta"),
+        ({"guarantee": OWN_WORDS}, "not known"),
+        ({"guarantee": OWN_WORDS, "metrics": {"epsilon_independent": 9}}, "is 9 in the worst case"),
         ({"status": "failed"}, "did not finish"),
     ],
 )
@@ -134,6 +138,17 @@ def test_a_fall_in_accuracy_is_reported_and_one_to_the_commonest_class_fails(cli
     clinic("mine.py:Favour", factor=1e-9)
     status, printed = cli(*check)
     assert (status, "always guessing the commonest class" in printed) == (1, True)
+
+
+def test_one_seed_that_falls_to_the_commonest_class_fails():
+    def runs(*accuracies):
+        cell = {"target": "t", "defense": "d", "attack": "a", "game": "membership", "status": "ok"}
+        figures = [{"accuracy": a, "accuracy_low": a - 0.01, "accuracy_high": a + 0.01} for a in accuracies]
+        usual = {"auc": 0.6, "commonest_accuracy": 0.76}
+        return [Record(**cell, seed=seed, metrics=usual | each) for seed, each in enumerate(figures)]
+
+    cases = regression_cases(runs(0.76, 0.85, 0.85), runs(0.85, 0.85, 0.85), "leakier")
+    assert [case.name for case in cases if case.outcome == "fail"] == ["accuracy"]
 
 
 def test_advice_names_only_options_that_the_command_has(clinic, cli):

@@ -1,5 +1,6 @@
 """The scorecard gives each defense's worst figures, and never ranks what it does not know."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -105,6 +106,17 @@ def test_a_model_that_guesses_the_commonest_class_is_not_ranked_however_little_i
     )
 
 
+def test_nothing_is_ranked_if_the_control_leaks_as_much():
+    records = [*USUAL[:-3], *cell("untrained", 0.1, 0.795)]
+    assert "do not tell the undefended model from the control" in conclusions(records)
+
+
+def test_a_defense_that_does_not_apply_keeps_an_empty_row():
+    records = [*USUAL, *cell("odd", 0.9, 0.5, status="not_applicable", reason=Notice.of("no rows"))]
+    row = Scorecard.of(results(records)).frame.set_index("defense").loc["odd"]
+    assert (row.unranked, pd.isna(row.auc)) == ("it does not apply: no rows", True)
+
+
 def inverted(defense, attack, **metrics):
     return cell(defense, 0.95, None, attack, game="inversion", training=ALL, metrics=metrics)
 
@@ -169,6 +181,13 @@ def test_the_latex_compiles_with_no_package_whatever_the_names(tmp_path, options
         *cell(odd, 0.9, 0.5),
         *inverted(odd, "gamin", likeness=0.7, m_global=0.1, fidelity=0.7),
     ]
+    long = "pate(teachers={}, aggregator=gnmax, epsilon=8, accounting=data-independent, steps=1000)"
+    records += [
+        r
+        for n in range(18)
+        for a in ("lira", "loss")
+        for r in cell(long.format(n)[: 9 + 30 * (n % 4)] + str(n), 0.9, 0.5, a)
+    ]
     table = views.files(found := results(records), Scorecard.of(found))["scorecard.tex"]
     paper = rf"\documentclass{options}{{article}}\begin{{document}}Text.{table}\end{{document}}"
     (tmp_path / "paper.tex").write_text(paper, "utf-8")
@@ -179,4 +198,4 @@ def test_the_latex_compiles_with_no_package_whatever_the_names(tmp_path, options
         text=True,
         errors="replace",
     )
-    assert (done.returncode, "Overfull" in done.stdout) == (0, False), done.stdout[-2000:]
+    assert (done.returncode, re.findall("Overfull|too large", done.stdout)) == (0, []), done.stdout[-2000:]

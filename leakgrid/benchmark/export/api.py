@@ -20,7 +20,7 @@ from leakgrid.core.record import Record, Training
 from leakgrid.core.target import Target
 from leakgrid.models.inspection.stored_rows import stored_rows
 from leakgrid.reports.blocks import Section
-from leakgrid.reports.folder import EXPORTED_ROWS, write_result
+from leakgrid.reports.folder import EXPORTED_ROWS, STORE, write_result
 from leakgrid.reports.results import sheet_csv
 from leakgrid.utils.errors import InputError
 from leakgrid.utils.files import write_atomically
@@ -58,6 +58,8 @@ def export(
     folder, to = Path(folder), Path(to)
     is_onnx = to.suffix.lower() == ".onnx"
     _refuse_to_overwrite(to, is_onnx)
+    if to.resolve().is_relative_to((folder / STORE).resolve()):
+        raise InputError(f"{to} lies in the store, which holds private work; give another place")
     records = chosen(read_results(folder).records, defense, target, seed)
     stored = StoredModel.of(folder, records[0], data_dir)
     members = _members(stored, records[0])
@@ -67,8 +69,11 @@ def export(
     for path, content in (_onnx(stored, to) if is_onnx else _folder(stored, records, to)).items():
         write_atomically(path, content)
     places = [stored.data.place_of(row) for row in range(len(members))]
-    write_result(folder, EXPORTED_ROWS, sheet_csv(pd.DataFrame({"row": places, "member": members.int()})))
-    return card.sections(records)
+    model = records[0].model_dump(include={"target", "defense", "seed"})
+    write_result(
+        folder, EXPORTED_ROWS, sheet_csv(pd.DataFrame({"row": places, "member": members.int()} | model))
+    )
+    return card.sections(records, stored)
 
 
 def _refuse_to_overwrite(to: Path, is_onnx: bool) -> None:
@@ -101,7 +106,9 @@ def _folder(stored: StoredModel, records: list[Record], to: Path) -> dict[Path, 
         )
     network = cast(Target, stored.cell.target).users_part(stored.network)
     weights = safetensors.torch.save({k: v.contiguous().clone() for k, v in network.state_dict().items()})
-    settings = {key: value for key, value in records[0].settings["target"].items() if key != "path"}
+    files = {key: value.name for key, value in stored.cell.target if isinstance(value, Path)}
+    settings = records[0].settings["target"] | files | {"name": stored.cell.target.name.rpartition("/")[2]}
+    settings |= {key: value for key, value in records[0].metrics.items() if key == "layers_swapped"}
     config = {
         "exported_by": "leakgrid",
         "network": settings,
@@ -116,8 +123,8 @@ def _folder(stored: StoredModel, records: list[Record], to: Path) -> dict[Path, 
         rows = np.stack([column.places(rows[column.name]) for column in stored.columns], 1)
     whole = torch.nn.Sequential(stored.encoder(), stored.network).eval()
     _check(stored, in_batches(whole, torch.from_numpy(rows)).float().softmax(1))
-    files = {WEIGHTS: weights, CONFIG: json.dumps(config, indent=2), CARD: card.model_card(records, stored)}
-    return {to / name: cast(bytes | str, content) for name, content in files.items()}
+    written = {WEIGHTS: weights, CONFIG: json.dumps(config, indent=2), CARD: card.model_card(records, stored)}
+    return {to / name: cast(bytes | str, content) for name, content in written.items()}
 
 
 def _check(stored: StoredModel, scores: Tensor) -> None:
@@ -125,5 +132,7 @@ def _check(stored: StoredModel, scores: Tensor) -> None:
         words = any(column.categories for column in stored.columns)
         raise InputError(
             f"nothing was written, since the export answers {differing:,} of {len(scores):,} evaluation rows "
-            "otherwise than the stored model" + "; does the table spell a category in several ways?" * words
+            "otherwise than the stored model"
+            + "; does the table spell a category in several ways, or as an empty text?"
+            * words
         )

@@ -1,15 +1,16 @@
 """What must be known of an exported model: its rows, its guarantee, and what was measured on which model."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import cast
 
 from leakgrid.benchmark.export.stored import StoredModel
-from leakgrid.benchmark.sharing import PUBLIC_CAVEATS
 from leakgrid.core.metric import ACCURACY, Metric
 from leakgrid.core.notice import joined
-from leakgrid.core.record import SEEDED_CAVEAT, Record, Training
+from leakgrid.core.record import PUBLIC_CAVEATS, Record, Training
 from leakgrid.games.registry import QUESTIONS
+from leakgrid.gate.choice import gap_in_guarantee
 from leakgrid.reports import render
 from leakgrid.reports.blocks import Row, Section, Table
 from leakgrid.reports.scorecard.rows import in_order
@@ -34,26 +35,31 @@ USE = (
 )
 
 
-def sections(records: Sequence[Record]) -> list[Section]:
+def sections(records: Sequence[Record], stored: StoredModel) -> list[Section]:
     """`records` are all those of the model's target, defense and seed, beginning with its own."""
     first, training = records[0], cast(Training, records[0].training)
-    rows = f"It was trained on {training}, and on none of the rows that were held out to measure it."
-    if training.share == "half":
-        rows += " To train on all of them, add an attack such as knockoff to the grid."
-    warnings = "".join(
-        f" A warning stands: {warning}." for warning in dict.fromkeys(r.warning for r in records) if warning
-    )
-    table = Table(
-        "Figures", MEASURED, ["Measure", "Figure (95% interval)", "Attack", "Measured on"], _figures(records)
-    )
-    if first.settings["outputs"]:
-        rows += (
-            " An output defense does nothing against someone who holds the file, so serve only its answers."
-        )
+    remarks = {
+        f"The defense is {_without_folders(first.defense)}.": True,
+        f"It was trained on {training}, and on none of the rows that were held out to measure it.": True,
+        "To train on all of them, add an attack such as knockoff to the grid.": training.share == "half",
+        "Its scales and categories come from held-out private rows, and the file shows them.": (
+            stored.data.withheld and not first.guarantee and not stored.has_pictures
+        ),
+        f"Its layers differ from those of your function: {first.metrics.get('layers_swapped')}.": (
+            "layers_swapped" in first.metrics
+        ),
+        "An output defense does nothing against someone who holds the file, so serve only its answers.": (
+            first.settings["outputs"]
+        ),
+        "The run warned that its figures are in doubt; its report says why.": any(
+            r.warnings for r in records
+        ),
+    }
+    header = ["Measure", "Figure (95% interval)", "Attack", "Measured on"]
     return [
-        Section("Training", f"The defense is {first.defense}. {rows}{warnings}"),
+        Section("Training", " ".join(remark for remark, holds in remarks.items() if holds)),
         Section("Guarantee", _guarantee(first)),
-        Section("What was measured", "", [table]),
+        Section("What was measured", "", [Table("Figures", MEASURED, header, _figures(records))]),
     ]
 
 
@@ -70,48 +76,48 @@ def model_card(records: Sequence[Record], stored: StoredModel) -> str:
         "model-index": [{"name": name, "results": [result]}],
     }
     lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in front.items())
-    return f"---\n{lines}---\n\n" + render.markdown(name, [*sections(records), Section("How to use it", USE)])
+    return f"---\n{lines}---\n\n" + render.markdown(
+        name, [*sections(records, stored), Section("How to use it", USE)]
+    )
 
 
 def _guarantee(record: Record) -> str:
     if not (guarantee := record.guarantee):
         return "This model has no guarantee of differential privacy, and so no ε."
-    epsilon, accountant, caveats = f"{guarantee.epsilon:.4g}", guarantee.accountant, guarantee.caveat
-    if {caveat.kind for caveat in caveats} - PUBLIC_CAVEATS:  # It may follow from the private rows.
-        worst = record.metrics.get("epsilon_independent")
-        if worst is None:
-            return f"Its ε has a caveat that may make it private, so only the results folder gives it. {UNIT}"
-        epsilon, accountant = f"{worst:.4g}", f"{accountant.partition(',')[0]}, in the worst case"
-        caveats = tuple(caveat for caveat in caveats if caveat.kind in PUBLIC_CAVEATS)
-    text = f"Training spent ε = {epsilon} at δ = {guarantee.delta:g}, by the accountant {accountant}. {UNIT}"
-    if SEEDED_CAVEAT in caveats:
-        text += " Its noise was seeded, so the ε does not hold against anyone who knows or guesses the seed."
-    others = joined((caveat for caveat in caveats if caveat != SEEDED_CAVEAT), ", ")
-    return f"{text} {CHOOSING}" + f" Caveats: {others}." * bool(others)
+    if (epsilon := record.stated_epsilon) is None:
+        return f"Its ε has a caveat that may make it private, so only the results folder gives it. {UNIT}"
+    accountant = guarantee.accountant
+    accountant = accountant if guarantee.is_public else f"{accountant.partition(',')[0]}, in the worst case"
+    text = (
+        f"Training spent ε = {epsilon:.4g} at δ = {guarantee.delta:g}, by the accountant {accountant}. {UNIT}"
+    )
+    if gap := gap_in_guarantee(record):
+        text += f" Do not rely on that ε: {gap}."
+    caveats = joined((caveat for caveat in guarantee.caveat if caveat.kind in PUBLIC_CAVEATS), ", ")
+    return f"{text} {CHOOSING}" + f" Caveats: {caveats}." * bool(caveats)
 
 
 def _figures(records: Sequence[Record]) -> list[Row]:
     own = to_release(records)
 
     def row(metric: Metric, record: Record, attack: str) -> Row:
-        found = record.interval(metric.column)
+        found, is_own = record.interval(metric.column), any(record.training == each.training for each in own)
         figure = metric.span(found) if found else metric.number(float(record.metrics[metric.column]))
-        is_own = any(record.training == each.training for each in own)
-        return Row(
-            [
-                metric.title,
-                figure,
-                attack,
-                "this model" if is_own else f"a sibling, trained on {record.training}",
-            ]
-        )
+        model = "this model" if is_own else f"a sibling, trained on {record.training}"
+        return Row([metric.title, figure, _without_folders(attack), model])
 
     rows = [row(ACCURACY, own[0], "")]
     for metric in dict.fromkeys(m for q in in_order(QUESTIONS) for m in q.metrics if m.chance is not None):
         if measuring := [record for record in records if metric.column in record.metrics]:
             worst = max(measuring, key=lambda record: float(record.metrics[metric.column]))
             rows.append(row(metric, worst, worst.attack))
-    failed = (record for record in records if record.status == "failed")
-    return rows + [
-        Row(["Not known", "the attack did not finish", record.attack, ""], "unsure") for record in failed
-    ]
+    failed = [_without_folders(record.attack) for record in records if record.status == "failed"]
+    return rows + [Row(["Not known", "the attack did not finish", attack, ""], "unsure") for attack in failed]
+
+
+def _without_folders(label: str) -> str:
+    """
+    >>> _without_folders("/home/me/work/mine.py:Mine(least=0.2) + rounding(decimals=1)")
+    'mine.py:Mine(least=0.2) + rounding(decimals=1)'
+    """
+    return " + ".join(re.sub(r"^.*/(?=[^/]*\.py:)", "", step) for step in label.split(" + "))

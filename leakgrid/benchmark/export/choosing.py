@@ -7,6 +7,7 @@ from typing import Any
 from leakgrid.benchmark.catalog import bare
 from leakgrid.benchmark.sweep import as_table
 from leakgrid.core.record import UNDEFENDED, Record
+from leakgrid.games.registry import QUESTIONS
 from leakgrid.reports.boards import grouped
 from leakgrid.reports.overview import short_names
 from leakgrid.reports.who_pays import to_release
@@ -35,6 +36,10 @@ def chosen(records: Sequence[Record], defense: str, target: str | None, seed: in
     if (training := own[0].training) is None:
         raise InputError(
             "an earlier leakgrid wrote these results, and did not keep enough; run the grid again"
+        )
+    if any(question.contradicts(record) for question in QUESTIONS for record in found):
+        raise InputError(
+            f"an attack contradicts the ε of {own[0].defense}, so mend the defense before a release"
         )
     if training.canaries:
         raise InputError(

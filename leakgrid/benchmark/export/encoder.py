@@ -47,7 +47,7 @@ class Column:
     def spellings(self) -> dict[str, int]:
         """Each category's place, also in other letter cases and after a space, as training would read it."""
         known = self.categories or []
-        cases = str.lower, str.upper, str.title, str.capitalize, " {}".format
+        cases = str.lower, str.upper, str.title, str.capitalize, str.strip, " {}".format, "{} ".format
         forms = np.array([spelt(each) for each in known for spelt in cases], object)
         places = zip(forms, codes_of(forms, known).tolist(), strict=True)
         others = {form: place for form, place in places if place >= 0}

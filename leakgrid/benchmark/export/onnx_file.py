@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from leakgrid.benchmark.export.encoder import Column
 from leakgrid.benchmark.export.stored import StoredModel
+from leakgrid.models.adapters.onnx_graph import EXPORTED, Session
 from leakgrid.readers.names import are_whole
 from leakgrid.utils.errors import InputError
 
@@ -79,7 +80,7 @@ def to_onnx(stored: StoredModel) -> bytes:
         _declared(names[1], np.dtype(np.float32), [len(classes)]),
     ]
     graph.CopyFrom(
-        helper.make_graph([*first, *graph.node, *last], "leakgrid", inputs, outputs, graph.initializer)
+        helper.make_graph([*first, *graph.node, *last], EXPORTED, inputs, outputs, graph.initializer)
     )
     model.opset_import.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
     return model.SerializeToString()
@@ -94,8 +95,6 @@ def class_labels(stored: StoredModel) -> np.ndarray:
 
 def answers_of(content: bytes, stored: StoredModel) -> tuple[np.ndarray, Tensor]:
     """The labels and the probabilities that ONNX Runtime gives for the evaluation rows."""
-    from leakgrid.models.adapters.onnx_graph import Session
-
     session, rows = Session(content), stored.rows
     feed = {name: cells[:, None] for name, cells in rows.items()} if isinstance(rows, dict) else {"X": rows}
     count, step = (
@@ -141,7 +140,7 @@ def _as_number(column: Column, place: int) -> list[Any]:
 
     nodes, name = [], column.name
     if column.categories is not None:
-        known, name = column.spellings(), f"{OWN}category {place}"
+        known, name = column.spellings() or {"": -1}, f"{OWN}category {place}"
         table: Any = {"keys_strings": list(known), "values_int64s": list(known.values()), "default_int64": -1}
         nodes.append(helper.make_node("LabelEncoder", [column.name], [name], domain=ML_DOMAIN, **table))
     return [*nodes, helper.make_node("Cast", [name], [f"{OWN}column {place}"], to=TensorProto.DOUBLE)]

@@ -26,7 +26,8 @@ from leakgrid.data.own import OwnData
 from leakgrid.data.table import TableFile
 from leakgrid.readers.arrays import image_axes
 from leakgrid.readers.encoding import numbers_of
-from leakgrid.readers.names import as_text
+from leakgrid.readers.names import as_text, column_key, quoted
+from leakgrid.readers.persons import identifiers
 from leakgrid.utils.errors import InputError
 
 AGAIN = "run the grid again"
@@ -123,6 +124,11 @@ def _raw_rows(target: Target, data: Data) -> tuple[list[Column], Any]:
             columns = [
                 Column.of(name, rule, source.scale) for name, rule in zip(table, data.rules, strict=True)
             ]
+            if data.withheld and (named := _private_identifiers(source, data.cells, columns)):
+                raise InputError(
+                    f"{quoted(named)} differs in nearly every row, so the file would list private values "
+                    f"as categories; remove the column from the table, and {AGAIN}"
+                )
             cells = {c.name: _cells(cells, c) for c, (_, cells) in zip(columns, table.items(), strict=True)}
             return columns, cells if isinstance(source, TableFile) else np.stack([*cells.values()], 1)
         pictures = np.asarray(source.read(source.test or source.path).inputs)[data.evaluation_places]
@@ -134,8 +140,16 @@ def _raw_rows(target: Target, data: Data) -> tuple[list[Column], Any]:
     return [Column(str(place)) for place in range(inputs.shape[1])], inputs
 
 
+def _private_identifiers(source: TableFile | Arrays, table: pd.DataFrame, columns: list[Column]) -> list[str]:
+    given = set(map(column_key, getattr(source, "categories", ())))
+    words = {column.name for column in columns if column.categories and column_key(column.name) not in given}
+    return [name for name in identifiers(table) if name in words]
+
+
 def _cells(cells: pd.Series, column: Column) -> np.ndarray:
     if column.categories is None:
         with np.errstate(over="ignore"):
             return numbers_of(cells).astype(column.dtype)
-    return np.array(["" if pd.isna(cell) else as_text(cell) for cell in cells], object)
+    return np.array(
+        ["" if pd.isna(cell) else cell if isinstance(cell, str) else as_text(cell) for cell in cells], object
+    )

@@ -78,8 +78,7 @@ class AttributeGame(Game):
 
     def check(self, data: Data) -> None:
         if self.attacker.column is None:
-            advice = "give --sensitive COLUMN, or `sensitive` in a grid"
-            raise InputError(f"{self.attacker.name} needs a column: {advice}")
+            raise InputError(f"{self.attacker.name} needs a column: give --sensitive COLUMN")
         self._hidden(data)
 
     def budget(self, data: Data) -> int:

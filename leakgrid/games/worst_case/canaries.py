@@ -30,6 +30,10 @@ class Planted(Data):
         return slice(len(self.private) - (len(KINDS) + 1) * self.each)
 
     @property
+    def canaries(self) -> slice:
+        return slice(self.ordinary.stop, len(self.private) - self.each)
+
+    @property
     def kinds(self) -> dict[str, slice]:
         starts = {kind: self.ordinary.stop + place * self.each for place, kind in enumerate(KINDS)}
         return {kind: slice(start, start + self.each) for kind, start in starts.items()}

@@ -10,6 +10,7 @@ from leakgrid.core.capabilities import Predictor, Retrainable
 from leakgrid.core.cell import Cell
 from leakgrid.core.data import Data, Split
 from leakgrid.core.metric import Metric
+from leakgrid.core.model import hits, in_batches
 from leakgrid.core.notice import Notice
 from leakgrid.core.stage import Context
 from leakgrid.games.game import Score
@@ -21,6 +22,7 @@ from leakgrid.games.membership.scoring import Guesses, play
 from leakgrid.games.worst_case import report
 from leakgrid.games.worst_case.canaries import FEWEST, KINDS, PUBLIC_ROWS_PER_CANARY, Planted, Planting
 from leakgrid.games.worst_case.metrics import ORDINARY, WORST_AUC, WORST_METRICS, WORST_TPR
+from leakgrid.games.worst_case.references import own_scores, unlike_references
 from leakgrid.games.worst_case.turns import FEWEST_FOR_TURNS, pairs_of, take_turns
 from leakgrid.reports.boards import Entry
 from leakgrid.reports.results import Question
@@ -37,6 +39,10 @@ CONFIDENCE = 1 - 0.05 / (len(KINDS) + 1)
 class WorstGuesses(Guesses):
     canary_scores: Tensor
     """Shaped (kinds, turns, canaries)."""
+    fits: Tensor
+    """Shaped (models, canaries): what the target and each reference give a canary's own label."""
+    hits: Tensor
+    """Shaped (models, rows): how right each is on some public rows."""
 
 
 class WorstCaseLimits(MembershipLimits):
@@ -65,6 +71,7 @@ class WorstCaseGame(MembershipGame):
         report.section,
         about_records=True,
         from_other_games=report.with_canaries,
+        contradicts=report.contradicts,
     )
     limits = WorstCaseLimits()
     reads = ("images", "table")
@@ -101,6 +108,8 @@ class WorstCaseGame(MembershipGame):
             queries=usual.queries + sum(queries for _, queries in turns),
             scores=usual.scores,
             canary_scores=torch.stack([scores for scores, _ in turns]),
+            fits=torch.stack([own_scores(each, rows[data.canaries]) for each in models]),
+            hits=torch.stack([hits(in_batches(each, few.inputs), few.labels).cpu() for each in models]),
         )
 
     def score(self, context: Context) -> Score:
@@ -121,7 +130,8 @@ class WorstCaseGame(MembershipGame):
         members = torch.stack([inside[:, kind] for kind in data.kinds.values()])
         blind = [name for name, scores in zip(KINDS, guesses.canary_scores, strict=True) if scores.std() == 0]
         warnings = (Notice("same scores", "the attack gave every {n} canary one score", n=n) for n in blind)
-        warning = usual.warning or next(warnings, None)
+        unlike = unlike_references(guesses.fits, self._inside(data)[:, data.canaries], guesses.hits)
+        warning = usual.warning or next(warnings, None) or unlike
         columns = {"worst_kind": max(kinds, key=lambda name: [i.value for i in reversed(kinds[name])])}
         return Score(figures, details, usual.answers | {"canary_members": members}, warning, columns)
 

@@ -1,5 +1,6 @@
 """The board that ranks defenses by their worst case."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
@@ -28,6 +29,14 @@ def with_canaries(records: Sequence[Record]) -> list[Record]:
 def _as_worst(record: Record) -> Record:
     worst = {AS_WORST[column]: value for column, value in record.metrics.items() if column in AS_WORST}
     return record.model_copy(update={"metrics": record.metrics | worst})
+
+
+def contradicts(record: Record) -> bool:
+    """Under a true guarantee, no attack finds more than e^epsilon times its false rate, plus delta."""
+    found, guarantee = record.interval(WORST_TPR.column), record.guarantee
+    if not (found and guarantee) or "persons" in record.details["score"]:  # A person's rows leak together.
+        return False
+    return found.low > 0.01 * math.exp(min(guarantee.epsilon, 100)) + guarantee.delta
 
 
 def section(results: Results) -> Section:

@@ -8,11 +8,15 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from leakgrid.models.adapters.signature import InputSpec, fill
 from leakgrid.models.inspection.contents import attributes
+from leakgrid.readers.encoding import numbers_of
 from leakgrid.readers.examples import Inputs, take
 
+EXPORTED = "leakgrid"
+"""The name of a graph that `leakgrid export` wrote. Such a graph takes times as seconds since 1970."""
 TYPES = {"float": "float32", "double": "float64", "string": "object"}
 
 
@@ -34,6 +38,9 @@ class Session:
 
     def run(self, inputs: Inputs) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each batch's number of rows, and its outputs by name."""
+        if isinstance(inputs, pd.DataFrame) and self._session.get_modelmeta().graph_name == EXPORTED:
+            times = inputs.select_dtypes(["datetime", "datetimetz"])
+            inputs = inputs.assign(**{str(name): numbers_of(cells) for name, cells in times.items()})
         feed, rows = fill(self.specs, inputs), inputs.shape[0]
         names, step = [output.name for output in self._session.get_outputs()], self._fixed_rows or rows
         # A graph exported for a fixed number of rows gets the last row again, to fill its last batch.

@@ -51,6 +51,11 @@ class Board:
             return ["No defense is ranked, since that takes the accuracy of the undefended model."]
         if "unranked" in bare:
             return [f"No defense is ranked, since the undefended model is in doubt: {bare['unranked']}."]
+        metric, control = self.metrics[0], self.lines[-1]
+        if is_control(control) and interval_of(control, metric) and not _leaks_more(bare, control, metric):
+            return [
+                "No defense is ranked, since the attacks do not tell the undefended model from the control."
+            ]
         costs: dict[str, list[str]] = {}
         for points in POINTS:
             costs.setdefault(self._safest(bare["accuracy"] - points / 100), []).append(str(points))
@@ -85,19 +90,18 @@ class Scorecard:
     @classmethod
     def of(cls, results: Results) -> Self | None:
         """None unless some target has several defenses."""
-        records = [record for record in results.records if not record.sweep]
-        frame, mismatches = rows_of(records, results.questions), []
-        if results.published is not None and len(frame):
-            own = rows_of([record for record in records if not record.entered], results.questions)
-            elsewhere = results.published[~results.published.defense.isin(frame.defense)]
-            if len(elsewhere):
-                mismatches = list(_mismatches(_lines(own), _lines(results.published), results.questions))
-                frame = pd.concat([frame, elsewhere.assign(published=True)], ignore_index=True)
+        # An entered attack is no part of a protocol, and the published rows have not faced it.
+        records = [r for r in results.records if not (r.sweep or (r.entered and r.protocol))]
+        frame, published, mismatches = rows_of(records, results.questions), results.published, []
+        if published is not None and len(elsewhere := published[~published.defense.isin(frame.defense)]):
+            mismatches = list(_mismatches(_lines(frame), _lines(published), results.questions))
+            frame = pd.concat([frame, elsewhere.assign(published=True)], ignore_index=True)
         if mismatches:
             why = frame.get("unranked", pd.Series(index=frame.index, dtype=object))
             frame["unranked"] = why.where(frame.published | why.notna(), "the controls do not match")
         targets = [_lines(rows) for _, rows in frame.groupby("target", sort=False)]
-        if not any(sum(not is_control(line) for line in lines) > 1 for lines in targets):
+        several = any(sum(not is_control(line) for line in lines) > 1 for lines in targets)
+        if not (several or (targets and any(record.entered for record in results.records))):
             return None
         boards = [Board.of(lines, results.questions) for lines in targets]
         ordered = pd.DataFrame([line for board in boards for line in board.lines], columns=frame.columns)

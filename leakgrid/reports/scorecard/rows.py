@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from leakgrid.core.component import PLUG_IN
 from leakgrid.core.metric import ACCURACY, COMMONEST, ENDS, Metric
-from leakgrid.core.notice import joined
 from leakgrid.core.record import UNDEFENDED, Record
 from leakgrid.reports.boards import Entry, applicable, entries_of, grouped, measuring
 from leakgrid.reports.results import PROTOCOL, Question
@@ -32,8 +32,8 @@ def shown(question: Question) -> list[Metric]:
 
 def rows_of(records: Sequence[Record], questions: Sequence[Question]) -> pd.DataFrame:
     questions, rows = in_order(questions), []
-    for of_target in grouped(applicable(records), lambda record: record.target).values():
-        asked = [question for question in questions if question.answers(of_target)]
+    for of_target in grouped(records, lambda record: record.target).values():
+        asked = [question for question in questions if question.answers(applicable(of_target))]
         by_defense = grouped(of_target, lambda record: record.defense)
         rows += [_row(own, by_defense.get(UNDEFENDED, []), asked) for own in by_defense.values() if asked]
     frame = pd.DataFrame(rows)
@@ -53,8 +53,11 @@ def _all(question: Question) -> list[Metric]:
 def _row(
     records: Sequence[Record], undefended: Sequence[Record], asked: Sequence[Question]
 ) -> dict[str, Any]:
-    first = records[0]
+    first, undefended = records[0], applicable(undefended)
     row: dict[str, Any] = {"target": first.target, "defense": first.defense, "published": False}
+    row |= {"outside_data": first.outside_data or None, PROTOCOL: first.protocol or None}
+    if not (records := applicable(records)):
+        return row | {"unranked": f"it does not apply: {first.reason}"}
     for question in asked:
         entries = entries_of(question.answers(records))
         # With an attack missing, the worst of the others would understate the leak.
@@ -71,11 +74,12 @@ def _row(
         row["accuracy_of"] = f"trained on {ranked[0].training}" if ranked[0].training else "as given"
     if guarantees := [record.guarantee for record in records if record.guarantee]:
         greatest = max(guarantees, key=lambda guarantee: guarantee.epsilon)
-        row |= {"epsilon": greatest.epsilon, "epsilon_caveat": joined(greatest.caveat, ", ")}
+        claimed = ["the plug-in's own claim"] * (PLUG_IN in first.settings.get("training", {}))
+        caveats = ", ".join([*claimed, *map(str, greatest.caveat)])
+        row |= {"epsilon": greatest.epsilon, "epsilon_caveat": caveats or None}
     if ranked and ranked[0].details.get("utility", {}).get("own_data") and not first.is_control:
         row["loses_most"] = None if first.defense == UNDEFENDED else loses_most(ranked, undefended) or None
-    row["unranked"] = next(_against_a_rank(records, undefended, model, asked[0]), None)
-    return row | {"outside_data": first.outside_data or None, PROTOCOL: first.protocol or None}
+    return row | {"unranked": next(_against_a_rank(records, undefended, model, asked[0]), None)}
 
 
 def _against_a_rank(
@@ -85,7 +89,7 @@ def _against_a_rank(
     if records[0].is_control:
         yield "the control"
     yield from (record.warning for record in records if record.warning)
-    if any(record.refutes_its_guarantee for record in records):
+    if any(record.refutes_its_guarantee or lead.contradicts(record) for record in records):
         yield "an attack contradicts its ε"
     if records[0].stored_rows:
         yield "its file holds training rows"

@@ -1,12 +1,13 @@
 """The scorecard as tables, a plot and files."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from leakgrid.core.metric import ACCURACY, COMMONEST, EPSILON, Metric
 from leakgrid.reports import render
 from leakgrid.reports.blocks import Picture, Row, Section, Table, Tone
-from leakgrid.reports.boards import entries_of, finished, grouped
+from leakgrid.reports.boards import entries_of, grouped
 from leakgrid.reports.folder import SCORECARD_MARKDOWN, SCORECARD_TEX
 from leakgrid.reports.overview import MOST_TARGETS_DRAWN, short_names
 from leakgrid.reports.plots import accuracy_and_leakage, panels, report_style, shared_legend
@@ -16,6 +17,7 @@ from leakgrid.reports.scorecard.rows import LEADING, LOWER_BOUND, in_order
 from leakgrid.stats.intervals import Interval
 
 NOT_RUN = "—"
+WORDS = {"loses_most": "Loses most", "outside_data": "Outside data", "unranked": "Not ranked"}
 INTRODUCTION = (
     "Each figure is the worst that any attack reached, with its 95% interval. "
     "A dash stands for what was not run. A low figure is not proof of safety."
@@ -30,12 +32,11 @@ def section(results: Results, card: Scorecard, *, drawn: bool = True) -> Section
 
 
 def files(results: Results, card: Scorecard) -> dict[str, str]:
-    found = section(results, card, drawn=False)
-    tables = [block for block in found.blocks if isinstance(block, Table)]
+    for_paper = [_table(card, board, _with_interval, words_below=True) for board in card.boards]
     return {
-        SCORECARD_MARKDOWN: render.markdown(results.title, [found]),
+        SCORECARD_MARKDOWN: render.markdown(results.title, [section(results, card, drawn=False)]),
         SCORECARD_TEX: render.latex(
-            [replace(table, note=f"{table.note} {INTRODUCTION}") for table in tables]
+            [replace(each, note=f"{INTRODUCTION} {each.note}") for each in for_paper]
         ),
     }
 
@@ -49,25 +50,31 @@ def for_a_terminal(results: Results, card: Scorecard) -> list[Table]:
     return [table for table in (*tables, _entered_attacks(results)) if table.rows]
 
 
-def _table(card: Scorecard, board: Board, show: Callable[[Line, Metric], str]) -> Table:
-    lines = board.lines
-    words = {"loses_most": "Loses most", "outside_data": "Outside data", "unranked": "Not ranked"}
-    words = {
-        key: title
-        for key, title in words.items()
-        if any(key in each for each in lines if not is_control(each))
-    }
+def _table(
+    card: Scorecard, board: Board, show: Callable[[Line, Metric], str], *, words_below: bool = False
+) -> Table:
+    lines, rows = board.lines, []
+    words = [key for key in WORDS if any(key in line for line in lines if not is_control(line))]
+    columns, notes = [] if words_below else words, [*card.conclusions(board), *_remarks(lines)]
+    for key in words if words_below else ():
+        told = [f"{line['defense']} ({line[key]})" for line in lines if key in line and not is_control(line)]
+        notes.append(f"{WORDS[key]}: {'; '.join(told)}.")
     mixed = any(line["published"] for line in lines)
-    rows = []
     for line in lines:
         name = line["defense"] + " [run here]" * (mixed and not line["published"])
-        epsilon = EPSILON.number(line["epsilon"]) if "epsilon" in line else "none"
+        epsilon = (
+            EPSILON.number(line["epsilon"])
+            if "epsilon" in line
+            else "none"
+            if "accuracy" in line
+            else NOT_RUN
+        )
         cells = [name, show(line, ACCURACY), epsilon, *(show(line, metric) for metric in board.metrics)]
         tone: Tone = "control" if is_control(line) else "unsure" if "unranked" in line else "plain"
-        rows.append(Row([*cells, *(line.get(key, "") for key in words)], tone))
-    header = ["Defense", ACCURACY.title, EPSILON.title, *(m.title for m in board.metrics), *words.values()]
-    note = " ".join([*card.conclusions(board), *_remarks(lines)])
-    return Table(f"Scorecard of {board.target}", note, header, rows)
+        rows.append(Row([*cells, *(line.get(key, "") for key in columns)], tone))
+    header = ["Defense", *(metric.title for metric in (ACCURACY, EPSILON, *board.metrics))]
+    header += [WORDS[key] for key in columns]
+    return Table(f"Scorecard of {board.target}", " ".join(notes), header, rows)
 
 
 def _remarks(lines: Sequence[Line]) -> list[str]:
@@ -76,7 +83,10 @@ def _remarks(lines: Sequence[Line]) -> list[str]:
 
     def about(some: Sequence[Line], column: str) -> str:
         """Nothing, if they are all that have the column."""
-        return f" of {', '.join(line['defense'] for line in some)}" * (len(distinct(column)) > 1)
+        names = dict.fromkeys(line["defense"] for line in some)
+        others = {line["defense"].partition("(")[0] for line in lines if line["defense"] not in names}
+        short = dict.fromkeys(name if (kind := name.partition("(")[0]) in others else kind for name in names)
+        return f" of {', '.join(short)}" * (len(distinct(column)) > 1)
 
     found = [
         f"The accuracy{about(some, 'accuracy_of')} is that of the model {model}."
@@ -86,10 +96,8 @@ def _remarks(lines: Sequence[Line]) -> list[str]:
         found.append(
             f"Always guessing the commonest class gives {COMMONEST.number(lines[0][COMMONEST.column])}."
         )
-    found += [
-        f"The ε{about(some, 'epsilon_caveat')} has a caveat: {caveat}."
-        for caveat, some in distinct("epsilon_caveat").items()
-    ]
+    for caveat, some in distinct("epsilon_caveat").items():
+        found.append(f"The ε{about(some, 'epsilon_caveat')} has a caveat: {caveat}.")
     if any(line["published"] for line in lines):
         found.append("Rows that were not run here are the published ones.")
     return found + [f"The protocol is {protocol}." for protocol in distinct(PROTOCOL)]
@@ -114,18 +122,14 @@ def _entered_attacks(results: Results) -> Table:
     for question in in_order(results.questions):
         records = results.of_game(question.game)
         entries = entries_of(records) if any(record.entered for record in records) else []
-        for entry in sorted(
-            entries, key=lambda e: (e.is_control, e.model, -e.mean_or_zero(question.metric.column))
-        ):
-            found, queries = (
-                entry.widest_interval(question.metric),
-                max(r.queries or 0 for r in entry.records),
-            )
-            figure = question.metric.span(found) if found and finished([entry]) else "failed"
-            name = entry.attack + " [entered]" * entry.records[0].entered
-            cells = [entry.defense, name, question.metric.title, figure, f"{queries:,}", entry.problem or ""]
+        metric = question.metric
+        for entry in sorted(entries, key=lambda e: (e.is_control, e.model, -e.mean_or_zero(metric.column))):
+            found, queries = entry.widest_interval(metric), max(r.queries or 0 for r in entry.records)
+            figure = metric.span(found) if found and math.isfinite(found.high) else entry.show(metric)
+            name = entry.attacker + " [entered]" * entry.records[0].entered
+            cells = [entry.defense, name, metric.title, figure, f"{queries:,}", entry.problem or ""]
             rows.append(Row(cells, "unsure" if entry.problem else "control" if entry.is_control else "plain"))
-    note = "The strongest first. Published rows have not faced the entered attack."
+    note = "The strongest first. In a track of a benchmark, the scorecard leaves the entered attack out."
     header = ["Defense", "Attack", "Measure", "Figure", "Queries", "Warning"]
     return Table("The entered attack beside the others", note, header, rows)
 

@@ -127,8 +127,13 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
         network = {
             "target": target.identity(),
             "outline": target.outline(data),
+            "hides_public_labels": self._hides_public_labels(data),
         }
         return network | {"data": data.digest, "seed": seed}
+
+    def _hides_public_labels(self, data: Data) -> bool:
+        """An entry that learnt from them would be accurate, and leak nothing, with no merit of its own."""
+        return self.cell.in_protocol and not is_built_in(type(self.cell.training)) and data.kind != "text"
 
     def _included(self, data: Data, references: int) -> Tensor:
         seed = self.cell.seed_for("references")
@@ -164,13 +169,15 @@ class TrainedSource(Differentiable, Retrainable, WithReferences):
         return places[torch.randperm(len(places), generator=generator(self.cell.seed_for("plan"), "mixed"))]
 
     def _job(self, rows: Rows, context: Context) -> Job:
-        data = context.data
+        data, public = context.data, context.data.declared_public
+        if self._hides_public_labels(data):
+            public = public.relabelled(torch.zeros_like(public.labels))
         return Job(
             build=lambda: self._build(data),  # A `partial` would hand the defense all of the data.
             recipe=self._trained.recipe,
             kind=data.kind,
             rows=rows,
-            public=data.declared_public,
+            public=public,
             classes=len(data.classes),
             seed=self.cell.seed_for("training"),
             device=context.device,
