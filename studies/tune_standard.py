@@ -53,7 +53,7 @@ CANDIDATES = {
     | scaled((10, 20, 40), (6, 3, 1), (1, 3, 10))
     | {"relaxloss(alpha={})": (0.1, 0.3, 0.6), pate(500): (50, 100, 250)},
     "standard-mnist": ON_CLASSIFIERS
-    | scaled((3, 6, 10), (3, 2, 1), (0.1, 0.3, 1))
+    | scaled((2, 4, 8), (3, 2, 1), (0.1, 0.3, 1))
     | {"relaxloss(alpha={})": (0.03, 0.1, 0.3), pate(1000): (250, 500, 1000)},
     "standard-text": ON_ANY | scaled((3, 6, 12), (6, 3, 1), (0.03, 0.1, 0.3)),
 }

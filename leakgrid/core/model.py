@@ -14,6 +14,8 @@ from leakgrid.utils.devices import device_of
 
 Predict = Callable[[Tensor], Tensor]
 ASKED_TWICE = 64
+CACHED_ROWS = 64
+"""The feature maps of more pictures outgrow a CPU's cache, which nearly halves its speed."""
 
 
 class Filter(ABC):
@@ -106,6 +108,7 @@ class Served(Model):
     def __init__(self, network: nn.Module, filters: Filters = ()) -> None:
         self._network, self.filters = network.eval().requires_grad_(False), filters
         self.device = device_of(network)
+        self._convolves = any(isinstance(layer, nn.Conv2d) for layer in network.modules())
         defenses = (getattr(apply, "__self__", apply) for apply in filters)
         self.capturable = is_capturable(network) and all(declares(each, "capturable") for each in defenses)
 
@@ -114,7 +117,10 @@ class Served(Model):
         return self._network
 
     def probabilities(self, inputs: Tensor) -> Tensor:
-        return self._network(inputs.to(self.device)).float().softmax(-1)
+        inputs = inputs.to(self.device)
+        if self._convolves and not inputs.is_cuda:
+            return torch.cat([self._network(part) for part in inputs.split(CACHED_ROWS)]).float().softmax(-1)
+        return self._network(inputs).float().softmax(-1)
 
 
 @torch.no_grad()
