@@ -33,11 +33,13 @@ ON_CLASSIFIERS = ON_ANY | {
 }
 
 
-def scaled(epochs: tuple[int, ...], fewer: tuple[int, ...], decay: tuple[float, ...]) -> dict[str, tuple]:
+def scaled(
+    epochs: tuple, fewer: tuple, decay: tuple, rates: tuple = (0.001, 0.003, 0.01)
+) -> dict[str, tuple]:
     """The candidates whose sizes follow the target's recipe."""
     private = {f"dp-sgd(epsilon={epsilon}, epochs={{}})": epochs for epsilon in (1, 3, 8)}
     others = {"fewer-epochs(epochs={})": fewer, "weight-decay(strength={})": decay}
-    little_noise = {"dp-sgd(noise_multiplier=0.2, batch_size=128, learning_rate={})": (0.001, 0.003, 0.01)}
+    little_noise = {"dp-sgd(noise_multiplier=0.2, batch_size=128, learning_rate={})": rates}
     return private | little_noise | others
 
 
@@ -55,7 +57,7 @@ CANDIDATES = {
     "standard-mnist": ON_CLASSIFIERS
     | scaled((2, 4, 8), (3, 2, 1), (0.1, 0.3, 1))
     | {"relaxloss(alpha={})": (0.03, 0.1, 0.3), pate(1000): (250, 500, 1000)},
-    "standard-text": ON_ANY | scaled((3, 6, 12), (6, 3, 1), (0.03, 0.1, 0.3)),
+    "standard-text": ON_ANY | scaled((1, 2, 4), (3, 2, 1), (0.03, 0.1, 0.3), (0.01, 0.03, 0.1)),
 }
 
 
@@ -68,7 +70,8 @@ def main(track: str) -> None:
     (target,) = tomllib.loads(SUITES[track].read_text("utf-8"))["targets"]
     target.pop("sensitive", None)
     forms = {form.format(value): form for form, values in CANDIDATES[track].items() for value in values}
-    grid = {"targets": target, "defenses": ["none", *forms], "attacks": "loss", "seeds": SEED}
+    attack = "exposure" if track == "standard-text" else "loss"  # Only the accuracy is read.
+    grid = {"targets": target, "defenses": ["none", *forms], "attacks": attack, "seeds": SEED}
     load, out = loading._load, Path(os.environ.get("OUT_ROOT", "leakgrid-out")) / f"tuning-{track}"
     with patch.object(loading, "_load", lambda *source: for_validation(load(*source))):
         results = leakgrid.run(grid, out=out).assign(defense=["none", *forms])

@@ -17,7 +17,7 @@ TRACK = """
 protocol = 1
 targets = [{ model = "soft(epochs=20, learning_rate=0.05)", data = "mnist-sample(private_rows=1000)" }]
 defenses = ["none", "untrained", "rounding(decimals=1)", "fewer-epochs(epochs=2)"]
-attacks = ["rmia(references=4, worst_case=true, alter=false)", "knockoff(queries=100)"]
+attacks = ["rmia(references=12, worst_case=true, alter=false)", "knockoff(queries=100)"]
 """
 MINE = """
 import torch
@@ -117,7 +117,7 @@ def test_an_entry_runs_with_the_controls_and_is_shown_among_the_published_rows(t
     ]
     places = [torch.tensor(marks).nonzero().float().mean() / len(marks) for marks in planted if any(marks)]
     assert (
-        places == [pytest.approx(0.5, abs=0.1)] * 5
+        places == [pytest.approx(0.5, abs=0.1)] * 13
     )  # Canaries lie anywhere, for the target and its references.
 
 
@@ -162,7 +162,7 @@ def test_an_entered_attack_trains_nothing_that_the_folder_holds(track):
     ("attack", "cause"),
     [
         ("knockoff(queries=101)", "holds queries to 100"),
-        ("rmia(references=6)", "holds references to 4"),
+        ("rmia(references=14)", "holds references to 12"),
         ("loss(worst_case=false)", "holds worst_case to True"),
         ("mine.py:Greedy", "more than this grid's 2 queries a row"),
         ("probe", "plays the game inversion"),
