@@ -40,7 +40,8 @@ def inversion():
 
 
 def gamin():
-    ours, paper = (mean(s, target="mlp1", defense="none") for s in ("gamin-short", "gamin-literal"))
+    cell = {"target": "mlp1", "defense": "none", "attack": "gamin"}
+    ours, paper = (mean(suite, **cell) for suite in ("gamin-short", "gamin-literal"))
     each = f"{round(ours.queries / 10, -2):,.0f}", f"{paper.queries / 2:,.0f}"
     return [f"{ours.likeness:.2f}", each[0], f"{ours.copy_agreement:.0%}", f"{paper.likeness:.2f}", each[1]]
 
