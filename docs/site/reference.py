@@ -75,7 +75,7 @@ def limits() -> str:
     rows = [
         [
             _code(column),
-            f"{metric.chance:g}" if column in GATED else "takes no ceiling",
+            f"{metric.chance or 0:g}" if column in GATED else "takes no ceiling",
             *(map("{:g}".format, metric.drift) if metric.drift else ["not compared"] * 2),
         ]
         for column, metric in (GUARDED | GATED).items()

@@ -94,6 +94,15 @@ def _of_trained(
     if excess is None:
         return Judgement("No verdict: the control ran on other seeds", "unsure", ADD_CONTROL)
     if len(worst.finished) == 1:
+        # Its rows can show that this one model leaks, but not that the defense helps.
+        ours, theirs = (entry.interval_over_rows(column) for entry in (worst, floor))
+        if (
+            ours
+            and theirs
+            and difference_interval(ours, theirs).low > 0
+            and not is_negligible(excess, metric)
+        ):
+            return Judgement("Leaks, on the one seed", "bad", leaks=True)
         verdict = f"No verdict from one seed: {excess.value:+z.2f} against the control"
         return Judgement(verdict, "unsure", MORE_SEEDS)
     leaks = above_control(worst, floor, metric)

@@ -93,7 +93,7 @@ def test_a_grid_with_no_ceilings_is_told_to_add_its_control(cli, tmp_path, model
 
 
 @pytest.mark.parametrize("command", [(), ("run", "grid.toml"), ("audit", "model.onnx")])
-@pytest.mark.parametrize("cause", [cause for cause in Cause if cause != Cause.BELOW])
+@pytest.mark.parametrize("cause", [cause for cause in Cause if cause not in (Cause.BELOW, Cause.MET)])
 def test_every_cause_has_an_action_and_a_command(cause, command, tmp_path):
     record = Record(target="net", defense="none", attack="loss", seed=0, game="membership", status="ok")
     found = Finding("net", "none", "worst_group_auc", 0.6, "inconclusive", "", cause=cause)

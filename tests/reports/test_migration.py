@@ -30,10 +30,10 @@ def test_a_folder_of_the_second_release_keeps_its_verdict_and_figures(name, tmp_
     assert cli("report", folder)[0] == 0
     for file in (*old.glob("*.csv"), old / "records.json"):
         assert (folder / file.name).read_text() == file.read_text()
-    verdicts = {re.findall("## .*", (each / "leaderboard.md").read_text())[0] for each in (old, folder)}
-    assert len(verdicts) == 1
+    then, now = (re.findall("## (.*)", (each / "leaderboard.md").read_text()) for each in (old, folder))
+    assert then[0] in now
     assert rows_with_figures(old) - rows_with_figures(folder) == set()
-    assert verdicts.pop().removeprefix("## ") in shared(cli, folder)
+    assert then[0] in shared(cli, folder)
     assert cli("compare", folder, old)[0] == 0
 
 

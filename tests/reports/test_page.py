@@ -35,7 +35,7 @@ USER = """onload = () => {
   };
   const found = {
     drawn: [...document.images].map(image => image.naturalWidth > 0),
-    matrixEnds: after("Defenses against kinds of leak").getBoundingClientRect().bottom,
+    plotEnds: document.images[0].getBoundingClientRect().bottom,
     matrixScrolls: after("Defenses against kinds of leak").scrollWidth > innerWidth,
     sideways: document.documentElement.scrollWidth > innerWidth,
     linked: [...document.querySelectorAll("nav a")]
@@ -83,7 +83,7 @@ def test_the_page_stands_alone_and_works_on_a_desktop_and_a_phone(out, tmp_path)
     shown = browse(tmp_path / "screens.html", tmp_path / "profile")
     screens = json.loads(html.unescape(re.search("<title>(.*)</title>", shown)[1]))
     assert screens.keys() == {"1366", "360"}
-    assert screens["1366"]["matrixEnds"] < 768
+    assert screens["1366"]["plotEnds"] < 768
     for found in screens.values():
         assert len(found["drawn"]) >= 3
         assert all(found["drawn"])

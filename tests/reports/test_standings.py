@@ -68,6 +68,13 @@ def test_a_copy_that_is_as_good_as_its_model_is_no_credit_to_a_defense(accuracy,
     assert standings(records, replace(LIKENESS, follows_accuracy=True))[1].verdict.startswith(begins)
 
 
+@pytest.mark.parametrize(("value", "begins"), [(0.4, "Leaks, on the one seed"), (0.1, "No verdict from one")])
+def test_the_rows_of_one_seed_can_show_a_leak_but_no_help(value, begins):
+    cells = {"none": 0.8, "untrained": 0.0, "ours": value}
+    records = [record for name, found in cells.items() for record in cell(name, [found], reach=0.1)]
+    assert standings(records, LIKENESS)[1].verdict.startswith(begins)
+
+
 def test_seeds_that_agree_do_not_make_up_for_few_rows():
     def on_rows(reach):
         records = [*cell("none", UNDEFENDED, reach=reach), *cell("ours", [0.70, 0.72, 0.71], reach=reach)]
