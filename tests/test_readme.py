@@ -76,6 +76,29 @@ def gate():
     return [str(sum(int(row[place]) for row in rows)) for place in (3, 2, 5, 4)]
 
 
+def standard(track):
+    """By the README's name for each defense: DP-SGD's by its budget, and the others' without their settings."""
+
+    def name(defense):
+        budget = re.match(r"dp-sgd\(epsilon=(\d+)", defense)
+        if defense.startswith("dp-sgd"):
+            return f"`dp-sgd`, ε {budget[1]}" if budget else "`dp-sgd`, little noise"
+        return f"`{defense.partition('(')[0]}`" + ", ε 8" * defense.startswith("pate")
+
+    def cell(row):
+        leak = f"{row.exposure:.1f} bits" if track == "text" else f"{row.worst_tpr_at_1pct:.0%}"
+        return f"{row.accuracy:.1%}, {leak}" + " †" * (pd.notna(row.unranked) and row.defense != "untrained")
+
+    rows = pd.read_csv(ROOT / "results" / f"standard-{track}" / "scorecard.csv")
+    return {name(row.defense): cell(row) for row in rows.itertuples()}
+
+
+def test_the_readme_shows_the_standard_as_published():
+    rows = table("README.md", "Defense")
+    for place, track in enumerate(("mnist", "cifar", "table", "text"), 1):
+        assert {row[0]: row[place] for row in rows if row[place] != "–"} == standard(track)  # noqa: RUF001
+
+
 def test_every_figure_of_the_readme_has_its_source():
     shown = [
         re.findall(r"(?<![\w.])\d+(?:[.,]\d+)*%?", " ".join(row[1:]))
