@@ -87,7 +87,8 @@ def standard(track):
 
     def cell(row):
         leak = f"{row.exposure:.1f} bits" if track == "text" else f"{row.worst_tpr_at_1pct:.0%}"
-        return f"{row.accuracy:.1%}, {leak}" + " †" * (pd.notna(row.unranked) and row.defense != "untrained")
+        unranked = pd.notna(row.unranked) and row.defense != "untrained"
+        return f"{row.accuracy:.1%}, {leak}" + " †" * unranked
 
     rows = pd.read_csv(ROOT / "results" / f"standard-{track}" / "scorecard.csv")
     return {name(row.defense): cell(row) for row in rows.itertuples()}
