@@ -16,7 +16,7 @@ from leakgrid.reports.boards import grouped
 from leakgrid.reports.commands import again, without_options
 from leakgrid.reports.overview import short_names, standings_by_question
 from leakgrid.reports.results import Results
-from leakgrid.reports.standings import MORE_SEEDS
+from leakgrid.reports.standings import MORE_SEEDS, STRONGER
 
 MOST_NAMED = 3
 PLACEHOLDERS = {
@@ -57,6 +57,9 @@ def steps(results: Results, verdict: Verdict) -> list[Step]:
     if verdict.findings:
         return ceiling_steps(results, verdict) + crash_steps(results)
     advised = [(q.game, s.advice) for q, found in standings_by_question(results) for s in found if s.advice]
+    if any(record.protocol for record in results.records):
+        # The protocol fixes the seeds and the budgets.
+        advised = [(game, action) for game, action in advised if action not in (MORE_SEEDS, STRONGER)]
     return _merged(Step(*each, again(results)) for each in advised) + crash_steps(results)
 
 

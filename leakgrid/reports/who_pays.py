@@ -73,7 +73,8 @@ def to_release(records: Iterable[Record]) -> list[Record]:
 def section(results: Results) -> Section:
     by_model = grouped(results.trained().records, lambda record: record.model)
     questions = [q for q in results.questions if any(map(q.by_group, results.records))]
-    of_classes, of_groups, trainings = [], [], {}
+    of_classes, of_groups = [], []
+    trainings: dict[str, None] = {}
     for (target, defense), defended in by_model.items():
         undefended = by_model.get((target, UNDEFENDED), [])
         if defense == UNDEFENDED or defended[0].is_control:

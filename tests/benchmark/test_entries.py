@@ -108,6 +108,7 @@ def test_an_entry_runs_with_the_controls_and_is_shown_among_the_published_rows(t
     assert rows.outside_data["mine.py:Small"] == "nothing <b>much</b>"
     assert rows.worst_tpr_at_1pct["mine.py:Small"] < rows.worst_tpr_at_1pct["none"]
     assert "mine.py:Small [run here]" in printed
+    assert "Add seeds" not in printed
     assert "Within " in printed
 
     private = {row.numpy().tobytes() for row in digits.private.inputs[:1000]}
