@@ -25,6 +25,15 @@ from tests.trained import sample
 
 LIRA = "lira(references=4, worst_case=true)"
 OVERFITTED = SMALL | {"model": "mlp1", "epochs": 40, "learning_rate": 0.004}
+PICKY = """
+from leakgrid.plugin import Trained, TrainingDefense, fit
+
+class Picky(TrainingDefense):
+    def train(self, job):
+        first = job.rows.inputs[:, 0]
+        fit(network := job.network(), job.rows[first == first.median()], job.recipe, job.seed)
+        return Trained(network)
+"""
 
 
 def test_each_kind_of_canary_is_what_it_says(digits):
@@ -143,6 +152,20 @@ def test_a_leak_that_lira_cannot_see_fails_the_worst_case_too(tmp_path, monkeypa
     found = leakgrid.run(small_grid(targets=[target], attacks=LIRA, max={"worst_auc": 0.9}), out=tmp_path)
     assert found.worst_auc[0] < 0.7
     assert found.attrs["verdict"] == "fail"
+
+
+def test_a_defense_that_drops_the_canaries_gets_a_warning(tmp_path, unreported):
+    """Labels that follow no rule expose every row. The first column tells the canaries from the others."""
+    draws = np.random.default_rng(0)
+    table = pd.DataFrame(draws.normal(size=(1400, 60))).add_prefix("x")
+    table = table.assign(x0=np.where(table.index < 400, table.x0, 9.0), label=(table.x1 > 0) * 4)
+    table.assign(label=table.label + draws.integers(4, size=1400)).to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "picky.py").write_text(PICKY)
+    data = {"name": "table", "path": str(tmp_path / "rows.csv"), "public_rows": 400}
+    grid = {"targets": [OVERFITTED | {"data": data}], "attacks": LIRA}
+    found = leakgrid.run(grid | {"defenses": ["none", f"{tmp_path}/picky.py:Picky"]}, out=tmp_path / "out")
+    reasons = found.dropna(subset="worst_auc").reason.fillna("")
+    assert ["more than any canary" in reason for reason in reasons] == [False, True]
 
 
 def test_every_attack_finds_the_canaries_of_a_users_table(tmp_path, unreported):

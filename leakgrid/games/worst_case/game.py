@@ -33,6 +33,10 @@ from leakgrid.utils.subsets import halves
 CANARY_POPULATION = 300
 CONFIDENCE = 1 - 0.05 / (len(KINDS) + 1)
 """Of each kind's interval, so that the interval of the worst kind holds 95% of the time."""
+SPARED = Notice(
+    "spared canaries",
+    "ordinary rows leak more than any canary, so the worst case is unknown; the defense may drop odd rows",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +135,8 @@ class WorstCaseGame(MembershipGame):
         blind = [name for name, scores in zip(KINDS, guesses.canary_scores, strict=True) if scores.std() == 0]
         warnings = (Notice("same scores", "the attack gave every {n} canary one score", n=n) for n in blind)
         unlike = unlike_references(guesses.fits, self._inside(data)[:, data.canaries], guesses.hits)
-        warning = usual.warning or next(warnings, None) or unlike
+        spared = all(rates[-1].value > rate.high for rate in rates[:-1])
+        warning = usual.warning or next(warnings, None) or unlike or (SPARED if spared else None)
         columns = {"worst_kind": max(kinds, key=lambda name: [i.value for i in reversed(kinds[name])])}
         return Score(figures, details, usual.answers | {"canary_members": members}, warning, columns)
 
