@@ -89,7 +89,10 @@ def _of_trained(
     undefended, control = _same_attacks(undefended, attacked), _same_attacks(control, attacked)
     if not control:
         return Judgement("No verdict: the control is missing", "unsure", ADD_CONTROL)
-    floor = worst_case(control, column)
+    # A slow attack may have had fewer seeds, which are too few to pair with.
+    floor = worst_case(
+        [each for each in control if len(each.finished) >= len(worst.finished)] or control, column
+    )
     excess = paired_difference(worst, floor, column)
     if excess is None:
         return Judgement("No verdict: the control ran on other seeds", "unsure", ADD_CONTROL)

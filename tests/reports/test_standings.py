@@ -135,6 +135,11 @@ def compared(*records):
     return [row.cells[-1] for table in compare_defenses(records, QUESTIONS) for row in table.rows]
 
 
+def test_a_controls_attack_with_fewer_seeds_hides_no_leak():
+    slow = [*cell("ours", [0.5], attack="gamin"), *cell("untrained", [0.17], attack="gamin")]
+    assert verdict(*cell("ours", UNDEFENDED), *slow).leaks
+
+
 def test_a_noisy_control_hides_no_steady_leak():
     noisy = [0.60, 0.28, 0.76]
     assert verdict(*cell("ours", UNDEFENDED), control=noisy).verdict.endswith("still leaks")
