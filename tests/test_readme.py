@@ -77,7 +77,7 @@ def gate():
 
 
 def standard(track):
-    """By the README's name for each defense: DP-SGD's by its budget, and the others' without their settings."""
+    """By the README's names: DP-SGD's rows by their budget, and the others without their settings."""
 
     def name(defense):
         budget = re.match(r"dp-sgd\(epsilon=(\d+)", defense)

@@ -136,6 +136,8 @@ def _fall(now: Entry, before: Entry) -> Case | None:
             return case(
                 "fail", f"{fall}; always guessing the commonest class gives {ACCURACY.number(commonest)}"
             )
+    if is_sure and now.records[0].protocol:
+        return case("fail", f"{fall}, and a track ranks by it")
     return case("pass", f"{fall}; to stop such a fall, give --min accuracy=VALUE") if is_sure else None
 
 

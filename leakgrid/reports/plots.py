@@ -125,7 +125,11 @@ def mosaic(axes: "Axes", images: Tensor, columns: Sequence[str], rows: Sequence[
 
 
 def accuracy_and_leakage(
-    axes: "Axes", target: str, metric: Metric, points: Mapping[str, tuple[float, Interval]]
+    axes: "Axes",
+    target: str,
+    metric: Metric,
+    points: Mapping[str, tuple[float, Interval]],
+    ringed: Sequence[str] = (),
 ) -> None:
     """`points` has each defense's accuracy and leakage. The control is a level line."""
     for defense, (accuracy, leakage) in points.items():
@@ -138,6 +142,8 @@ def accuracy_and_leakage(
         axes.errorbar(
             100 * accuracy, leakage.value, error, fmt=marker, color=colour, capsize=2, label=defense
         )
+        if defense in ringed:
+            axes.scatter(100 * accuracy, leakage.value, 200, facecolors="none", edgecolors="black", zorder=3)
     axes.set(title=wrapped(target), xlabel="Accuracy (%)", ylabel=metric.title)
     axes.ticklabel_format(useOffset=False)
     if metric.percent:

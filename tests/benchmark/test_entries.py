@@ -109,6 +109,8 @@ def test_an_entry_runs_with_the_controls_and_is_shown_among_the_published_rows(t
     assert rows.worst_tpr_at_1pct["mine.py:Small"] < rows.worst_tpr_at_1pct["none"]
     assert "mine.py:Small [run here]" in printed
     assert "Add seeds" not in printed
+    assert "The controls match" in printed
+    assert rows.other_models["none"] == "A model trained on all the private rows gives Copy accuracy."
     assert "Within " in printed
 
     private = {row.numpy().tobytes() for row in digits.private.inputs[:1000]}
@@ -157,6 +159,8 @@ def test_an_entered_attack_trains_nothing_that_the_folder_holds(track):
     assert "mine.py:Sure(worst_case=True) \\[scores\\] \\[entered\\]" in (
         track / "out/scorecard.md"
     ).read_text("utf-8")
+    assert "mine.py:Sure" in (track / "out/scorecard.tex").read_text("utf-8")
+    assert pd.isna(scorecard().unranked["none"])
 
 
 @pytest.mark.parametrize(
@@ -200,3 +204,6 @@ def test_a_submitted_result_is_checked_by_running_it_again(track, cli, tmp_path)
     submitted.loc[submitted.defense.str.startswith("fewer"), "worst_auc"] -= 0.2
     submitted.to_csv(tmp_path / "flattered.csv", index=False)
     assert cli(*check, tmp_path / "flattered.csv")[0] != 0
+    inflated = pd.read_csv("out/results.csv")
+    inflated.assign(accuracy=inflated.accuracy + 0.08).to_csv(tmp_path / "inflated.csv", index=False)
+    assert cli(*check, tmp_path / "inflated.csv")[0] == 1

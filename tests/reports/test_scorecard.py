@@ -67,6 +67,17 @@ def test_each_row_has_the_worst_figure_of_any_attack():
     assert (list(frame.defense), list(frame.auc)) == (list(worst), pytest.approx(list(worst.values())))
 
 
+def test_a_defense_that_an_entered_attack_breaks_loses_its_rank():
+    entered = [
+        *cell("firm", 0.82, 0.7, "mine", entered=True),
+        *cell("twin", 0.81, 0.52, "mine", entered=True),
+    ]
+    records = [record.model_copy(update={"protocol": "track"}) for record in (*USUAL, *entered)]
+    rows = Scorecard.of(results(records)).frame.set_index("defense")
+    assert (rows.auc["firm"], rows.unranked["firm"]) == (pytest.approx(0.51), "an entered attack finds more")
+    assert "the safest is twin" in conclusions(records)
+
+
 def test_it_names_the_safest_at_each_cost_and_those_that_are_alike():
     assert conclusions(USUAL) == (
         "Within 1 point of the undefended accuracy, "
@@ -156,7 +167,7 @@ def test_published_rows_are_ranked_only_if_the_controls_match():
     controls = [record for record in USUAL if record.defense in ("none", "untrained")]
     card = Scorecard.of(results([*controls, *entry], published=published))
     assert list(card.frame.defense[~card.frame.published]) == ["none", "mine", "untrained"]
-    assert "3 points of the undefended accuracy, the safest is mine" in card.conclusions(card.boards[0])[0]
+    assert "3 points of the undefended accuracy, the safest is mine" in card.conclusions(card.boards[0])[1]
     weaker = [*cell("none", 0.9, 0.7), *controls[3:], *entry]
     assert conclusions(weaker, published=published) == (
         "Nothing is ranked, because the controls do not match their published figures: "

@@ -91,7 +91,8 @@ class Scorecard:
     def of(cls, results: Results) -> Self | None:
         """None unless some target has several defenses."""
         # An entered attack is no part of a protocol, and the published rows have not faced it.
-        records = [r for r in results.records if not (r.sweep or (r.entered and r.protocol))]
+        everything = [record for record in results.records if not record.sweep]
+        records = [record for record in everything if not (record.entered and record.protocol)]
         frame, published, mismatches = rows_of(records, results.questions), results.published, []
         if published is not None and len(elsewhere := published[~published.defense.isin(frame.defense)]):
             mismatches = list(_mismatches(_lines(frame), _lines(published), results.questions))
@@ -103,13 +104,18 @@ class Scorecard:
         several = any(sum(not is_control(line) for line in lines) > 1 for lines in targets)
         if not (several or (targets and any(record.entered for record in results.records))):
             return None
+        if len(records) < len(everything):
+            attacked = _lines(rows_of(everything, results.questions))
+            targets = [_unless_beaten(Board.of(lines, results.questions), attacked) for lines in targets]
+            frame = frame.reindex(columns=frame.columns.union(["unranked"], sort=False))
         boards = [Board.of(lines, results.questions) for lines in targets]
         ordered = pd.DataFrame([line for board in boards for line in board.lines], columns=frame.columns)
         return cls(ordered[[*LEADING, *ordered.columns.drop(list(LEADING))]], boards, mismatches)
 
     def conclusions(self, board: Board) -> list[str]:
         if not self.mismatches:
-            return board.conclusions()
+            checked = any(line["published"] for line in board.lines)
+            return ["The controls match their published figures."] * checked + board.conclusions()
         found = "; ".join(self.mismatches)
         return [f"Nothing is ranked, because the controls do not match their published figures: {found}."]
 
@@ -131,6 +137,16 @@ def _leaks_more(line: Line, other: Line, metric: Metric) -> bool:
     if f"{metric.column}_is_lower_bound" in other or not (first and second):
         return False
     return difference_interval(first, second).low > 0
+
+
+def _unless_beaten(board: Board, attacked: list[Line]) -> list[Line]:
+    """Its lines. One loses its rank if it leaks surely more in `attacked`, where entered attacks count."""
+    ours = {line["defense"]: line for line in board.lines}
+    for line in attacked if board.metrics else ():
+        own = ours.get(line["defense"]) if line["target"] == board.target else None
+        if own and _leaks_more(line, own, board.metrics[0]):
+            ours[line["defense"]] = {"unranked": "an entered attack finds more"} | own
+    return list(ours.values())
 
 
 def _mismatches(own: list[Line], published: list[Line], questions: Sequence[Question]) -> Iterator[str]:

@@ -17,7 +17,7 @@ from leakgrid.stats.intervals import Interval, mean_interval
 
 LEADING = ("target", "defense", "published", "accuracy", "epsilon")
 NUMBERS = (*ACCURACY.ends[1:], COMMONEST.column)
-WORDS = ("accuracy_of", "epsilon_caveat", "loses_most", "outside_data", "unranked", PROTOCOL)
+WORDS = ("accuracy_of", "other_models", "epsilon_caveat", "loses_most", "outside_data", "unranked", PROTOCOL)
 LOWER_BOUND = "_is_lower_bound"
 
 
@@ -72,6 +72,7 @@ def _row(
     if accuracy := model.widest_interval(ACCURACY):
         row |= _columns(ACCURACY, accuracy) | {COMMONEST.column: model.mean(COMMONEST.column)}
         row["accuracy_of"] = f"trained on {ranked[0].training}" if ranked[0].training else "as given"
+        row["other_models"] = _other_models(records, ranked[0], asked) or None
     if guarantees := [record.guarantee for record in records if record.guarantee]:
         greatest = max(guarantees, key=lambda guarantee: guarantee.epsilon)
         claimed = ["the plug-in's own claim"] * (PLUG_IN in first.settings.get("training", {}))
@@ -80,6 +81,16 @@ def _row(
     if ranked and ranked[0].details.get("utility", {}).get("own_data") and not first.is_control:
         row["loses_most"] = None if first.defense == UNDEFENDED else loses_most(ranked, undefended) or None
     return row | {"unranked": next(_against_a_rank(records, undefended, model, asked[0]), None)}
+
+
+def _other_models(records: Sequence[Record], ranked: Record, asked: Sequence[Question]) -> str:
+    """Says which measures come from a model with other training rows, and so with another accuracy."""
+    titles: dict[str, list[str]] = {}
+    for question in asked:
+        for record in to_release(question.answers(records))[:1]:
+            if str(record.training) != str(ranked.training):
+                titles.setdefault(str(record.training), []).append(question.metric.title)
+    return " ".join(f"A model trained on {rows} gives {' and '.join(some)}." for rows, some in titles.items())
 
 
 def _against_a_rank(

@@ -22,22 +22,22 @@ INTRODUCTION = (
     "Each figure is the worst that any attack reached, with its 95% interval. "
     "A dash stands for what was not run. A low figure is not proof of safety."
 )
+LEFT_OUT = " The entered attack is no part of the protocol, and has only its own table."
 SHEET = Sheet("scorecard.csv", LEADING, lambda results: (card := Scorecard.of(results)) and card.frame)
 
 
 def section(results: Results, card: Scorecard, *, drawn: bool = True) -> Section:
     tables = [_table(card, board, _with_interval).shareable() for board in card.boards]
     picture = _picture(card.boards[:MOST_TARGETS_DRAWN]) if drawn else None
-    return Section.of("Scorecard", INTRODUCTION, picture, *tables, _entered_attacks(results))
+    return Section.of("Scorecard", _introduction(results), picture, *tables, _entered_attacks(results))
 
 
 def files(results: Results, card: Scorecard) -> dict[str, str]:
-    for_paper = [_table(card, board, _with_interval, words_below=True) for board in card.boards]
+    tables = [_table(card, board, _with_interval, words_below=True) for board in card.boards]
+    for_paper = [replace(each, note=f"{_introduction(results)} {each.note}") for each in tables]
     return {
         SCORECARD_MARKDOWN: render.markdown(results.title, [section(results, card, drawn=False)]),
-        SCORECARD_TEX: render.latex(
-            [replace(each, note=f"{INTRODUCTION} {each.note}") for each in for_paper]
-        ),
+        SCORECARD_TEX: render.latex([each for each in (*for_paper, _entered_attacks(results)) if each.rows]),
     }
 
 
@@ -48,6 +48,10 @@ def for_a_terminal(results: Results, card: Scorecard) -> list[Table]:
         table, notes = _table(card, board, _plain), "\n".join(card.conclusions(board))
         tables.append(replace(table, title=f"Scorecard of {names[board.target]}", note=notes))
     return [table for table in (*tables, _entered_attacks(results)) if table.rows]
+
+
+def _introduction(results: Results) -> str:
+    return INTRODUCTION + LEFT_OUT * any(record.entered and record.protocol for record in results.records)
 
 
 def _table(
@@ -92,6 +96,7 @@ def _remarks(lines: Sequence[Line]) -> list[str]:
         f"The accuracy{about(some, 'accuracy_of')} is that of the model {model}."
         for model, some in distinct("accuracy_of").items()
     ]
+    found += filter(None, [lines[0].get("other_models")])
     if COMMONEST.column in lines[0]:
         found.append(
             f"Always guessing the commonest class gives {COMMONEST.number(lines[0][COMMONEST.column])}."
@@ -129,7 +134,7 @@ def _entered_attacks(results: Results) -> Table:
             name = entry.attacker + " [entered]" * entry.records[0].entered
             cells = [entry.defense, name, metric.title, figure, f"{queries:,}", entry.problem or ""]
             rows.append(Row(cells, "unsure" if entry.problem else "control" if entry.is_control else "plain"))
-    note = "The strongest first. In a track of a benchmark, the scorecard leaves the entered attack out."
+    note = "The strongest first."
     header = ["Defense", "Attack", "Measure", "Figure", "Queries", "Warning"]
     return Table("The entered attack beside the others", note, header, rows)
 
@@ -145,7 +150,9 @@ def _picture(boards: Sequence[Board]) -> Picture | None:
             if line.keys() >= {"accuracy", metric.column} and (is_control(line) or "unranked" not in line):
                 figure_alone = Interval(*[line[metric.column]] * 3)
                 points[line["defense"]] = line["accuracy"], interval_of(line, metric) or figure_alone
-        accuracy_and_leakage(axes, board.target, metric, points)
+        own = [line["defense"] for line in board.lines if not line["published"]]
+        accuracy_and_leakage(axes, board.target, metric, points, own if len(own) < len(board.lines) else ())
     shared_legend(figure)
     note = "Lower and further right is better. A defense that is not ranked is left out."
+    note += " A ring marks what was run here." * any(line["published"] for line in boards[0].lines)
     return Picture.of("Accuracy against leakage", note, figure).shareable()
