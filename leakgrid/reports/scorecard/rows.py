@@ -71,7 +71,8 @@ def _row(
     model = Entry(*first.cell, list({record.seed: record for record in ranked}.values()))
     if accuracy := model.widest_interval(ACCURACY):
         row |= _columns(ACCURACY, accuracy) | {COMMONEST.column: model.mean(COMMONEST.column)}
-        row["accuracy_of"] = f"trained on {ranked[0].training}" if ranked[0].training else "as given"
+        unknown = "as given" if first.is_given else "that the first measure was taken on"
+        row["accuracy_of"] = f"trained on {ranked[0].training}" if ranked[0].training else unknown
         row["other_models"] = _other_models(records, ranked[0], asked) or None
     if guarantees := [record.guarantee for record in records if record.guarantee]:
         greatest = max(guarantees, key=lambda guarantee: guarantee.epsilon)
