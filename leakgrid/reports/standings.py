@@ -97,14 +97,7 @@ def _of_trained(
     if excess is None:
         return Judgement("No verdict: the control ran on other seeds", "unsure", ADD_CONTROL)
     if len(worst.finished) == 1:
-        # Its rows can show that this one model leaks, but not that the defense helps.
-        ours, theirs = (entry.interval_over_rows(column) for entry in (worst, floor))
-        if (
-            ours
-            and theirs
-            and difference_interval(ours, theirs).low > 0
-            and not is_negligible(excess, metric)
-        ):
+        if _one_model_leaks(worst, floor, excess, metric):
             return Judgement("Leaks, on the one seed", "bad", leaks=True)
         verdict = f"No verdict from one seed: {excess.value:+z.2f} against the control"
         return Judgement(verdict, "unsure", MORE_SEEDS)
@@ -133,6 +126,15 @@ def _of_trained(
         if -share < NO_GAIN:
             return leaks_or("more seeds needed", MORE_SEEDS, "Only the model got worse; still leaks")
     return _helped(-share, leaks)
+
+
+def _one_model_leaks(entry: Entry, control: Entry, excess: Interval, metric: Metric) -> bool:
+    """One seed can show that, but not that a defense helps. With no rows, the excess must be large."""
+    ours, theirs = (each.interval_over_rows(metric.column) for each in (entry, control))
+    if not (ours and theirs):
+        return bool(metric.drift and excess.value > metric.drift.large)
+    above_chance = metric.no_leak is None or ours.low > metric.no_leak
+    return above_chance and difference_interval(ours, theirs).low > 0 and not is_negligible(excess, metric)
 
 
 def _of_given(attacked: Sequence[Entry], undefended: Sequence[Entry], metric: Metric) -> Judgement:

@@ -67,6 +67,11 @@ def test_each_row_has_the_worst_figure_of_any_attack():
     assert (list(frame.defense), list(frame.auc)) == (list(worst), pytest.approx(list(worst.values())))
 
 
+def test_seeds_that_agree_give_no_interval():
+    rows = Scorecard.of(results([*USUAL, *cell("same", 0.9, None, metrics={"auc": 0.5})])).frame
+    assert rows[rows.auc_low.isna()].defense.tolist() == ["same"]
+
+
 def test_a_defense_that_an_entered_attack_breaks_loses_its_rank():
     entered = [
         *cell("firm", 0.82, 0.7, "mine", entered=True),

@@ -51,6 +51,8 @@ def verdict(*records, undefended=UNDEFENDED, control=CONTROL):
         ([0.0, None, 0.0], "No verdict: failed on 1 of 3", "unsure"),
         ([None] * 3, "No verdict: failed on 3 of 3", "unsure"),
         ([0.0], "No verdict from one seed", "unsure"),
+        ([0.15], "No verdict from one seed", "unsure"),
+        ([0.8], "Leaks, on the one seed", "bad"),
     ],
 )
 def test_verdicts(values, begins, tone):

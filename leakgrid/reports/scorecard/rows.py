@@ -143,5 +143,7 @@ def _cost(entries: Sequence[Entry], metric: Metric) -> dict[str, Any]:
 def _columns(metric: Metric, interval: Interval, is_lower_bound: bool = False) -> dict[str, Any]:
     value, low, high = interval
     most = math.inf if value > metric.most else metric.most
-    figure = Interval(value, max(low, metric.least), min(high, most)) if math.isfinite(high) else value
+    # Seeds that happen to agree give no interval: none found of 24 is not surely none.
+    known = low < high < math.inf
+    figure = Interval(value, max(low, metric.least), min(high, most)) if known else value
     return metric.columns(figure) | ({metric.column + LOWER_BOUND: 1.0} if is_lower_bound else {})
