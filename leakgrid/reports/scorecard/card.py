@@ -84,6 +84,7 @@ class Board:
 class Scorecard:
     frame: pd.DataFrame
     boards: list[Board]
+    """Of the targets that have defenses to compare. The frame has the others too."""
     mismatches: list[str]
     """Where the controls differ from their published figures. Nothing is then ranked."""
 
@@ -101,8 +102,8 @@ class Scorecard:
             why = frame.get("unranked", pd.Series(index=frame.index, dtype=object))
             frame["unranked"] = why.where(frame.published | why.notna(), "the controls do not match")
         targets = [_lines(rows) for _, rows in frame.groupby("target", sort=False)]
-        several = any(sum(not is_control(line) for line in lines) > 1 for lines in targets)
-        if not (several or (targets and any(record.entered for record in results.records))):
+        entered = any(record.entered for record in results.records)
+        if not any(entered or _compares(lines) for lines in targets):
             return None
         if len(records) < len(everything):
             attacked = _lines(rows_of(everything, results.questions))
@@ -110,6 +111,7 @@ class Scorecard:
             frame = frame.reindex(columns=frame.columns.union(["unranked"], sort=False))
         boards = [Board.of(lines, results.questions) for lines in targets]
         ordered = pd.DataFrame([line for board in boards for line in board.lines], columns=frame.columns)
+        boards = [board for board in boards if entered or _compares(board.lines)]
         return cls(ordered[[*LEADING, *ordered.columns.drop(list(LEADING))]], boards, mismatches)
 
     def conclusions(self, board: Board) -> list[str]:
@@ -122,6 +124,10 @@ class Scorecard:
 
 def is_control(line: Line) -> bool:
     return line["defense"].partition(" + ")[0] == CONTROL
+
+
+def _compares(lines: list[Line]) -> bool:
+    return sum(not is_control(line) for line in lines) > 1
 
 
 def _is_undefended(line: Line) -> bool:
