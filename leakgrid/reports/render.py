@@ -79,7 +79,7 @@ def latex(tables: Sequence[Table]) -> str:
         for number, (columns, rows) in enumerate(parts, 1):
             lines = [table.header, *(table.rows[row].cells for row in rows)]
             body = _tabular([[cells[place] for place in (0, *columns)] for cells in lines])
-            note = rf"\par\smallskip\raggedright {_tex(table.note)}\par" * (number == 1)
+            note = rf"\par\smallskip\raggedright\tiny {_tex(table.note)}\par" * (number == 1)
             caption = rf"\caption{{{title}{f', part {number} of {len(parts)}' * (len(parts) > 1)}}}"
             opening = r"\begin{table*}[tp]\centering\scriptsize\setlength{\tabcolsep}{2pt}"
             floats.append("\n".join(filter(None, [opening, caption, body, note, r"\end{table*}"])) + "\n")
