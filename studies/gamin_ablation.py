@@ -125,7 +125,7 @@ def main(data_dir: str) -> None:
         pictures.append(picture)
         print(rows[-1], flush=True)
     OUT.mkdir(exist_ok=True)
-    pd.DataFrame(rows).round(3).to_csv(OUT / "results.csv", index=False)
+    pd.DataFrame(rows).round(3).to_csv(OUT / "ablation.csv", index=False)
     figure = Figure((7, 4.6), layout="constrained")
     for number, (row, picture) in enumerate(zip(rows, pictures, strict=True), 1):
         axes = figure.add_subplot(3, 6, number, xticks=[], yticks=[])
