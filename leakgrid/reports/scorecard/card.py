@@ -7,7 +7,7 @@ from typing import Any, Self
 import pandas as pd
 
 from leakgrid.core.metric import ACCURACY, Metric
-from leakgrid.core.record import AS_GIVEN, CONTROL, UNDEFENDED
+from leakgrid.core.record import AS_GIVEN, CONTROL, UNDEFENDED, Record
 from leakgrid.reports.results import Question, Results
 from leakgrid.reports.scorecard.rows import LEADING, in_order, rows_of, shown
 from leakgrid.stats.intervals import Interval, difference_interval
@@ -43,6 +43,10 @@ class Board:
             return not _is_undefended(line), is_control(line), "unranked" in line, figure
 
         return cls(lines[0]["target"], sorted(lines, key=place), metrics)
+
+    @property
+    def has_published(self) -> bool:
+        return any(line["published"] for line in self.lines)
 
     def conclusions(self) -> list[str]:
         """The safest defense at each cost in accuracy, said once for the costs that share it."""
@@ -91,9 +95,8 @@ class Scorecard:
     @classmethod
     def of(cls, results: Results) -> Self | None:
         """None unless some target has several defenses."""
-        # An entered attack is no part of a protocol, and the published rows have not faced it.
         everything = [record for record in results.records if not record.sweep]
-        records = [record for record in everything if not (record.entered and record.protocol)]
+        records = [record for record in everything if not is_left_out(record)]
         frame, published, mismatches = rows_of(records, results.questions), results.published, []
         if published is not None and len(elsewhere := published[~published.defense.isin(frame.defense)]):
             mismatches = list(_mismatches(_lines(frame), _lines(published), results.questions))
@@ -116,10 +119,14 @@ class Scorecard:
 
     def conclusions(self, board: Board) -> list[str]:
         if not self.mismatches:
-            checked = any(line["published"] for line in board.lines)
-            return ["The controls match their published figures."] * checked + board.conclusions()
+            return ["The controls match their published figures."] * board.has_published + board.conclusions()
         found = "; ".join(self.mismatches)
         return [f"Nothing is ranked, because the controls do not match their published figures: {found}."]
+
+
+def is_left_out(record: Record) -> bool:
+    """An entered attack is no part of a protocol, and the published rows have not faced it."""
+    return bool(record.entered and record.protocol)
 
 
 def is_control(line: Line) -> bool:

@@ -12,7 +12,7 @@ from leakgrid.reports.folder import SCORECARD_MARKDOWN, SCORECARD_TEX
 from leakgrid.reports.overview import MOST_TARGETS_DRAWN, short_names
 from leakgrid.reports.plots import accuracy_and_leakage, panels, report_style, shared_legend
 from leakgrid.reports.results import PROTOCOL, Results, Sheet
-from leakgrid.reports.scorecard.card import Board, Line, Scorecard, interval_of, is_control
+from leakgrid.reports.scorecard.card import Board, Line, Scorecard, interval_of, is_control, is_left_out
 from leakgrid.reports.scorecard.rows import LEADING, LOWER_BOUND, in_order
 from leakgrid.stats.intervals import Interval
 
@@ -51,7 +51,7 @@ def for_a_terminal(results: Results, card: Scorecard) -> list[Table]:
 
 
 def _introduction(results: Results) -> str:
-    return INTRODUCTION + LEFT_OUT * any(record.entered and record.protocol for record in results.records)
+    return INTRODUCTION + LEFT_OUT * any(map(is_left_out, results.records))
 
 
 def _table(
@@ -59,13 +59,12 @@ def _table(
 ) -> Table:
     lines, rows = board.lines, []
     words = [key for key in WORDS if any(key in line for line in lines if not is_control(line))]
-    columns, notes = [] if words_below else words, [*card.conclusions(board), *_remarks(lines)]
+    columns, notes = [] if words_below else words, [*card.conclusions(board), *_remarks(board)]
     for key in words if words_below else ():
         told = [f"{line['defense']} ({line[key]})" for line in lines if key in line and not is_control(line)]
         notes.append(f"{WORDS[key]}: {'; '.join(told)}.")
-    mixed = any(line["published"] for line in lines)
     for line in lines:
-        name = line["defense"] + " [run here]" * (mixed and not line["published"])
+        name = line["defense"] + " [run here]" * (board.has_published and not line["published"])
         epsilon = (
             EPSILON.number(line["epsilon"])
             if "epsilon" in line
@@ -81,7 +80,9 @@ def _table(
     return Table(f"Scorecard of {board.target}", " ".join(notes), header, rows)
 
 
-def _remarks(lines: Sequence[Line]) -> list[str]:
+def _remarks(board: Board) -> list[str]:
+    lines = board.lines
+
     def distinct(column: str) -> dict[str, list[Line]]:
         return grouped((line for line in lines if column in line), lambda line: line[column])
 
@@ -103,7 +104,7 @@ def _remarks(lines: Sequence[Line]) -> list[str]:
         )
     for caveat, some in distinct("epsilon_caveat").items():
         found.append(f"The ε{about(some, 'epsilon_caveat')} has a caveat: {caveat}.")
-    if any(line["published"] for line in lines):
+    if board.has_published:
         found.append("Rows that were not run here are the published ones.")
     return found + [f"The protocol is {protocol}." for protocol in distinct(PROTOCOL)]
 
@@ -151,8 +152,8 @@ def _picture(boards: Sequence[Board]) -> Picture | None:
                 figure_alone = Interval(*[line[metric.column]] * 3)
                 points[line["defense"]] = line["accuracy"], interval_of(line, metric) or figure_alone
         own = [line["defense"] for line in board.lines if not line["published"]]
-        accuracy_and_leakage(axes, board.target, metric, points, own if len(own) < len(board.lines) else ())
+        accuracy_and_leakage(axes, board.target, metric, points, own if board.has_published else ())
     shared_legend(figure)
     note = "Lower and further right is better. A defense that is not ranked is left out."
-    note += " A ring marks what was run here." * any(line["published"] for line in boards[0].lines)
+    note += " A ring marks what was run here." * boards[0].has_published
     return Picture.of("Accuracy against leakage", note, figure).shareable()
